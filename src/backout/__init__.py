@@ -1,0 +1,1 @@
+"""Per-step undo for what AI agents do to files and infrastructure."""

@@ -1,0 +1,1 @@
+"""How each kind of change is recorded and undone."""

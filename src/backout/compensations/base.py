@@ -1,0 +1,80 @@
+"""The registered inverse of one kind of change.
+
+A rollback calls `preflight`, `check`, `dry_run`, `undo` and `verify`, in that order, from a thread.
+Raise the errors of `backout.model.errors` to steer it; any other exception fails that item alone.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from backout.compensations.context import Context
+from backout.model.change import Finding, Target
+from backout.model.errors import BackoutError
+
+
+@dataclass(frozen=True)
+class Reversal:
+    """What undoing a change would do, given the real state now."""
+
+    summary: str
+    """For the plan and the report: `delete bucket logs`, or `already gone`."""
+    done: bool = False
+    """The world is already as it was before the step, so there is nothing to do."""
+    notes: tuple[str, ...] = ()
+    """More for the plan: what is detached first, what force would destroy. Never a secret."""
+    binds: str = ""
+    """A fingerprint of what the approver was shown. It must be set when force destroys
+    something. If it differs at undo from what it was in the plan, the item fails."""
+    redo: Sequence[Finding] = ()
+    """The changes that the undo itself will make, durable before it runs. With none, the
+    ledger gets a manual change that says that this undo cannot be undone."""
+    data: Any = None
+    """Whatever `check` wants to hand to `dry_run`, `undo` and `verify`. It stays in memory."""
+
+
+class Compensation(ABC):
+    """Undoes the findings whose `kind` equals this one's."""
+
+    kind: str
+    batched = False
+    """`check` follows its own earlier answers through `Context.memo`, so many changes may be
+    checked before any is undone."""
+
+    def preflight(self, target: Target, context: Context) -> str:
+        """Really call the service, and return who the undo will run as.
+
+        Raises `TargetUnavailable` if the credentials fail or lead to another target. Its message
+        starts with `missing credentials` when that is the cause.
+        """
+        return ""
+
+    @abstractmethod
+    def check(self, change: Finding, context: Context, *, force: bool) -> Reversal:
+        """Read the real state and work out the reversal, changing nothing.
+
+        Raises `Conflict` if the thing drifted and `force` is false. It also runs for the plan,
+        when newer selected changes (`Context.selected`) have not been undone yet.
+        """
+
+    def dry_run(self, change: Finding, reversal: Reversal, context: Context) -> None:  # noqa: B027
+        """Ask the service whether it would accept the undo, and raise if not."""
+
+    @abstractmethod
+    def undo(
+        self, change: Finding, reversal: Reversal, context: Context
+    ) -> Sequence[Finding] | None:
+        """Carry out the reversal and wait for it to finish.
+
+        Returns a better `Reversal.redo` when that is known only afterwards, else None.
+        """
+
+    def verify(self, change: Finding, reversal: Reversal, context: Context) -> None:
+        """Read the real state back, and raise unless the undo took effect."""
+        if not self.check(change, context, force=False).done:
+            raise BackoutError("The undo was accepted, but reading it back shows no such change.")
+
+    def diff(self, change: Finding, context: Context) -> str:
+        """A unified diff of the change for `backout diff`, from saved states alone. No secrets."""
+        return ""

@@ -1,0 +1,78 @@
+"""What a recorder or a compensation may use."""
+
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from backout.model.change import Finding
+from backout.model.errors import BackoutError
+from backout.store.blobs import Blobs
+
+
+@dataclass(frozen=True)
+class Context:
+    """The worker serves many callers from threads, so nothing here is process-wide.
+
+    Never read `os.environ`, and never rely on the worker's current folder.
+    """
+
+    blobs: Blobs
+    env: Mapping[str, str]
+    """The caller's environment, without shims on its PATH. In a rollback it is the environment
+    that the approver handed over, or else the worker's own, which holds no credentials."""
+    recorded: Callable[[str], Sequence[Finding]] = lambda _id: ()
+    """The task's changes to the thing with this id, oldest first."""
+    selected: frozenset[str] = frozenset()
+    """In a rollback: the ids of all selected changes."""
+    everything: bool = False
+    """In a rollback: whether the filter is `all`."""
+    memo: dict[str, Any] = field(default_factory=dict)
+    """Scratch memory that lasts for one plan, one batch of undos or one recorded call."""
+
+    def made(self, change_id: str) -> bool:
+        """Whether this task created the thing."""
+        earlier = self.recorded(change_id)
+        return bool(earlier) and earlier[0].effect == "create"
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """A private folder, removed afterwards."""
+        with tempfile.TemporaryDirectory(dir=self.blobs.temporary) as folder:
+            yield Path(folder)
+
+    def which(self, program: str) -> str | None:
+        """The real program, as the caller's PATH finds it."""
+        return shutil.which(program, path=self.env.get("PATH"))
+
+    def run(
+        self,
+        argv: Sequence[str],
+        *,
+        cwd: str | Path | None = None,
+        env: Mapping[str, str] | None = None,
+        stdin: bytes = b"",
+        timeout: float = 120,
+    ) -> subprocess.CompletedProcess[str]:
+        """Run a program with no terminal. `env`, if given, replaces the whole environment."""
+        name = Path(argv[0]).name
+        try:
+            done = subprocess.run(
+                argv,
+                cwd=cwd,
+                env=dict(self.env if env is None else env),
+                input=stdin,
+                capture_output=True,
+                timeout=timeout,
+                start_new_session=True,
+            )
+        except subprocess.TimeoutExpired:
+            raise BackoutError(f"{name} gave no answer in {timeout:g} seconds.") from None
+        except OSError as error:
+            raise BackoutError(f"Cannot run {name}: {error}. Check that it is on PATH.") from None
+        out, err = (raw.decode(errors="surrogateescape") for raw in (done.stdout, done.stderr))
+        return subprocess.CompletedProcess(argv, done.returncode, out, err)

@@ -1,0 +1,112 @@
+"""How a call to a tool becomes findings.
+
+The worker calls `prepare` before the tool runs and `settle` afterwards. The intent is durable in
+between, so after a crash `settle` runs in another process, with no outcome.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from backout.compensations.context import Context
+from backout.model.base import Payload, Text
+from backout.model.change import Finding
+
+
+class Call(Payload):
+    """One use of a tool, seen by a shim or a botocore handler, or made by a typed step."""
+
+    tool: str
+    argv: list[Any] = Field(default_factory=list)
+    """Strings. The first is the real program's absolute path."""
+    cwd: Any = "/"
+    stdin: str | None = None
+    """A file that holds the call's standard input, if the arguments say that it reads it."""
+    folder: str = ""
+    """A private folder that lasts until the call is settled: for a saved plan, an id file."""
+    id: str = ""
+    data: dict[str, Any] = Field(default_factory=dict)
+    """For calls that are not command lines. It stays in memory, so it may hold credentials."""
+
+
+class Intent(Payload):
+    """What a call is about to do, and the state before it."""
+
+    summary: Text
+    """It goes into history. Never a secret."""
+    saved: dict[str, Any] = Field(default_factory=dict)
+    """JSON for `settle`: the before-state and the target. It stays in the home."""
+    gate: Text | None = None
+    """Why a person must approve the call first."""
+    quiet: bool = False
+    """The call writes nothing itself, so history hears of it only if `settle` finds something."""
+    collects: bool = False
+    """Findings of the calls that name this one as their parent go to its `Outcome.nested`."""
+
+    argv: list[Any] | None = None
+    """Run this in place of the original command."""
+    env: dict[str, str] = Field(default_factory=dict)
+    """Added to the command's environment. It stays in memory."""
+    show: str = ""
+    """The real tool's own standard output from `prepare`, such as a plan. It is printed first."""
+    prompt: str = ""
+    """The real tool's own question. The command runs only if the answer is `yes`."""
+    failure: tuple[int, str] | None = None
+    """Run nothing: exit with this code after printing this to standard error."""
+    wants_stdout: bool = False
+    """Copy the command's standard output into the outcome. It is then a pipe, not a terminal."""
+
+
+class Outcome(Payload):
+    """How the call ended. A failed call may still have changed things."""
+
+    exit_code: int | None = None
+    """None if the caller never reported back: the call may have run wholly, partly or not."""
+    stdout: Any = ""
+    stderr: Any = ""
+    data: dict[str, Any] = Field(default_factory=dict)
+    """For calls that are not command lines: the response, as JSON."""
+    nested: list[Finding] = Field(default_factory=list)
+
+
+class Recorder(ABC):
+    """Records the calls of one tool."""
+
+    tool: str
+
+    @abstractmethod
+    def prepare(self, call: Call, context: Context) -> Intent | None:
+        """Read the state before the call, changing nothing. None lets a read pass through.
+
+        If this raises, the call waits for a person to approve it with no undo.
+        """
+
+    @abstractmethod
+    def settle(self, intent: Intent, outcome: Outcome, context: Context) -> Sequence[Finding]:
+        """Read the real state and say what changed, in the order in which it changed.
+
+        If this raises, the call becomes a manual item.
+        """
+
+    def call_for(self, step: dict[str, Any], blank: Call, context: Context) -> Call:
+        """The call that a typed step stands for. `blank` has the workspace as its `cwd`."""
+        raise NotImplementedError(f"{self.tool} has no typed step")
+
+    def perform(self, call: Call, intent: Intent | None, context: Context) -> Outcome:
+        """Make the call from the worker, as a shim would from the caller's process."""
+        intent = intent or Intent(summary=self.tool)
+        if intent.failure:
+            return Outcome(exit_code=intent.failure[0], stderr=intent.failure[1])
+        done = context.run(
+            intent.argv or call.argv,
+            cwd=call.cwd,
+            env={**context.env, **intent.env},
+            stdin=Path(call.stdin).read_bytes() if call.stdin else b"",
+            timeout=6 * 3600,
+        )
+        return Outcome(
+            exit_code=done.returncode, stdout=intent.show + done.stdout, stderr=done.stderr
+        )

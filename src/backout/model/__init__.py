@@ -1,0 +1,1 @@
+"""Frozen, versioned payloads, and the errors that every layer shares."""

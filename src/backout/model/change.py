@@ -1,0 +1,80 @@
+"""One thing that a step altered."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from backout.model.base import Payload, Text
+
+Reversibility = Literal["exact", "lossy", "manual", "irreversible"]
+ChangeState = Literal["applied", "kept", "undone"]
+Effect = Literal["create", "update", "delete", "other"]
+
+
+class Target(Payload):
+    """Where a change lives. Pinned when recorded and checked before undo. Never a secret."""
+
+    label: Text
+    """For people: `AWS account 123456789012, us-east-1`."""
+    identity: dict[str, str] = Field(default_factory=dict)
+    """What must be the same at undo: account and region, cluster uid, state lineage."""
+    source: dict[str, str] = Field(default_factory=dict)
+    """Where the credentials came from: profile, kubeconfig, context."""
+
+
+class Described(Payload):
+    """The part of a change that history may hold."""
+
+    kind: str
+    """Names the compensation: `file`, `aws:ec2-instance`. It starts with the family."""
+    id: Text
+    """Stable, and equal for all changes to one thing: `aws:ec2-instance:i-0abc:us-east-1`."""
+    effect: Effect
+    label: Text
+    """What happened: `created bucket logs`."""
+    reverse: Text
+    """What undo does: `delete bucket logs`."""
+    reversibility: Reversibility
+    notes: tuple[Text, ...] = ()
+    """For a lossy change, these say what will not come back."""
+    target: Target | None = None
+    manual_command: Text | None = None
+    """A shell-quoted command that does the undo by hand."""
+    depends_on: tuple[Text, ...] = ()
+    """Ids of things that this one needs. The plan warns when they are undone without it."""
+    renews: bool = False
+    """Set on a redo that made the thing anew under another identity (a uid, an instance id).
+    The original change is then undone from this record, since its own names something gone."""
+
+    @property
+    def reversible(self) -> bool:
+        return self.reversibility in ("exact", "lossy")
+
+
+class Finding(Described):
+    """A change as a recorder found it, before it has an item number."""
+
+    data: dict[str, Any] = Field(default_factory=dict)
+    """JSON that undo needs. It stays in the home, so it may hold contents and secrets."""
+
+
+class Change(Described):
+    """A change as the ledger has it."""
+
+    item: str
+    state: ChangeState = "applied"
+    doubtful: bool = False
+    """It came from an overlapping, unended or unattributed step, so it starts unticked."""
+    undoes: str | None = None
+    """On a rollback's own change: the item that it undid."""
+    record: str | None = None
+    """The item whose record undoes this change, when that is not its own. See `renews`."""
+
+    @property
+    def step(self) -> int:
+        return int(self.item.partition(".")[0])
+
+    @property
+    def position(self) -> tuple[int, int]:
+        step, _, number = self.item.partition(".")
+        return int(step), int(number)

@@ -1,0 +1,53 @@
+"""Errors that a person reads. Each names its cause and the next step, and has an exit code."""
+
+
+class BackoutError(Exception):
+    """Something failed. The message says what, and what to do next."""
+
+    exit_code = 1
+
+
+class BadInput(BackoutError):
+    """An unknown item, task or key, or a malformed file. Nothing ran."""
+
+    exit_code = 2
+
+
+class Refused(BackoutError):
+    """A stale digest, the quality gate, the wrong approver, or approval from inside a step."""
+
+    exit_code = 3
+
+
+class StepNotRun(BackoutError):
+    """The step was denied or could not be recorded, so it did not touch the world."""
+
+    exit_code = 125
+
+
+class StepFailed(BackoutError):
+    """The step ran and failed. Whatever it changed is in the ledger."""
+
+
+class StoreError(BackoutError):
+    """The store is full, or a copy in it is missing or damaged."""
+
+
+class Conflict(BackoutError):
+    """The thing changed since the step. The item fails and is left alone, unless it is forced."""
+
+
+class LeftAlone(BackoutError):
+    """Undoing would take other people's work with it, and leaving it is harmless. It is skipped."""
+
+
+class DependencyError(BackoutError):
+    """Something else must go first. The item is tried again after the others."""
+
+
+class TargetUnavailable(BackoutError):
+    """Credentials fail, or lead somewhere other than the pinned target. Its items are skipped."""
+
+    def __init__(self, message: str, login_command: str | None = None) -> None:
+        super().__init__(message)
+        self.login_command = login_command

@@ -1,0 +1,108 @@
+"""Making users' text safe to keep in history and to show."""
+
+import re
+import shlex
+from collections.abc import Iterable, Mapping
+
+REDACTED = "[redacted]"
+
+_SECRET_WORD = (
+    r"(?:passw(?:or)?d|passphrase|secret|token|credentials?|(?:api|access|private|account)[-_]?key)"
+)
+_VALUE = r"""(?:"(?:[^"\\]|\\.)*"|'[^']*'|[^\s"';&|]+)+"""
+_SECRET_NAME = re.compile(rf"{_SECRET_WORD}|(?:^|_)(?:key|pass|pwd|auth|dsn)(?:_|$)", re.I)
+_PUBLIC_NAME = re.compile(r"^(?:PWD|SSH_AUTH_SOCK)$|_(?:FILE|PATH|DIR|URI|CREDENTIALS)$")
+_URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,200}:)[^\s/@]+(?=@)")
+_SECRETS = [
+    _URL_PASSWORD,
+    re.compile(
+        rf"((?<![\w-])--?[\w-]{{0,40}}{_SECRET_WORD}(?:-string|-binary|-value)?[= ]+)(?!-){_VALUE}",
+        re.I,
+    ),
+    re.compile(rf"({_SECRET_WORD}[\w.-]{{0,40}}=){_VALUE}", re.I),
+    re.compile(rf"(\b[A-Z0-9_]{{0,40}}_(?:KEY|PASS|PWD)=){_VALUE}"),
+    re.compile(rf"""({_SECRET_WORD}\w{{0,40}}\\?["']\s*:\s*\\?["'])[^"']+""", re.I),
+    re.compile(rf"(--from-literal[= ]+[\"']?[\w.-]+=){_VALUE}"),
+    re.compile(rf"(\b(?:put-parameter|secret set)\b[^\n]{{0,400}}?--value[= ]+){_VALUE}"),
+    re.compile(rf"(\bpatch\s+secrets?\b[^\n]{{0,400}}?\s(?:-p|--patch)[= ]+){_VALUE}"),
+    re.compile(rf"(\b(?:mysql\w*|mariadb|sshpass|login)\b[^\n;|&]{{0,400}}?\s-p ?){_VALUE}"),
+    re.compile(r"""(\bcurl\b[^\n;|&]{0,400}?\s(?:-u|--user)[= ]*["']?[^\s:]+:)[^\s"']+"""),
+    re.compile(r"""((?:authorization|x-api-key|cookie):\s*)[^"'\n]+""", re.I),
+    re.compile(r"(\bbearer\s+)[\w.~+/=-]{8,}", re.I),
+    re.compile(r"(hooks\.slack\.com/services/|discord\.com/api/webhooks/)[\w/-]+"),
+    re.compile(
+        r"()\b(?:(?:AKIA|ASIA)[A-Z0-9]{16}|gh[pousr]_\w{20,}|github_pat_\w{20,}|sk-[\w-]{20,}"
+        r"|xox[abprs]-[\w-]{10,}|AIza[\w-]{30,}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]+)"
+    ),
+    re.compile(r"(-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----)[^-]+"),
+]
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+
+
+def is_secret_variable(name: str, value: str) -> bool:
+    """Whether an environment variable looks like it holds a secret."""
+    named = _SECRET_NAME.search(name) and not _PUBLIC_NAME.search(name)
+    return bool(named or _URL_PASSWORD.search(value))
+
+
+def redact(text: str, env: Mapping[str, str] | None = None) -> str:
+    """Hide what looks like a secret, and the values of the secret variables in `env`."""
+    for name, value in (env or {}).items():
+        if len(value) >= 8 and value in text and is_secret_variable(name, value):
+            text = text.replace(value, REDACTED)
+    for pattern in _SECRETS:
+        text = pattern.sub(rf"\1{REDACTED}", text)
+    return text
+
+
+def printable(text: str) -> str:
+    """Spell out control characters and undecodable bytes. Line ends and tabs stay."""
+    if text.isprintable():
+        return text
+    text = text.encode("utf-8", "backslashreplace").decode()
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def one_line(text: str) -> str:
+    """`printable`, with line ends and tabs spelled out too."""
+    return printable(text).replace("\n", "\\n").replace("\t", "\\t")
+
+
+def shorten(text: str, limit: int) -> str:
+    """At most `limit` bytes of UTF-8."""
+    raw = text.encode("utf-8", "backslashreplace")
+    return text if len(raw) <= limit else raw[: limit - 3].decode(errors="ignore") + "…"
+
+
+def summarize(command: str, env: Mapping[str, str] | None = None, limit: int = 200) -> str:
+    """A command's first line, redacted. Later lines are often a file's contents."""
+    first, _, rest = redact(command.strip()[:20_000], env).partition("\n")
+    return shorten(one_line(first.rstrip() + (" …" if rest else "")), limit)
+
+
+def markdown(text: str) -> str:
+    """Text that stays text in a Markdown paragraph or table cell."""
+    return re.sub(r"([\\`*_\[\]<>|#!~&@])", r"\\\1", one_line(text))
+
+
+def fenced(text: str, language: str = "") -> str:
+    """A Markdown code block that the text cannot close."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{language}\n{printable(text)}\n{fence}"
+
+
+def quote(word: str) -> str:
+    """One shell word. Control characters and undecodable bytes use `$'…'`."""
+    if one_line(word) == word:
+        return shlex.quote(word)
+    return "$'" + "".join(f"\\x{b:02x}" for b in word.encode("utf-8", "surrogateescape")) + "'"
+
+
+def command_line(words: Iterable[str]) -> str:
+    """A command that is safe to paste."""
+    return " ".join(map(quote, words))
+
+
+def count(number: int, noun: str) -> str:
+    """`1 file`, `2,000 files`."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,148 @@
+"""Content-addressed copies. A reference is `sha256:` and the hash of the content.
+
+A copy is kept for as long as a record names its reference, directly or through a JSON blob.
+"""
+
+import hashlib
+import json
+import os
+import shutil
+import tempfile
+import zlib
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from backout.model.errors import StoreError
+from backout.store.database import Database, pack, unpack
+
+CHUNK = 1 << 20
+"""Content up to this size lives in the database, where many copies share one sync."""
+
+
+def reference(chunks: Iterable[bytes]) -> str:
+    digest = hashlib.sha256()
+    for chunk in chunks:
+        digest.update(chunk)
+    return f"sha256:{digest.hexdigest()}"
+
+
+def chunks_of(stream: BinaryIO) -> Iterator[bytes]:
+    return iter(lambda: stream.read(CHUNK), b"")
+
+
+class Blobs:
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self.objects = database.folder / "objects"
+        self.temporary = database.folder / "tmp"
+        for folder in (self.objects, self.temporary):
+            folder.mkdir(mode=0o700, exist_ok=True)
+
+    def put(self, content: bytes) -> str:
+        if len(content) > CHUNK:
+            return self._put_file([content])
+        ref = reference([content])
+        body = zlib.compress(content, 1)
+        # Storing it again mends a damaged copy.
+        self.database.execute(
+            "INSERT INTO blobs VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET body = excluded.body "
+            "WHERE body IS NOT excluded.body",
+            *(ref, len(content), body),
+        )
+        return ref
+
+    def put_stream(self, stream: BinaryIO) -> str:
+        """Store content of any size in constant memory."""
+        head = stream.read(CHUNK + 1)
+        if len(head) <= CHUNK:
+            return self.put(head)
+        return self._put_file(chain([head], chunks_of(stream)))
+
+    def put_json(self, value: Any) -> str:
+        return self.put(json.dumps(value, separators=(",", ":"), sort_keys=True).encode())
+
+    def get(self, ref: str) -> bytes:
+        return b"".join(self.stream(ref))
+
+    def get_json(self, ref: str) -> Any:
+        return json.loads(self.get(ref))
+
+    def stream(self, ref: str) -> Iterator[bytes]:
+        """The content. If it is damaged this raises at the end, so use none of it until then."""
+        digest = hashlib.sha256()
+        try:
+            for chunk in self._stored(ref):
+                digest.update(chunk)
+                yield chunk
+        except (zlib.error, OSError, TypeError) as error:
+            raise _lost(ref, f"cannot be read ({error})") from None
+        if f"sha256:{digest.hexdigest()}" != ref:
+            raise _lost(ref, "is damaged")
+
+    def verify(self, ref: str) -> None:
+        """Raise unless the copy is whole."""
+        for _ in self.stream(ref):
+            pass
+
+    def path(self, ref: str) -> Path:
+        """Where a copy larger than `CHUNK` lives."""
+        return self.objects / ref.partition(":")[2]
+
+    def remember(self, key: str, value: Any) -> None:
+        """Keep JSON under a name, across tasks: the configuration that was last applied."""
+        self.database.execute("INSERT OR REPLACE INTO notes VALUES (?, ?)", key, pack(value))
+
+    def recall(self, key: str) -> Any:
+        """What was remembered, or None."""
+        row = self.database.row("SELECT body FROM notes WHERE key = ?", key)
+        return unpack(row[0]) if row else None
+
+    def free_bytes(self) -> int:
+        return shutil.disk_usage(self.objects).free
+
+    def _stored(self, ref: str) -> Iterator[bytes]:
+        row = self.database.row("SELECT body FROM blobs WHERE ref = ?", ref)
+        if row is None:
+            raise _lost(ref, "is missing")
+        if row[0] is not None:
+            yield zlib.decompress(row[0])
+            return
+        with self.path(ref).open("rb") as stream:
+            yield from chunks_of(stream)
+
+    def _put_file(self, chunks: Iterable[bytes]) -> str:
+        digest = hashlib.sha256()
+        descriptor, name = tempfile.mkstemp(dir=self.temporary)
+        try:
+            with open(descriptor, "wb") as copy:
+                for chunk in chunks:
+                    digest.update(chunk)
+                    copy.write(chunk)
+                copy.flush()
+                os.fsync(descriptor)
+                size = copy.tell()
+            ref = f"sha256:{digest.hexdigest()}"
+            os.replace(name, self.path(ref))
+            sync_folder(self.objects)
+        except OSError as error:
+            raise StoreError(
+                f'Cannot keep a copy in {self.objects}: {error}. Free space or run "backout gc".'
+            ) from error
+        finally:
+            Path(name).unlink(missing_ok=True)
+        self.database.execute("INSERT OR REPLACE INTO blobs VALUES (?, ?, NULL)", ref, size)
+        return ref
+
+
+def sync_folder(folder: str | Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _lost(ref: str, how: str) -> StoreError:
+    return StoreError(f'The saved copy {ref[:19]} {how}. Run "backout doctor".')

@@ -1,0 +1,101 @@
+"""The home's SQLite database. A transaction is on disk when it ends."""
+
+import json
+import sqlite3
+import threading
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from backout.model.errors import StoreError
+from backout.store.schema import MIGRATIONS
+
+
+class Database:
+    """Safe to share between threads: each has its own connection, and writers take turns."""
+
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.folder = folder
+        self.path = folder / "store.db"
+        self.path.touch(0o600)
+        self._local = threading.local()
+        self._writer = threading.RLock()
+        self._migrate()
+
+    def rows(self, sql: str, *values: object) -> list[Any]:
+        with self._explained():
+            return self._connection().execute(sql, values).fetchall()
+
+    def row(self, sql: str, *values: object) -> Any:
+        """The first row, or None."""
+        return next(iter(self.rows(sql, *values)), None)
+
+    def execute(self, sql: str, *values: object) -> int:
+        """Returns how many rows changed."""
+        with self.transaction():
+            return self._connection().execute(sql, values).rowcount
+
+    def execute_many(self, sql: str, rows: Sequence[Sequence[object]]) -> None:
+        with self.transaction():
+            self._connection().executemany(sql, rows)
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Everything inside is synced once, or not at all. An inner one joins the outer."""
+        with self._writer, self._explained():
+            connection = self._connection()
+            if connection.in_transaction:
+                yield
+                return
+            connection.execute("BEGIN IMMEDIATE")
+            try:
+                yield
+                connection.execute("COMMIT")
+            finally:
+                connection.rollback()
+
+    def _connection(self) -> sqlite3.Connection:
+        connection: sqlite3.Connection | None = getattr(self._local, "connection", None)
+        if connection is None:
+            connection = sqlite3.connect(self.path, timeout=60, isolation_level=None)
+            connection.execute("PRAGMA synchronous=FULL")
+            self._local.connection = connection
+        return connection
+
+    def _migrate(self) -> None:
+        version = self.row("PRAGMA user_version")[0]
+        if version > len(MIGRATIONS):
+            raise StoreError(f"{self.path} was written by a newer Backout. Upgrade Backout.")
+        if version == len(MIGRATIONS):
+            return
+        self.rows("PRAGMA auto_vacuum=INCREMENTAL")
+        self.rows("PRAGMA journal_mode=WAL")
+        with self.transaction():
+            for statements in MIGRATIONS[self.row("PRAGMA user_version")[0] :]:
+                for statement in statements:
+                    self.execute(statement)
+            self.execute(f"PRAGMA user_version={len(MIGRATIONS)}")
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            raise StoreError(
+                f'The store {self.path} failed: {error}. Run "backout doctor".'
+            ) from error
+
+
+def pack(value: Any) -> bytes:
+    """JSON for a column. Compression adds a checksum, and escapes keep undecodable file names."""
+    return zlib.compress(json.dumps(value, separators=(",", ":")).encode(), 1)
+
+
+def unpack(packed: bytes) -> Any:
+    try:
+        return json.loads(zlib.decompress(packed))
+    except (zlib.error, ValueError, TypeError):
+        raise StoreError('A record in the store is damaged. Run "backout doctor".') from None
