@@ -1,0 +1,240 @@
+"""Takes a release back to its state before the step."""
+
+import os
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+
+from backout.compensations.base import Reversal
+from backout.compensations.context import Context
+from backout.compensations.helm.findings import NO_DATA, between, missing_records, undo_arguments
+from backout.compensations.helm.releases import Release, is_kept, refs_in
+from backout.compensations.kubernetes.cluster import Cluster, Rejected, reach
+from backout.compensations.kubernetes.contents import contents
+from backout.compensations.kubernetes.fields import listed
+from backout.compensations.kubernetes.findings import change_id, object_diff, release_id, succeeded
+from backout.compensations.kubernetes.objects import (
+    JOB,
+    POD,
+    Json,
+    Ref,
+    annotation,
+    present,
+    without_objects,
+)
+from backout.compensations.kubernetes.ownership import drift
+from backout.compensations.kubernetes.undo import (
+    OnCluster,
+    fingerprint,
+    refuse_unless_forced,
+    wait_until_gone,
+)
+from backout.model.change import Finding
+from backout.model.errors import BackoutError, Conflict, DependencyError
+from backout.model.text import shorten
+
+_HELM_SECONDS = 1800
+
+
+class _OnRelease(OnCluster):
+    def check(self, change: Finding, context: Context, *, force: bool) -> Reversal:
+        cluster = reach(change.target, context)
+        before, after = _states(change, context)
+        now = before.again(cluster)
+        if _is_back(before, now):
+            return Reversal("already as it was", done=True)
+        _require_own_history(before, now)
+        problems = list(_problems(cluster, before, after, now, context.selected))
+        redo = None
+        if before.in_use is None:
+            gone = Release(now.storage, now.namespace, now.name, [], [])
+            redo = between(cluster.target, change.data["program"], now, gone, context)
+        return Reversal(
+            change.reverse if before.in_use is None else f"{change.reverse}. {NO_DATA}",
+            notes=refuse_unless_forced(before, problems, force, "to override that"),
+            binds=fingerprint(problems) if problems else "",
+            redo=[redo] if redo else [],
+            data=now,
+        )
+
+    def dry_run(self, change: Finding, reversal: Reversal, context: Context) -> None:
+        cluster, now = reach(change.target, context), reversal.data
+        before, after = _states(change, context)
+        # The plan trusted that selected changes to its objects would be undone first.
+        if not reversal.binds and (left := list(_problems(cluster, before, after, now, ()))):
+            raise DependencyError(f"{before} {', and '.join(left)}. Undo that first.")
+        if missing := missing_records(before, now):
+            try:
+                cluster.create(missing[-1], dry=True)
+            except Rejected as error:
+                if error.status == 404:
+                    raise DependencyError(f"{error} Bring that back first.") from None
+                raise
+        else:
+            _helm(cluster, change, before, now, context, "--dry-run")
+
+    def undo(self, change: Finding, reversal: Reversal, context: Context) -> Sequence[Finding]:
+        cluster, now = reach(change.target, context), reversal.data
+        before, _ = _states(change, context)
+        for record in missing_records(before, now):
+            cluster.create(record)
+        _helm(cluster, change, before, now, context)
+        cluster = reach(change.target, context)
+        result = before.again(cluster)
+        earlier = {Ref.of(each): each for each in before.objects}
+        standing = {Ref.of(each) for each in now.objects}
+        for each in result.objects:
+            if Ref.of(each) in earlier.keys() - standing:
+                succeeded(earlier[Ref.of(each)], each, context)
+        for each in _doomed(cluster, before, now):
+            # Verifying reports what is stuck, after the redo has been returned.
+            with suppress(DependencyError):
+                wait_until_gone(cluster, each)
+        redo = between(cluster.target, change.data["program"], now, result, context)
+        return [redo] if redo else []
+
+    def verify(self, change: Finding, reversal: Reversal, context: Context) -> None:
+        cluster = reach(change.target, context)
+        before, _ = _states(change, context)
+        now = before.again(cluster)
+        if not _is_back(before, now):
+            raise BackoutError(
+                f'Helm reported success, but {before} is not back. See "helm history".'
+            )
+        doomed = map(Ref.of, _doomed(cluster, before, reversal.data))
+        if left := [ref for ref in doomed if cluster.get(ref)]:
+            raise BackoutError(f"Helm is done, but {listed(left)} remains. Check its finalizers.")
+        found = {Ref.of(each) for each in now.objects}
+        if lost := [
+            r for r in _wanted(cluster, before) if r not in found and r.type not in (JOB, POD)
+        ]:
+            raise BackoutError(f"Helm is done, but {listed(lost)} is missing. Roll back by hand.")
+
+    def diff(self, change: Finding, context: Context) -> str:
+        old, new = (
+            {Ref.of(each): each for each in state.objects} for state in _states(change, context)
+        )
+        return "".join(object_diff(old.get(ref), new.get(ref)) for ref in old | new)
+
+
+class Installed(_OnRelease):
+    kind = "helm:install"
+
+
+class Upgraded(_OnRelease):
+    kind = "helm:upgrade"
+
+
+class Uninstalled(_OnRelease):
+    kind = "helm:uninstall"
+
+
+def _states(change: Finding, context: Context) -> tuple[Release, Release]:
+    before, after = (context.blobs.get_json(change.data[name]) for name in ("before", "after"))
+    return Release.load(before), Release.load(after)
+
+
+def _is_back(before: Release, now: Release) -> bool:
+    wanted, latest = before.in_use, now.latest
+    if wanted is None or latest is None:
+        return wanted is latest
+    return latest.status == "deployed" and latest.content == wanted.content
+
+
+def _require_own_history(before: Release, now: Release) -> None:
+    """Force cannot help here: the revision's number now means something else."""
+    wanted = before.in_use
+    if wanted is None or not now.revisions:
+        return
+    same_number = [each for each in now.revisions if each.number == wanted.number]
+    if now.revisions[-1].number < wanted.number or any(
+        each.content != wanted.content for each in same_number
+    ):
+        raise Conflict(
+            f"{before} was installed anew since the step, and has another history. "
+            "Uninstall that one, then roll back again."
+        )
+
+
+def _wanted(cluster: Cluster, before: Release) -> list[Ref]:
+    manifest = before.in_use.body.get("manifest", "") if before.in_use else ""
+    return refs_in(cluster, manifest, before.namespace)
+
+
+def _doomed(cluster: Cluster, before: Release, now: Release) -> list[Json]:
+    """The live objects that the undo deletes."""
+    staying = {(ref.type, ref.path) for ref in _wanted(cluster, before)}
+    return [
+        each
+        for each in now.objects
+        if (Ref.of(each).type, Ref.of(each).path) not in staying and not is_kept(each)
+    ]
+
+
+def _problems(
+    cluster: Cluster,
+    before: Release,
+    after: Release,
+    now: Release,
+    excused: Collection[str],
+) -> Iterator[str]:
+    """What the undo would override. `excused` has the ids of changes that are undone first."""
+    latest, recorded, wanted = now.latest, after.latest, before.in_use
+    if latest is None and recorded:
+        yield "was uninstalled since the step"
+    elif latest and wanted and latest.status == "failed" and latest.stands_for(wanted):
+        # An earlier try at this undo failed part of the way, so its objects are in between.
+        return
+    elif latest and not (recorded and latest.stands_for(recorded)):
+        yield f"has a later revision ({latest.number}, {latest.chart})"
+    elif edited := list(_edited(cluster, after, now, excused)):
+        yield f"was edited by hand since the step: {listed(edited)}"
+    standing = {Ref.of(each) for each in now.objects}
+    taken = [
+        ref
+        for ref in _wanted(cluster, before)
+        if ref not in standing
+        and change_id(cluster.target, ref) not in excused
+        and (live := present(cluster.get(ref)))
+        and annotation(live, "meta.helm.sh/release-name") != before.name
+    ]
+    if taken:
+        yield f"would overwrite {listed(taken)}, made by someone else"
+    release = release_id(cluster.target, before.namespace, before.name)
+    for each in _doomed(cluster, before, now):
+        if others := contents(cluster, each).strangers(cluster, {release, *excused}.__contains__):
+            yield f"has {Ref.of(each)}, which would be deleted with {listed(others)}"
+
+
+def _edited(
+    cluster: Cluster, after: Release, now: Release, excused: Collection[str]
+) -> Iterator[str]:
+    standing = {Ref.of(each): each for each in now.objects}
+    for recorded in after.objects:
+        ref = Ref.of(recorded)
+        if change_id(cluster.target, ref) in excused:
+            continue
+        if live := standing.get(ref):
+            if changed := drift(recorded, live, "helm"):
+                yield f"{ref} ({listed((edit.name for edit in changed), 2)})"
+        elif ref.type not in (JOB, POD) and not present(cluster.get(ref)):
+            yield f"{ref} (deleted)"
+
+
+def _helm(
+    cluster: Cluster, change: Finding, before: Release, now: Release, context: Context, *more: str
+) -> None:
+    """Run helm with a kubeconfig that can lead only to the cluster that was just checked."""
+    pinned = change.data["program"]
+    program = pinned if os.access(pinned, os.X_OK) else context.which("helm") or "helm"
+    env = {name: value for name, value in context.env.items() if not name.startswith("HELM_KUBE")}
+    env["HELM_DRIVER"] = before.storage.lower()
+    helm_4 = program == pinned or "v3." not in context.run([program, "version", "--short"]).stdout
+    words = undo_arguments(before, now, helm_4=helm_4)
+    with context.scratch() as folder:
+        kubeconfig = folder / "kubeconfig"
+        kubeconfig.touch(mode=0o600)
+        kubeconfig.write_text(cluster.access.kubeconfig())
+        env |= {"KUBECONFIG": str(kubeconfig), "KUBECACHEDIR": str(folder / "cache")}
+        done = context.run([program, *words, *more], cwd=folder, env=env, timeout=_HELM_SECONDS)
+    if done.returncode:
+        raise BackoutError(f"helm {words[0]} failed: {shorten(without_objects(done.stderr), 2000)}")

@@ -1,0 +1,116 @@
+"""What goes when an object is deleted: a namespace's objects, a definition's custom resources."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from backout.compensations.context import Context
+from backout.compensations.kubernetes.cluster import Cluster, Rejected
+from backout.compensations.kubernetes.fields import listed
+from backout.compensations.kubernetes.findings import change_id, release_id
+from backout.compensations.kubernetes.objects import (
+    CLAIM,
+    DEFINITION,
+    NAMESPACE,
+    SECRET,
+    SERVICE,
+    VOLUME,
+    Json,
+    Ref,
+    annotation,
+    present,
+)
+
+GUARDED = (NAMESPACE, CLAIM, VOLUME, DEFINITION)
+"""Deleting one of these can destroy what no manifest brings back."""
+_EVENTS = (("", "Event"), ("events.k8s.io", "Event"))
+
+
+@dataclass
+class Contents:
+    objects: list[Json] = field(default_factory=list)
+    """Without those that have an owner, or that Kubernetes makes by itself."""
+    unread: list[str] = field(default_factory=list)
+    """The types that could not be listed."""
+
+    def strangers(self, cluster: Cluster, ours: Callable[[str], bool]) -> list[str]:
+        """Names for whatever `ours` does not claim, given a change's id."""
+        others = [Ref.of(each) for each in self.objects if not any(map(ours, ids(cluster, each)))]
+        return [*map(str, others), *(f"any {name} (not readable)" for name in self.unread)]
+
+
+def contents(cluster: Cluster, holder: Json) -> Contents:
+    ref, found = Ref.of(holder), Contents()
+    types: dict[tuple[str, str], Ref] = {}
+    if ref.type == NAMESPACE:
+        for version in cluster.api_versions():
+            try:
+                served = cluster.resources(version)
+            except Rejected:
+                found.unread.append(version)
+                continue
+            for kind, resource in served.items():
+                like = Ref(version, kind, ref.name, "")
+                stored = {"list", "delete"} <= set(resource.get("verbs") or [])
+                if resource["namespaced"] and stored and like.type not in _EVENTS:
+                    types.setdefault(like.type, like)
+    elif ref.type == DEFINITION:
+        spec = holder["spec"]
+        for version in sorted(spec["versions"], key=lambda each: not each["storage"]):
+            like = Ref(f"{spec['group']}/{version['name']}", spec["names"]["kind"], "", "")
+            if version["served"]:
+                types.setdefault(like.type, like)
+    for like in types.values():
+        try:
+            found.objects += filter(present, cluster.every(like))
+        except Rejected as error:
+            if error.status != 404:
+                found.unread.append(like.resource)
+    selecting = {
+        each["metadata"]["name"]
+        for each in found.objects
+        if Ref.of(each).type == SERVICE and each["spec"].get("selector")
+    }
+    found.objects = [each for each in found.objects if not _automatic(each, selecting)]
+    return found
+
+
+def ids(cluster: Cluster, found: Json) -> list[str]:
+    """The ids of the changes that would cover the object: its own, and its Helm release's."""
+    ref, labels = Ref.of(found), found["metadata"].get("labels") or {}
+    covering = [change_id(cluster.target, ref)]
+    if release := annotation(found, "meta.helm.sh/release-name"):
+        namespace = annotation(found, "meta.helm.sh/release-namespace")
+        covering.append(release_id(cluster.target, namespace, release))
+    if labels.get("owner") == "helm" and "name" in labels:
+        covering.append(release_id(cluster.target, ref.namespace, labels["name"]))
+    return covering
+
+
+def gate(cluster: Cluster, doomed: Iterable[tuple[Json, Contents]], context: Context) -> str | None:
+    """Why a person must approve deleting these, if they must."""
+    reasons = []
+    for found, held in doomed:
+        ref = Ref.of(found)
+        if ref.type not in GUARDED:
+            continue
+        if not any(map(context.made, ids(cluster, found))):
+            reasons.append(f"{ref}, which this task did not make")
+        elif others := held.strangers(cluster, context.made):
+            reasons.append(f"{ref}, which holds {listed(others)} that this task did not make")
+    if not reasons:
+        return None
+    return f"It deletes {listed(reasons)}. Data in volumes cannot be brought back."
+
+
+def _automatic(found: Json, selecting_services: set[str]) -> bool:
+    ref, meta = Ref.of(found), found["metadata"]
+    if meta.get("ownerReferences"):
+        return ref.type != CLAIM
+    if ref.type == ("", "Endpoints"):
+        managed = "endpoints.kubernetes.io/managed-by" in (meta.get("labels") or {})
+        return managed or ref.name in selecting_services
+    if ref.type == ("", "ServiceAccount") and ref.name == "default":
+        return not (found.get("imagePullSecrets") or meta.get("annotations"))
+    if ref.type == SECRET:
+        return annotation(found, "kubernetes.io/service-account.name") == "default"
+    return ref.type == ("", "ConfigMap") and ref.name in ("kube-root-ca.crt", "istio-ca-root-cert")

@@ -1,0 +1,213 @@
+"""What the ledger says about a created, updated or deleted object.
+
+A finding's data is `ref`, and `before` and `after`: references to whole objects in the store.
+"""
+
+import hashlib
+import json
+from typing import Any
+
+from backout.compensations.context import Context
+from backout.compensations.diffs import state_diff
+from backout.compensations.kubernetes.access import pasteable
+from backout.compensations.kubernetes.fields import ABSENT, Edit, edits, listed, merge_patch
+from backout.compensations.kubernetes.objects import (
+    CLAIM,
+    DEFINITION,
+    JOB,
+    NAMESPACE,
+    POD,
+    SECRET,
+    SERVICE,
+    VOLUME,
+    Json,
+    Ref,
+    controller_of,
+    masked,
+    portable,
+    settings,
+    uid,
+)
+from backout.compensations.manual import manual
+from backout.model.change import Effect, Finding, Target
+from backout.model.text import shorten
+
+_LOST_ON_RECREATE = {
+    NAMESPACE: "Its objects are changes of their own. Data in its volumes does not come back.",
+    DEFINITION: "Its custom resources are changes of their own.",
+    SERVICE: "It gets its old cluster IP and node ports only if they are still free. A load "
+    "balancer's address may change.",
+    VOLUME: "If its reclaim policy deleted the storage behind it, that does not come back.",
+    JOB: "It runs again from the start.",
+    POD: "It starts afresh, without what its containers had written.",
+}
+_LOST_ON_DELETE = {
+    CLAIM: "Data written to its volume is deleted with it.",
+    JOB: "What it did while it ran is not undone.",
+    POD: "What it did while it ran is not undone.",
+}
+_SHOWN_FIELDS = ("image", "replicas", "unschedulable", "paused", "suspend")
+_TEMPLATE = ("spec", "template")
+
+
+def change_id(target: Target, ref: Ref) -> str:
+    return f"kubernetes:{ref.resource}:{ref.path}:{_cluster_tag(target)}"
+
+
+def release_id(target: Target, namespace: str, name: str) -> str:
+    return f"helm:release:{namespace}/{name}:{_cluster_tag(target)}"
+
+
+def created(target: Target, after: Json, context: Context) -> Finding:
+    ref = Ref.of(after)
+    lost = _LOST_ON_DELETE.get(ref.type)
+    return Finding(
+        **_common(target, "create", None, after, context),
+        label=f"created {ref}",
+        reverse=f"delete {ref}",
+        reversibility="lossy" if lost else "exact",
+        notes=(lost,) if lost else (),
+        manual_command=_kubectl(target, "delete", ref),
+    )
+
+
+def updated(target: Target, before: Json, after: Json, context: Context) -> Finding:
+    ref = Ref.of(after)
+    touched = list(edits(settings(before), settings(after)))
+    shown = [edit for edit in touched if not edit.bookkeeping] or touched
+    notes = []
+    if removed := [edit.name for edit in shown if edit.new is ABSENT]:
+        notes.append(f'The step removed {listed(removed, 8)}. "backout diff" has the old values.')
+    if any(edit.path[:2] == _TEMPLATE for edit in shown):
+        notes.append("Its pods are replaced again. Data that they changed does not come back.")
+    patch = merge_patch(settings(after), settings(before))
+    common = _common(target, "update", before, after, context)
+    if all(_is_plain(ref, edit) for edit in touched) and "[" not in json.dumps(patch):
+        command = _kubectl(target, "patch", ref, "--type=merge", "-p", json.dumps(patch))
+    else:
+        reference = common["data"]["by_hand"] = context.blobs.put_json(patch)
+        apply = _kubectl(target, "patch", ref, "--type=merge", "--patch-file=/dev/stdin")
+        command = f"backout saved {reference} | {apply}"
+    return Finding(
+        **common,
+        label=shorten(f"changed {ref}: {listed((_told(ref, edit) for edit in shown), 3)}", 400),
+        reverse=shorten(f"put back {listed((edit.name for edit in shown), 3)} of {ref}", 400),
+        reversibility="exact",
+        notes=tuple(notes),
+        manual_command=command,
+    )
+
+
+def deleted(target: Target, before: Json, context: Context) -> Finding:
+    ref = Ref.of(before)
+    reference = context.blobs.put_json(portable(before))
+    command = create_command(target, reference)
+    common = _common(target, "delete", before, None, context)
+    common["data"]["by_hand"] = reference
+    if why := _beyond_recreating(before):
+        listed_only = manual(
+            f"deleted {ref}",
+            why,
+            command=None if controller_of(before) else command,
+            change_id=common["id"],
+            reversibility="irreversible" if controller_of(before) else "manual",
+            target=target,
+            details=object_diff(before, None),
+        )
+        return listed_only.model_copy(update={"data": listed_only.data | common["data"]})
+    notes = (
+        "It comes back as a new object, with a new uid and without its status or owners. "
+        "What it owned comes back only if a controller makes it again.",
+        _LOST_ON_RECREATE.get(ref.type),
+    )
+    return Finding(
+        **common,
+        label=f"deleted {ref}",
+        reverse=f"recreate {ref}",
+        reversibility="lossy",
+        notes=tuple(filter(None, notes)),
+        manual_command=command,
+    )
+
+
+def create_command(target: Target, reference: str) -> str:
+    """A command that creates what is in the store, without spelling it out."""
+    return f"backout saved {reference} | {pasteable(target.source, 'kubectl', 'create', '-f', '-')}"
+
+
+def object_diff(before: Json | None, after: Json | None) -> str:
+    ref = Ref.of(before or after or {})
+    return state_diff(f"{ref.resource}/{ref.path}", masked(before), masked(after, before))
+
+
+def succeeded(old: Json, new: Json, context: Context) -> None:
+    """Note that an undo made `new` in place of `old`, so that older changes apply to it."""
+    if uid(old) != uid(new):
+        context.blobs.remember(f"kubernetes:predecessor:{uid(new)}", uid(old))
+
+
+def same_object(recorded: Json, live: Json, context: Context) -> bool:
+    """Whether `live` is the recorded object, or what undos have made in its place."""
+    return _first_uid(recorded, context) == _first_uid(live, context)
+
+
+def _first_uid(found: Json, context: Context) -> str:
+    current = uid(found)
+    while earlier := context.blobs.recall(f"kubernetes:predecessor:{current}"):
+        current = earlier
+    return current
+
+
+def _beyond_recreating(before: Json) -> str | None:
+    kind, status = Ref.of(before).type, before.get("status") or {}
+    if kind == CLAIM and (volume := before["spec"].get("volumeName")):
+        return (
+            f"A new claim would be empty. If the volume {volume} was retained, clear its claimRef "
+            "and create the claim again. Otherwise restore the data from a backup."
+        )
+    if owner := controller_of(before):
+        return f"Its {owner['kind']} {owner['name']} replaces it if it still needs one."
+    finished = status.get("phase") in ("Succeeded", "Failed")
+    if (kind == JOB and status.get("startTime")) or (kind == POD and finished):
+        return "It had already run, and creating it again would run it again."
+    return None
+
+
+def _common(
+    target: Target, effect: Effect, before: Json | None, after: Json | None, context: Context
+) -> dict[str, Any]:
+    ref = Ref.of(before or after or {})
+    states = {"before": before, "after": after}
+    stored = {name: context.blobs.put_json(state) for name, state in states.items() if state}
+    holders = [Ref.of_namespace(ref.namespace)] if ref.namespace else []
+    return {
+        "kind": f"kubernetes:{effect}",
+        "id": change_id(target, ref),
+        "effect": effect,
+        "target": target,
+        "depends_on": tuple(change_id(target, holder) for holder in holders),
+        "data": {"ref": list(ref), **stored},
+    }
+
+
+def _cluster_tag(target: Target) -> str:
+    return hashlib.sha256(json.dumps(target.identity, sort_keys=True).encode()).hexdigest()[:8]
+
+
+def _kubectl(target: Target, verb: str, ref: Ref, *more: str) -> str:
+    scope = ["-n", ref.namespace] if ref.namespace else []
+    return pasteable(target.source, "kubectl", verb, ref.resource, ref.name, *scope, *more)
+
+
+def _is_plain(ref: Ref, edit: Edit) -> bool:
+    """Whether the field's values are fit for history."""
+    scalars = not any(isinstance(value, dict | list) for value in (edit.old, edit.new))
+    known = edit.path[-1] in _SHOWN_FIELDS or edit.path[:2] == ("metadata", "labels")
+    return scalars and known and ref.type != SECRET and edit.path[0] != "data"
+
+
+def _told(ref: Ref, edit: Edit) -> str:
+    if not _is_plain(ref, edit):
+        return edit.name
+    old, new = ("unset" if value is ABSENT else value for value in (edit.old, edit.new))
+    return f"{edit.name} {old} → {new}"

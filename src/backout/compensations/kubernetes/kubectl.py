@@ -1,0 +1,247 @@
+"""What a kubectl command line does, and which objects it will touch.
+
+kubectl itself resolves the names, through `get` or a dry run on the client. Values that the
+command sets are left out of those calls, since they may be secret.
+"""
+
+import json
+import re
+import subprocess
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from backout.compensations.context import Context
+from backout.compensations.kubernetes.access import OVERRIDES
+from backout.compensations.kubernetes.arguments import Arguments, word_set
+from backout.compensations.kubernetes.objects import Json, Ref
+from backout.compensations.recorder import Call
+
+_CONNECTION = (
+    *OVERRIDES,
+    *word_set("kubeconfig context namespace token username password request-timeout cache-dir"),
+)
+_MANIFESTS = ("filename", "kustomize", "recursive", "selector")
+_SELECTING = (*_MANIFESTS, "field-selector", "all-namespaces")
+_PRUNING = ("prune", "all", "prune-allowlist", "prune-whitelist", "applyset")
+_VALUED = {*_CONNECTION, *_SELECTING, *_PRUNING} - {
+    *("insecure-skip-tls-verify", "recursive", "all-namespaces", "prune", "all")
+} | word_set(
+    """v vmodule kuberc profile profile-output log-flush-frequency output template raw subresource
+    field-manager grace-period timeout patch patch-file type replicas current-replicas
+    resource-version to-revision revision container containers env from keys prefix limits requests
+    group serviceaccount pod-selector chunk-size skip-wait-for-delete-timeout image
+    image-pull-policy port target-port name protocol labels annotations overrides override-type
+    restart pod-running-timeout from-literal from-file from-env-file docker-server docker-username
+    docker-password docker-email cert key min max cpu cpu-percent memory cluster-ip external-ip
+    load-balancer-ip session-affinity schedule role clusterrole verb resource resource-name
+    non-resource-url aggregation-rule rule class annotation default-backend tcp clusterip node-port
+    external-name hard scopes min-available max-unavailable value description preemption-policy
+    """
+)
+_LETTERS = {
+    "n": "namespace",
+    "s": "server",
+    "f": "filename",
+    "k": "kustomize",
+    "l": "selector",
+    "o": "output",
+    "p": "patch",
+    "c": "containers",
+    "e": "env",
+    "r": "replicas",
+    "R": "recursive",
+    "A": "all-namespaces",
+    "h": "help",
+    "i": "stdin",
+    "t": "tty",
+}
+_READS = word_set(
+    """get describe logs top wait diff explain events version cluster-info api-resources
+    api-versions kustomize completion options help plugin port-forward convert __complete"""
+)
+_READING_PAIRS = {
+    "rollout": ("status", "history"),
+    "apply": ("view-last-applied",),
+    "auth": ("can-i", "whoami"),
+    "config": ("view", "current-context", "get-contexts", "get-clusters", "get-users"),
+}
+_WITH_SUBCOMMAND = ("set", "rollout", "auth", "config", "certificate", "create", "apply")
+_ON_NODES = ("cordon", "uncordon", "drain")
+_ON_EXISTING = ("delete", "patch", "scale", "label", "annotate", "taint", "edit", "set", "rollout")
+_UNSEEN = {
+    "exec": "It ran a command in a container. What that changed is not recorded.",
+    "attach": "It was attached to a container. What was typed there is not recorded.",
+    "cp": "It may have overwritten files in a container.",
+    "debug": "It started a debugging container. What was done in it is not recorded.",
+    "proxy": "Writes that went through the proxy are not recorded.",
+    "config": "It changed a kubeconfig file, which is not recorded.",
+    "certificate": "An answer to a signing request cannot be taken back.",
+    "create token": "A token cannot be revoked. It works until it expires or its account goes.",
+}
+_SERVER_TROUBLE = re.compile(
+    r"Error from server(?! \(NotFound)|forbidden|unable to connect|was refused|must be logged in",
+    re.I,
+)
+
+
+@dataclass
+class Touched:
+    """The objects that a command names. They need not exist."""
+
+    manifests: list[Json] = field(default_factory=list)
+    pruned: list[Json] = field(default_factory=list)
+    failed: subprocess.CompletedProcess[str] | None = None
+    """A look that went wrong, so that there may be more."""
+
+    @property
+    def server_failed(self) -> bool:
+        """Whether the real call may do better. It will trip over a bad file or name as well."""
+        return bool(self.failed and _SERVER_TROUBLE.search(self.failed.stderr))
+
+
+class Command:
+    def __init__(self, call: Call) -> None:
+        self.call = call
+        self.args = Arguments.parse(call.argv[1:], _VALUED, _LETTERS)
+        self.verb = self.args.word(0)
+        self.sub = self.args.word(1) if self.verb in _WITH_SUBCOMMAND else ""
+        self.name = f"{self.verb} {self.sub}".strip()
+        # These commands have a `--user` of their own.
+        binds = self.sub in ("rolebinding", "clusterrolebinding", "subject")
+        self._connection = [name for name in _CONNECTION if not (binds and name == "user")]
+
+    @property
+    def reads(self) -> bool:
+        return (
+            self.verb in ("", *_READS)
+            or self.sub in _READING_PAIRS.get(self.verb, ())
+            or self.args.rehearses
+            or self.args.on("local")
+            or (self.args.on("list") and self.verb == "set")
+        )
+
+    @property
+    def unseen(self) -> str | None:
+        """Why the command's effects cannot be recorded, if they cannot."""
+        if why := _UNSEEN.get(self.verb) or _UNSEEN.get(self.name):
+            return why
+        if self.args.on("raw") or self.args.on("edit"):
+            return "Backout cannot tell which object it wrote."
+        if self.args.value("subresource") == "status":
+            return "It wrote an object's status, which is not put back."
+        known = ("apply", "create", "replace", "run", "expose", "autoscale")
+        if self.verb in (*known, *_ON_NODES, *_ON_EXISTING) or self.name == "auth reconcile":
+            return None
+        return "Backout does not know this command, so what it changed is not recorded."
+
+    @property
+    def deletes(self) -> bool:
+        """Whether it deletes the objects that it names, if only to make them again."""
+        return self.verb == "delete" or (
+            self.verb in ("replace", "apply") and self.args.on("force")
+        )
+
+    @property
+    def connection(self) -> dict[str, str]:
+        given = {name: self.args.value(name) for name in self._connection}
+        return given | {"as-group": ",".join(self.args.values("as-group"))}
+
+    @property
+    def field_managers(self) -> list[str]:
+        """What the names start with under which the server will file this call's writes."""
+        names = ["kubectl", Path(self.call.argv[0]).name, self.args.value("field-manager")]
+        return list(filter(None, names))
+
+    def touched(self, context: Context) -> Touched:
+        args, found = self.args, Touched()
+        if self.verb in _ON_NODES:
+            nodes = [name if "/" in name else f"node/{name}" for name in args.words[1:]]
+            found.manifests = self._get(nodes or ["nodes"], found, context)
+        elif self.verb in _ON_EXISTING or self.sub == "edit-last-applied":
+            found.manifests = self._get(self._operands(), found, context)
+        elif self.verb == "run":
+            kinds = ["Pod", "Service"] if args.on("expose") else ["Pod"]
+            found.manifests = [_stub(kind, args.word(1)) for kind in kinds]
+        elif self.sub in ("secret", "configmap", "cm"):
+            kind, index = ("Secret", 3) if self.sub == "secret" else ("ConfigMap", 2)
+            found.manifests = [_stub(kind, args.word(index))]
+            if args.on("append-hash"):
+                found.manifests[0]["metadata"] = {"generateName": f"{args.word(index)}-"}
+        elif self.verb in ("expose", "autoscale") or (self.verb == "create" and self.sub):
+            own = args.without(("dry-run", "output", "template", "v", *self._connection))
+            # After `--` comes a container's command, which does not bear on the name.
+            found.manifests = self._rehearse(self.verb, [*args.words[1:], *own], found, context)
+        else:
+            # Unlike `apply`, `create` prints the good manifests even when another is bad.
+            files = ["--validate=false", *args.only(_MANIFESTS)]
+            found.manifests = self._rehearse("create", files, found, context)
+            if self.verb == "apply" and args.on("prune"):
+                self._add_pruned(files, found, context)
+        return found
+
+    def failure_to_connect(self, context: Context) -> subprocess.CompletedProcess[str] | None:
+        found = Touched()
+        self._look(["get", "--raw=/api"], found, context)
+        return found.failed
+
+    def _operands(self) -> list[str]:
+        """The words that name objects, without the changes that follow them."""
+        words = self.args.words[2 if self.sub else 1 :]
+        if self.sub in ("serviceaccount", "sa", "selector"):
+            return words[:-1]
+        if self.verb in ("label", "annotate", "set", "taint"):
+            marks = "=:" if self.verb == "taint" else "="
+            return [w for w in words if not (w.endswith("-") or any(m in w for m in marks))]
+        return words
+
+    def _add_pruned(self, files: Sequence[str], found: Touched, context: Context) -> None:
+        flags = ["--server-side=false", *files, *self.args.only(_PRUNING)]
+        named = [Ref.of(each) for each in found.manifests]
+        for each in self._rehearse("apply", flags, found, context):
+            ref = Ref.of(each)
+            if not any(
+                (other.type, other.name) == (ref.type, ref.name)
+                and other.namespace in ("", ref.namespace)
+                for other in named
+            ):
+                found.pruned.append(each)
+        if parent := self.args.value("applyset"):
+            resource, _, name = parent.rpartition("/")
+            kind = {"": "Secret", "secrets": "Secret", "configmaps": "ConfigMap"}.get(resource)
+            get = ["get", parent, "--ignore-not-found", "--output=json"]
+            found.manifests += [_stub(kind, name)] if kind else self._look(get, found, context)
+
+    def _get(self, operands: Sequence[str], found: Touched, context: Context) -> list[Json]:
+        selecting = self.args.only(_SELECTING)
+        argv = ["get", "--ignore-not-found", "--output=json", *operands, *selecting]
+        return self._look(argv, found, context)
+
+    def _rehearse(
+        self, verb: str, rest: Sequence[str], found: Touched, context: Context
+    ) -> list[Json]:
+        return self._look([verb, "--dry-run=client", "--output=json", *rest], found, context)
+
+    def _look(self, argv: Sequence[str], found: Touched, context: Context) -> list[Json]:
+        done = context.run(
+            [self.call.argv[0], argv[0], *self.args.only(self._connection), *argv[1:]],
+            cwd=self.call.cwd,
+            stdin=Path(self.call.stdin).read_bytes() if self.call.stdin else b"",
+        )
+        if done.returncode:
+            found.failed = done
+        return list(_objects_in(done.stdout))
+
+
+def _stub(kind: str, name: str) -> Json:
+    return {"apiVersion": "v1", "kind": kind, "metadata": {"name": name}}
+
+
+def _objects_in(output: str) -> Iterator[Json]:
+    """kubectl prints objects and lists of them one after another, with notices in between."""
+    decoder, position = json.JSONDecoder(), 0
+    opening = re.compile(r"^\{", re.M)
+    while match := opening.search(output, position):
+        document, position = decoder.raw_decode(output, match.start())
+        is_list = document.get("kind", "").endswith("List") and "items" in document
+        yield from (document["items"] or []) if is_list else [document]

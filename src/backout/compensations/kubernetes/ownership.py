@@ -1,0 +1,85 @@
+"""Who wrote which field, from an object's `managedFields`."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from backout.compensations.kubernetes.fields import Edit, Path, edits
+from backout.compensations.kubernetes.objects import Json, portable
+
+MANAGER = "backout"
+_CONTROLLERS = ("kube-controller-manager", "kube-scheduler", "kube-apiserver", "kubelet", "k3s")
+_Claim = tuple[tuple[str, ...], tuple[str, ...]]
+_ENTRY = ("manager", "operation", "apiVersion", "subresource")
+
+
+def managers(found: Json) -> list[Json]:
+    return list(found["metadata"].get("managedFields") or [])
+
+
+def writers(found: Json, path: Path) -> set[str]:
+    """The managers that hold the field. A removed or defaulted field has none."""
+    return {each["manager"] for each in managers(found) if _holds(each.get("fieldsV1", {}), path)}
+
+
+def controllers(found: Json) -> set[str]:
+    """Kubernetes' own managers, and any that reports this object's status."""
+    reporting = (each["manager"] for each in managers(found) if each.get("subresource") == "status")
+    return {*_CONTROLLERS, *(name for name in reporting if not name.startswith("kubectl"))}
+
+
+def drift(recorded: Json, live: Json, *expected: str) -> list[Edit]:
+    """What has been edited since, other than by controllers or the `expected` managers."""
+    harmless = controllers(live).union(expected)
+    return [
+        edit
+        for edit in edits(portable(recorded), portable(live))
+        if not (edit.bookkeeping or edit.path == ("metadata", "finalizers"))
+        and not ((wrote := writers(live, edit.path)) and wrote <= harmless)
+    ]
+
+
+def handed_back(before: Json | None, after: Json | None, live: Json) -> list[Json]:
+    """`live`'s managers, less what the step claimed and plus what it took from others.
+
+    A field left in Backout's name would make its owner's next server-side apply fail.
+    """
+    old, new, now = (set(_claims(state)) if state else set() for state in (before, after, live))
+    trees: dict[tuple[str, ...], Json] = {}
+    for entry, path in sorted((now - (new - old)) | (old - new)):
+        if entry[0] != MANAGER:
+            node = trees.setdefault(entry, {})
+            for part in path:
+                node = node.setdefault(part, {})
+    rebuilt: list[Json] = [
+        {**dict(zip(_ENTRY, entry, strict=True)), "fieldsType": "FieldsV1", "fieldsV1": tree}
+        for entry, tree in trees.items()
+    ]
+    # An empty list would mean "leave them as they are".
+    return rebuilt or [{}]
+
+
+def _claims(found: Json) -> Iterator[_Claim]:
+    for each in managers(found):
+        entry = tuple(each.get(name, "") for name in _ENTRY)
+        yield from ((entry, path) for path in _leaves(each.get("fieldsV1", {})))
+
+
+def _leaves(tree: Json) -> Iterator[tuple[str, ...]]:
+    for name, below in tree.items():
+        yield from ((name, *path) for path in _leaves(below)) if below else [(name,)]
+
+
+def _holds(tree: Any, path: Path) -> bool:
+    for part in path:
+        if isinstance(part, str):
+            name = f"f:{part}"
+        else:
+            items = (key for key in tree if key.startswith("k:"))
+            name = next((key for key in items if json.loads(key[2:]).get(part[0]) == part[1]), "")
+        if name not in tree:
+            return False
+        tree = tree[name]
+        if not tree:
+            break
+    return True
