@@ -1,0 +1,210 @@
+"""What each docker command may change. To record another, add a function and a row of `PLANS`."""
+
+import csv
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from backout.compensations.docker import containers, tags
+from backout.compensations.docker.arguments import parse
+from backout.compensations.docker.engine import Engine
+from backout.compensations.docker.watch import (
+    Plan,
+    Watch,
+    anonymous_volumes,
+    older_containers,
+    removed_on_exit,
+    volumes_with_data,
+)
+from backout.compensations.manual import manual
+from backout.compensations.recorder import Call
+from backout.model.change import Finding
+
+RUN_SWITCHES = (
+    "-d --detach --init -i --interactive --no-healthcheck --oom-kill-disable --privileged "
+    "-P --publish-all -q --quiet --read-only --rm --sig-proxy -t --tty --use-api-socket "
+    "--disable-content-trust"
+)
+
+
+@dataclass(frozen=True)
+class Command:
+    call: Call
+    engine: Engine
+    name: str
+    """In its long form: `container run`."""
+    args: list[str]
+
+    def adding(self, flag: str, rest: list[str] | None = None) -> list[str]:
+        """The whole command line, with a flag put before `rest`, by default all the arguments."""
+        at = len(self.call.argv) - len(self.args if rest is None else rest)
+        return [*self.call.argv[:at], flag, *self.call.argv[at:]]
+
+
+def _run(command: Command) -> Plan:
+    args = parse(command.args, switches=RUN_SWITCHES, interspersed=False)
+    writable = {}
+    for spec in args.values("-v", "--volume"):
+        source, *rest = spec.split(":")
+        if rest and not source.startswith(("/", ".")):
+            writable[source] = "ro" not in rest[-1].split(",")
+    for fields in csv.reader(args.values("--mount")):
+        keys = {key: value for key, _, value in (field.partition("=") for field in fields)}
+        name = keys.get("source") or keys.get("src")
+        if name and keys.get("type", "volume") == "volume":
+            writable[name] = keys.get("readonly", keys.get("ro", "0")) in ("0", "false")
+
+    own = [os.path.join(command.call.cwd, path) for path in args.values("--cidfile")[-1:] if path]
+    id_file = own[0] if own else os.path.join(command.call.folder, "container-id")
+    watch = Watch(
+        effects=["create", "update"] if "always" in args.values("--pull") else ["create"],
+        volumes=list(writable),
+        tags=[tags.normal(image) for image in args.words[:1]],
+        # The client refuses a file that exists, and the id in it is someone else's.
+        id_file="" if os.path.exists(id_file) else id_file,
+    )
+    plan = Plan(watch, argv=None if own else command.adding(f"--cidfile={id_file}"))
+    if args.on("--rm") and command.name == "container run":
+        older = command.engine.volumes([name for name in writable if writable[name]])
+        why = "Backout keeps no copy of a volume's data."
+        plan.also = [manual(f"ran a container that could write to volume {n}", why) for n in older]
+    return plan
+
+
+def _change_state(command: Command) -> Plan:
+    valued = "-s --signal -t --time --timeout --detach-keys --checkpoint --checkpoint-dir"
+    names = parse(command.args, valued=valued).words
+    found = containers.read(command.engine, names[:1] if "rename" in command.name else names)
+    doomed = removed_on_exit(found) if command.name.endswith(("stop", "kill")) else {}
+    watch = Watch(effects=["update", "delete"], containers=found)
+    return Plan(watch, older_containers(command.engine, doomed))
+
+
+def _remove_containers(command: Command) -> Plan:
+    args = parse(command.args)
+    found = containers.read(command.engine, args.words)
+    volumes = anonymous_volumes(found) if args.on("-v", "--volumes") else []
+    watch = Watch(effects=["delete"], containers=found, volumes=volumes)
+    return Plan(watch, older_containers(command.engine, found) + volumes_with_data(volumes))
+
+
+def _create_volume(command: Command) -> Plan:
+    args = parse(command.args, switches="--help")
+    name = [*args.words, *args.values("--name"), ""][0]
+    return Plan(Watch(effects=["create"], prints="volume", expects=name))
+
+
+def _remove_volumes(command: Command) -> Plan:
+    names = list(command.engine.volumes(parse(command.args).words))
+    return Plan(Watch(effects=["delete"], volumes=names), volumes_with_data(names))
+
+
+def _create_network(command: Command) -> Plan:
+    switches = "--attachable --config-only --ingress --internal --ipv4 --ipv6"
+    name = [*parse(command.args, switches=switches).words, ""][0]
+    return Plan(Watch(effects=["create"], prints="network", expects=name))
+
+
+def _remove_networks(command: Command) -> Plan:
+    found = command.engine.inspect("network", parse(command.args).words)
+    return Plan(Watch(effects=["delete"], networks=[each["Name"] for each in found]))
+
+
+def _tagging(references: list[str]) -> Plan:
+    return Plan(Watch(effects=["create", "update"], tags=list(map(tags.normal, references))))
+
+
+def _tag(command: Command) -> Plan:
+    """`tag`, `commit` and `import` name the new tag second."""
+    valued = "-a --author -c --change -m --message --platform"
+    return _tagging(parse(command.args, valued=valued).words[1:2])
+
+
+def _pull(command: Command) -> Plan:
+    args = parse(command.args, valued="--platform")
+    plan = _tagging(args.words[:1])
+    if args.on("-a", "--all-tags"):
+        why = "Which tags it added or moved is not recorded."
+        plan.also = [manual(f"pulled every tag of {name}", why) for name in args.words[:1]]
+    return plan
+
+
+def _build(command: Command) -> Plan:
+    args = parse(command.args, valued="-t --tag -f --file -o --output -m -c")
+    names = args.values("-t", "--tag")
+    plan = _tagging(names)
+    outputs = ",".join(args.values("-o", "--output")).split(",")
+    if args.on("--push") or {"push=true", "type=registry"} & set(outputs):
+        plan.also = [pushed(" ".join(names) or "an image")]
+    return plan
+
+
+def pushed(what: str) -> Finding:
+    why = "Others may have pulled it, and what the tag pointed at before is not recorded."
+    return manual(f"pushed {what} to its registry", why, reversibility="irreversible")
+
+
+def _load(command: Command) -> Plan:
+    return Plan(Watch(effects=["create", "update"], prints="tags"))
+
+
+def _remove_images(command: Command) -> Plan:
+    engine = command.engine
+    named = parse(command.args, valued="--platform").words
+    references = set(map(tags.normal, named))
+    watched: list[str] = []
+    gate = []
+    for image in engine.inspect("image", named):
+        own = image["RepoTags"] or [image["Id"]]
+        going = [tag for tag in own if tag in references] or own
+        watched += going
+        made = any(engine.context.made(engine.id_of("image-tag", tag)) for tag in going)
+        if going == own and not image["RepoDigests"] and not made:
+            gate.append(
+                f"image {own[0]}, which this task did not make and no registry is known for"
+            )
+    return Plan(Watch(effects=["delete"], tags=watched), gate)
+
+
+def _prune(command: Command) -> Plan:
+    engine, noun = command.engine, command.name.split()[0]
+    args = parse(command.args, valued="--filter")
+    stopped, volumes, networks, images, gate = {}, [], [], [], []
+    if noun in ("container", "system"):
+        idle = engine.containers("status=created", "status=exited", "status=dead")
+        stopped = containers.read(engine, idle)
+        gate += older_containers(engine, stopped)
+    if noun == "volume" or args.on("--volumes"):
+        volumes = engine.names("volume")
+        gate.append("unused volumes and their data")
+    if noun in ("network", "system"):
+        networks = engine.names("network", "type=custom")
+    if noun in ("image", "system"):
+        images = list(tags.read(engine))
+        if args.on("-a", "--all"):
+            gate.append("every image that no container uses")
+    watch = Watch(
+        effects=["delete"], containers=stopped, volumes=volumes, networks=networks, tags=images
+    )
+    return Plan(watch, gate)
+
+
+_STATE_VERBS = ("start", "stop", "kill", "restart", "pause", "unpause", "rename")
+PLANS: dict[str, Callable[[Command], Plan]] = {
+    "container run": _run,
+    "container create": _run,
+    **{f"container {verb}": _change_state for verb in _STATE_VERBS},
+    "container rm": _remove_containers,
+    "container commit": _tag,
+    "volume create": _create_volume,
+    "volume rm": _remove_volumes,
+    "network create": _create_network,
+    "network rm": _remove_networks,
+    "image tag": _tag,
+    "image import": _tag,
+    "image pull": _pull,
+    "image build": _build,
+    "image load": _load,
+    "image rm": _remove_images,
+    **{f"{noun} prune": _prune for noun in ("container", "volume", "network", "image", "system")},
+}

@@ -1,0 +1,77 @@
+"""What the Docker compensations have in common. The engine has no dry run."""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from backout.compensations.base import Compensation, Reversal
+from backout.compensations.context import Context
+from backout.compensations.diffs import state_diff
+from backout.compensations.docker.engine import Engine
+from backout.model.change import Finding, Target
+from backout.model.errors import DependencyError
+
+GONE = Reversal("already gone", done=True)
+
+
+@dataclass(frozen=True)
+class Work:
+    """A reversal's data."""
+
+    commands: Sequence[Sequence[str]]
+    waits_for: Mapping[str, str] = field(default_factory=dict)
+    """Containers that are selected too, and must go first."""
+
+
+class DockerCompensation(Compensation):
+    def preflight(self, target: Target, context: Context) -> str:
+        Engine.pinned(target, context)
+        return f"a client of the {target.label}"
+
+    def check(self, change: Finding, context: Context, *, force: bool) -> Reversal:
+        return self.reversal(change, engine_of(change, context), force)
+
+    @abstractmethod
+    def reversal(self, change: Finding, engine: Engine, force: bool) -> Reversal:
+        """`check`, with the change's engine."""
+
+    def dry_run(self, change: Finding, reversal: Reversal, context: Context) -> None:
+        if users := reversal.data.waits_for:
+            raise DependencyError(f"It is still used by {listing(users)}. Undo that first.")
+
+    def undo(
+        self, change: Finding, reversal: Reversal, context: Context
+    ) -> Sequence[Finding] | None:
+        for command in reversal.data.commands:
+            # A container that was run with --rm is gone once it stops. `verify` has the last word.
+            missing_ok = command[0] == "rm"
+            engine_of(change, context).run(*command, missing_ok=missing_ok, timeout=900)
+        return None
+
+    def diff(self, change: Finding, context: Context) -> str:
+        name = change.id.removeprefix("docker:")
+        return state_diff(name, change.data.get("before"), change.data.get("after"))
+
+
+def engine_of(change: Finding, context: Context) -> Engine:
+    assert change.target
+    return Engine(change.target, context)
+
+
+def unselected(engine: Engine, containers: Mapping[str, str]) -> dict[str, str]:
+    """The containers that this rollback will leave in place."""
+    selected = engine.context.selected
+    return {
+        key: name for key, name in containers.items() if container_id(engine, key) not in selected
+    }
+
+
+def container_id(engine: Engine, container: str) -> str:
+    """The id of the changes to a container."""
+    return engine.id_of("container", container[:12])
+
+
+def listing(containers: Mapping[str, str]) -> str:
+    names = sorted(containers.values())
+    more = f" and {len(names) - 5} more" if len(names) > 5 else ""
+    return f"container{'s' if len(names) > 1 else ''} {', '.join(names[:5])}{more}"

@@ -1,0 +1,134 @@
+"""Networks: a created one is removed, and a removed one is made again from its settings."""
+
+from collections.abc import Sequence
+
+from backout.compensations.base import Reversal
+from backout.compensations.context import Context
+from backout.compensations.docker.compensation import (
+    GONE,
+    DockerCompensation,
+    Work,
+    engine_of,
+    listing,
+    unselected,
+)
+from backout.compensations.docker.engine import Engine, Json
+from backout.model.change import Finding
+from backout.model.errors import Conflict
+
+_SWITCHES = {
+    "Internal": "--internal",
+    "Attachable": "--attachable",
+    "Ingress": "--ingress",
+    "EnableIPv6": "--ipv6",
+    "ConfigOnly": "--config-only",
+}
+_RANGES = {"Subnet": "--subnet", "IPRange": "--ip-range", "Gateway": "--gateway"}
+
+
+def created(engine: Engine, network: Json) -> Finding:
+    name = network["Name"]
+    return Finding(
+        kind=Network.kind,
+        id=engine.id_of("network", name),
+        effect="create",
+        label=f"created network {name}",
+        reverse=f"remove network {name}",
+        reversibility="exact",
+        target=engine.target,
+        manual_command=engine.by_hand(["network", "rm", network["Id"]]),
+        data={"after": network},
+    )
+
+
+def removed(engine: Engine, network: Json) -> Finding:
+    name = network["Name"]
+    return Finding(
+        kind=Network.kind,
+        id=engine.id_of("network", name),
+        effect="delete",
+        label=f"removed network {name}",
+        reverse=f"create network {name} again",
+        reversibility="lossy",
+        notes=("It gets a new id, so stopped containers that used it must be connected again.",),
+        target=engine.target,
+        manual_command=engine.by_hand(_create_command(network)),
+        data={"before": network},
+    )
+
+
+def _create_command(network: Json) -> list[str]:
+    def pairs(flag: str, values: Json | None) -> list[str]:
+        return [f"{flag}={key}={value}" for key, value in sorted((values or {}).items())]
+
+    flags = [flag for key, flag in _SWITCHES.items() if network.get(key)]
+    flags += pairs("--label", network["Labels"])
+    if not network.get("ConfigOnly"):
+        flags += [f"--driver={network['Driver']}", f"--scope={network['Scope']}"]
+    if source := (network.get("ConfigFrom") or {}).get("Network"):
+        return ["network", "create", *flags, f"--config-from={source}", network["Name"]]
+    if network.get("EnableIPv4") is False:
+        flags.append("--ipv4=false")
+    ipam = network["IPAM"]
+    flags += [f"--ipam-driver={ipam['Driver']}", *pairs("--ipam-opt", ipam["Options"])]
+    for block in ipam["Config"] or []:
+        flags += [f"{flag}={block[key]}" for key, flag in _RANGES.items() if block.get(key)]
+        flags += pairs("--aux-address", block.get("AuxiliaryAddresses"))
+    return ["network", "create", *flags, *pairs("--opt", network["Options"]), network["Name"]]
+
+
+def _is_or_stands_for(context: Context, now: str, recorded: str) -> bool:
+    """A network that a rollback made again has a new id, and takes the old one's place."""
+    while now and now != recorded:
+        now = context.blobs.recall(f"docker:network:{now}")
+    return now == recorded
+
+
+class Network(DockerCompensation):
+    kind = "docker:network"
+
+    def reversal(self, change: Finding, engine: Engine, force: bool) -> Reversal:
+        then = change.data.get("after") or change.data["before"]
+        named = engine.networks([then["Name"]])
+        same = [named[key] for key in named if _is_or_stands_for(engine.context, key, then["Id"])]
+        if change.effect == "create":
+            return self._removal(engine, same[0], force) if same else GONE
+        if not named:
+            return Reversal(change.reverse, data=Work([_create_command(then)]))
+        if same or _create_command(then) in map(_create_command, named.values()):
+            return Reversal("already there", done=True)
+        raise Conflict(
+            f"Another network named {then['Name']} was made since the step, with other settings. "
+            "Remove it first if the earlier one should come back."
+        )
+
+    def _removal(self, engine: Engine, network: Json, force: bool) -> Reversal:
+        name, key = network["Name"], network["Id"]
+        users = engine.containers(f"network={name}", f"network={key}")
+        others = unselected(engine, users)
+        if others and not force:
+            raise Conflict(
+                f"Network {name} is used by {listing(others)}, which this rollback leaves in "
+                "place. Select that too, or force this item to disconnect it."
+            )
+        disconnect = [["network", "disconnect", name, each] for each in others]
+        return Reversal(
+            f"remove network {name}",
+            notes=(f"First disconnects {listing(others)}.",) if others else (),
+            binds=",".join(sorted(others)),
+            redo=[removed(engine, network)],
+            data=Work(
+                [*disconnect, ["network", "rm", key]],
+                {each: users[each] for each in users if each not in others},
+            ),
+        )
+
+    def undo(
+        self, change: Finding, reversal: Reversal, context: Context
+    ) -> Sequence[Finding] | None:
+        if change.effect == "create":
+            return super().undo(change, reversal, context)
+        engine = engine_of(change, context)
+        key = engine.run(*reversal.data.commands[0]).strip()
+        context.blobs.remember(f"docker:network:{key}", change.data["before"]["Id"])
+        return [created(engine, network) for network in engine.inspect("network", [key])]

@@ -1,0 +1,94 @@
+"""Volumes. Their contents are never copied, so removing one cannot be undone."""
+
+import json
+
+from backout.compensations.base import Reversal
+from backout.compensations.docker.compensation import (
+    GONE,
+    DockerCompensation,
+    Work,
+    listing,
+    unselected,
+)
+from backout.compensations.docker.engine import Engine, Json
+from backout.compensations.manual import manual
+from backout.model.change import Finding
+from backout.model.errors import Conflict
+
+
+def _described(volume: Json) -> Json:
+    # Driver options can hold the password of a network share.
+    return {key: volume.get(key) for key in ("Name", "Driver", "Labels", "CreatedAt")}
+
+
+def created(engine: Engine, volume: Json) -> Finding:
+    name = volume["Name"]
+    mark = _events(engine)[-1:]
+    return Finding(
+        kind=NewVolume.kind,
+        id=engine.id_of("volume", name),
+        effect="create",
+        label=f"created volume {name}",
+        reverse=f"remove volume {name}, with its data",
+        reversibility="exact",
+        target=engine.target,
+        manual_command=engine.by_hand(["volume", "rm", name]),
+        data={"after": _described(volume), "last_event": mark[0]["timeNano"] if mark else 0},
+    )
+
+
+def removed(engine: Engine, volume: Json) -> Finding:
+    return manual(
+        f"removed volume {volume['Name']}",
+        "Its data is gone. Restore it from a backup.",
+        change_id=engine.id_of("volume", volume["Name"]),
+        reversibility="irreversible",
+        target=engine.target,
+        details=json.dumps(_described(volume), indent=2),
+    )
+
+
+def _events(engine: Engine) -> list[Json]:
+    """The engine's recent events. It keeps the last 256, until it restarts."""
+    return engine.rows("events", "--since=1", f"--until={engine.info()['SystemTime']}")
+
+
+def _is_the_same(engine: Engine, change: Finding, now: Json) -> bool:
+    """A volume has no id. Its creation time counts whole seconds, and older engines move it
+    when a file is added, so the event log decides wherever it reaches back far enough."""
+    then, mark = change.data["after"], change.data["last_event"]
+    events = _events(engine)
+    for event in events:
+        destroyed = (event["Type"], event["Action"]) == ("volume", "destroy")
+        if destroyed and event["Actor"]["ID"] == now["Name"] and event["timeNano"] > mark:
+            return False
+    return bool(events and events[0]["timeNano"] <= mark) or _described(now) == then
+
+
+class NewVolume(DockerCompensation):
+    kind = "docker:volume"
+
+    def reversal(self, change: Finding, engine: Engine, force: bool) -> Reversal:
+        name = change.data["after"]["Name"]
+        now = engine.volumes([name]).get(name)
+        if now is None:
+            return GONE
+        users = engine.containers(f"volume={name}")
+        if others := unselected(engine, users):
+            raise Conflict(
+                f"Volume {name} is used by {listing(others)}, which this rollback leaves in "
+                "place. Select or remove that first."
+            )
+        same = _is_the_same(engine, change, now)
+        if not same and not force:
+            raise Conflict(
+                f"Volume {name} may have been removed and made again since the step. "
+                "Look at its data, and force this item to remove it anyway."
+            )
+        return Reversal(
+            f"remove volume {name}",
+            notes=("Its data goes with it, and no copy is kept.",),
+            binds="" if same else str(now.get("CreatedAt")),
+            redo=[removed(engine, now)],
+            data=Work([["volume", "rm", name]], users),
+        )
