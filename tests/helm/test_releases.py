@@ -6,7 +6,7 @@ import pytest
 from backout.model.errors import Conflict, TargetUnavailable
 from backout.testing import undo_all
 from tests.helm.chart import summary
-from tests.kubernetes.bench import config_map, definition, documents, in_history, unique
+from tests.kubernetes.bench import config_map, definition, documents, in_history, manifest, unique
 from tests.support.isolation import free_port
 from tests.support.kubernetes import control_plane
 
@@ -62,6 +62,34 @@ def test_the_tasks_own_later_edit_is_no_conflict_when_it_is_selected_too(kube):
     assert not kube.check(kube.ledger[0], selected=kube.ledger).binds
     kube.undo(kube.ledger)
     assert summary(kube) == RED
+
+
+@pytest.mark.parametrize("colour", ["red", "blue"])
+def test_an_earlier_edit_by_hand_that_the_upgrade_overwrote_comes_back(kube, colour):
+    kube.by_hand(f"{INSTALL} --set web=1; kubectl scale deployment web --replicas 9")
+    force = "--force-conflicts" if kube.by_hand("helm version --short").startswith("v4") else ""
+    changes = kube.record(f"helm upgrade shop ./shop --set web=1,colour={colour} {force}")
+    assert kube.get("deployment", "web")["spec"]["replicas"] == 1
+    kube.undo(changes)
+    assert (kube.get("deployment", "web")["spec"]["replicas"], summary(kube)) == (9, RED)
+
+
+def test_others_custom_resources_that_go_with_a_release_are_guarded_and_saved(kube):
+    group = f"{unique('g')}.example"
+    (kube.folder / "shop/templates/widget.yaml").write_text(documents(definition(group)))
+    path = f"/apis/{group}/v1/namespaces/{kube.namespace}/widgets/theirs"
+    installed = kube.record(INSTALL)
+    kube.by_hand(
+        f"kubectl wait --for condition=established crd/widgets.{group}; kubectl apply -f -",
+        manifest(f"{group}/v1", "Widget", "theirs"),
+    )
+    with pytest.raises(Conflict, match="would be deleted with widget"):
+        kube.undo(installed)
+    assert "holds widget" in kube.intent("helm uninstall shop").gate
+    uninstalled = kube.record("helm uninstall shop --wait")
+    assert kube.plane.api(path) is None
+    kube.undo(uninstalled)
+    assert kube.plane.api(path)
 
 
 def test_a_failed_upgrade_is_recorded_and_undone(kube):

@@ -35,7 +35,7 @@ class Bench:
         self.env = {
             **env,
             "PATH": ":".join([*programs, env["PATH"]]),
-            "KUBECACHEDIR": str(folder / "cache"),
+            "KUBECACHEDIR": str(plane.folder / "cache"),
         }
         self.ledger = []
         self.context = replace(

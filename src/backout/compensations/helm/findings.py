@@ -3,11 +3,14 @@
 A finding's data is `program`, and `before` and `after`: references to dumps of a `Release`.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
 from backout.compensations.context import Context
 from backout.compensations.helm.releases import Release, Revision, is_kept
 from backout.compensations.kubernetes.access import pasteable
+from backout.compensations.kubernetes.cluster import Cluster
+from backout.compensations.kubernetes.contents import contents
 from backout.compensations.kubernetes.fields import listed
 from backout.compensations.kubernetes.findings import change_id, create_command, release_id
 from backout.compensations.kubernetes.objects import CLAIM, Json, Ref
@@ -97,6 +100,8 @@ def _installed(after: Release, new: Revision) -> dict[str, Any]:
 def _upgraded(before: Release, after: Release, old: Revision, new: Revision) -> dict[str, Any]:
     earlier = {Ref.of(each) for each in before.objects}
     added = [each for each in after.objects if Ref.of(each) not in earlier]
+    later = {Ref.of(each) for each in after.objects}
+    dropped = [each for each in before.objects if Ref.of(each) not in later]
     verb = "rolled back" if new.is_rollback else "upgraded"
     return {
         "kind": "helm:upgrade",
@@ -104,18 +109,13 @@ def _upgraded(before: Release, after: Release, old: Revision, new: Revision) -> 
         "label": f"{verb} {after}: revision {old.number} ({old.chart}) → "
         f"{new.number} ({new.chart}){_state(new)}",
         "reverse": f"roll {after} back to revision {old.number}",
-        "notes": [
-            NO_DATA,
-            "Earlier edits by hand that the step overwrote do not come back.",
-            *_claims_lost(added),
-        ],
+        "notes": [NO_DATA, *_claims_lost(added), *_claims_emptied(dropped)],
     }
 
 
 def _uninstalled(before: Release, old: Revision) -> dict[str, Any]:
     notes = [NO_DATA, "Its objects are made anew from the saved revision. No hook runs."]
-    if claims := _claims(before.objects):
-        notes.append(f"These come back empty: {listed(claims)}.")
+    notes += _claims_emptied(before.objects)
     return {
         "kind": "helm:uninstall",
         "effect": "delete",
@@ -132,6 +132,17 @@ def _claims(objects: list[Json]) -> list[Ref]:
 def _claims_lost(objects: list[Json]) -> list[str]:
     claims = _claims(objects)
     return [f"The undo deletes {listed(claims)}, with the data."] if claims else []
+
+
+def _claims_emptied(objects: list[Json]) -> list[str]:
+    claims = _claims(objects)
+    return [f"These come back empty: {listed(claims)}."] if claims else []
+
+
+def bystanders(cluster: Cluster, release: Release, doomed: Iterable[Json]) -> list[Json]:
+    """What goes with a release's namespaces and definitions, though it is not the release's."""
+    own = {release_id(cluster.target, release.namespace, release.name)}.__contains__
+    return [held for each in doomed for held in contents(cluster, each).unclaimed(cluster, own)]
 
 
 def _state(revision: Revision) -> str:

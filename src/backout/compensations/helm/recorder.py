@@ -7,15 +7,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from backout.compensations.context import Context
-from backout.compensations.helm.findings import between
+from backout.compensations.helm.findings import between, bystanders
 from backout.compensations.helm.releases import STORAGE, Release, Revision, is_kept, refs_in
 from backout.compensations.kubernetes.access import HELM_FLAGS
 from backout.compensations.kubernetes.arguments import Arguments, word_set
 from backout.compensations.kubernetes.cluster import Cluster, Rejected
-from backout.compensations.kubernetes.contents import GUARDED, contents, gate
+from backout.compensations.kubernetes.contents import contents, gate, is_guarded
 from backout.compensations.kubernetes.fields import listed
-from backout.compensations.kubernetes.findings import created
-from backout.compensations.kubernetes.objects import Json, Ref, present, without_objects
+from backout.compensations.kubernetes.findings import created, deleted
+from backout.compensations.kubernetes.objects import Json, Ref, present, uid, without_objects
 from backout.compensations.kubernetes.ownership import controllers, managers
 from backout.compensations.kubernetes.session import open_session, resume_session
 from backout.compensations.manual import manual
@@ -108,11 +108,14 @@ class HelmRecorder(Recorder):
             "taken": _release_names(cluster, storage, namespace) if generates else None,
             "makes_namespace": args.on("create-namespace") and _is_absent(cluster, namespace),
             "definitions": _definition_names(cluster) if installs else None,
+            "makes_revision": verb not in _UNINSTALL,
             "takes_over": args.on("take-ownership"),
         }
         doomed = [
             found for each in releases for found in _dropped(cluster, each, args, call, context)
         ]
+        held = [found for each in releases for found in bystanders(cluster, each, doomed)]
+        saved["bystanders"] = context.blobs.put_json(list({uid(e): e for e in held}.values()))
         return Intent(
             summary=f"helm {verb} {listed(each.name for each in releases)}".strip(),
             saved=saved,
@@ -131,6 +134,9 @@ class HelmRecorder(Recorder):
         found: list[Finding] = []
         if saved["makes_namespace"] and (made := present(cluster.get(Ref.of_namespace(namespace)))):
             found.append(created(cluster.target, made, context))
+        for each in context.blobs.get_json(saved["bystanders"]):
+            if _is_going(cluster, each):
+                found.append(deleted(cluster.target, each, context))
         earlier = [Release.load(each) for each in context.blobs.get_json(saved["releases"])]
         if saved["taken"] is not None:
             for name in sorted({*_release_names(cluster, storage, namespace)} - {*saved["taken"]}):
@@ -144,6 +150,9 @@ class HelmRecorder(Recorder):
         found += _definitions_made(cluster, saved, [after for _, after in states], context)
         for before, after in states:
             found += _changes(cluster, saved, before, after, context)
+        if not found and outcome.exit_code == 0 and saved["makes_revision"]:
+            why = "It succeeded, but Backout found no new revision. Check what it changed."
+            return [manual(f"ran {intent.summary}", why, target=cluster.target)]
         return found
 
 
@@ -172,6 +181,13 @@ def _is_absent(cluster: Cluster, namespace: str) -> bool:
         return False
 
 
+def _is_going(cluster: Cluster, found: Json) -> bool:
+    """It is gone, or its namespace is being emptied."""
+    ref = Ref.of(found)
+    refs = [ref, Ref.of_namespace(ref.namespace)] if ref.namespace else [ref]
+    return not all(present(cluster.get(each)) for each in refs)
+
+
 def _definition_names(cluster: Cluster) -> list[str] | None:
     try:
         return [each["metadata"]["name"] for each in cluster.every(_DEFINITIONS, names_only=True)]
@@ -183,9 +199,7 @@ def _dropped(
     cluster: Cluster, release: Release, args: Arguments, call: Call, context: Context
 ) -> list[Json]:
     """The namespaces, volumes and definitions of the release that the call will delete."""
-    guarded = [
-        each for each in release.objects if Ref.of(each).type in GUARDED and not is_kept(each)
-    ]
+    guarded = [each for each in release.objects if is_guarded(each) and not is_kept(each)]
     verb = args.word(0)
     if not guarded or release.latest is None or verb == "install":
         return []

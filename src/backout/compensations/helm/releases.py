@@ -12,6 +12,7 @@ import yaml
 
 from backout.compensations.kubernetes.cluster import Cluster
 from backout.compensations.kubernetes.objects import Json, Ref, annotation, portable, present
+from backout.model.errors import BackoutError
 
 STORAGE = {
     "": "Secret",
@@ -127,7 +128,12 @@ class Release:
 
 def documents(manifest: str) -> Iterator[Json]:
     """The objects in rendered YAML. Every scalar is a string, as only names are needed."""
-    for document in yaml.load_all(manifest, _Loader):
+    try:
+        parsed = list(yaml.load_all(manifest, _Loader))
+    except yaml.YAMLError:
+        # The parser's message may quote a Secret.
+        raise BackoutError('Cannot parse the release. Check "helm get manifest".') from None
+    for document in parsed:
         if isinstance(document, dict) and document.get("kind", "").endswith("List"):
             yield from document.get("items") or []
         elif isinstance(document, dict) and {"apiVersion", "kind"} <= document.keys():

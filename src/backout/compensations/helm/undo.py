@@ -6,12 +6,25 @@ from contextlib import suppress
 
 from backout.compensations.base import Reversal
 from backout.compensations.context import Context
-from backout.compensations.helm.findings import NO_DATA, between, missing_records, undo_arguments
+from backout.compensations.helm import hand_edits
+from backout.compensations.helm.findings import (
+    NO_DATA,
+    between,
+    bystanders,
+    missing_records,
+    undo_arguments,
+)
 from backout.compensations.helm.releases import Release, is_kept, refs_in
 from backout.compensations.kubernetes.cluster import Cluster, Rejected, reach
 from backout.compensations.kubernetes.contents import contents
 from backout.compensations.kubernetes.fields import listed
-from backout.compensations.kubernetes.findings import change_id, object_diff, release_id, succeeded
+from backout.compensations.kubernetes.findings import (
+    change_id,
+    deleted,
+    object_diff,
+    release_id,
+    succeeded,
+)
 from backout.compensations.kubernetes.objects import (
     JOB,
     POD,
@@ -40,25 +53,35 @@ class _OnRelease(OnCluster):
         cluster = reach(change.target, context)
         before, after = _states(change, context)
         now = before.again(cluster)
+        lost = hand_edits.overwritten(before, now)
         if _is_back(before, now):
-            return Reversal("already as it was", done=True)
+            summary = f"put back edits by hand: {listed(lost)}" if lost else "already as it was"
+            return Reversal(summary, done=not lost, data=now)
         _require_own_history(before, now)
         problems = list(_problems(cluster, before, after, now, context.selected))
-        redo = None
+        notes = refuse_unless_forced(before, problems, force, "to override that")
+        if lost:
+            notes += (f"Earlier edits by hand are put back too: {listed(lost)}.",)
+        held = bystanders(cluster, now, _doomed(cluster, before, now))
+        redo = [deleted(cluster.target, each, context) for each in held]
         if before.in_use is None:
             gone = Release(now.storage, now.namespace, now.name, [], [])
-            redo = between(cluster.target, change.data["program"], now, gone, context)
+            redo += filter(
+                None, [between(cluster.target, change.data["program"], now, gone, context)]
+            )
         return Reversal(
             change.reverse if before.in_use is None else f"{change.reverse}. {NO_DATA}",
-            notes=refuse_unless_forced(before, problems, force, "to override that"),
+            notes=notes,
             binds=fingerprint(problems) if problems else "",
-            redo=[redo] if redo else [],
+            redo=redo,
             data=now,
         )
 
     def dry_run(self, change: Finding, reversal: Reversal, context: Context) -> None:
         cluster, now = reach(change.target, context), reversal.data
         before, after = _states(change, context)
+        if _is_back(before, now):
+            return
         # The plan trusted that selected changes to its objects would be undone first.
         if not reversal.binds and (left := list(_problems(cluster, before, after, now, ()))):
             raise DependencyError(f"{before} {', and '.join(left)}. Undo that first.")
@@ -75,10 +98,12 @@ class _OnRelease(OnCluster):
     def undo(self, change: Finding, reversal: Reversal, context: Context) -> Sequence[Finding]:
         cluster, now = reach(change.target, context), reversal.data
         before, _ = _states(change, context)
-        for record in missing_records(before, now):
-            cluster.create(record)
-        _helm(cluster, change, before, now, context)
+        if not _is_back(before, now):
+            for record in missing_records(before, now):
+                cluster.create(record)
+            _helm(cluster, change, before, now, context)
         cluster = reach(change.target, context)
+        hand_edits.restore(cluster, before, before.again(cluster))
         result = before.again(cluster)
         earlier = {Ref.of(each): each for each in before.objects}
         standing = {Ref.of(each) for each in now.objects}
@@ -90,7 +115,8 @@ class _OnRelease(OnCluster):
             with suppress(DependencyError):
                 wait_until_gone(cluster, each)
         redo = between(cluster.target, change.data["program"], now, result, context)
-        return [redo] if redo else []
+        held = [each for each in reversal.redo if not each.kind.startswith("helm:")]
+        return [*held, redo] if redo else held
 
     def verify(self, change: Finding, reversal: Reversal, context: Context) -> None:
         cluster = reach(change.target, context)
@@ -100,6 +126,8 @@ class _OnRelease(OnCluster):
             raise BackoutError(
                 f'Helm reported success, but {before} is not back. See "helm history".'
             )
+        if overwritten := hand_edits.overwritten(before, now):
+            raise BackoutError(f'{listed(overwritten)} is not back. See "backout diff".')
         doomed = map(Ref.of, _doomed(cluster, before, reversal.data))
         if left := [ref for ref in doomed if cluster.get(ref)]:
             raise BackoutError(f"Helm is done, but {listed(left)} remains. Check its finalizers.")

@@ -20,8 +20,6 @@ from backout.compensations.kubernetes.objects import (
     present,
 )
 
-GUARDED = (NAMESPACE, CLAIM, VOLUME, DEFINITION)
-"""Deleting one of these can destroy what no manifest brings back."""
 _EVENTS = (("", "Event"), ("events.k8s.io", "Event"))
 
 
@@ -32,9 +30,13 @@ class Contents:
     unread: list[str] = field(default_factory=list)
     """The types that could not be listed."""
 
+    def unclaimed(self, cluster: Cluster, ours: Callable[[str], bool]) -> list[Json]:
+        """The objects that `ours` does not claim, given a change's id."""
+        return [each for each in self.objects if not any(map(ours, ids(cluster, each)))]
+
     def strangers(self, cluster: Cluster, ours: Callable[[str], bool]) -> list[str]:
-        """Names for whatever `ours` does not claim, given a change's id."""
-        others = [Ref.of(each) for each in self.objects if not any(map(ours, ids(cluster, each)))]
+        """Names for the unclaimed objects, and for the types that may hide more."""
+        others = map(Ref.of, self.unclaimed(cluster, ours))
         return [*map(str, others), *(f"any {name} (not readable)" for name in self.unread)]
 
 
@@ -86,12 +88,21 @@ def ids(cluster: Cluster, found: Json) -> list[str]:
     return covering
 
 
+def is_guarded(found: Json) -> bool:
+    """Whether deleting it can destroy what no manifest brings back."""
+    kind = Ref.of(found).type
+    if kind == ("apps", "StatefulSet"):
+        policy = found["spec"].get("persistentVolumeClaimRetentionPolicy") or {}
+        return policy.get("whenDeleted") == "Delete"
+    return kind in (NAMESPACE, CLAIM, VOLUME, DEFINITION)
+
+
 def gate(cluster: Cluster, doomed: Iterable[tuple[Json, Contents]], context: Context) -> str | None:
     """Why a person must approve deleting these, if they must."""
     reasons = []
     for found, held in doomed:
         ref = Ref.of(found)
-        if ref.type not in GUARDED:
+        if not is_guarded(found):
             continue
         if not any(map(context.made, ids(cluster, found))):
             reasons.append(f"{ref}, which this task did not make")

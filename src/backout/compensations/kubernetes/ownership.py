@@ -8,7 +8,14 @@ from backout.compensations.kubernetes.fields import Edit, Path, edits
 from backout.compensations.kubernetes.objects import Json, portable
 
 MANAGER = "backout"
-_CONTROLLERS = ("kube-controller-manager", "kube-scheduler", "kube-apiserver", "kubelet", "k3s")
+_CONTROLLERS = (
+    "kube-controller-manager",
+    "kube-scheduler",
+    "kube-apiserver",
+    "kubelet",
+    "k3s",
+    "clusterrole-aggregation-controller",
+)
 _Claim = tuple[tuple[str, ...], tuple[str, ...]]
 _ENTRY = ("manager", "operation", "apiVersion", "subresource")
 

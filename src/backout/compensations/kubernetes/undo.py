@@ -11,7 +11,7 @@ from backout.compensations.base import Compensation, Reversal
 from backout.compensations.context import Context
 from backout.compensations.kubernetes import findings
 from backout.compensations.kubernetes.cluster import Cluster, Rejected, reach
-from backout.compensations.kubernetes.contents import contents
+from backout.compensations.kubernetes.contents import contents, ids
 from backout.compensations.kubernetes.fields import clashes, edits, listed, merge_patch, put_back
 from backout.compensations.kubernetes.objects import (
     DEFINITION,
@@ -31,7 +31,7 @@ from backout.model.errors import BackoutError, Conflict, DependencyError
 
 PATIENCE = 60.0
 """Seconds to wait for finalizers, and for a recreated definition to be served."""
-_ATTEMPTS = 6
+ATTEMPTS = 6
 _FORCE = 'Compare with "backout diff", or select it with --force'
 
 
@@ -56,7 +56,7 @@ class _OnObject(OnCluster):
         A controller's status update also moves that, so a refusal is checked and tried again.
         """
         current = reversal
-        for attempt in range(_ATTEMPTS):
+        for attempt in range(ATTEMPTS):
             try:
                 return write(current.data)
             except Rejected as error:
@@ -130,7 +130,9 @@ class UpdatedObject(_OnObject):
         before, after = (context.blobs.get_json(change.data[name]) for name in ("before", "after"))
         live = present(cluster.get(ref))
         if live is None:
-            raise Conflict(f"{ref} was deleted since the step. Recreate it, then roll back again.")
+            release_too = context.selected.intersection(ids(cluster, after)[1:])
+            remedy = "Undoing its Helm release may bring it back" if release_too else "Recreate it"
+            raise Conflict(f"{ref} was deleted since the step. {remedy} first.")
         old, now = settings(before), settings(live)
         touched = list(edits(old, settings(after)))
         # A later apply's record of itself is not a setting, and is theirs to keep.
@@ -143,6 +145,8 @@ class UpdatedObject(_OnObject):
             problems.append("was deleted and made again since the step")
         if clashing := [edit.name for edit in touched if clashes(edit, now)]:
             problems.append(f"changed since the step ({listed(clashing)})")
+            if context.selected.intersection(ids(cluster, live)[1:]) and not force:
+                problems.append("is in a selected Helm release, whose undo may settle that first")
         notes = refuse_unless_forced(ref, problems, force, "to overwrite that")
         if not problems and (kept := [edit.name for edit in drift(after, live)]):
             notes = (f"Merged: later changes to {listed(kept)} stay.",)
@@ -168,7 +172,7 @@ class UpdatedObject(_OnObject):
             return None
         live, patched = done
         before, after = (context.blobs.get_json(change.data[name]) for name in ("before", "after"))
-        owners = _hand_back(cluster, patched, before, after)
+        owners = hand_back(cluster, patched, before, after)
         result = patched | {"metadata": patched["metadata"] | {"managedFields": owners}}
         if settings(result) == settings(live):
             return None
@@ -209,7 +213,7 @@ class DeletedObject(_OnObject):
         if made is None:
             return None
         findings.succeeded(before, made, context)
-        _hand_back(cluster, made, before, None)
+        hand_back(cluster, made, before, None)
         if live:
             return [findings.updated(cluster.target, live, made, context)]
         if _ref(change).type == DEFINITION:
@@ -286,11 +290,11 @@ def _needing_its_holder() -> Iterator[None]:
         raise
 
 
-def _hand_back(cluster: Cluster, written: Json, before: Json, after: Json | None) -> list[Json]:
+def hand_back(cluster: Cluster, written: Json, before: Json, after: Json | None) -> list[Json]:
     """Return the fields that the undo wrote to their earlier managers, and list those."""
     live: Json | None = written
     owners: list[Json] = []
-    for _ in range(_ATTEMPTS):
+    for _ in range(ATTEMPTS):
         if live is None or uid(live) != uid(written):
             break
         owners = handed_back(before, after, live)
