@@ -1,0 +1,14 @@
+"""AWS, recorded at the level of API calls. `services/` says what happens to each resource."""
+
+from backout.compensations.aws.api_recorder import ApiRecorder
+from backout.compensations.aws.cli_recorder import CliRecorder
+from backout.compensations.aws.compensation import CuratedCompensation, DerivedCompensation
+from backout.compensations.aws.manifest import ManifestCompensation
+from backout.compensations.aws.services import RESOURCES
+
+COMPENSATIONS = [
+    *map(CuratedCompensation, RESOURCES),
+    ManifestCompensation(),
+    DerivedCompensation(),
+]
+RECORDERS = [CliRecorder(), ApiRecorder()]

@@ -1,0 +1,269 @@
+"""Undoes a change to any resource that a row describes."""
+
+import re
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import jmespath
+from botocore import xform_name
+from botocore.exceptions import BotoCoreError, ClientError
+
+from backout.compensations.aws import derived
+from backout.compensations.aws.account import code_of, is_missing, members_of
+from backout.compensations.aws.changes import (
+    VERSION,
+    Transition,
+    kept,
+    read_parts,
+    refill,
+)
+from backout.compensations.aws.commands import manual_command
+from backout.compensations.aws.credentials import account_of, is_rejected, sign_in
+from backout.compensations.aws.planner import Plan, members_of_manifests, plan_undo
+from backout.compensations.aws.resource import (
+    Api,
+    Resource,
+    State,
+    Thing,
+    Threat,
+    absent,
+    strings_in,
+    visible,
+)
+from backout.compensations.aws.states import birth, renew, renewed
+from backout.compensations.base import Compensation, Reversal
+from backout.compensations.context import Context
+from backout.compensations.diffs import state_diff
+from backout.model.change import Finding, Target
+from backout.model.errors import (
+    BackoutError,
+    Conflict,
+    DependencyError,
+    LeftAlone,
+    TargetUnavailable,
+)
+from backout.model.text import REDACTED, redact
+
+_IN_USE = re.compile(
+    "DependencyViolation|DeleteConflict|NotEmpty|InUse|IncorrectState|ResourceConflict"
+)
+
+
+class AwsCompensation(Compensation):
+    def preflight(self, target: Target, context: Context) -> str:
+        return sign_in(target, context)[1]
+
+
+class RowCompensation(AwsCompensation):
+    def resource_of(self, change: Finding) -> Resource:
+        raise NotImplementedError
+
+    def check(self, change: Finding, context: Context, *, force: bool) -> Reversal:
+        recorded = self._transition(change, context)
+        try:
+            with _explained():
+                plan = plan_undo(recorded, force=force)
+        except (Conflict, LeftAlone) as problem:
+            # In the plan, a newer change under another id has yet to be undone. If the problem
+            # outlasts that, the dry run raises it.
+            owner_goes_first = recorded.part and recorded.thing.id in context.selected
+            if change.id in members_of_manifests(context) or (
+                owner_goes_first and isinstance(problem, LeftAlone)
+            ):
+                return Reversal(change.reverse, data=problem)
+            raise
+        if plan.done:
+            gone = absent(plan.way.after)
+            return Reversal("already gone" if gone else "already as it was", done=True)
+        return Reversal(
+            change.reverse,
+            notes=tuple(plan.notes),
+            binds=plan.binds(change.data["salt"]),
+            data=plan,
+        )
+
+    def dry_run(self, change: Finding, reversal: Reversal, context: Context) -> None:
+        plan = reversal.data
+        if isinstance(plan, BackoutError):
+            raise plan
+        thing = plan.way.thing
+        # Each later call may depend on the one before it.
+        for api in plan.calls[:1]:
+            if api.waiter or "DryRun" not in members_of(thing.resource.service, api.operation):
+                return
+            with _explained(plan, change, "The dry run was rejected. "):
+                try:
+                    answer = thing.account.call(api.operation, **api.params, DryRun=True)
+                except ClientError as error:
+                    if not code_of(error).startswith("DryRunOperation"):
+                        raise
+                else:
+                    # EC2 never answers a dry run with success. An emulator that does has acted.
+                    if thing.resource.service == "ec2":
+                        plan.answers.append(answer)
+
+    def undo(self, change: Finding, reversal: Reversal, context: Context) -> Sequence[Finding]:
+        plan: Plan = reversal.data
+        way, thing = plan.way, plan.way.thing
+        with _explained(plan, change):
+            now = kept(thing, way.after, way.part, Threat(way.effect == "create", undo=True))
+            parts = way.parts if way.effect == "create" else {}
+            if "_pending" in (now or {}) and way.effect == "delete":
+                _until(thing, lambda state: state is None)
+            thing = self._carry_out(plan)
+            state = _until(thing, lambda state: _arrived(way, state))
+            if way.part:
+                state = way.part.read(thing)
+            elif not absent(state) and plan.calls:
+                renew(thing.account, birth(thing, way.before), birth(thing, state))
+            if way.effect == "delete":
+                wanted = renewed(thing.account, way.parts)
+                for api in refill(thing, read_parts(thing), wanted):
+                    _send(thing, api)
+                parts = read_parts(thing)
+            assert change.target
+            redo = Transition(thing, now, state, way.part, parts)
+            extra = {"recipe": change.data["recipe"]} if "recipe" in change.data else None
+            return [redo.finding(change.target, extra)] if redo.changes_anything else []
+
+    def verify(self, change: Finding, reversal: Reversal, context: Context) -> None:
+        recorded = self._transition(change, context)
+        with _explained():
+            if not _poll(recorded.thing, lambda: plan_undo(recorded, force=True).done):
+                raise BackoutError(
+                    f"AWS accepted the undo, but {recorded.subject} does not read back as it was. "
+                    "Roll back again to check it once more."
+                )
+
+    def diff(self, change: Finding, context: Context) -> str:
+        resource, data = self.resource_of(change), change.data
+        secret = (resource.part(data["part"]) if data["part"] else resource).secret
+
+        def shown(side: str) -> State | None:
+            if absent(data[side]):
+                return None
+            state = dict(visible(data[side]))
+            if secret:
+                other = visible(data["before"])
+                hidden = {n: side == "after" and other.get(n) != v for n, v in state.items()}
+                return {n: f"{REDACTED}{' (new)' * new}" for n, new in hidden.items()}
+            public = (p.name for p in resource.parts if not p.secret)
+            return state | {
+                n: entries for n in public if (entries := visible(data["parts"].get(n)))
+            }
+
+        return redact(state_diff(change.id, shown("before"), shown("after")))
+
+    def _transition(self, change: Finding, context: Context) -> Transition:
+        if change.data["version"] > VERSION:
+            raise BackoutError("A newer release of Backout recorded this change. Upgrade first.")
+        assert change.target
+        account, resource = account_of(change.target, context), self.resource_of(change)
+        data = renewed(account, change.data)
+        thing = Thing(resource, account, {name: data["key"][name] for name in resource.key})
+        part = resource.part(data["part"]) if data["part"] else None
+        return Transition(thing, data["before"], data["after"], part, data["parts"])
+
+    @staticmethod
+    def _carry_out(plan: Plan) -> Thing:
+        """Make the calls. Returns the thing, which may have a new id."""
+        thing, assigned = plan.way.thing, plan.way.thing.resource.assigned
+        for index, api in enumerate(plan.calls):
+            if index == len(plan.answers):
+                try:
+                    params = renewed(thing.account, api.params)
+                    plan.answers.append(_send(thing, replace(api, params=params)))
+                except ClientError as error:
+                    if not (is_missing(error) and plan.way.effect == "create"):
+                        raise
+                    plan.answers.append(None)
+            if assigned and api.operation in thing.resource.creates:
+                new = jmespath.search(assigned.path, plan.answers[index])
+                renew(thing.account, thing.first, new)
+                thing = replace(thing, key={thing.resource.key[0]: new})
+        return thing
+
+
+class CuratedCompensation(RowCompensation):
+    def __init__(self, resource: Resource) -> None:
+        self.resource, self.kind = resource, resource.kind
+
+    def resource_of(self, change: Finding) -> Resource:
+        return self.resource
+
+
+class DerivedCompensation(RowCompensation):
+    kind = "aws:derived"
+
+    def resource_of(self, change: Finding) -> Resource:
+        return derived.Recipe(**change.data["recipe"]).resource()
+
+
+def _send(thing: Thing, api: Api) -> Any:
+    if not api.waiter:
+        return thing.account.call(api.operation, **api.params)
+    waiter = thing.account.client().get_waiter(xform_name(api.operation))
+    return waiter.wait(**api.params, WaiterConfig={"Delay": 2, "MaxAttempts": 300})
+
+
+def _arrived(way: Transition, state: State | None) -> bool:
+    if way.part:
+        return True
+    if absent(way.before):
+        return absent(state) and "_pending" not in (state or {})
+    return not absent(state) and visible(state) == visible(renewed(way.thing.account, way.before))
+
+
+def _until(thing: Thing, wanted: Callable[[State | None], bool]) -> State | None:
+    state = None
+
+    def probe() -> bool:
+        nonlocal state
+        state = thing.resource.read(thing)
+        return wanted(state)
+
+    if not _poll(thing, probe):
+        raise BackoutError(
+            f"AWS accepted the undo, but after {thing.resource.patience:g} seconds "
+            f"{thing.resource.noun} {thing.name} does not read back as it was. "
+            "Roll back again to check it once more."
+        )
+    return state
+
+
+def _poll(thing: Thing, probe: Callable[[], bool]) -> bool:
+    deadline, pause = time.monotonic() + thing.resource.patience, 0.1
+    while not probe():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(pause)
+        pause = min(pause * 2, 5)
+    return True
+
+
+@contextmanager
+def _explained(
+    plan: Plan | None = None, change: Finding | None = None, prefix: str = ""
+) -> Iterator[None]:
+    """Turns botocore's errors into those that steer a rollback."""
+    try:
+        yield
+    except (BotoCoreError, ClientError) as error:
+        message = prefix + str(error)
+        for api in plan.calls if plan else ():
+            # AWS quotes the values that it rejects.
+            for value in strings_in(api.params) if api.private else ():
+                message = message.replace(value, REDACTED) if len(value) >= 6 else message
+        message = redact(message)
+        if is_rejected(error):
+            raise TargetUnavailable(f"missing credentials ({message})") from None
+        waits = _IN_USE.search(code_of(error)) or (plan and is_missing(error))
+        failure = DependencyError(message) if waits else BackoutError(message)
+        if plan and change and change.target:
+            way = plan.way
+            whole = way.all_calls_back() if way.effect == "delete" else plan.calls
+            failure.manual_command = manual_command(way.thing, change.target, whole)
+        raise failure from None

@@ -1,0 +1,105 @@
+"""The shapes of part that many services share."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from backout.compensations.aws.resource import (
+    Api,
+    Key,
+    Locate,
+    Operations,
+    Part,
+    State,
+    Thing,
+    call,
+    differences,
+    entry,
+    on,
+    present,
+)
+
+
+def pairs(found: Any) -> State:
+    """Tags as entries, from either of the forms that AWS uses. Its own cannot be written."""
+    named = (
+        found if isinstance(found, dict) else {t["Key"]: t.get("Value", "") for t in found or ()}
+    )
+    return {entry(name): value for name, value in named.items() if not name.startswith("aws:")}
+
+
+def tag_list(named: State) -> list[dict[str, str]]:
+    return [{"Key": name, "Value": value} for name, value in named.items()]
+
+
+def tags(
+    read: tuple[str, str],
+    add: str = "TagResource",
+    remove: str = "UntagResource",
+    *,
+    address: Callable[[Thing], Key] = lambda thing: thing.key,
+    locate: Locate | None = None,
+    names: tuple[str, str] = ("Tags", "TagKeys"),
+    form: Callable[[State], Any] = tag_list,
+) -> Part:
+    """Tags that one call adds and another removes. `address` names the thing to those calls."""
+
+    def write(thing: Thing, now: State, wanted: State) -> Iterator[Api]:
+        removed, changed = differences(now, wanted)
+        if removed:
+            yield call(remove, **address(thing), **{names[1]: removed})
+        if changed:
+            yield call(add, **address(thing), **{names[0]: form(changed)})
+
+    return Part(
+        "tags",
+        lambda thing: pairs(thing.account.get(*read, **address(thing))),
+        write,
+        on(add, remove, locate=locate),
+    )
+
+
+def links(
+    name: str,
+    read: Callable[[Thing], list[str] | None],
+    add: Callable[[Thing, str], Api],
+    remove: Callable[[Thing, str], Api],
+    operations: Operations,
+    mirror: Callable[[Thing, str], str] | None = None,
+) -> Part:
+    """A set of ties to other things, which are cut before this one is deleted."""
+
+    def write(thing: Thing, now: State, wanted: State) -> list[Api]:
+        removed, added = differences(now, wanted)
+        return [remove(thing, each) for each in removed] + [add(thing, each) for each in added]
+
+    return Part(
+        name,
+        lambda thing: dict.fromkeys(map(entry, read(thing) or ()), True),
+        write,
+        operations,
+        detach=True,
+        link=True,
+        mirror=mirror,
+    )
+
+
+def document(
+    name: str,
+    read: tuple[str, str],
+    put: str,
+    delete: str,
+    parameter: str,
+    *,
+    normal: Callable[[Any], Any] = lambda value: value,
+    locate: Locate | None = None,
+) -> Part:
+    """One value that is put whole, as `parameter`, or deleted."""
+
+    def write(thing: Thing, _now: State, wanted: State) -> list[Api]:
+        return [thing.api(put, **wanted) if wanted else thing.api(delete)]
+
+    def value(thing: Thing) -> State:
+        found = thing.get(*read)
+        return present({parameter: normal(found) if found else None})
+
+    return Part(name, value, write, on(put, delete, locate=locate))

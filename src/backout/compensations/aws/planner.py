@@ -1,0 +1,208 @@
+"""Works out, from the state now, what undoing a change would do."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from typing import Any
+
+from backout.compensations.aws.changes import Transition, listed, read_parts, refill
+from backout.compensations.aws.resource import Api, Part, State, Thing, absent, visible
+from backout.compensations.aws.states import birth, changed_entries, merged, renewed, same
+from backout.compensations.context import Context
+from backout.model.change import Finding
+from backout.model.errors import BackoutError, Conflict, LeftAlone
+from backout.model.text import count
+
+MANIFEST_KIND = "aws:s3-objects"
+MOST_CONTENTS = 100_000
+"""Force lists what it will destroy, so it stops where a list stops being a list."""
+
+
+@dataclass
+class Plan:
+    way: Transition
+    """The undo leads from its `after`, which is the state now, to its `before`."""
+    calls: list[Api] = field(default_factory=list)
+    done: bool = False
+    notes: list[str] = field(default_factory=list)
+    shown: list[Any] = field(default_factory=list)
+    """Other people's work that the undo will remove."""
+    answers: list[Any] = field(default_factory=list)
+    """The responses to the calls that have been made."""
+
+    def binds(self, salt: str) -> str:
+        text = json.dumps([salt, self.shown], sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()[:16] if self.shown else ""
+
+    def override(self, what: str, evidence: Any, *, force: bool) -> None:
+        """Refuse to undo over someone's work, or else tell the approver that force will."""
+        if not force:
+            raise Conflict(
+                f"{self.way.subject}: {what}. It was left alone. "
+                "Select it with --force to undo it anyway."
+            )
+        self.notes.append(f"Force overrides this: {what}.")
+        self.shown.append(evidence)
+
+
+def plan_undo(change: Transition, *, force: bool) -> Plan:
+    thing = change.thing
+    now = thing.resource.read(thing)
+    if change.effect == "create":
+        return _plan_delete(change, now, force)
+    if change.effect == "delete":
+        return _plan_recreate(change, now, force)
+    if absent(now):
+        return _plan_without_the_thing(change, now, force)
+    return _plan_restore(change, change.part.read(thing) if change.part else now or {}, force)
+
+
+def members_of_manifests(context: Context) -> dict[str, str]:
+    """The things in the selected manifests, and the effect that each had first."""
+    if "aws:members" not in context.memo:
+        members: dict[str, str] = {}
+        for change_id in sorted(context.selected):
+            for change in context.recorded(change_id) if MANIFEST_KIND in change_id else ():
+                for member in context.blobs.get_json(change.data["manifest"]):
+                    if members.get(member["id"]) != "create":
+                        members[member["id"]] = member["effect"]
+        context.memo["aws:members"] = members
+    found: dict[str, str] = context.memo["aws:members"]
+    return found
+
+
+def _plan_delete(change: Transition, now: State | None, force: bool) -> Plan:
+    thing = change.thing
+    if now is None or absent(now):
+        return Plan(replace(change, after=now), done="_pending" not in (now or {}))
+    plan = Plan(replace(change, after=now, parts=read_parts(thing)))
+    if not same(thing, now, change.after):
+        plan.override(_drift(thing, change.after, now), _evidence(now), force=force)
+    for part in thing.resource.parts:
+        _weigh_part(plan, part, change.parts.get(part.name, {}), force)
+    plan.calls = _weigh_contents(plan, force) + plan.way.calls_back()
+    return plan
+
+
+def _weigh_part(plan: Plan, part: Part, at_creation: State, force: bool) -> None:
+    thing, context = plan.way.thing, plan.way.thing.account.context
+    state = visible(plan.way.parts[part.name])
+    changes = context.recorded(thing.resource.id_of(thing.account, thing.key, part.name))
+    ours = [at_creation, part.initial, *(_entries_set(thing, change) for change in changes)]
+    foreign = {
+        name: value
+        for name, value in state.items()
+        if not any(known.get(name) == value for known in ours)
+        and not (part.mirror and context.recorded(part.mirror(thing, name)))
+    }
+    if foreign and part.link:
+        plan.shown.append(foreign)
+    elif foreign:
+        plan.override(f"someone changed its {part.name} ({listed(foreign)})", foreign, force=force)
+    if state and part.detach and list(part.write(thing, plan.way.parts[part.name], {})):
+        verb = "detaches" if part.link else "removes"
+        plan.notes.append(f"First {verb} its {part.name}: {listed(state, 20)}.")
+
+
+def _entries_set(thing: Thing, change: Finding) -> State:
+    before, after = (renewed(thing.account, change.data.get(side)) for side in ("before", "after"))
+    return {name: visible(after).get(name) for name in changed_entries(before, after)}
+
+
+def _weigh_contents(plan: Plan, force: bool) -> list[Api]:
+    """What this rollback removes anyway does not count."""
+    thing, context = plan.way.thing, plan.way.thing.account.context
+    contents = thing.resource.contents
+    if contents is None:
+        return []
+    members = members_of_manifests(context)
+    others = (
+        (name, removal)
+        for name, its_id, removal in contents.find(thing)
+        if members.get(its_id) != "create"
+        and not (its_id in context.selected and context.made(its_id))
+    )
+    most = MOST_CONTENTS if force else 1000
+    found = list(islice(others, most + 1))
+    if not found:
+        return []
+    names = [name for name, _ in found[:most]]
+    held = f"{'over ' * (len(found) > most)}{count(len(names), contents.noun)}: {listed(names, 10)}"
+    if not contents.blocks:
+        plan.notes.append(f"Its contents go with it: {listed(names)}.")
+        return []
+    if not force:
+        raise Conflict(
+            f"{plan.way.subject} is not empty. Selecting it with --force would delete {held}."
+        )
+    if len(found) > most:
+        raise BackoutError(f"{plan.way.subject} holds {held}. Empty it by hand, then roll back.")
+    plan.notes.append(f"Force deletes, for good, {held}.")
+    plan.shown.append([[name, removal and removal.params] for name, removal in found])
+    return [removal for _, removal in found if removal]
+
+
+def _plan_recreate(change: Transition, now: State | None, force: bool) -> Plan:
+    thing = change.thing
+    plan = Plan(replace(change, after=now))
+    if absent(now):
+        plan.calls = plan.way.calls_back()
+        return plan
+    if not same(thing, now, change.before):
+        plan.override("another one has taken its name since", _evidence(now), force=force)
+        if visible(now) != visible(change.before) or not thing.resource.update:
+            plan.calls = plan.way.calls_back()
+    # It is back already, perhaps from an undo that stopped half way.
+    parts = read_parts(thing)
+    wanted = {name: {**parts[name], **state} for name, state in change.parts.items()}
+    for name, state in wanted.items():
+        taken = {n: v for n, v in visible(parts[name]).items() if state[n] != v}
+        if taken and parts[name] != thing.resource.part(name).initial:
+            plan.override(f"someone changed its {name} ({listed(taken)})", taken, force=force)
+    plan.calls += refill(thing, parts, wanted)
+    plan.done = not plan.calls
+    return plan
+
+
+def _plan_without_the_thing(change: Transition, now: State | None, force: bool) -> Plan:
+    """The step changed a thing that has since been deleted."""
+    plan = Plan(replace(change, after=now))
+    if change.part or change.thing.resource.update:
+        if visible(change.before).keys() & set(changed_entries(change.before, change.after)):
+            raise LeftAlone(f"{change.subject}: it no longer exists, so nothing can be put back.")
+        plan.done = True
+    else:
+        plan.override("someone deleted it after the step", "absent", force=force)
+        plan.calls = plan.way.calls_back()
+    return plan
+
+
+def _plan_restore(change: Transition, now: State, force: bool) -> Plan:
+    thing, before, after = change.thing, change.before or {}, change.after or {}
+    if change.part or thing.resource.update:
+        wanted, conflicts = merged(before, after, now)
+        done = not changed_entries(wanted, now)
+        drifted = bool(conflicts) or birth(thing, now) != birth(thing, after)
+        compared = {name: now.get(name) for name in changed_entries(before, after)}
+        how = _drift(thing, {**now, **{n: after.get(n) for n in conflicts}}, now)
+    else:
+        wanted, compared, how = before, _evidence(now), _drift(thing, after, now)
+        done, drifted = same(thing, now, before), not same(thing, now, after)
+    plan = Plan(replace(change, before=wanted, after=now), done=done)
+    if not done:
+        if drifted:
+            plan.override(how, compared, force=force)
+        plan.calls = plan.way.calls_back()
+    return plan
+
+
+def _drift(thing: Thing, expected: State | None, now: State) -> str:
+    names = changed_entries(expected, now)
+    if names and (thing.resource.update or thing.resource.parts):
+        return f"someone changed {listed(names)} after the step"
+    return "someone has replaced it since the step"
+
+
+def _evidence(state: State | None) -> State:
+    return {**visible(state), "_born": (state or {}).get("_born")}

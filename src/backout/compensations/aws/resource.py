@@ -1,0 +1,276 @@
+"""The rows that `services/` is written in.
+
+A state is a JSON object, or None for a thing that is absent. Undo compares and merges states entry
+by entry. An entry whose name starts with `_` is not compared; three of those have a meaning:
+
+- `_born` tells this thing from another of the same name.
+- `_absent` marks a state that describes an absence, such as a delete marker.
+- `_lost` says why no copy of the contents could be kept.
+"""
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import jmespath
+
+from backout.compensations.aws.account import Account, members_of
+from backout.model.text import redact
+
+State = dict[str, Any]
+Key = dict[str, Any]
+"""The parameters that name a thing in its service's calls."""
+
+DELETING: State = {"_absent": True, "_pending": True}
+"""AWS has accepted the delete and not yet finished it."""
+
+
+@dataclass(frozen=True)
+class Api:
+    """One call of an undo. Being data, it also gives the dry run and the manual command."""
+
+    operation: str
+    params: dict[str, Any]
+    private: bool = False
+    """The parameters may hold a secret or contents, so history must not."""
+    waiter: bool = False
+    """`operation` names one of botocore's waiters."""
+
+
+@dataclass(frozen=True)
+class Thing:
+    """One resource in one account."""
+
+    resource: "Resource"
+    account: Account
+    key: Key
+
+    @property
+    def name(self) -> str:
+        return redact(self.resource.title(self.key))
+
+    @property
+    def id(self) -> str:
+        return self.resource.id_of(self.account, self.key)
+
+    @property
+    def first(self) -> Any:
+        """The first value of the key, for calls that spell its name differently."""
+        return next(iter(self.key.values()))
+
+    def get(self, operation: str, path: str = "@", /, **params: Any) -> Any:
+        """`Account.get`, about this thing."""
+        return self.account.get(operation, path, **self.key, **params)
+
+    def api(self, operation: str, /, **params: Any) -> Api:
+        """A call about this thing."""
+        return call(operation, **{**self.key, **params})
+
+    def api_from(self, operation: str, state: State) -> Api:
+        """A call about this thing, with every entry of the state that the operation takes."""
+        return self.api(operation, **self.inputs(operation, revealed(state)))
+
+    def inputs(self, operation: str, described: Mapping[str, Any]) -> State:
+        """The part of a description that the operation takes as parameters."""
+        taken = members_of(self.resource.service, operation)
+        return {n: v for n, v in described.items() if n in taken and n not in self.key}
+
+    def wait(self, waiter: str, /, **params: Any) -> Api:
+        return Api(waiter, params or self.key, waiter=True)
+
+
+@dataclass(frozen=True)
+class Threat:
+    """What is about to happen to a thing."""
+
+    deletes: bool
+    undo: bool
+
+
+Locate = Callable[[Account, dict[str, Any]], Iterable[Key]]
+"""The things that a call with these parameters is about."""
+
+
+@dataclass(frozen=True)
+class Assigned:
+    """AWS chooses the id, so only the response can tell it."""
+
+    path: str
+    """JMESPath of the ids in the response, or of the whole key."""
+    existing: tuple[str, str] | None = None
+    """The operation and path that list the ids. A caller's ClientToken may return an old one."""
+
+
+Operations = Mapping[str, Locate | Assigned | None]
+"""None means that the operation takes the resource's key as its parameters."""
+Calls = Iterable[Api]
+
+
+@dataclass(frozen=True)
+class Part:
+    """Settings of a resource that have their own calls, such as its tags. Never absent: `{}`."""
+
+    name: str
+    read: Callable[[Thing], State]
+    write: Callable[[Thing, State, State], Calls]
+    """The calls that take it from the first state to the second."""
+    operations: Operations
+    detach: bool = False
+    """It must be emptied before the resource can be deleted."""
+    link: bool = False
+    """It only ties the resource to others, so someone else's entries are no conflict."""
+    mirror: Callable[[Thing, str], str] | None = None
+    """The id of the change that would have made an entry, when the other side records it."""
+    initial: State = field(default_factory=dict)
+    """What a new resource starts with."""
+    keep: Callable[[Thing, State], State] | None = None
+    """As `Resource.keep`, for when this part alone is about to change."""
+    secret: bool = False
+    lost: str = ""
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What a resource holds, which goes when it does."""
+
+    noun: str
+    find: Callable[[Thing], Iterator[tuple[str, str, Api | None]]]
+    """For each: a name, the id that a change to it would have, and any call that removes it."""
+    blocks: bool = True
+    """Undo deletes a resource that holds any only by force."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Resource:
+    name: str
+    noun: str
+    service: str
+    key: tuple[str, ...]
+    read: Callable[[Thing], State | None]
+    scope: Literal["global", "region", "account", "both"] = "both"
+    """What, with its name, makes the thing unique."""
+    namespace: str = ""
+    """For a kind that covers several types of thing: which this is."""
+    title: Callable[[Key], str] = lambda key: "/".join(map(str, key.values()))
+
+    creates: Operations = field(default_factory=dict)
+    updates: Operations = field(default_factory=dict)
+    deletes: Operations = field(default_factory=dict)
+    covers: Mapping[str, str] = field(default_factory=dict)
+    """For operations that can change more than `read` sees: the parameters that it does see."""
+    parts: tuple[Part, ...] = ()
+
+    create: Callable[[Thing, State], Calls] | None = None
+    """None if a deleted one cannot be brought back."""
+    update: Callable[[Thing, State, State], Calls] | None = None
+    """None if `create` overwrites. The state is then one value, and is never merged."""
+    delete: Callable[[Thing, State], Calls] = lambda _thing, _state: ()
+    restore: Callable[[Thing, State | None, State | None], Calls | None] | None = None
+    """A better way between two states than the three above, or None if there is none."""
+    keep: Callable[[Thing, State, Threat], State] | None = None
+    """Adds a copy of the contents to a state that is about to be lost."""
+    contents: Contents | None = None
+
+    lost: str = ""
+    """What does not come back when a deleted one is recreated."""
+    remark: str = ""
+    """What any undo leaves different."""
+    precious: bool = False
+    """Deleting one that has contents waits for a person, unless the task created it. So does
+    deleting any thing that has no `create`."""
+    secret: bool = False
+    patience: float = 30
+    """Seconds that an undo may take to show."""
+    lag: float = 3
+    """Seconds for which AWS may still answer with the state before a write."""
+
+    @property
+    def kind(self) -> str:
+        return f"aws:{self.name}"
+
+    @property
+    def assigned(self) -> Assigned | None:
+        return next((each for each in self.creates.values() if isinstance(each, Assigned)), None)
+
+    def id_of(self, account: Account, key: Key, part: str | None = None) -> str:
+        region, number = account.place.region, account.id
+        where = {"global": [], "region": [region], "account": [number], "both": [region, number]}
+        words = [self.kind, *filter(None, [self.namespace]), self.title(key), *where[self.scope]]
+        return ":".join([*words, part.replace(" ", "-")] if part else words)
+
+    def part(self, name: str) -> Part:
+        return next(part for part in self.parts if part.name == name)
+
+
+def call(operation: str, /, **params: Any) -> Api:
+    """A call. Parameters that are None are left out."""
+    return Api(operation, {name: value for name, value in params.items() if value is not None})
+
+
+def private(api: Api) -> Api:
+    return replace(api, private=True)
+
+
+def on(*operations: str, locate: Locate | None = None) -> dict[str, Locate | Assigned | None]:
+    return dict.fromkeys(operations, locate)
+
+
+def at(name: str, path: str, clean: Callable[[str], str | None] = str) -> Locate:
+    """Locates things by the values at a JMESPath of the parameters. `clean` turns each into the
+    key's value, or into None if it names another kind of thing."""
+
+    def locate(_account: Account, params: dict[str, Any]) -> list[Key]:
+        found = jmespath.search(path, params) or []
+        values = map(clean, found if isinstance(found, list) else [found])
+        return [{name: value} for value in values if value]
+
+    return locate
+
+
+def absent(state: State | None) -> bool:
+    return state is None or "_absent" in state
+
+
+def visible(state: State | None) -> State:
+    return {name: value for name, value in (state or {}).items() if not name.startswith("_")}
+
+
+def revealed(state: State) -> State:
+    """With the entries that are not compared under their plain names."""
+    return {name.removeprefix("_"): value for name, value in state.items()}
+
+
+def present(state: State | None) -> State:
+    """Without the entries that have no value."""
+    return {name: value for name, value in (state or {}).items() if value not in (None, "", [], {})}
+
+
+def entry(name: str) -> str:
+    """A user's own name as the name of an entry, where a leading `_` would hide it."""
+    return f"\\{name}" if name.startswith(("_", "\\")) else name
+
+
+def unentry(name: str) -> str:
+    return name.removeprefix("\\")
+
+
+def differences(now: State, wanted: State) -> tuple[list[str], State]:
+    """The names to remove, and the entries to set."""
+    now, wanted = visible(now), visible(wanted)
+    changed = {unentry(n): v for n, v in wanted.items() if n not in now or now[n] != v}
+    return [unentry(name) for name in now if name not in wanted], changed
+
+
+def canonical(document: Any) -> str:
+    """JSON text that is equal for equal documents."""
+    parsed = json.loads(document) if isinstance(document, str) else document
+    return json.dumps(parsed, sort_keys=True, separators=(",", ":"))
+
+
+def strings_in(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from strings_in(each)

@@ -1,0 +1,107 @@
+"""CloudWatch log groups and alarms."""
+
+from collections.abc import Iterator
+
+from backout.compensations.aws.parts import tags
+from backout.compensations.aws.resource import (
+    Api,
+    Contents,
+    Resource,
+    State,
+    Thing,
+    at,
+    call,
+    on,
+    present,
+)
+
+
+def _read_group(thing: Thing) -> State | None:
+    # The group itself sorts first among those whose names start with its own.
+    listed = thing.account.each("DescribeLogGroups", "logGroups", logGroupNamePrefix=thing.first)
+    found = next(listed, None)
+    if found is None or found["logGroupName"] != thing.first:
+        return None
+    settings = {name: found.get(name) for name in ("retentionInDays", "kmsKeyId", "logGroupClass")}
+    return present({**settings, "_born": found["creationTime"]})
+
+
+def _retain(thing: Thing, now: State, wanted: State) -> Iterator[Api]:
+    if "retentionInDays" in wanted:
+        yield thing.api_from("PutRetentionPolicy", wanted)
+    elif "retentionInDays" in now:
+        yield thing.api("DeleteRetentionPolicy")
+
+
+def _streams(thing: Thing) -> Iterator[tuple[str, str, None]]:
+    for name in thing.account.each("DescribeLogStreams", "logStreams[].logStreamName", **thing.key):
+        yield name, "", None
+
+
+LOG_GROUP = Resource(
+    name="logs-log-group",
+    noun="log group",
+    service="logs",
+    key=("logGroupName",),
+    read=_read_group,
+    creates=on("CreateLogGroup"),
+    updates=on("PutRetentionPolicy", "DeleteRetentionPolicy"),
+    deletes=on("DeleteLogGroup"),
+    create=lambda t, s: [t.api_from("CreateLogGroup", s), *_retain(t, {}, s)],
+    update=_retain,
+    delete=lambda t, _: [t.api("DeleteLogGroup")],
+    contents=Contents("log stream", _streams, blocks=False),
+    parts=(
+        tags(
+            ("ListTagsForResource", "tags"),
+            address=lambda t: {"resourceArn": t.account.arn("logs", f"log-group:{t.first}")},
+            locate=at("logGroupName", "resourceArn", lambda arn: arn.partition(":log-group:")[2]),
+            names=("tags", "tagKeys"),
+            form=dict,
+        ),
+    ),
+    lost="Its log events, metric filters and subscriptions do not come back.",
+    precious=True,
+)
+
+
+def _put_operation(state: State) -> str:
+    return "PutCompositeAlarm" if "AlarmRule" in state else "PutMetricAlarm"
+
+
+def _read_alarm(thing: Thing) -> State | None:
+    found = thing.account.get(
+        "DescribeAlarms",
+        "[MetricAlarms, CompositeAlarms][] | [0]",
+        AlarmNames=[thing.first],
+        AlarmTypes=["MetricAlarm", "CompositeAlarm"],
+    )
+    return found and present(thing.inputs(_put_operation(found), found))
+
+
+_ALARMS = at("AlarmName", "AlarmNames")
+
+ALARM = Resource(
+    name="cloudwatch-alarm",
+    noun="alarm",
+    service="cloudwatch",
+    key=("AlarmName",),
+    read=_read_alarm,
+    updates={
+        **on("PutMetricAlarm", "PutCompositeAlarm"),
+        **on("EnableAlarmActions", "DisableAlarmActions", locate=_ALARMS),
+    },
+    deletes=on("DeleteAlarms", locate=_ALARMS),
+    create=lambda t, s: [t.api(_put_operation(s), **s)],
+    delete=lambda t, _: [call("DeleteAlarms", AlarmNames=[t.first])],
+    parts=(
+        tags(
+            ("ListTagsForResource", "Tags"),
+            address=lambda t: {"ResourceARN": t.account.arn("cloudwatch", f"alarm:{t.first}")},
+            locate=at("AlarmName", "ResourceARN", lambda arn: arn.partition(":alarm:")[2]),
+        ),
+    ),
+    lost="Its state is worked out afresh.",
+)
+
+RESOURCES = [LOG_GROUP, ALARM]

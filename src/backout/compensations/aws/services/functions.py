@@ -1,0 +1,173 @@
+"""Lambda functions."""
+
+import base64
+import hashlib
+import json
+from collections.abc import Iterator
+from urllib.parse import urlsplit
+
+import jmespath
+from botocore.awsrequest import AWSRequest
+from botocore.httpsession import URLLib3Session
+
+from backout.compensations.aws.account import is_aws, proxies_for
+from backout.compensations.aws.parts import tags
+from backout.compensations.aws.resource import (
+    Api,
+    Part,
+    Resource,
+    State,
+    Thing,
+    at,
+    differences,
+    entry,
+    on,
+    present,
+    private,
+)
+
+_SETTINGS = (
+    "Role Runtime Handler Description Timeout MemorySize Environment Layers VpcConfig "
+    "DeadLetterConfig KMSKeyArn TracingConfig EphemeralStorage"
+)
+_UNSET = {
+    "Description": "",
+    "Environment": {"Variables": {}},
+    "Layers": [],
+    "VpcConfig": {"SubnetIds": [], "SecurityGroupIds": []},
+    "DeadLetterConfig": {"TargetArn": ""},
+    "KMSKeyArn": "",
+}
+
+
+def _read(thing: Thing) -> State | None:
+    found = thing.get("GetFunctionConfiguration")
+    if found is None:
+        return None
+    if "Error" in found.get("Environment", {}):
+        raise PermissionError(f"AWS cannot decrypt the environment of function {thing.name}")
+    found["Layers"] = [layer["Arn"] for layer in found.get("Layers", ())]
+    for name in ("Environment", "VpcConfig"):
+        found[name] = present({inner: found.get(name, {}).get(inner) for inner in _UNSET[name]})
+    return present({name: found.get(name) for name in _SETTINGS.split()})
+
+
+def _update(thing: Thing, now: State, wanted: State) -> Iterator[Api]:
+    removed, changed = differences(now, wanted)
+    unset = {name: _UNSET[name] for name in removed if name in _UNSET}
+    yield thing.wait("FunctionUpdated")
+    yield private(thing.api("UpdateFunctionConfiguration", **unset, **changed))
+    yield thing.wait("FunctionUpdated")
+
+
+def _read_code(thing: Thing) -> State:
+    path = "{CodeSha256: CodeSha256, Architectures: Architectures}"
+    return present(thing.get("GetFunctionConfiguration", path))
+
+
+def _keep_code(thing: Thing, state: State) -> State:
+    found, place = thing.get("GetFunction"), thing.account.place
+    code, settings = found.get("Code", {}), found["Configuration"]
+    state = {**state, "_Architectures": settings.get("Architectures")}
+    if image := code.get("ResolvedImageUri"):
+        return {**state, "_code": {"ImageUri": image}, "_PackageType": "Image"}
+    url = code.get("Location", "")
+    if place.emulated and is_aws(url):
+        # An emulator that names AWS's own storage means its own.
+        parts = urlsplit(url)
+        url = f"{place.endpoint}/{parts.netloc.partition('.')[0]}{parts.path}"
+    http = URLLib3Session(place.verify, dict(proxies_for(url, thing.account.context.env)), 120)
+    content = http.send(AWSRequest("GET", url).prepare()).content if url else b""
+    digest = hashlib.sha256(content)
+    if settings["CodeSha256"] not in (
+        base64.b64encode(digest.digest()).decode(),
+        digest.hexdigest(),
+    ):
+        return {**state, "_lost": "Its code could not be downloaded."}
+    return {**state, "_code": {"ZipFile": {"$blob": thing.account.context.blobs.put(content)}}}
+
+
+def _write_code(thing: Thing, now: State, wanted: State) -> Iterator[Api]:
+    if now:
+        yield thing.wait("FunctionUpdated")
+        yield thing.api(
+            "UpdateFunctionCode", **wanted["_code"], Architectures=wanted["_Architectures"]
+        )
+        yield thing.wait("FunctionUpdated")
+
+
+def _read_permissions(thing: Thing) -> State:
+    statements = json.loads(thing.get("GetPolicy", "Policy") or "{}").get("Statement", ())
+    path = (
+        "{Action: Action, Principal: Principal.Service || Principal.AWS || Principal,"
+        ' SourceArn: Condition.ArnLike."AWS:SourceArn",'
+        ' SourceAccount: Condition.StringEquals."AWS:SourceAccount",'
+        ' PrincipalOrgID: Condition.StringEquals."aws:PrincipalOrgID",'
+        ' EventSourceToken: Condition.StringEquals."lambda:EventSourceToken",'
+        ' FunctionUrlAuthType: Condition.StringEquals."lambda:FunctionUrlAuthType",'
+        ' InvokedViaFunctionUrl: Condition.Bool."lambda:InvokedViaFunctionUrl" && `true`}'
+    )
+    return {entry(each["Sid"]): present(jmespath.search(path, each)) for each in statements}
+
+
+def _write_permissions(thing: Thing, now: State, wanted: State) -> Iterator[Api]:
+    removed, changed = differences(now, wanted)
+    for name in [*removed, *(name for name in changed if entry(name) in now)]:
+        yield thing.api("RemovePermission", StatementId=name)
+    for name, statement in changed.items():
+        yield thing.api("AddPermission", StatementId=name, **statement)
+
+
+def _unqualified(name_or_arn: str) -> str | None:
+    """None for a version or an alias, which are not recorded."""
+    name = name_or_arn.rpartition("function:")[2]
+    return None if ":" in name else name
+
+
+_NAMED = at("FunctionName", "!Qualifier && FunctionName", _unqualified)
+
+FUNCTION = Resource(
+    name="lambda-function",
+    noun="function",
+    service="lambda",
+    key=("FunctionName",),
+    read=_read,
+    creates=on("CreateFunction", locate=_NAMED),
+    updates=on("UpdateFunctionConfiguration", locate=_NAMED),
+    deletes=on("DeleteFunction", locate=_NAMED),
+    covers={
+        "UpdateFunctionConfiguration": f"{_SETTINGS} RevisionId",
+        "UpdateFunctionCode": "ZipFile S3Bucket S3Key S3ObjectVersion ImageUri "
+        "Architectures RevisionId",
+    },
+    keep=lambda t, s, threat: _keep_code(t, s) if threat.deletes else s,
+    create=lambda t, s: [private(t.api_from("CreateFunction", {**s, "Code": s["_code"]}))],
+    update=_update,
+    delete=lambda t, _: [t.api("DeleteFunction")],
+    parts=(
+        Part(
+            "code",
+            _read_code,
+            _write_code,
+            on("UpdateFunctionCode", locate=_NAMED),
+            keep=_keep_code,
+        ),
+        Part(
+            "permissions",
+            _read_permissions,
+            _write_permissions,
+            on("AddPermission", "RemovePermission", locate=_NAMED),
+        ),
+        tags(
+            ("ListTags", "Tags"),
+            address=lambda t: {"Resource": t.account.arn("lambda", f"function:{t.first}")},
+            locate=at("FunctionName", "Resource", _unqualified),
+            form=dict,
+        ),
+    ),
+    lost="Its published versions, aliases, URL, concurrency and logging settings do not come back.",
+    secret=True,
+    patience=300,
+)
+
+RESOURCES = [FUNCTION]

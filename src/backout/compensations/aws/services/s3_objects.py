@@ -1,0 +1,198 @@
+"""S3 objects. In a versioned bucket the undo removes the version or delete marker that the step
+added. Elsewhere it puts back a copy that was taken before the step."""
+
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import urlencode
+
+from botocore.exceptions import ClientError
+
+from backout.compensations.aws.account import Account, code_of, is_missing
+from backout.compensations.aws.resource import (
+    Api,
+    Calls,
+    Key,
+    Locate,
+    Resource,
+    State,
+    Thing,
+    Threat,
+    absent,
+    on,
+    present,
+    private,
+    visible,
+)
+from backout.local.botocore_capture import plain
+
+LARGEST_COPY = 256 << 20
+_FREE_SPACE = 1 << 30
+_HEADERS = (
+    "CacheControl",
+    "ContentDisposition",
+    "ContentEncoding",
+    "ContentLanguage",
+    "ContentType",
+    "Metadata",
+    "StorageClass",
+    "WebsiteRedirectLocation",
+)
+_ENCRYPTION = ("ServerSideEncryption", "SSEKMSKeyId")
+
+
+def _read(thing: Thing) -> State | None:
+    try:
+        head = plain(thing.account.call("HeadObject", **thing.key))
+    except ClientError as error:
+        headers = error.response["ResponseMetadata"]["HTTPHeaders"]
+        if headers.get("x-amz-delete-marker") == "true":
+            return {"_absent": True, "_version": headers.get("x-amz-version-id", "null")}
+        if is_missing(error):
+            return None
+        raise
+    version = head.get("VersionId") or "null"
+    return {
+        **present({name: head.get(name) for name in _HEADERS}),
+        "size": head["ContentLength"],
+        "_born": f"{version} {head['ETag']}",
+        "_version": version,
+        "_etag": head["ETag"],
+        "_encryption": present({name: head.get(name) for name in _ENCRYPTION}),
+    }
+
+
+def _keep(thing: Thing, state: State, threat: Threat) -> State:
+    """A step leaves an older version in place, whereas an undo removes the newest."""
+    blobs = thing.account.context.blobs
+    if state["_version"] != "null" and not threat.undo:
+        return state
+    if state["size"] > min(LARGEST_COPY, blobs.free_bytes() - _FREE_SPACE):
+        status = thing.account.get("GetBucketVersioning", "Status", Bucket=thing.first)
+        if status == "Enabled" and not threat.undo:
+            return state
+        return {**state, "_lost": f"At {state['size']:,} bytes it is too large to keep a copy of."}
+    found = thing.account.call("GetObject", **thing.key, IfMatch=state["_etag"])
+    with found["Body"]:
+        body = blobs.put_stream(_Whole(found["Body"]))  # type: ignore[arg-type]
+    tags = thing.get("GetObjectTagging", "TagSet") if found.get("TagCount") else []
+    return {**state, "_body": body, "_tags": tags, "_acl": _grants(thing)}
+
+
+class _Whole:
+    """A stream whose `read` is short only at the end, as the store expects."""
+
+    def __init__(self, stream: Any) -> None:
+        self.stream = stream
+
+    def read(self, size: int) -> bytes:
+        content = b""
+        while len(content) < size and (more := self.stream.read(size - len(content))):
+            content += more
+        return content
+
+
+def _grants(thing: Thing) -> State | None:
+    """The ACL, if it says more than that the owner has control."""
+    try:
+        found = thing.get("GetObjectAcl", "{Grants: Grants, Owner: Owner}")
+    except ClientError as error:
+        if code_of(error) in ("AccessDenied", "NotImplemented"):
+            return None
+        raise
+    return found if found and len(found["Grants"] or ()) > 1 else None
+
+
+def _beneath(thing: Thing, top: str) -> list[str] | None:
+    """What would be current if `top` were removed; None if `top` is not current. A version and a
+    delete marker from the same second are listed apart, so both may be given."""
+    name = thing.key["Key"]
+    page = thing.account.call("ListObjectVersions", Bucket=thing.first, Prefix=name, MaxKeys=10)
+    stacks = [
+        [v for v in page.get(n, ()) if v["Key"] == name] for n in ("Versions", "DeleteMarkers")
+    ]
+    if top not in (each["VersionId"] for stack in stacks for each in stack if each["IsLatest"]):
+        return None
+    heads = [each for stack in stacks for each in [v for v in stack if not v["IsLatest"]][:1]]
+    newest = max((each["LastModified"] for each in heads), default=None)
+    return [each["VersionId"] for each in heads if each["LastModified"] == newest]
+
+
+def _restore(thing: Thing, now: State | None, wanted: State | None) -> Calls | None:
+    top, goal = (now or {}).get("_version", "null"), (wanted or {}).get("_version")
+    if top != "null" or goal not in (None, "null"):
+        beneath = _beneath(thing, top)
+        if beneath is not None and (goal in beneath if goal else not beneath):
+            return [thing.api("DeleteObject", VersionId=top)]
+    if wanted is None or absent(wanted) or "_body" in wanted:
+        return None
+    source = {**thing.key, "VersionId": goal}
+    stored = {"StorageClass": wanted.get("StorageClass"), **wanted["_encryption"]}
+    return [thing.api("CopyObject", CopySource=source, **stored)]
+
+
+def _put(thing: Thing, state: State) -> Iterator[Api]:
+    headers = {name: value for name, value in visible(state).items() if name in _HEADERS}
+    tags = urlencode({tag["Key"]: tag["Value"] for tag in state["_tags"]}) or None
+    body = {"$stream": state["_body"]}
+    yield private(
+        thing.api("PutObject", Body=body, Tagging=tags, **headers, **state["_encryption"])
+    )
+    if state["_acl"]:
+        yield thing.api("PutObjectAcl", AccessControlPolicy=state["_acl"])
+
+
+def _named(*, by_version: bool) -> Locate:
+    def locate(_account: Account, params: dict[str, Any]) -> list[Key]:
+        names = ("Key", "VersionId") if by_version else ("Key",)
+        return [
+            {"Bucket": params["Bucket"], **{name: each[name] for name in names}}
+            for each in params.get("Delete", {}).get("Objects", [params])
+            if bool(each.get("VersionId")) == by_version
+        ]
+
+    return locate
+
+
+OBJECT = Resource(
+    name="s3-object",
+    noun="object",
+    service="s3",
+    scope="global",
+    key=("Bucket", "Key"),
+    title=lambda key: f"s3://{key['Bucket']}/{key['Key']}",
+    read=_read,
+    updates=on("PutObject", "CopyObject", "CompleteMultipartUpload"),
+    deletes=on("DeleteObject", "DeleteObjects", locate=_named(by_version=False)),
+    keep=_keep,
+    restore=_restore,
+    create=_put,
+    delete=lambda t, _: [t.api("DeleteObject")],
+    lag=0,
+)
+
+
+def _read_version(thing: Thing) -> State | None:
+    try:
+        found: State | None = thing.get("HeadObject", "{size: ContentLength}")
+    except ClientError as error:
+        # That is how S3 answers for a delete marker.
+        if code_of(error) != "405":
+            raise
+        return {"marker": True}
+    return found
+
+
+VERSION = Resource(
+    name="s3-object-version",
+    noun="object version",
+    service="s3",
+    scope="global",
+    key=("Bucket", "Key", "VersionId"),
+    title=lambda key: f"{OBJECT.title(key)} ({key['VersionId']})",
+    read=_read_version,
+    deletes=on("DeleteObject", "DeleteObjects", locate=_named(by_version=True)),
+    lost="A version that is deleted by its id cannot be put back in its place.",
+    lag=0,
+)
+
+RESOURCES = [OBJECT, VERSION]

@@ -1,0 +1,109 @@
+"""Secrets Manager secrets."""
+
+from typing import Any
+
+from backout.compensations.aws.account import Account
+from backout.compensations.aws.parts import document, tags
+from backout.compensations.aws.resource import (
+    Api,
+    Calls,
+    Key,
+    Part,
+    Resource,
+    State,
+    Thing,
+    absent,
+    at,
+    call,
+    canonical,
+    on,
+    present,
+    private,
+    visible,
+)
+
+
+def _read(thing: Thing) -> State | None:
+    found = thing.get("DescribeSecret")
+    if found is None or found.get("DeletedDate"):
+        return found and {"_absent": True}
+    return present({name: found.get(name) for name in ("Description", "KmsKeyId")})
+
+
+def _named(account: Account, params: dict[str, Any]) -> list[Key]:
+    """A call may give the name or the ARN."""
+    name = account.get("DescribeSecret", "Name", SecretId=params["SecretId"])
+    return [{"SecretId": name}] if name else []
+
+
+def _not_yet_scheduled(account: Account, params: dict[str, Any]) -> list[Key]:
+    """Hurrying a deletion along would look like no change, so it is left to be listed."""
+    return [
+        key for key in _named(account, params) if not absent(_read(Thing(SECRET, account, key)))
+    ]
+
+
+def _restore(thing: Thing, now: State | None, wanted: State | None) -> Calls | None:
+    """A secret that is scheduled for deletion is absent, yet still there."""
+    if now and absent(now) and not absent(wanted):
+        return [thing.api("RestoreSecret")]
+    return [thing.api("DeleteSecret")] if wanted and absent(wanted) else None
+
+
+def _read_value(thing: Thing) -> State:
+    if absent(_read(thing)):
+        return {}
+    path = "{SecretString: SecretString, SecretBinary: SecretBinary, _id: VersionId}"
+    return present(thing.get("GetSecretValue", path))
+
+
+def _write_value(thing: Thing, now: State, wanted: State) -> list[Api]:
+    if visible(wanted):
+        return [private(thing.api("PutSecretValue", **visible(wanted)))]
+    stage = {"VersionStage": "AWSCURRENT", "RemoveFromVersionId": now["_id"]}
+    return [thing.api("UpdateSecretVersionStage", **stage)]
+
+
+def _update(thing: Thing, now: State, wanted: State) -> list[Api]:
+    unset = {"Description": "", "KmsKeyId": "alias/aws/secretsmanager"}
+    return [thing.api("UpdateSecret", **{n: unset[n] for n in now if n not in wanted}, **wanted)]
+
+
+SECRET = Resource(
+    name="secretsmanager-secret",
+    noun="secret",
+    service="secretsmanager",
+    key=("SecretId",),
+    read=_read,
+    creates={"CreateSecret": at("SecretId", "Name"), "RestoreSecret": _named},
+    updates={"UpdateSecret": _named},
+    deletes={"DeleteSecret": _not_yet_scheduled},
+    restore=_restore,
+    create=lambda t, s: [call("CreateSecret", Name=t.first, **s)],
+    update=_update,
+    delete=lambda t, _: [t.api("DeleteSecret", ForceDeleteWithoutRecovery=True)],
+    parts=(
+        Part(
+            "value",
+            _read_value,
+            _write_value,
+            on("PutSecretValue", "UpdateSecret", locate=_named),
+            secret=True,
+            lost="The old value comes back as a new version, and the step's becomes AWSPREVIOUS.",
+        ),
+        document(
+            "policy",
+            ("GetResourcePolicy", "ResourcePolicy"),
+            "PutResourcePolicy",
+            "DeleteResourcePolicy",
+            "ResourcePolicy",
+            normal=canonical,
+            locate=_named,
+        ),
+        tags(("DescribeSecret", "Tags"), locate=_named),
+    ),
+    lost="If it was deleted without recovery, it has a new ARN, no rotation and no older versions.",
+    patience=120,
+)
+
+RESOURCES = [SECRET]

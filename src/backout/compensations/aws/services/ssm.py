@@ -1,0 +1,50 @@
+"""SSM parameters."""
+
+from backout.compensations.aws.parts import tags
+from backout.compensations.aws.resource import Api, Resource, State, Thing, at, on, present, private
+
+
+def _read(thing: Thing) -> State | None:
+    found = thing.get("GetParameter", "Parameter.{Value: Value, Type: Type}", WithDecryption=True)
+    if found is None:
+        return None
+    named = [{"Key": "Name", "Option": "Equals", "Values": [thing.first]}]
+    path = (
+        "Parameters[0].{Description: Description, AllowedPattern: AllowedPattern, KeyId: KeyId,"
+        " _Tier: Tier, _DataType: DataType}"
+    )
+    return present(
+        {**found, **(thing.account.get("DescribeParameters", path, ParameterFilters=named) or {})}
+    )
+
+
+def _put(thing: Thing, state: State) -> list[Api]:
+    # An overwrite keeps whatever it does not mention.
+    unset = {"Description": "", "AllowedPattern": ""}
+    return [private(thing.api_from("PutParameter", {**unset, **state, "Overwrite": True}))]
+
+
+PARAMETER = Resource(
+    name="ssm-parameter",
+    noun="parameter",
+    service="ssm",
+    key=("Name",),
+    read=_read,
+    updates=on("PutParameter"),
+    deletes={"DeleteParameter": None, "DeleteParameters": at("Name", "Names")},
+    create=_put,
+    delete=lambda t, _: [t.api("DeleteParameter")],
+    parts=(
+        tags(
+            ("ListTagsForResource", "TagList"),
+            "AddTagsToResource",
+            "RemoveTagsFromResource",
+            address=lambda t: {"ResourceType": "Parameter", "ResourceId": t.first},
+            locate=at("Name", "ResourceType == 'Parameter' && ResourceId"),
+        ),
+    ),
+    lost="Its earlier versions, labels and policies do not come back.",
+    secret=True,
+)
+
+RESOURCES = [PARAMETER]

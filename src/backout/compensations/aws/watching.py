@@ -1,0 +1,156 @@
+"""Reads the things that a call is about, before it and after it."""
+
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import jmespath
+
+from backout.compensations.aws.account import Account
+from backout.compensations.aws.changes import Transition, kept, read_parts
+from backout.compensations.aws.resource import (
+    Assigned,
+    Key,
+    Locate,
+    Part,
+    Resource,
+    State,
+    Thing,
+    Threat,
+    absent,
+)
+from backout.compensations.aws.services import RESOURCES
+
+
+@dataclass(frozen=True)
+class Row:
+    """What one operation does to one resource."""
+
+    operation: str
+    role: Literal["create", "update", "delete"]
+    resource: Resource
+    part: Part | None
+    locate: Locate | Assigned | None
+
+    @property
+    def name(self) -> str:
+        return f"{self.resource.name}/{self.part.name}" if self.part else self.resource.name
+
+    def keys(self, account: Account, params: dict[str, Any]) -> list[Key]:
+        """The things that can be named without the response."""
+        if isinstance(self.locate, Assigned):
+            return []
+        if self.locate is None:
+            named = all(name in params for name in self.resource.key)
+            return [{name: params[name] for name in self.resource.key}] if named else []
+        found: list[Key] = []
+        for key in self.locate(account, params):
+            found += [key] * (key not in found)
+        return found
+
+    def misses(self, params: Mapping[str, Any]) -> list[str]:
+        """The parameters that change something which no row reads."""
+        covered = self.resource.covers.get(self.operation)
+        known = {*self.resource.key, *(covered or "").split(), "DryRun"}
+        return [] if covered is None else [name for name in params if name not in known]
+
+
+def all_rows() -> Iterator[Row]:
+    for resource in RESOURCES:
+        for operation, locate in resource.creates.items():
+            yield Row(operation, "create", resource, None, locate)
+        for operation, locate in resource.updates.items():
+            yield Row(operation, "update", resource, None, locate)
+        for operation, locate in resource.deletes.items():
+            yield Row(operation, "delete", resource, None, locate)
+        for part in resource.parts:
+            for operation, locate in part.operations.items():
+                yield Row(operation, "update", resource, part, locate)
+
+
+ROWS: dict[tuple[str, str], list[Row]] = {}
+for _row in all_rows():
+    ROWS.setdefault((_row.resource.service, _row.operation), []).append(_row)
+
+
+def look_before(row: Row, account: Account, params: dict[str, Any]) -> dict[str, Any]:
+    """JSON for `look_after`."""
+    things = []
+    for key in row.keys(account, params):
+        thing = Thing(row.resource, account, key)
+        state = kept(thing, _read(row, thing), row.part, Threat(row.role == "delete", undo=False))
+        goes = row.role == "delete" and not absent(state)
+        parts = read_parts(thing) if goes else {}
+        things.append({"key": key, "before": state, "parts": parts})
+    existing = []
+    if isinstance(row.locate, Assigned) and row.locate.existing and "ClientToken" in params:
+        existing = account.get(*row.locate.existing) or []
+    return {"things": things, "existing": existing}
+
+
+def gate_for(row: Row, account: Account, seen: dict[str, Any]) -> str | None:
+    """Why the call must wait: it destroys what Backout cannot bring back."""
+    for each in seen["things"]:
+        thing, before = _thing(row, account, each["key"]), each["before"]
+        if absent(before) or account.context.made(thing.id):
+            continue
+        deletes = row.role == "delete"
+        change = Transition(thing, before, None if deletes else {}, row.part, each["parts"])
+        what = f"It {'deletes' if deletes else 'overwrites'} {change.subject}"
+        if obstacle := change.obstacle:
+            return f"{what}, which this task did not create. {obstacle}"
+        contents = row.resource.contents
+        if deletes and row.resource.precious and contents and any(contents.find(thing)):
+            return f"{what}, which this task did not create, and every {contents.noun} in it."
+    return None
+
+
+def look_after(
+    row: Row, account: Account, params: dict[str, Any], seen: dict[str, Any], response: Any
+) -> Iterator[Transition]:
+    """What changed. `response` is None if the call failed or never reported back."""
+    things = list(seen["things"])
+    if row.role == "create":
+        known = [each["key"] for each in things]
+        fresh = _assigned(row, seen, response) + row.keys(account, params)
+        things += [{"key": key, "before": None, "parts": {}} for key in fresh if key not in known]
+    lag = row.resource.lag if response is not None and not account.place.emulated else 0
+    # Only a create must change something, so only a create is waited for long.
+    deadline = time.monotonic() + lag * (5 if row.role == "create" else 1)
+    for each in things:
+        thing, before = _thing(row, account, each["key"]), each["before"]
+        waits = (
+            absent(before) if row.role == "create" else row.role == "update" or not absent(before)
+        )
+        while True:
+            change = Transition(thing, before, _read(row, thing), row.part, each["parts"])
+            if change.changes_anything or not waits or time.monotonic() >= deadline:
+                break
+            time.sleep(0.5)
+        if row.role == "create" and response is not None and absent(change.after):
+            raise LookupError(f"AWS created {change.subject}, but does not show it yet")
+        if change.changes_anything:
+            made = change.effect == "create"
+            yield (
+                Transition(thing, before, change.after, None, read_parts(thing)) if made else change
+            )
+
+
+def _assigned(row: Row, seen: dict[str, Any], response: Any) -> list[Key]:
+    if not isinstance(row.locate, Assigned) or response is None:
+        return []
+    found = jmespath.search(row.locate.path, response)
+    if isinstance(found, dict):
+        return [found]
+    ids = found if isinstance(found, list) else [found]
+    return [{row.resource.key[0]: each} for each in ids if each and each not in seen["existing"]]
+
+
+def _thing(row: Row, account: Account, key: Key) -> Thing:
+    # The store may have put the names in another order.
+    return Thing(row.resource, account, {name: key[name] for name in row.resource.key})
+
+
+def _read(row: Row, thing: Thing) -> State | None:
+    return row.part.read(thing) if row.part else row.resource.read(thing)
