@@ -65,6 +65,7 @@ def test_the_tasks_own_later_edit_is_no_conflict_when_it_is_selected_too(kube):
 
 
 @pytest.mark.parametrize("colour", ["red", "blue"])
+@pytest.mark.slow
 def test_an_earlier_edit_by_hand_that_the_upgrade_overwrote_comes_back(kube, colour):
     kube.by_hand(f"{INSTALL} --set web=1; kubectl scale deployment web --replicas 9")
     force = "--force-conflicts" if kube.by_hand("helm version --short").startswith("v4") else ""
@@ -74,6 +75,7 @@ def test_an_earlier_edit_by_hand_that_the_upgrade_overwrote_comes_back(kube, col
     assert (kube.get("deployment", "web")["spec"]["replicas"], summary(kube)) == (9, RED)
 
 
+@pytest.mark.slow
 def test_others_custom_resources_that_go_with_a_release_are_guarded_and_saved(kube):
     group = f"{unique('g')}.example"
     (kube.folder / "shop/templates/widget.yaml").write_text(documents(definition(group)))
@@ -101,6 +103,7 @@ def test_a_failed_upgrade_is_recorded_and_undone(kube):
     assert json.loads(kube.by_hand("helm status shop -o json"))["info"]["status"] == "deployed"
 
 
+@pytest.mark.slow
 def test_a_revision_that_the_upgrade_pruned_is_put_back_first(kube):
     kube.by_hand(INSTALL)
     changes = kube.record(UPGRADE)
@@ -110,6 +113,7 @@ def test_a_revision_that_the_upgrade_pruned_is_put_back_first(kube):
 
 
 @pytest.mark.parametrize("flags", ["", "--keep-history"])
+@pytest.mark.slow
 def test_a_reinstalled_release_has_its_history_and_can_be_upgraded(kube, flags):
     kube.by_hand(f"{INSTALL}; {UPGRADE}")
     kube.undo(kube.record(f"helm uninstall shop {flags}"))
@@ -134,6 +138,7 @@ def test_an_install_that_took_over_an_object_is_never_uninstalled(kube):
     assert "existed before" in change.notes[0]
 
 
+@pytest.mark.slow
 def test_what_uninstall_leaves_behind_goes_too(kube):
     group = f"{unique('g')}.example"
     (kube.folder / "shop/crds").mkdir()
@@ -154,6 +159,7 @@ def test_a_namespace_that_the_install_made_goes_too(kube):
     assert kube.plane.api(f"/api/v1/namespaces/{name}") is None
 
 
+@pytest.mark.slow
 def test_a_generated_name_is_undone(kube):
     changes = kube.record("helm install ./shop --generate-name")
     assert summary(kube) != NOTHING
@@ -161,6 +167,7 @@ def test_a_generated_name_is_undone(kube):
     assert summary(kube) == NOTHING
 
 
+@pytest.mark.slow
 def test_releases_kept_in_config_maps(kube):
     kube.env["HELM_DRIVER"] = "configmap"
     kube.by_hand(INSTALL)
@@ -197,6 +204,7 @@ def test_values_stay_out_of_history_and_secrets_out_of_diffs(kube):
 
 
 @pytest.mark.parametrize("command", [UPGRADE, "helm uninstall shop", "helm install more ./shop"])
+@pytest.mark.slow
 def test_the_manual_command_does_the_undo_when_pasted(kube, command):
     kube.by_hand(INSTALL)
     (change,) = kube.record(command)

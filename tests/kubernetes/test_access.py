@@ -92,6 +92,16 @@ def test_a_credential_plugin_runs_in_the_callers_environment(kube, monkeypatch):
         who(kube, change, LOGIN="")
 
 
+def test_a_step_that_had_its_own_keys_never_lets_a_plugin_ask_the_metadata_service(kube):
+    del kube.env["AWS_EC2_METADATA_DISABLED"]
+    kube.env["AWS_ACCESS_KEY_ID"] = "the-callers"
+    (change,) = kube.record(CREATE)
+    script = 'echo "metadata off: $AWS_EC2_METADATA_DISABLED" >&2; exit 1'
+    kube.log_in({"exec": {"command": "sh", "args": ["-c", script]}})
+    with pytest.raises(TargetUnavailable, match="metadata off: true"):
+        who(kube, change, AWS_ACCESS_KEY_ID="")
+
+
 def test_an_inline_client_certificate_logs_in_and_leaves_no_key_behind(kube):
     files = {"client-certificate-data": "clients.crt", "client-key-data": "signing.key"}
     read = {key: (kube.plane.folder / name).read_bytes() for key, name in files.items()}

@@ -182,6 +182,27 @@ def test_a_node_is_put_back(kube, command):
     assert kube.plane.api(f"/api/v1/nodes/{name}")["spec"] == before
 
 
+def test_a_change_that_the_server_would_not_take_back_is_listed_with_the_old_values(kube):
+    kube.add(config_map("app", colour="red"))
+    (change,) = kube.record(
+        "kubectl apply -f -", config_map("app", colour="blue") | {"immutable": True}
+    )
+    assert change.reversibility == "manual"
+    assert '-    "colour": "red"' in change.data["details"]
+
+
+def test_auth_reconcile_is_undone(kube):
+    rule = {"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}
+    role = manifest(
+        "rbac.authorization.k8s.io/v1", "Role", "a:b", {"namespace": kube.namespace}, rules=[rule]
+    )
+    changes = kube.record("kubectl auth reconcile -f -", role)
+    changes += kube.record("kubectl label role a:b x=y")
+    assert [change.effect for change in changes] == ["create", "update"]
+    kube.undo(changes)
+    assert kube.by_hand("kubectl get roles -o name") == ""
+
+
 def test_edit_is_put_back(kube):
     kube.add(config_map("app", colour="red"))
     kube.env["KUBE_EDITOR"] = "sed -i s/red/blue/"
@@ -200,6 +221,7 @@ def test_a_generated_name_is_undone_only_when_kubectl_reported_it(kube):
     assert kube.names("configmap") == earlier != []
 
 
+@pytest.mark.slow
 def test_custom_resources_and_their_definition(kube):
     group = f"{unique('g')}.example"
     path = f"/apis/{group}/v1/namespaces/{kube.namespace}/widgets/w"

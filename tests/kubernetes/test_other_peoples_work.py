@@ -160,6 +160,15 @@ def test_deleting_what_holds_data_waits_unless_the_task_made_it(kube):
     assert kube.intent("kubectl delete pvc/ours cm/plain").gate is None
 
 
+def test_deleting_a_stateful_set_waits_if_its_claims_go_with_it(kube):
+    for name, policy in (("keeps", "Retain"), ("drops", "Delete")):
+        body = deployment(name, replicas=0) | {"kind": "StatefulSet"}
+        body["spec"]["persistentVolumeClaimRetentionPolicy"] = {"whenDeleted": policy}
+        kube.plane.api(f"/apis/apps/v1/namespaces/{kube.namespace}/statefulsets", body)
+    gate = kube.intent("kubectl delete statefulsets --all").gate
+    assert "drops" in gate and "keeps" not in gate
+
+
 def test_an_empty_claim_is_never_offered_for_one_that_had_a_volume(kube):
     kube.add(claim("data", volumeName="disk-1"))
     (change,) = kube.record("kubectl delete pvc data")

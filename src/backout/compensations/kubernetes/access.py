@@ -89,6 +89,9 @@ def pin(given: Mapping[str, str], cwd: str, env: Mapping[str, str]) -> dict[str,
     source = {name: given[name] for name in OVERRIDES if given.get(name)}
     source |= {name: str(Path(cwd, source[name])) for name in _PATHS if name in source}
     source |= {name: env[name] for name in PLUGIN_VARIABLES if env.get(name)}
+    if env.get("AWS_ACCESS_KEY_ID") or env.get("AWS_WEB_IDENTITY_TOKEN_FILE"):
+        # Without these at undo, a plugin must fail rather than take the machine's own role.
+        source["AWS_EC2_METADATA_DISABLED"] = "true"
     listed = (given.get("kubeconfig") or _default_files(env)).split(os.pathsep)
     source["kubeconfig"] = os.pathsep.join(str(Path(cwd, path)) for path in listed if path)
     if name := given.get("context") or _merged(source["kubeconfig"])["current-context"]:

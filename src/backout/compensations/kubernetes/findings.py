@@ -75,6 +75,10 @@ def updated(target: Target, before: Json, after: Json, context: Context) -> Find
     ref = Ref.of(after)
     touched = list(edits(settings(before), settings(after)))
     shown = [edit for edit in touched if not edit.bookkeeping] or touched
+    if why := _one_way(ref, touched):
+        label = f"changed {ref}: {listed((edit.name for edit in shown), 3)}"
+        details = object_diff(before, after)
+        return manual(label, why, change_id=change_id(target, ref), target=target, details=details)
     notes = []
     if removed := [edit.name for edit in shown if edit.new is ABSENT]:
         notes.append(f'The step removed {listed(removed, 8)}. "backout diff" has the old values.')
@@ -156,6 +160,20 @@ def _first_uid(found: Json, context: Context) -> str:
     while earlier := context.blobs.recall(f"kubernetes:predecessor:{current}"):
         current = earlier
     return current
+
+
+def _one_way(ref: Ref, touched: list[Edit]) -> str | None:
+    """Why the server would refuse to put the fields back, where that is known beforehand."""
+    for edit in touched:
+        if (
+            ref.type in (SECRET, ("", "ConfigMap"))
+            and edit.path == ("immutable",)
+            and edit.new is True
+        ):
+            return "It is immutable now. Delete it, and create it again with the old values."
+        if ref.type == CLAIM and edit.name == "spec.resources.requests.storage":
+            return "A volume cannot shrink. Copy the data to a claim of the old size."
+    return None
 
 
 def _beyond_recreating(before: Json) -> str | None:

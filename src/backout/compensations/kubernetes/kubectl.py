@@ -178,6 +178,10 @@ class Command:
             found.manifests = self._rehearse("create", files, found, context)
             if self.verb == "apply" and args.on("prune"):
                 self._add_pruned(files, found, context)
+            elif self.sub == "reconcile":
+                # It makes the namespace of a role if that is missing.
+                names = sorted({Ref.of(each).namespace for each in found.manifests} - {""})
+                found.manifests += [_stub("Namespace", name) for name in names]
         return found
 
     def failure_to_connect(self, context: Context) -> subprocess.CompletedProcess[str] | None:

@@ -156,7 +156,7 @@ def _changes(
     going: dict[str, Json] = {}
     gaps: list[Finding] = []
     later: list[Finding] = []
-    for entry in entries:
+    for entry in sorted(entries, key=lambda each: Ref(*each["ref"]).type not in HOLDERS):
         ref = Ref(*entry["ref"])
         before, after = present(entry["before"]), present(cluster.get(ref))
         if before and after and uid(before) == uid(after):
@@ -176,7 +176,7 @@ def _changes(
     for each in sorted(going.values(), key=lambda found: Ref.of(found).type in HOLDERS):
         if (controller_of(each) or {}).get("uid") not in going or Ref.of(each).type == CLAIM:
             yield findings.deleted(target, each, context)
-    yield from sorted(later, key=lambda found: Ref(*found.data["ref"]).type not in HOLDERS)
+    yield from later
 
 
 def _own_work(before: Json, after: Json, ours: tuple[str, ...]) -> Json:
