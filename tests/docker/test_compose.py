@@ -100,3 +100,14 @@ def test_a_broken_file_fails_with_the_message_of_compose_and_does_not_wait(world
     (world.folder / "compose.yaml").write_text("services: {web: {imag: x}}")
     intent = world.prepare("compose up -d")
     assert intent.gate is None and "imag" in intent.failure[1]
+
+
+@pytest.mark.slow
+def test_the_same_service_from_a_colleagues_checkout_is_listed_and_left(world, tmp_path_factory):
+    theirs = tmp_path_factory.mktemp("checkout")
+    script = f"cp compose.yaml db.env {theirs}; cd {theirs}; docker compose up -d db"
+    found = world.step_while("compose up -d", lambda: world.by_hand(script))
+    listed, made = [change for change in found if "container" in change.label]
+    assert listed.reversibility == "manual" and "shop-db-1" in listed.label
+    world.undo([listed, made])
+    assert world.containers() == {"shop-db-1": "running"}

@@ -1,6 +1,7 @@
 """What each Compose command may change, from Compose's own reading of the project."""
 
 import json
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -66,6 +67,7 @@ class Project:
     def __init__(self, command: Command) -> None:
         self.command, self.engine = command, command.engine
         self.verb, self.rest, _ = split(command.args)
+        self.options = parse(command.args, valued=_OPTIONS, interspersed=False)
         self.args = _arguments(self.verb, self.rest)
         words = self.args.words[:1] if self.verb == "run" else self.args.words
         self.named = [word.partition("=")[0] for word in words]
@@ -106,12 +108,17 @@ class Project:
             return dict(json.loads(self._config("--format=json", *self.named)))
         except BadProject:
             # These verbs need no file: Compose finds a named project by its labels.
-            options = parse(self.command.args, valued=_OPTIONS, interspersed=False)
-            given = options.values("-p", "--project-name")
+            given = self.options.values("-p", "--project-name")
             name = [self.engine.context.env.get("COMPOSE_PROJECT_NAME"), *given][-1]
             if not name or self.verb not in _BY_LABEL:
                 raise
             return {"name": name}
+
+    def _folder(self) -> str:
+        from_env = self.engine.context.env.get("COMPOSE_FILE", "").split(os.pathsep)
+        file = [*self.options.values("-f", "--file"), *from_env][0]
+        given = self.options.values("--project-directory", "--workdir")
+        return os.path.join(self.command.call.cwd, [os.path.dirname(file), *given][-1])
 
     def _containers_of(self, services: list[str]) -> dict[str, Json]:
         found = self.existing.items()
@@ -156,6 +163,7 @@ class Project:
             tags=self._images(),
             project=self.name,
             services=services,
+            folder=self._folder(),
             label=f"backout.call={self.command.call.id}" if one_off else "",
         )
         gate = older_containers(self.engine, self._to_be_replaced(found) | orphans)

@@ -39,7 +39,12 @@ class Comparison:
                 found += containers.changed(engine, watch.containers[key], each)
         for each in new.values():
             made = containers.created(engine, each, new_volumes, replaced.get(_slot(each)))
-            found.append(made if watch.id_file or not made.reversible else self._if_sure(made))
+            if watch.id_file or not made.reversible:
+                found.append(made)
+            elif self._from_another_checkout(each):
+                found.append(_doubted(made, "It was brought up from another folder"))
+            else:
+                found.append(self._if_sure(made))
         if not new and self.outcome.exit_code is None and self._written_id() == "":
             why = "The client stopped before it reported an id. Look for it with docker ps --all."
             found.append(manual("may have created a container", why, target=engine.target))
@@ -61,6 +66,12 @@ class Comparison:
             fresh = containers.read(self.engine, listed.keys() - watch.containers.keys())
             found += [k for k, x in fresh.items() if x["compose"].get("service") in watch.services]
         return found
+
+    def _from_another_checkout(self, container: Json) -> bool:
+        """Compose looks for its file in parent folders, and a .env file may point below."""
+        theirs = Path(container["compose"].get("project.working_dir", "/")).resolve()
+        ours = Path(self.watch.folder).resolve()
+        return not (ours.is_relative_to(theirs) or theirs.is_relative_to(ours))
 
     def _printed(self, noun: str) -> list[str]:
         if self.watch.prints != noun:
@@ -121,15 +132,17 @@ class Comparison:
         return found
 
     def _if_sure(self, change: Finding) -> Finding:
-        if self.sure:
-            return change
-        return manual(
-            f"may have {change.label}",
-            "The command did not report success, so this may be someone else's work.",
-            command=change.manual_command,
-            change_id=change.id,
-            target=change.target,
-        )
+        return change if self.sure else _doubted(change, "The command did not report success")
+
+
+def _doubted(change: Finding, why: str) -> Finding:
+    return manual(
+        f"may have {change.label}",
+        f"{why}, so this may be someone else's work.",
+        command=change.manual_command,
+        change_id=change.id,
+        target=change.target,
+    )
 
 
 def _slot(container: Json) -> tuple[str, str]:

@@ -32,6 +32,8 @@ class Watch(Payload):
     project: str = ""
     services: list[str] = Field(default_factory=list)
     """New containers of these Compose services are the call's."""
+    folder: str = ""
+    """Where the call finds its Compose project."""
     prints: Literal["", "volume", "network", "tags"] = ""
     """What the command's output names."""
     expects: str = ""

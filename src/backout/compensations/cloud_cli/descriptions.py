@@ -1,0 +1,82 @@
+"""Comparing and showing what `describe` and `show` print."""
+
+import json
+import re
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from backout.compensations.cloud_cli.cli import Json
+from backout.compensations.diffs import state_diff
+from backout.model.change import Finding
+from backout.model.text import REDACTED, redact
+
+_MOVES_BY_ITSELF = re.compile(
+    r"etag|\w*fingerprint|status|state|provisioningState|powerState|instanceView|systemData"
+    r"|(last|update|modif|changed)\w*(time|timestamp|at|date|on)|updated|metageneration",
+    re.I,
+)
+_BIRTH = re.compile(
+    r"(properties\.)?(id|uid|uniqueId|vmId|resourceGuid|principalId|generation|timeCreated"
+    r"|creat\w*(time|timestamp|at|date))$",
+    re.I,
+)
+_SECRET = re.compile(r"passw|secret|token|credential|connection|key$|keys$|^value$|^env", re.I)
+
+
+def differences(then: Json, now: Json, ignoring: Collection[str] = ()) -> list[str]:
+    """The dotted names of the settings that differ. References to `ignoring` do not count."""
+    old, new = _settings(then, ignoring), _settings(now, ignoring)
+    return sorted(name for name in old.keys() | new.keys() if old.get(name) != new.get(name))
+
+
+def made_anew(then: Json, now: Json) -> bool:
+    return any(map(_BIRTH.match, differences(then, now)))
+
+
+def latest(change: Finding, history: Sequence[Finding]) -> Json:
+    """The description after the task's own later updates, unless someone came between them."""
+    expected: Json = change.data["after"]
+    for each in history:
+        before, after = each.data.get("before"), each.data.get("after")
+        if before and after and not differences(before, expected):
+            expected = after
+    return expected
+
+
+def _settings(value: Any, ignoring: Collection[str], name: str = "") -> Json:
+    if isinstance(value, list):
+        kept = [each for each in value if _reference(each) not in ignoring]
+        entries = [(str(index), each) for index, each in enumerate(kept)]
+    elif isinstance(value, dict):
+        own_keys = name.lower().endswith(("labels", "tags"))
+        entries = [
+            (k, v) for k, v in value.items() if own_keys or not _MOVES_BY_ITSELF.fullmatch(k)
+        ]
+    else:
+        return {} if value is None else {name: value}
+    found: Json = {}
+    for key, each in entries:
+        found |= _settings(each, ignoring, f"{name}.{key}" if name else key)
+    return found
+
+
+def _reference(entry: Any) -> str:
+    return str(entry.get("id") if isinstance(entry, dict) else entry).lower()
+
+
+def diff(name: str, before: Json | None, after: Json | None) -> str:
+    return state_diff(name, _masked(before), _masked(after))
+
+
+def shown(description: Json) -> str:
+    return json.dumps(_masked(description), indent=2, sort_keys=True)
+
+
+def _masked(value: Any, secret: bool = False) -> Any:
+    if isinstance(value, dict):
+        return {k: _masked(v, secret or bool(_SECRET.search(k))) for k, v in value.items()}
+    if isinstance(value, list):
+        return [_masked(each, secret) for each in value]
+    if isinstance(value, str):
+        return REDACTED if secret else redact(value)
+    return value

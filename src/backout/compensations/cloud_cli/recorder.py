@@ -1,0 +1,234 @@
+"""Records a call of gcloud or az by describing what it names, before and after."""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Literal
+
+from backout.compensations.cloud_cli import descriptions
+from backout.compensations.cloud_cli.cli import (
+    Cli,
+    Command,
+    Json,
+    NotUnderstood,
+    Session,
+    Unreadable,
+)
+from backout.compensations.cloud_cli.compensation import last_act
+from backout.compensations.cloud_cli.resources import Resource, address, with_delete
+from backout.compensations.context import Context
+from backout.compensations.manual import manual
+from backout.compensations.recorder import Call, Intent, Outcome, Recorder
+from backout.model.change import Effect, Finding, Target
+from backout.model.text import command_line, summarize
+
+_READ = re.compile(
+    r"(describe|show|list|get|check|search|print|download|read|tail|wait|validate|lookup)(-.+)?"
+    r"|exists|ls|cat|du|hash|access|query|what-if"
+)
+_READ_GROUPS = {
+    "help",
+    "version",
+    "info",
+    "topic",
+    "find",
+    "auth",
+    "login",
+    "logout",
+    "cheat-sheet",
+}
+_DESTROYS = re.compile(r"(.+-)?(delete|purge|destroy)(-.+)?|rm")
+_DESTROYS_BY_FLAG = re.compile(
+    r"^storage remove |--delete-unmatched-destination-objects|--mode[= ]complete"
+    r"|^rest .*(-m|--method)[= ]delete",
+    re.I,
+)
+_WRITES = re.compile(
+    r"(create|update|set|add|remove|start|stop|reset|restart|resize|patch|deploy|cp|mv|enable"
+    r"|disable|suspend|resume|publish|import|execute|ssh)(-.+)?"
+)
+_SHOWN_FLAGS = ("--name", "--ids", "--resource-group", "--zone", "--region", "--location")
+_DATA_GOES = "Whatever was stored in it since is deleted too. Anything else that it made stays."
+
+
+class CloudRecorder(Recorder):
+    def __init__(self, cli: Cli) -> None:
+        self.cli, self.tool = cli, cli.tool
+
+    def prepare(self, call: Call, context: Context) -> Intent | None:
+        cli, args = self.cli, call.argv[1:]
+        words = cli.words(args)
+        if _only_reads(words, args):
+            return None
+        if words[0] in cli.local_groups:
+            why = f"It changes the settings of {cli.tool} on this machine."
+            return self._unrecorded(Command(words[:2], [], []), why, destroys=False)
+        syntax = cli.syntax(call, words, context)
+        command = cli.parse(args, syntax) if syntax else Command(words, [], [])
+        if syntax and _READ.fullmatch(syntax.path[-1]):
+            return None
+        verbs = command.path[-1:] if syntax else words
+        destroys = any(map(_DESTROYS.fullmatch, verbs))
+        destroys = destroys or bool(_DESTROYS_BY_FLAG.search(" ".join([*words, *args])))
+        try:
+            if syntax is None:
+                raise NotUnderstood(f"The help of {cli.tool} does not know this command.")
+            if destroys and verbs != ["delete"]:
+                raise NotUnderstood("Backout cannot tell what it deletes.")
+            return self._described(call, command, context)
+        except NotUnderstood as error:
+            return self._unrecorded(command, str(error), destroys=destroys)
+
+    def _described(self, call: Call, command: Command, context: Context) -> Intent:
+        cli, (*group, verb) = self.cli, command.path
+        reading = "get-iam-policy" if "-iam-policy" in verb else cli.reader
+        reader = cli.syntax(call, [*group, reading], context)
+        if reader is None:
+            raise NotUnderstood(f"{cli.tool} has no matching {reading} command.")
+        target = cli.pin(call, command, context)
+        session = Session(cli, target, context)
+        if verb == "create":
+            deleter = cli.syntax(call, [*group, "delete"], context)
+            named = [with_delete(cli, one, reader, deleter, target) for one in cli.split(command)]
+        else:
+            named = [address(cli, one, reader, target) for one in cli.split(command)]
+        try:
+            found = [r.model_copy(update={"before": session.describe(r.describe)}) for r in named]
+        except Unreadable as error:
+            # The arguments of other verbs, such as `builds submit .`, need not name a resource.
+            if error.failure != "usage" and verb in ("create", "update", "delete"):
+                raise
+            raise NotUnderstood(f"Its arguments do not name something to {reading}.") from None
+        doomed = [self._loss(session, each) for each in found] if verb == "delete" else []
+        losses = "; ".join(filter(None, doomed))
+        return Intent(
+            summary=self._summary(command),
+            gate=f"It would delete {losses}, in {target.label}." if losses else None,
+            saved={
+                "verb": verb,
+                "target": target.model_dump(),
+                "resources": [each.model_dump() for each in found],
+            },
+        )
+
+    def _loss(self, session: Session, resource: Resource) -> str | None:
+        """What deleting it would destroy that is not the task's own."""
+        context, now = session.context, resource.before
+        if not resource.whole:
+            return f"{resource.title}, with options that may reach further"
+        if now is None:
+            return None
+        history = context.recorded(self._id(resource, now, session.target))
+        creates = [each for each in history if each.reversible]
+        own = creates and last_act(history) == "create"
+        if not own or descriptions.made_anew(creates[-1].data["after"], now):
+            return f"{resource.title}, which this task did not make"
+        inside = self.cli.contents(session, now)
+        others = [name for key, name in inside.items() if not context.made(key)]
+        return f"{', '.join(others[:8])} inside {resource.title}" if others else None
+
+    def _unrecorded(self, command: Command, why: str, *, destroys: bool) -> Intent:
+        return Intent(
+            summary=self._summary(command),
+            gate=f"It deletes something, with no undo. {why}" if destroys else None,
+            saved={"why": why, "destroys": destroys},
+        )
+
+    def _summary(self, command: Command) -> str:
+        """Names only. Any other value may be a password or a setting that holds one."""
+        words = [word for word in (*command.path, *command.names) if "=" not in word]
+        flags = [f"{name}={value}" for name in _SHOWN_FLAGS for value in command.values(name)]
+        return summarize(command_line([self.tool, *words, *flags]))
+
+    def settle(self, intent: Intent, outcome: Outcome, context: Context) -> Sequence[Finding]:
+        saved = intent.saved
+        if "why" in saved:
+            level: Literal["manual", "irreversible"]
+            level = "irreversible" if saved["destroys"] else "manual"
+            return [manual(intent.summary, saved["why"], reversibility=level)]
+        session = Session(self.cli, Target.model_validate(saved["target"]), context)
+        resources = map(Resource.model_validate, saved["resources"])
+        found = (self._change(session, intent, outcome, each) for each in resources)
+        return [each for each in found if each]
+
+    def _change(
+        self, session: Session, intent: Intent, outcome: Outcome, resource: Resource
+    ) -> Finding | None:
+        verb, title, before = intent.saved["verb"], resource.title, resource.before
+        after = session.describe(resource.describe)
+        change_id = self._id(resource, after or before or {}, session.target)
+
+        def listed(label: str, why: str, effect: Effect, command: str | None = None) -> Finding:
+            finding = manual(
+                label,
+                why,
+                command=command,
+                change_id=change_id,
+                reversibility="irreversible" if effect == "delete" else "manual",
+                target=session.target,
+                details=descriptions.diff(title, before, after) or _unchanged(title, before),
+            )
+            data = {**finding.data, "before": before, "after": after}
+            return finding.model_copy(update={"effect": effect, "data": data})
+
+        by_hand = session.by_hand(resource.delete) if resource.delete else None
+        if before is None and after is not None:
+            if by_hand and outcome.exit_code == 0:
+                return self._created(session, resource, change_id, after)
+            if by_hand:
+                why = "The command did not report success, so this may be someone else's work."
+                return listed(f"may have created {title}", why, "other", by_hand)
+            why = resource.why_no_delete or f"Only create is undone, and this was {verb}."
+            return listed(f"created {title}", why, "other")
+        if before is not None and after is None:
+            why = "Its data is gone. Its last description is in the diff."
+            return listed(f"deleted {title}", why, "delete")
+        if before != after:
+            why = "Its earlier description is in the diff. Put the old values back by hand."
+            return listed(f"changed {title}", why, "update")
+        if outcome.exit_code == 0 and not (verb == "delete" and before is None and resource.whole):
+            why = "Its description shows no change yet. It may still be under way."
+            if verb == "create" and before is not None:
+                why = "It existed before, so it is not deleted. Its description shows no change."
+            return listed(intent.summary, why, "other", by_hand if before is None else None)
+        return None
+
+    def _created(
+        self, session: Session, resource: Resource, change_id: str, after: Json
+    ) -> Finding:
+        source = {**session.target.source, "probe": json.dumps(resource.describe)}
+        return Finding(
+            kind=f"{self.cli.family}:resource",
+            id=change_id,
+            effect="create",
+            label=f"created {resource.title}",
+            reverse=f"delete {resource.title}",
+            reversibility="lossy",
+            notes=(_DATA_GOES,),
+            target=session.target.model_copy(update={"source": source}),
+            manual_command=session.by_hand(resource.delete),
+            data={**resource.model_dump(include={"title", "describe", "delete"}), "after": after},
+        )
+
+    def _id(self, resource: Resource, description: Json, target: Target) -> str:
+        address = ":".join([*resource.title.split(), *target.identity.values()])
+        return f"{self.cli.family}:{self.cli.uri(description) or address}"
+
+
+def _unchanged(title: str, description: Json | None) -> str:
+    return descriptions.shown(description) if description else f"{title} does not exist."
+
+
+def _only_reads(words: list[str], args: list[str]) -> bool:
+    """Decided without the tool's help, which takes a second. The first verb is the command's."""
+    own = args[: args.index("--")] if "--" in args else args
+    if not words or words[0] in _READ_GROUPS or {"--help", "-h"} & set(own):
+        return True
+    if words == ["rest"]:
+        return not re.search(r"(-m|--method)[= ]?(put|post|patch|delete)", " ".join(args), re.I)
+    for word in words[1:]:
+        if _WRITES.fullmatch(word) or _DESTROYS.fullmatch(word):
+            break
+        if word in ("describe", "show", "list", "ls", "get", "get-value", "get-access-token"):
+            return True
+    return False

@@ -1,0 +1,159 @@
+"""Google Cloud, through gcloud."""
+
+import os
+import re
+from collections.abc import Sequence
+from subprocess import CompletedProcess
+
+from backout.compensations.cloud_cli.cli import (
+    Cli,
+    Command,
+    Failure,
+    Flag,
+    Json,
+    NotUnderstood,
+    Session,
+    Syntax,
+)
+from backout.compensations.cloud_cli.compensation import CreatedResource
+from backout.compensations.cloud_cli.recorder import CloudRecorder
+from backout.compensations.context import Context
+from backout.compensations.recorder import Call
+from backout.model.change import Target
+from backout.model.text import is_secret_variable
+
+_PROPERTY_FLAGS = (
+    "--project",
+    "--account",
+    "--configuration",
+    "--billing-project",
+    "--impersonate-service-account",
+    "--access-token-file",
+)
+_VALUED = (*_PROPERTY_FLAGS, "--format", "--flatten", "--verbosity", "--trace-token")
+_SWITCHES = ("--quiet", "-q", "--log-http", "--user-output-enabled", "--no-user-output-enabled")
+_FAILURES: list[tuple[Failure, str]] = [
+    (
+        "credentials",
+        r"gcloud auth login|UNAUTHENTICATED|(HTTPError |code=)401|Reauthentication|invalid authentication"
+        r"|problem refreshing|active account selected|valid credentials",
+    ),
+    # Some services answer "permission denied (or it may not exist)", which proves nothing.
+    ("other", r"PERMISSION_DENIED|(HTTPError |code=)403|does not have permission|may not exist"),
+    ("absent", r"NOT_FOUND|(HTTPError |code=)404|not found: 404|was not found|Cannot find \w+ \["),
+    ("usage", r"Underspecified resource|INVALID_ARGUMENT|HTTPError 400|Error parsing \["),
+]
+
+
+class Gcloud(Cli):
+    tool = family = "gcloud"
+    reader = "describe"
+    json_flag = "--format=json"
+    yes_flag = "--quiet"
+    general_flags = frozenset((*_VALUED, *_SWITCHES))
+    local_groups = frozenset(("config", "components", "init", "emulators"))
+    variables = "CLOUDSDK_"
+    keeps = re.compile("CLOUDSDK_(PYTHON|PROXY_PASSWORD|AUTH_ACCESS_TOKEN$)")
+    own_settings = {  # noqa: RUF012
+        "CLOUDSDK_CORE_SHOULD_PROMPT_TO_ENABLE_API": "false",
+        "CLOUDSDK_COMPONENT_MANAGER_DISABLE_UPDATE_CHECK": "true",
+        "CLOUDSDK_CORE_USER_OUTPUT_ENABLED": "true",
+    }
+
+    def words(self, args: Sequence[str]) -> list[str]:
+        words, rest = [], iter(args)
+        for word in rest:
+            if not word.startswith("-"):
+                words.append(word)
+            elif word in _VALUED:
+                next(rest, None)
+            elif word.partition("=")[0] not in self.general_flags:
+                break
+        return words
+
+    def read_help(self, text: str) -> Syntax | None:
+        plain = re.sub(r"\x1b\[[\d;]*m", "", text)
+        name = re.search(r"^NAME\s+gcloud\s+(.+?)\s+-\s", plain, re.M | re.S)
+        synopsis = re.search(r"^SYNOPSIS\n(.+?)^\S", plain, re.M | re.S)
+        if not name or not synopsis:
+            return None
+        path = name[1].split()
+        if re.match(
+            rf"\s*gcloud {' '.join(path)} (GROUP \| COMMAND|GROUP \[|COMMAND \[)", synopsis[1]
+        ):
+            return None
+        flags, switches = [["--quiet"]], []
+        pattern = r"(--(\[no-\])?[\w-]+)(=)?(?:[^\s,]|,(?! ))*(?:, (-\w)\b)?"
+        for flag, negatable, valued, letter in re.findall(pattern, synopsis[1]):
+            spellings = list(filter(None, [flag.replace(negatable, ""), letter]))
+            flags.append(spellings)
+            switches += [] if valued else spellings
+        return Syntax(path=path, flags=flags, switches=switches)
+
+    def parse(self, args: Sequence[str], syntax: Syntax) -> Command:
+        words, flags, rest = [], [], iter(args)
+        for word in rest:
+            if word == "--":
+                break
+            if word == "-" or not word.startswith("-"):
+                words.append(word)
+                continue
+            name, equals, value = word.partition("=")
+            known = any(name in each for each in syntax.flags)
+            valued = name in _VALUED or (known and name not in (*syntax.switches, *_SWITCHES))
+            values = [value] if equals else [next(rest, "")] if valued else []
+            flags.append(Flag(syntax.spellings(name), values))
+        return Command(syntax.path, words[len(syntax.path) :], flags)
+
+    def pin(self, call: Call, command: Command, context: Context) -> Target:
+        if any("--flags-file" in flag.spellings for flag in command.flags):
+            raise NotUnderstood("Its flags come from a file.")
+        given = [f"{name}={value}" for name in _PROPERTY_FLAGS for value in command.values(name)]
+        settings = self.setting(call, ["config", "list", "--user-output-enabled", *given], context)
+        folder = context.env.get("CLOUDSDK_CONFIG") or f"{context.env.get('HOME')}/.config/gcloud"
+        source = {
+            "program": call.argv[0],
+            "CLOUDSDK_CONFIG": os.path.join(call.cwd, folder),
+            # The empty configuration: later `gcloud config` commands change nothing for us.
+            "CLOUDSDK_ACTIVE_CONFIG_NAME": "NONE",
+        }
+        for section, properties in settings.items():
+            for key, value in properties.items():
+                name, text = f"CLOUDSDK_{section}_{key}".upper(), str(value)
+                if key.endswith(("_file", "_file_override")):
+                    source[name] = os.path.join(call.cwd, text)
+                elif not key.endswith(("password", "token")) and not is_secret_variable("", text):
+                    source[name] = text
+        project = source.get("CLOUDSDK_CORE_PROJECT")
+        if project is None:
+            return Target(label="Google Cloud", source=source)
+        label = f"Google Cloud project {project}"
+        return Target(label=label, identity={"project": project}, source=source)
+
+    def split(self, command: Command) -> list[Command]:
+        return [Command(command.path, [name], command.flags) for name in command.names] or [command]
+
+    def scope(self, command: Command, syntax: Syntax, target: Target) -> list[str]:
+        return [f"--project={project}" for project in target.identity.values()]
+
+    def failure(self, done: CompletedProcess[str]) -> Failure:
+        if done.returncode == 2:
+            return "usage"
+        error = done.stderr[max(done.stderr.find("ERROR:"), 0) :]
+        return next((kind for kind, pattern in _FAILURES if re.search(pattern, error)), "other")
+
+    def uri(self, description: Json) -> str | None:
+        found = (description.get(key) for key in ("selfLink", "storage_url", "name"))
+        return next((each for each in found if isinstance(each, str) and "/" in each), None)
+
+    def who(self, session: Session) -> str:
+        names = ("CLOUDSDK_AUTH_IMPERSONATE_SERVICE_ACCOUNT", "CLOUDSDK_CORE_ACCOUNT")
+        return next(filter(None, map(session.pinned.get, names)), "the credentials of gcloud")
+
+    def login(self, target: Target) -> list[str]:
+        account = target.source.get("CLOUDSDK_CORE_ACCOUNT")
+        return ["auth", "login", *([account] if account else []), "--no-activate"]
+
+
+COMPENSATIONS = [CreatedResource(Gcloud())]
+RECORDERS = [CloudRecorder(Gcloud())]
