@@ -23,6 +23,7 @@ def test_undoing_up_leaves_the_services_that_already_ran(world):
 
 def test_down_with_volumes_waits_even_for_the_tasks_own(world):
     world.step("compose up -d db")
+    (world.folder / "db.env").unlink()
     assert world.prepare("compose down").gate is None
     assert "volume shop_data" in world.prepare("compose down -v").gate
     found = {change.label: change.reversibility for change in world.step("compose down -v")}

@@ -35,8 +35,8 @@ _SWITCHES = ("--quiet", "-q", "--log-http", "--user-output-enabled", "--no-user-
 _FAILURES: list[tuple[Failure, str]] = [
     (
         "credentials",
-        r"gcloud auth login|UNAUTHENTICATED|(HTTPError |code=)401|Reauthentication|invalid authentication"
-        r"|problem refreshing|active account selected|valid credentials",
+        r"gcloud auth login|UNAUTHENTICATED|(HTTPError |code=)401|Reauthentication"
+        r"|invalid authentication|problem refreshing|active account selected|valid credentials",
     ),
     # Some services answer "permission denied (or it may not exist)", which proves nothing.
     ("other", r"PERMISSION_DENIED|(HTTPError |code=)403|does not have permission|may not exist"),

@@ -2,8 +2,8 @@
 
 import json
 import os
-from collections.abc import Sequence
 from pathlib import Path
+from subprocess import CompletedProcess
 
 from backout.compensations.docker import containers, tags
 from backout.compensations.docker.arguments import Arguments, parse
@@ -18,6 +18,7 @@ from backout.compensations.docker.watch import (
     volumes_with_data,
 )
 from backout.model.errors import BackoutError
+from backout.model.text import redact
 
 _OPTIONS = (
     "-f --file -p --project-name --profile --env-file --project-directory --workdir --ansi "
@@ -92,27 +93,33 @@ class Project:
         also = [pushed(f"the images of {self.name}")] if self.args.on("--push") else []
         return Plan(Watch(effects=["create", "update"], tags=self._images()), also=also)
 
-    def _config(self, *args: str, options: Sequence[str] = ()) -> str:
+    def _ask(self, *args: str) -> CompletedProcess[str]:
+        """Run another verb with this command's options."""
         call = self.command.call
         prefix = call.argv[: len(call.argv) - len(self.rest) - 1]
         stdin = Path(call.stdin).read_bytes() if call.stdin else b""
-        done = self.engine.context.run(
-            [*prefix, *options, "config", *args], cwd=call.cwd, stdin=stdin
-        )
+        return self.engine.context.run([*prefix, *args], cwd=call.cwd, stdin=stdin)
+
+    def _answer(self, *args: str) -> str:
+        done = self._ask(*args)
         if done.returncode:
-            raise BadProject(done.returncode, done.stderr)
+            raise BackoutError(f"Cannot read the Compose project: {redact(done.stderr.strip())}")
         return done.stdout
 
     def _model(self) -> Json:
-        try:
-            return dict(json.loads(self._config("--format=json", *self.named)))
-        except BadProject:
-            # These verbs need no file: Compose finds a named project by its labels.
-            given = self.options.values("-p", "--project-name")
-            name = [self.engine.context.env.get("COMPOSE_PROJECT_NAME"), *given][-1]
-            if not name or self.verb not in _BY_LABEL:
-                raise
+        config = ["config", "--format=json", *self.named]
+        first = done = self._ask(*config)
+        if done.returncode and self.verb not in _BRING_UP:
+            # Only a verb that makes containers needs the services' env files.
+            done = self._ask(*config, "--no-env-resolution")
+        if not done.returncode:
+            return dict(json.loads(done.stdout))
+        # Some verbs need no file at all: Compose finds a named project by its labels.
+        given = self.options.values("-p", "--project-name")
+        name = [self.engine.context.env.get("COMPOSE_PROJECT_NAME"), *given][-1]
+        if name and self.verb in _BY_LABEL:
             return {"name": name}
+        raise BadProject(first.returncode, first.stderr)
 
     def _folder(self) -> str:
         from_env = self.engine.context.env.get("COMPOSE_FILE", "").split(os.pathsep)
@@ -146,7 +153,7 @@ class Project:
         asked = self.engine.context.env.get("COMPOSE_REMOVE_ORPHANS", "").lower() in ("1", "true")
         if not (asked or self.args.on("--remove-orphans")):
             return {}
-        every = self._config("--services", options=["--profile=*"]) if self.services else ""
+        every = self._answer("--profile=*", "config", "--services") if self.services else ""
         known = self._containers_of(every.split())
         return {key: each for key, each in self.existing.items() if key not in known}
 
@@ -179,7 +186,9 @@ class Project:
         if not found:
             return {}
         wanted = ",".join(self.services)
-        hashes = dict(map(str.split, self._config(f"--hash={wanted}", *self.named).splitlines()))
+        hashes = dict(
+            map(str.split, self._answer("config", f"--hash={wanted}", *self.named).splitlines())
+        )
         images = tags.read(self.engine)
         scales = self.args.words if self.verb == "scale" else self.args.values("--scale")
         scale = {name: size for name, _, size in (each.partition("=") for each in scales)}
