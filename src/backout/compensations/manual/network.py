@@ -1,0 +1,174 @@
+"""Commands that change something on another machine."""
+
+import re
+
+from backout.compensations.manual.rules import Effect, Rule, Use, table
+from backout.local.shell_text import only_reads
+from backout.model.text import shorten
+
+_URL = re.compile(
+    r"(?:([a-z]+)://)?(?:[^/\s]*@)?([\w.-]+(?::\d+)?|\[[\w:]+\](?::\d+)?)(/.*)?", re.S
+)
+_REMOTE = re.compile(r"(?:[^/@\s]+@)?([\w.${}-]+):")
+_MAIL_API = re.compile(
+    r"api\.(?:sendgrid\.com/v3/mail|(?:eu\.)?mailgun\.net/.*/messages|postmarkapp\.com/email"
+    r"|resend\.com/emails|mailjet\.com/.*/send)|/sendMail\b|/messages/send\b"
+)
+_DNS_API = re.compile(r"/dns_records\b|/domains/[^/]+/records|/rrsets?\b")
+_CURL_BODY = (
+    "-d --data --data-raw --data-binary --data-urlencode --data-ascii --json -F --form "
+    "--form-string -T --upload-file"
+)
+_CURL_VALUED = (
+    f"{_CURL_BODY} -X -sX -sSX --request -H --header -u --user -o --output -A -b -c -e -m -w -x"
+)
+_SSH_VALUED = "-b -c -D -E -e -F -I -i -J -L -l -m -O -o -p -R -S -W -w"
+_GH_WRITES = re.compile(
+    r"create|merge|close|reopen|comment|edit|delete|review|upload|set|run|rerun|cancel|fork"
+    r"|archive|rename|transfer|ready|enable|disable|add|remove"
+)
+_DNS_WRITES = re.compile(r"(?:rr)?(?:create|delete)|add.*|update|remove|replace.*|push|import")
+
+
+def mailed(how: str) -> Effect:
+    return Effect(
+        f"sent mail with {how}",
+        "Mail cannot be recalled.",
+        irreversible=True,
+        gate=f"{how} sends mail, which cannot be recalled",
+    )
+
+
+def _mail(use: Use) -> Effect | None:
+    if use.has("-bp -bv -bi -H -V --serverinfo") or not use.args:
+        return None
+    if use.name in ("mail", "mailx", "s-nail", "mutt", "neomutt") and use.has("-f"):
+        return None
+    return mailed(use.name)
+
+
+def _dns(how: str) -> Effect:
+    why = "The earlier records were not saved, and resolvers keep the new ones until they expire."
+    return Effect(f"changed DNS records with {how}", why)
+
+
+def _dns_tool(use: Use) -> Effect | None:
+    if use.name == "nsupdate" or use.has("--doit"):
+        return _dns(use.name)
+    if use.name == "doctl" and "domain" not in use.args:
+        return None
+    return _dns(use.name) if any(map(_DNS_WRITES.fullmatch, use.operands())) else None
+
+
+def _request(use: Use) -> Effect | None:
+    operands = use.values("--url") + use.operands(_CURL_VALUED)
+    if use.name == "curl":
+        joined = [b for a, b in zip(use.args, use.args[1:], strict=False) if _ends_in(a, "X")]
+        short = any(re.match(r"-[sSfLkvi]*[dFT]", arg) for arg in use.args)
+        sends = (use.has(_CURL_BODY) or short) and not use.has("-G --get")
+        named = use.values("-X", "--request") + joined
+        sends_as = "PUT" if use.has("-T --upload-file") else "POST"
+    elif use.name == "wget":
+        named, sends, sends_as = use.values("--method"), use.has("--post-data --post-file"), "POST"
+    else:
+        named = [word for word in operands[:1] if word.isalpha() and word.isupper()]
+        operands = operands[len(named) :]
+        sends = any(re.match(r"[\w.-]+:?=(?!=)", word) for word in operands[1:])
+        sends_as = "POST"
+    address = next((word for word in operands if "://" in word), operands[0] if operands else "")
+    url = _URL.fullmatch(address[:2000])
+    method = named[-1].upper() if named else sends_as if sends else "GET"
+    if use.has("--mail-rcpt") or (method != "GET" and _MAIL_API.search(address[:2000])):
+        return mailed(use.name)
+    if method in ("GET", "HEAD", "OPTIONS"):
+        return None
+    if _DNS_API.search(address[:2000]):
+        return _dns(use.name)
+    method = method if method.isalpha() else "request"
+    return Effect(
+        f"sent an HTTP {method} to {url[2] if url else 'a server'}",
+        "Backout cannot tell what the receiver did with it.",
+    )
+
+
+def _ends_in(arg: str, letter: str) -> bool:
+    return bool(re.fullmatch(rf"-[sSfLkvi]+{letter}", arg))
+
+
+def _copy(use: Use) -> Effect | None:
+    operands = use.operands("-e --rsh -i -o -F -J --exclude --include --filter --exclude-from")
+    if use.has("--dry-run --list-only") or (use.name != "scp" and "n" in use.flags()):
+        return None
+    removes = any(arg.startswith("--del") for arg in use.args)
+    if use.name == "rclone":
+        verb = operands[0] if operands else ""
+        if not re.fullmatch(r"(?:copy|move)(?:to)?|sync|bisync|delete.*|purge|rcat", verb):
+            return None
+        removes = verb.startswith(("sync", "delete", "purge"))
+        operands = operands[:3]
+    last = operands[-1] if len(operands) > 1 else ""
+    url = _URL.fullmatch(last[:2000]) if "://" in last else None
+    remote = _REMOTE.match(last[:2000])
+    if remote is None:
+        return None
+    host = url[2] if url else remote[1]
+    return Effect(
+        f"{'copied and deleted files on' if removes else 'copied files to'} {host} with {use.name}",
+        "Backout keeps no copy of what was there.",
+        irreversible=removes,
+        gate=f"{use.name} deletes files on {host}, and Backout keeps no copy" if removes else None,
+    )
+
+
+def remote_command(use: Use) -> tuple[str, str]:
+    """The host of an `ssh`, and the text that it runs there."""
+    args, valued = use.args, _SSH_VALUED.split()
+    at = 0
+    while at < len(args) and args[at].startswith("-"):
+        at += 1 + (args[at] in valued)
+    host = args[at].rpartition("@")[2] if at < len(args) else ""
+    return shorten(host, 100), " ".join(args[at + 1 :]) or use.command.piped_text() or ""
+
+
+def _ssh(use: Use) -> Effect | None:
+    host, text = remote_command(use)
+    if not host or (only_reads(text) if text else use.has("-N -T -G")):
+        return None
+    return Effect(f"ran commands on {host} with ssh", "Nothing on that machine is recorded.")
+
+
+def _elsewhere(use: Use) -> Effect | None:
+    if use.has("--check --syntax-check --list-hosts --list-tasks --list-tags"):
+        return None
+    return Effect(f"may have changed other machines with {use.name}", "They are not recorded.")
+
+
+def _github(use: Use) -> Effect | None:
+    noun, verb, *_ = [*use.operands("-R --repo -X --method -f -F -H"), "", ""]
+    if noun == "api":
+        default = "POST" if use.has("-f -F --field --raw-field --input") else "GET"
+        if [default, *use.values("-X", "--method")][-1].upper() == "GET":
+            return None
+        return Effect(f"wrote through {use.name} api", "Changes on the forge are not recorded.")
+    if not _GH_WRITES.fullmatch(verb) or noun in ("config", "alias", "auth"):
+        return None
+    label, destroys = f"{use.name} {noun} {verb}", verb == "delete" and noun in ("repo", "release")
+    return Effect(
+        f"ran {label}",
+        "Changes on the forge are not recorded.",
+        irreversible=destroys,
+        gate=f"{label} cannot be undone" if destroys else None,
+    )
+
+
+RULES: dict[str, Rule] = table(
+    {
+        "mail mailx s-nail sendmail msmtp ssmtp mutt neomutt swaks sendemail": _mail,
+        "curl wget http https xh": _request,
+        "nsupdate cli53 dnscontrol octodns-sync flarectl pdnsutil doctl": _dns_tool,
+        "scp rsync rclone": _copy,
+        "ssh": _ssh,
+        "sftp lftp ftp ansible-playbook": _elsewhere,
+        "gh glab": _github,
+    }
+)

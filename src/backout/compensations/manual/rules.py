@@ -1,0 +1,93 @@
+"""What the rules that read one command have in common."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from backout.local.shell_syntax import Command
+
+
+@dataclass(frozen=True)
+class Effect:
+    """Something that a command does beyond the reach of capture."""
+
+    label: str
+    """It goes into history, so it names the program and the place but never the arguments."""
+    why: str
+    suggestion: list[str] | None = None
+    irreversible: bool = False
+    gate: str | None = None
+
+
+@dataclass(frozen=True)
+class Use:
+    """One command, as a rule sees it."""
+
+    name: str
+    args: list[str]
+    command: Command
+
+    @classmethod
+    def of(cls, command: Command) -> "Use":
+        """`python -m pip` is a use of pip, and `python manage.py` one of manage.py."""
+        name, args = _plain(command.words[0]), command.words[1:]
+        if name in ("python", "php", "yarn", "pnpm") and args:
+            if name == "python" and "-m" in args[:3] and args.index("-m") + 1 < len(args):
+                args = args[args.index("-m") + 1 :]
+                name, args = args[0], args[1:]
+            elif (script := os.path.basename(args[0])) in _RUN_BY_OTHERS:
+                name, args = script, args[1:]
+        return cls(name, args, command)
+
+    def operands(self, valued: str = "") -> list[str]:
+        """The arguments that are not options. `valued` lists the options that take a value."""
+        takes_value, found, skip = valued.split(), [], False
+        for arg in self.args:
+            if not skip and not arg.startswith("-"):
+                found.append(arg)
+            skip = not skip and arg in takes_value
+        return found
+
+    def has(self, options: str) -> bool:
+        """Whether any of these options is given, alone or with `=value`."""
+        wanted = options.split()
+        return any(arg.partition("=")[0] in wanted for arg in self.args)
+
+    def values(self, *options: str) -> list[str]:
+        """The values of an option, written `-x v`, `-xv`, `--long v` or `--long=v`."""
+        found = []
+        for arg, following in zip(self.args, [*self.args[1:], ""], strict=False):
+            if arg in options:
+                found.append(following)
+            elif arg.startswith("--") and arg.partition("=")[0] in options:
+                found.append(arg.partition("=")[2])
+            elif arg[:2] in options:
+                found.append(arg[2:])
+        return found
+
+    def flags(self) -> str:
+        """The letters of all short options: `avz` for `-av -z`."""
+        return "".join(arg[1:] for arg in self.args if arg[:1] == "-" and arg[1:].isalpha())
+
+    def as_root(self, *words: str) -> list[str]:
+        """A command with `sudo` in front, if this one had it."""
+        return ["sudo", *words] if {"sudo", "doas"} & set(self.command.wrappers) else list(words)
+
+
+Rule = Callable[[Use], Effect | None]
+
+_RUN_BY_OTHERS = frozenset(
+    {"manage.py", "artisan", "prisma", "drizzle-kit", "knex", "sequelize", "typeorm"}
+)
+
+
+def table(rules: dict[str, Rule]) -> dict[str, Rule]:
+    """From rules keyed by several names with spaces between, to one key for each name."""
+    return {name: rule for names, rule in rules.items() for name in names.split()}
+
+
+def _plain(program: str) -> str:
+    name = os.path.basename(program).partition("@")[0]
+    if name.startswith(("python", "pip")):
+        return name.rstrip("0123456789.")
+    return "mkfs" if name.startswith("mkfs.") else name
