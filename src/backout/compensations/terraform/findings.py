@@ -1,0 +1,221 @@
+"""From the state before and after an apply, one finding for each address."""
+
+from typing import Any, Literal
+
+from backout.compensations.context import Context
+from backout.compensations.diffs import state_diff
+from backout.compensations.manual import manual
+from backout.compensations.terraform.applied import Applied, last_applied, remember
+from backout.compensations.terraform.configuration import Configuration
+from backout.compensations.terraform.masking import Mask
+from backout.compensations.terraform.plan import Planned
+from backout.compensations.terraform.site import Site, change_id
+from backout.compensations.terraform.state import Instance, Values, differing
+from backout.model.change import Finding
+from backout.model.text import count, shorten
+
+CREATED = "terraform:create"
+UPDATED = "terraform:update"
+LOST = "Backout keeps no copy of what it held. A new one would be empty, so there is no undo."
+
+
+class Findings:
+    def __init__(self, site: Site, applied: Applied, exit_code: int | None, context: Context):
+        self.site, self.applied, self.exit_code, self.context = site, applied, exit_code, context
+        self.lineage = applied.after.lineage or applied.before.lineage
+        self.target = site.target(self.lineage, context, configuration=applied.configuration)
+        self.ref = context.blobs.put_json(applied.model_dump())
+        self.configuration = Configuration.load(applied.configuration, context)
+        self.known = last_applied(self.lineage, context)["resources"]
+        self.mask = applied.mask()
+        self.ids: dict[str, list[str]] = {}
+        for address, instance in applied.after.instances.items():
+            self.ids.setdefault(instance.resource, []).append(change_id(address, self.lineage))
+
+    def all(self) -> list[Finding]:
+        plan = self.applied.plan
+        found = [
+            finding
+            for address in sorted(plan.touched, key=self._order)
+            for finding in self._at(address, plan.resources[address])
+            if finding
+        ]
+        if self.exit_code != 0:
+            found += self._unfinished({finding.id for finding in found})
+        else:
+            found += [
+                manual(f"destroyed a deposed object of {a}", LOST, reversibility="irreversible")
+                for a in plan.deposed
+            ]
+        found += [manual(f"invoked {a}", "An action has no inverse.") for a in plan.invokes]
+        self._remember()
+        return found
+
+    def _order(self, address: str) -> tuple[int, int, str]:
+        """Undo goes from the end: updates, upstream ones first, since a plan for one includes
+        those that it depends on; then creates, dependents first."""
+        action, now = self.applied.plan.resources[address].action, self.applied.after.instances
+        depth = len(now[address].dependencies) if address in now else 0
+        if action == "update":
+            return 2, -depth, address
+        return int(action == "create"), depth, address
+
+    def _at(self, address: str, planned: Planned) -> list[Finding | None]:
+        old = self.applied.before.instances.get(planned.moved_from or address)
+        new = self.applied.after.instances.get(address)
+        found: list[Finding | None] = []
+        if planned.moved_from and new:
+            back = self.site.by_hand("state mv", [address, planned.moved_from])
+            why = "Only the state changed. Take out the moved block too."
+            found.append(manual(f"moved {planned.moved_from} to {address}", why, command=back))
+        if planned.imported and new:
+            back = self.site.by_hand("state rm", [address])
+            why = "It existed before, so Backout never destroys it."
+            found.append(self._manual(address, "imported", why, command=back))
+        # A failed apply still saves what its refresh read.
+        acted = new and (self.exit_code == 0 or not old or differing(old.values, new.values))
+        if planned.action == "create" and new and acted:
+            found.append(self._created(address, planned, new))
+        elif planned.action == "update" and new and acted:
+            found.append(self._updated(address, planned, new))
+        elif planned.action == "replace" and new and acted and self._is_new(planned, new):
+            data = {"replacement": new.values, "watched": planned.watched}
+            found.append(self._manual(address, "replaced", LOST, how="irreversible", data=data))
+        elif planned.action in ("delete", "replace") and old and not new:
+            found.append(self._manual(address, "destroyed", LOST, how="irreversible"))
+        elif planned.action == "forget" and old and not new:
+            why = "It still exists, but Terraform no longer manages it. Import it again."
+            found.append(self._manual(address, "forgot", why, data={"forgotten": True}))
+        return found
+
+    def _is_new(self, planned: Planned, new: Instance) -> bool:
+        return self.exit_code == 0 or bool(differing(planned.before, new.values))
+
+    def _created(self, address: str, planned: Planned, new: Instance) -> Finding:
+        needs = [each for resource in new.dependencies for each in self.ids.get(resource, [])]
+        return Finding(
+            kind=CREATED,
+            id=change_id(address, self.lineage),
+            effect="create",
+            label=f"created {address}{' in part' if new.tainted else ''}",
+            reverse=f"destroy {address}",
+            reversibility="exact",
+            target=self.target,
+            manual_command=by_hand(self.site, "destroy", address, self.configuration),
+            depends_on=tuple(needs[:20]),
+            data={
+                "applied": self.ref,
+                "address": address,
+                "watched": [] if new.tainted else planned.watched,
+            },
+        )
+
+    def _updated(self, address: str, planned: Planned, new: Instance) -> Finding | None:
+        names = differing(planned.before, new.values, planned.watched)
+        if not names and (self.exit_code != 0 or not planned.unknown):
+            return None
+        lines = tuple(self.mask.lines(address, planned.before, new.values, names))
+        known = self.known.get(address)
+        if not names or planned.moved_from or planned.imported:
+            why = "No earlier configuration describes it as it was."
+        elif known is None:
+            why = "Backout never saw the configuration that gave it its old values."
+        elif differing(known["values"], planned.before, names):
+            why = "Its old values were set outside any configuration that Backout saw applied."
+        else:
+            earlier = Configuration.load(known["configuration"], self.context)
+            return Finding(
+                kind=UPDATED,
+                id=change_id(address, self.lineage),
+                effect="update",
+                label=shorten(f"updated {address} ({', '.join(names)})", 300),
+                reverse=f"apply the earlier configuration to {address}",
+                reversibility="lossy",
+                notes=("Its settings come back, but not data that the update removed.", *lines),
+                target=self.target,
+                manual_command=by_hand(self.site, "apply", address, earlier),
+                data={
+                    "applied": self.ref,
+                    "address": address,
+                    "old": {name: planned.before.get(name) for name in names},
+                    "new": {name: new.values.get(name) for name in names},
+                    "restore": known["configuration"],
+                    "made_by": self.applied.configuration,
+                },
+            )
+        why += " Put them back in the configuration and apply it."
+        back = by_hand(self.site, "apply", address, self.configuration)
+        return self._manual(address, "updated", why, *lines, command=back)
+
+    def _manual(
+        self,
+        address: str,
+        verb: str,
+        *notes: str,
+        command: str | None = None,
+        how: Literal["manual", "irreversible"] = "manual",
+        data: dict[str, Any] | None = None,
+    ) -> Finding:
+        finding = manual(
+            f"{verb} {address}",
+            notes[0],
+            command=command,
+            change_id=change_id(address, self.lineage),
+            reversibility=how,
+            target=self.target,
+            details=diff_of(self.applied, address, self.mask),
+        )
+        kept = {**finding.data, "applied": self.ref, **(data or {})}
+        return finding.model_copy(update={"notes": notes, "data": kept})
+
+    def _unfinished(self, found: set[str]) -> list[Finding]:
+        """What may have happened with no trace in the state: after a kill, or a failed delete."""
+        plan = self.applied.plan
+        risky = plan.touched if self.exit_code not in (0, 1) else plan.doing("delete", "replace")
+        missing = [address for address in risky if change_id(address, self.lineage) not in found]
+        if not missing:
+            return []
+        return [
+            manual(
+                f"{self.site.tool} did not finish with {count(len(missing), 'resource')}",
+                f"The state does not show whether these changed: {listed(missing)}.",
+                command=self.site.by_hand("plan", self.configuration.options),
+                target=self.target,
+            )
+        ]
+
+    def _remember(self) -> None:
+        plan, after = self.applied.plan, self.applied.after
+        if not self.configuration.files or not after.lineage:
+            return
+        values = {
+            address: after.instances[address].values
+            for address, planned in plan.resources.items()
+            if address in after.instances
+            and planned.action in ("create", "update", "replace", "no-op")
+            and (
+                self.exit_code == 0
+                or planned.action in ("no-op", "create")
+                or not differing(planned.after, after.instances[address].values, planned.watched)
+            )
+        }
+        remember(after, self.applied.configuration, values, self.context, whole=bool(values))
+
+
+def diff_of(applied: Applied, address: str, mask: Mask) -> str:
+    old: Values = applied.plan.resources[address].before
+    new = applied.after.instances.get(address)
+    return state_diff(
+        address,
+        mask.values(address, old) or None,
+        mask.values(address, new.values) if new else None,
+    )
+
+
+def by_hand(site: Site, command: str, address: str, configuration: Configuration) -> str:
+    return site.by_hand(command, [f"-target={address}", *configuration.options[:30]])
+
+
+def listed(addresses: list[str]) -> str:
+    more = f" and {len(addresses) - 10:,} more" if addresses[10:] else ""
+    return ", ".join(addresses[:10]) + more

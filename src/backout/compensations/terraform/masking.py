@@ -1,0 +1,79 @@
+"""Showing a resource's values without its secrets."""
+
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from backout.compensations.terraform.plan import Plan
+from backout.compensations.terraform.state import State, Values
+from backout.model.text import is_secret_variable, redact, shorten
+
+HIDDEN = "(sensitive value)"
+
+
+class Mask:
+    """Hides by value as well as by Terraform's marks, which copies of a value can lack."""
+
+    def __init__(self, plans: Iterable[Plan], states: Iterable[State]) -> None:
+        self.marked: dict[str, set[str]] = {}
+        self.secrets: set[str] = set()
+        for plan in plans:
+            for name, value in plan.variables.items():
+                if name in plan.sensitive_variables or is_secret_variable(name, ""):
+                    self.secrets.update(_leaves(value))
+            for address, planned in plan.resources.items():
+                self._mark(address, planned.sensitive, planned.before)
+                self._mark(address, planned.sensitive, planned.after)
+        for state in states:
+            for address, instance in state.instances.items():
+                self._mark(address, instance.sensitive, instance.values)
+
+    def values(self, address: str, values: Values) -> Values:
+        marked = self.marked.get(address, ())
+        return {
+            name: HIDDEN if name in marked and value is not None else self.value(name, value)
+            for name, value in values.items()
+        }
+
+    def value(self, name: str, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {self.text(key): self.value(key, item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.value(name, item) for item in value]
+        if value in (None, "") or isinstance(value, bool):
+            return value
+        # A bare `key` is nearly always an object's or a tag's name.
+        named = name != "key" and is_secret_variable(name, "")
+        text = str(value)
+        return HIDDEN if named or text in self.secrets or self.text(text) != text else value
+
+    def text(self, text: str) -> str:
+        for secret in sorted(self.secrets, key=len, reverse=True):
+            if len(secret) >= 4:
+                text = text.replace(secret, HIDDEN).replace(json.dumps(secret)[1:-1], HIDDEN)
+        return redact(text)
+
+    def lines(self, address: str, old: Values, new: Values, names: list[str]) -> list[str]:
+        """`size: 1 → 2` for each attribute, short enough for a plan."""
+        sides = [
+            self.values(address, {name: side.get(name) for name in names}) for side in (old, new)
+        ]
+        shown = [
+            f"{name}: "
+            + " → ".join(shorten(json.dumps(side[name], ensure_ascii=False), 120) for side in sides)
+            for name in names[:10]
+        ]
+        return shown + ([f"and {len(names) - 10} more: see backout diff"] if names[10:] else [])
+
+    def _mark(self, address: str, names: list[str], values: Values) -> None:
+        self.marked.setdefault(address, set()).update(names)
+        for name in names:
+            self.secrets.update(_leaves(values.get(name)))
+
+
+def _leaves(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _leaves(item)
+    elif value is not None and not isinstance(value, bool):
+        yield str(value)

@@ -1,0 +1,108 @@
+"""Commands that write without a plan. Each becomes a manual item."""
+
+from backout.compensations.context import Context
+from backout.compensations.diffs import state_diff
+from backout.compensations.manual import manual
+from backout.compensations.terraform.arguments import Arguments
+from backout.compensations.terraform.masking import HIDDEN, Mask
+from backout.compensations.terraform.site import Site, change_id
+from backout.compensations.terraform.state import State
+from backout.model.change import Finding
+
+ON_STATE = frozenset(
+    {"import", "taint", "untaint", "refresh"}
+    | {f"state {verb}" for verb in ("mv", "move", "rm", "remove", "push", "replace-provider")}
+)
+"""These change nothing unless they change the state."""
+
+_READS = frozenset(
+    {"", "plan", "show", "output", "validate", "fmt", "graph", "console", "version", "providers"}
+    | {"get", "login", "logout", "metadata", "modules", "query", "help"}
+    | {"state", "state list", "state ls", "state show", "state pull", "state identities"}
+    | {"workspace", "workspace list", "workspace show", "workspace select"}
+)
+_WHY = {
+    "force-unlock": "Whoever held the lock may still be writing the state.",
+    "test": "Tests create real resources, and leave them behind if their cleanup fails.",
+    "init": "It copied the state to another backend.",
+}
+
+
+def only_reads(args: Arguments) -> bool:
+    if args.on("help") or args.on("h") or args.on("dry-run") or args.command.endswith("-help"):
+        return True
+    if {"-help", "--help", "-h", "-version", "--version", "-v"} & set(args.leading):
+        return True
+    if args.command == "init":
+        return not (args.on("migrate-state") or args.on("force-copy"))
+    return args.command in _READS and not args.on("or-create")
+
+
+def summary(tool: str, args: Arguments) -> str:
+    """An import's id is left out: for some resources it is the secret itself."""
+    return " ".join([tool, args.command, *args.operands[: 1 if args.command == "import" else 4]])
+
+
+def gate(tool: str, args: Arguments) -> str | None:
+    if args.command in ("state push", "workspace delete") and args.on("force"):
+        return f"{tool} {args.command} -force discards a state, and may orphan its resources"
+    return None
+
+
+def way_back(site: Site, args: Arguments) -> str | None:
+    command, operands = args.command, args.operands
+    if command in ("state mv", "state move") and not args.value("state-out"):
+        return site.by_hand("state mv", operands[::-1])
+    if command == "state replace-provider":
+        return site.by_hand(command, operands[::-1])
+    if command == "import":
+        return site.by_hand("state rm", operands[:1])
+    if command in ("taint", "untaint"):
+        return site.by_hand("untaint" if command == "taint" else "taint", operands)
+    if command == "workspace new":
+        return site.by_hand("workspace delete", operands[:1])
+    return None
+
+
+def findings(
+    site: Site,
+    saved: dict[str, str],
+    label: str,
+    states: tuple[State, State] | None,
+    context: Context,
+) -> list[Finding]:
+    command, back = saved["command"], saved["back"] or None
+    if states is None:
+        return [manual(label, _WHY.get(command, "Backout has no inverse for it."), command=back)]
+    before, after = states
+    if before == after or (command == "refresh" and before.instances == after.instances):
+        return []
+    mask, target = Mask([], states), site.target(before.lineage or after.lineage, context)
+    changed = [
+        address
+        for address in {**before.instances, **after.instances}
+        if before.instances.get(address) != after.instances.get(address)
+    ]
+    old, new = (
+        {a: mask.values(a, state.instances[a].values) for a in changed if a in state.instances}
+        for state in states
+    )
+    if command not in ("state rm", "state remove"):
+        why = "It changed the state, not the resources."
+        details = state_diff("state", old, new)
+        finding = manual(label, why, command=back, target=target, details=details)
+        return [finding.model_copy(update={"data": {**finding.data, "state": saved["state"]}})]
+    found = []
+    for address, values in old.items():
+        known = values.get("id") not in (None, "none", HIDDEN)
+        finding = manual(
+            f"forgot {address}",
+            "It still exists, but Terraform no longer manages it. Import it again.",
+            command=site.by_hand("import", [address, str(values["id"])]) if known else None,
+            change_id=change_id(address, before.lineage),
+            target=target,
+            details=state_diff(address, values, None),
+        )
+        data = {**finding.data, "state": saved["state"], "forgotten": True}
+        found.append(finding.model_copy(update={"data": data}))
+    return found

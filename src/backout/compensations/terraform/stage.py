@@ -1,0 +1,190 @@
+"""Runs a saved configuration against the real state, whatever its folder holds by now.
+
+While the folder still has that configuration, Terraform runs there. Otherwise it runs in a private
+mirror, where the saved files are real and everything else is a link to the original.
+"""
+
+import json
+import os
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from backout.compensations.context import Context
+from backout.compensations.terraform.adapter import APPLY_TIMEOUT, Program
+from backout.compensations.terraform.configuration import SUFFIXES, Configuration
+from backout.compensations.terraform.plan import Plan
+from backout.compensations.terraform.site import LOCK_FILE, Site, locked, read
+from backout.compensations.terraform.state import State
+from backout.model.errors import BackoutError
+
+LOCK_TIMEOUT = "3s"
+MAX_NEIGHBOURS = 500
+
+_NOT_LINKED = (*SUFFIXES, ".auto.tfvars", ".auto.tfvars.json", "terraform.tfvars", LOCK_FILE)
+
+
+@dataclass(frozen=True)
+class SavedPlan:
+    plan: Plan
+    content: bytes
+    configuration: Configuration
+
+
+class Stage:
+    def __init__(
+        self, site: Site, configuration: Configuration, program: Program, scratch: Path
+    ) -> None:
+        self.site, self.configuration, self.program = site, configuration, program
+        self.plan_file, self.variables = scratch / "plan", scratch / "pinned.tfvars.json"
+        self.variables.write_text(json.dumps(configuration.variables))
+        self.options = {"input": False, "lock_timeout": LOCK_TIMEOUT, "state": site.state_file}
+
+    def state(self) -> State:
+        return self.site.state(self.program)
+
+    def plan(self, address: str | None, *, destroy: bool = False) -> SavedPlan:
+        """Plan for one address and whatever Terraform ties to it, or for everything."""
+        self.program.output_of(
+            "plan",
+            "-no-color",
+            destroy=destroy or None,
+            target=address,
+            var_file=self.variables,
+            out=self.plan_file,
+            **self.options,
+        )
+        plan = Plan.read(self.program, self.plan_file)
+        return SavedPlan(plan, self.plan_file.read_bytes(), self.configuration)
+
+    def apply(self, saved: SavedPlan) -> None:
+        """Terraform refuses the plan if the state has changed since it was made."""
+        self.plan_file.write_bytes(saved.content)
+        try:
+            self.program.output_of(
+                "apply",
+                "-no-color",
+                str(self.plan_file),
+                backup="-" if self.site.state_file else None,
+                timeout=APPLY_TIMEOUT,
+                **self.options,
+            )
+        finally:
+            # After a failed upload this is the only record of what happened.
+            rescued = Path(self.program.working_dir, "errored.tfstate")
+            if rescued.is_file() and not rescued.resolve().is_relative_to(self.site.folder):
+                Path(self.site.folder).mkdir(parents=True, exist_ok=True)
+                Path(self.site.folder, rescued.name).write_bytes(rescued.read_bytes())
+
+
+@contextmanager
+def staged(site: Site, configuration: Configuration, context: Context) -> Iterator[Stage]:
+    env, executable = site.environment(context.env), site.executable(context)
+    files = {path: context.blobs.get(ref) for path, ref in configuration.files.items()}
+    with context.scratch() as scratch:
+        if not files or _intact(site, configuration, files):
+            program = Program(executable, site.folder, env)
+        else:
+            folder, data = _mirror(site, configuration, files, scratch / "root"), scratch / "data"
+            program = Program(executable, folder, {**env, "TF_DATA_DIR": str(data)})
+            _initialise(site, configuration, program, folder, data)
+        yield Stage(site, configuration, program, scratch)
+
+
+def _intact(site: Site, configuration: Configuration, files: dict[str, bytes]) -> bool:
+    folder, data = Path(site.folder), Path(site.data_dir)
+    try:
+        present = {
+            os.path.normpath(os.path.join(module["Dir"], name))
+            for module in configuration.modules
+            for name in os.listdir(folder / module["Dir"])
+            if name.endswith(SUFFIXES)
+        }
+        return (
+            present <= files.keys()
+            and all((folder / path).read_bytes() == content for path, content in files.items())
+            and read(folder / LOCK_FILE) == site.lock
+            and read(data / "terraform.tfstate") == site.backend
+            and all(_binary(data, *provider) for provider in site.providers.items())
+            and (len(configuration.modules) == 1 or (data / "modules/modules.json").exists())
+        )
+    except OSError:
+        return False
+
+
+def _mirror(site: Site, configuration: Configuration, files: dict[str, bytes], root: Path) -> Path:
+    def real(path: str) -> Path:
+        return Path(os.path.normpath(os.path.join(site.folder, path)))
+
+    def mirrored(path: Path) -> Path:
+        return root / path.relative_to("/")
+
+    modules = {real(module["Dir"]) for module in configuration.modules}
+    folders = {*modules, *(up for path in [*modules, *map(real, files)] for up in path.parents)}
+    for folder in folders:
+        mirrored(folder).mkdir(parents=True, exist_ok=True)
+    for path, content in files.items():
+        mirrored(real(path)).write_bytes(content)
+    for folder in folders:
+        names = os.listdir(folder) if os.access(folder, os.R_OK) and folder.is_dir() else []
+        if folder not in modules and len(names) > MAX_NEIGHBOURS:
+            continue
+        for name in names:
+            link = mirrored(folder) / name
+            if not link.exists() and not (folder in modules and name.endswith(_NOT_LINKED)):
+                link.symlink_to(folder / name)
+    return mirrored(real("."))
+
+
+def _initialise(
+    site: Site, configuration: Configuration, program: Program, folder: Path, data: Path
+) -> None:
+    """Make what `init` would. It runs only if a provider is no longer installed."""
+    (data / "modules").mkdir(parents=True)
+    (data / "modules/modules.json").write_text(json.dumps({"Modules": configuration.modules}))
+    # A later step may have added providers, whose resources are in the same state.
+    providers = {**locked(read(Path(site.folder, LOCK_FILE))), **site.providers}
+    homes = [Path(site.data_dir), data.with_name("fetched")]
+    if not all(_binary(homes[0], *provider) for provider in site.providers.items()):
+        _fetch(site, program, homes[1])
+    cwd = site.folder if os.path.isdir(site.folder) else str(folder)
+    lock = ""
+    for address, version in providers.items():
+        binary = next(filter(None, (_binary(home, address, version) for home in homes)), None)
+        if binary is None:
+            continue
+        # A provider resolves relative paths in the state from the folder that it starts in.
+        starter = data / "providers" / address / version / binary.parent.name / binary.name
+        starter.parent.mkdir(parents=True)
+        start = f'cd {shlex.quote(cwd)} && exec {shlex.quote(str(binary))} "$@"'
+        starter.write_text(f"#!/bin/sh\n{start}\n")
+        starter.chmod(0o700)
+        lock += f'provider "{address}" {{\n  version = "{version}"\n}}\n'
+    (folder / LOCK_FILE).write_text(lock)
+    if site.backend:
+        (data / "terraform.tfstate").write_text(site.backend)
+
+
+def _fetch(site: Site, program: Program, data: Path) -> None:
+    """Install the providers that the step's lock file names, checked against its hashes."""
+    folder = data.with_name("requirements")
+    folder.mkdir()
+    required = {
+        f"p{number}": {"source": address, "version": version}
+        for number, (address, version) in enumerate(site.providers.items())
+    }
+    (folder / "main.tf.json").write_text(
+        json.dumps({"terraform": {"required_providers": required}})
+    )
+    (folder / LOCK_FILE).write_text(site.lock)
+    env = {**program.env, "TF_DATA_DIR": str(data), "TF_WORKSPACE": "default"}
+    try:
+        Program(program.terraform_bin_path, folder, env).output_of("init", "-no-color", input=False)
+    except BackoutError as error:
+        raise BackoutError(f"The step's providers are no longer installed, and {error}") from None
+
+
+def _binary(data: Path, address: str, version: str) -> Path | None:
+    return next((data / "providers" / address / version).glob("*/terraform-provider-*"), None)

@@ -1,0 +1,137 @@
+"""What undoing a create and undoing an update share: a saved plan that changes nothing else."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from backout.compensations.base import Compensation, Reversal
+from backout.compensations.context import Context
+from backout.compensations.terraform.applied import Applied
+from backout.compensations.terraform.configuration import Configuration
+from backout.compensations.terraform.findings import listed
+from backout.compensations.terraform.masking import Mask
+from backout.compensations.terraform.plan import Plan
+from backout.compensations.terraform.site import Site, change_id
+from backout.compensations.terraform.stage import SavedPlan, Stage, staged
+from backout.compensations.terraform.state import State
+from backout.model.change import Finding, Target
+from backout.model.errors import BackoutError, DependencyError, TargetUnavailable
+from backout.model.text import redact, shorten
+
+_NO_CREDENTIALS = re.compile(
+    r"no valid credential|failed to get shared config profile|ExpiredToken|InvalidClientTokenId"
+    r"|InvalidAccessKeyId|SignatureDoesNotMatch|AuthFailure|\bUnauthorized\b|requires auth"
+    r"|could not find default credentials|invalid_grant|az login|SSO token",
+    re.I,
+)
+
+
+@dataclass(frozen=True)
+class Pending:
+    """The plan to apply, or else the selected changes that must be undone before there is one."""
+
+    saved: SavedPlan | None = None
+    waits_for: Sequence[str] = ()
+
+
+class Subject:
+    """One change, with what was recorded about it."""
+
+    def __init__(self, change: Finding, context: Context) -> None:
+        assert change.target
+        self.change, self.context, self.target = change, context, change.target
+        self.address: str = change.data["address"]
+        self.site = Site.of(change.target, context)
+        self.applied = Applied.load(change.data["applied"], context)
+        self.lineage = change.target.identity["lineage"]
+
+    @contextmanager
+    def stage(self, configuration: Configuration | str) -> Iterator[Stage]:
+        """Terraform's errors quote values and source lines, and they go into history."""
+        if isinstance(configuration, str):
+            configuration = Configuration.load(configuration, self.context)
+        try:
+            with staged(self.site, configuration, self.context) as stage:
+                yield stage
+        except BackoutError as error:
+            if type(error) is not BackoutError:
+                raise
+            raise _explained(self.mask(configuration).text(str(error)), self.context) from None
+
+    def mask(self, configuration: Configuration, *plans: Plan) -> Mask:
+        own = self.applied.plan
+        earlier = Plan(
+            variables=configuration.variables, sensitive_variables=own.sensitive_variables
+        )
+        return Mask([own, earlier, *plans], [self.applied.before, self.applied.after])
+
+    def state(self) -> State:
+        return _pinned_state(self.target, self.context)
+
+    def selected(self, address: str) -> bool:
+        return change_id(address, self.lineage) in self.context.selected
+
+    def after_others(self, others: list[str], verb: str) -> Reversal:
+        """The reversal for when Terraform would touch these other addresses too."""
+        if unselected := [address for address in others if not self.selected(address)]:
+            raise BackoutError(
+                f"Undoing {self.address} would also {verb} {listed(unselected)}, which this "
+                "rollback does not include. Select that too, or use the manual command."
+            )
+        notes = (f"after {listed(others)}",)
+        return Reversal(self.change.reverse, notes=notes, data=Pending(waits_for=others))
+
+
+class ByPlan(Compensation):
+    def preflight(self, target: Target, context: Context) -> str:
+        _pinned_state(target, context)
+        site = Site.of(target, context)
+        profile = site.settings.get("AWS_PROFILE")
+        return f"{site.tool}, {site.backend_type} backend" + (
+            f", profile {profile}" if profile else ""
+        )
+
+    def dry_run(self, change: Finding, reversal: Reversal, context: Context) -> None:
+        """The plan that `check` made is the dry run."""
+        if waits_for := reversal.data.waits_for:
+            raise DependencyError(
+                f"Undoing {change.data['address']} would also change {listed(waits_for)}. "
+                "Undo that first, or use the manual command."
+            )
+
+
+def _pinned_state(target: Target, context: Context) -> State:
+    site = Site.of(target, context)
+    site.environment(context.env)
+    try:
+        state = site.local_state()
+        if state is None:
+            configuration = Configuration.load(target.source["configuration"], context)
+            with staged(site, configuration, context) as stage:
+                state = stage.state()
+    except TargetUnavailable:
+        raise
+    except BackoutError as error:
+        raise TargetUnavailable(str(_explained(str(error), context))) from None
+    if state.lineage != target.identity["lineage"]:
+        found = f"has lineage {state.lineage}" if state.lineage else "is missing"
+        raise TargetUnavailable(
+            f"The {target.label} {found}, and the step's had {target.identity['lineage']}. "
+            "Put that state back and roll back again."
+        )
+    return state
+
+
+def _explained(message: str, context: Context) -> BackoutError:
+    message = shorten(redact(message, context.env), 4000)
+    if _NO_CREDENTIALS.search(message):
+        return TargetUnavailable(f"missing credentials: {message}")
+    return BackoutError(message)
+
+
+def fingerprint(values: Any) -> str:
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
