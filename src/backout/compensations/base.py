@@ -75,6 +75,10 @@ class Compensation(ABC):
         if not self.check(change, context, force=False).done:
             raise BackoutError("The undo was accepted, but reading it back shows no such change.")
 
+    def by_hand(self, change: Finding) -> str | None:
+        """A shell-quoted command that finishes a failed undo."""
+        return change.manual_command
+
     def diff(self, change: Finding, context: Context) -> str:
         """A unified diff of the change for `backout diff`, from saved states alone. No secrets."""
         return ""

@@ -1,14 +1,15 @@
 """One thing that a step altered."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, StringConstraints
 
 from backout.model.base import Payload, Text
 
 Reversibility = Literal["exact", "lossy", "manual", "irreversible"]
 ChangeState = Literal["applied", "kept", "undone"]
 Effect = Literal["create", "update", "delete", "other"]
+ItemNumber = Annotated[str, StringConstraints(pattern=r"^[0-9]{1,9}\.[0-9]{1,9}$")]
 
 
 class Target(Payload):
@@ -61,13 +62,13 @@ class Finding(Described):
 class Change(Described):
     """A change as the ledger has it."""
 
-    item: str
+    item: ItemNumber
     state: ChangeState = "applied"
     doubtful: bool = False
     """It came from an overlapping, unended or unattributed step, so it starts unticked."""
-    undoes: str | None = None
+    undoes: ItemNumber | None = None
     """On a rollback's own change: the item that it undid."""
-    record: str | None = None
+    record: ItemNumber | None = None
     """The item whose record undoes this change, when that is not its own. See `renews`."""
 
     @property

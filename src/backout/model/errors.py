@@ -5,6 +5,8 @@ class BackoutError(Exception):
     """Something failed. The message says what, and what to do next."""
 
     exit_code = 1
+    manual_command: str | None = None
+    """For a failed undo: a better command to finish it by hand than the recorded one."""
 
 
 class BadInput(BackoutError):
@@ -31,6 +33,10 @@ class StepFailed(BackoutError):
 
 class StoreError(BackoutError):
     """The store is full, or a copy in it is missing or damaged."""
+
+
+class Damaged(StoreError):
+    """A record is unreadable or gone, so trying again will not help."""
 
 
 class Conflict(BackoutError):

@@ -45,11 +45,17 @@ def is_secret_variable(name: str, value: str) -> bool:
     return bool(named or _URL_PASSWORD.search(value))
 
 
-def redact(text: str, env: Mapping[str, str] | None = None) -> str:
-    """Hide what looks like a secret, and the values of the secret variables in `env`."""
+def hide_values(text: str, env: Mapping[str, str] | None) -> str:
+    """Hide the values of the secret variables in `env`. A command stays fit to paste otherwise."""
     for name, value in (env or {}).items():
         if len(value) >= 8 and value in text and is_secret_variable(name, value):
             text = text.replace(value, REDACTED)
+    return text
+
+
+def redact(text: str, env: Mapping[str, str] | None = None) -> str:
+    """`hide_values`, and also whatever looks like a secret."""
+    text = hide_values(text, env)
     for pattern in _SECRETS:
         text = pattern.sub(rf"\1{REDACTED}", text)
     return text

@@ -102,6 +102,14 @@ class Blobs:
     def free_bytes(self) -> int:
         return shutil.disk_usage(self.objects).free
 
+    def used_bytes(self) -> int:
+        pages, free, size = (
+            self.database.row(f"PRAGMA {name}")[0]
+            for name in ("page_count", "freelist_count", "page_size")
+        )
+        large = self.database.row("SELECT coalesce(sum(size), 0) FROM blobs WHERE body IS NULL")
+        return int((pages - free) * size + large[0])
+
     def _stored(self, ref: str) -> Iterator[bytes]:
         row = self.database.row("SELECT body FROM blobs WHERE ref = ?", ref)
         if row is None:

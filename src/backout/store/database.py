@@ -7,10 +7,15 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from backout.model.errors import StoreError
+from pydantic import BaseModel, ValidationError
+
+from backout.model.errors import Damaged, StoreError
 from backout.store.schema import MIGRATIONS
+
+_Model = TypeVar("_Model", bound=BaseModel)
+_DAMAGED = 'A record in the store is damaged. Run "backout doctor".'
 
 
 class Database:
@@ -91,11 +96,20 @@ class Database:
 
 def pack(value: Any) -> bytes:
     """JSON for a column. Compression adds a checksum, and escapes keep undecodable file names."""
-    return zlib.compress(json.dumps(value, separators=(",", ":")).encode(), 1)
+    if isinstance(value, BaseModel):
+        value = value.model_dump(exclude_defaults=True)
+    return zlib.compress(json.dumps(value, separators=(",", ":"), default=str).encode(), 1)
 
 
 def unpack(packed: bytes) -> Any:
     try:
         return json.loads(zlib.decompress(packed))
     except (zlib.error, ValueError, TypeError):
-        raise StoreError('A record in the store is damaged. Run "backout doctor".') from None
+        raise Damaged(_DAMAGED) from None
+
+
+def load(model: type[_Model], packed: bytes) -> _Model:
+    try:
+        return model.model_validate(unpack(packed))
+    except ValidationError:
+        raise Damaged(_DAMAGED) from None

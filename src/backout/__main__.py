@@ -1,0 +1,5 @@
+"""`python -m backout`."""
+
+from backout.cli.entry import main
+
+main()

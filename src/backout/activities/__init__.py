@@ -1,0 +1,1 @@
+"""The activities. Each calls the engine, and errors are translated in one place."""

@@ -1,0 +1,64 @@
+"""The `Task` workflow's activities."""
+
+import asyncio
+from typing import Any
+
+from temporalio import activity
+
+from backout.engine.engine import Engine
+from backout.engine.scripts import run_check
+from backout.model.entries import Answer, Kept, Note, Opened, Sealed, StepResult, StepStart
+from backout.model.signals import Keep, Widen
+from backout.model.task import Arrival, Stop
+
+
+def workflow_id() -> str:
+    return activity.info().workflow_id or ""
+
+
+class TaskActivities:
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+
+    @activity.defn
+    async def accept(self, arrival: Arrival) -> Opened:
+        accept = self.engine.tasks.accept
+        return await asyncio.to_thread(accept, workflow_id(), arrival.first_run, arrival.given)
+
+    @activity.defn
+    async def step(self, start: StepStart) -> StepResult:
+        return await self.engine.steps.run(workflow_id(), start)
+
+    @activity.defn
+    async def answer(self, answer: Answer) -> bool:
+        await asyncio.to_thread(self.engine.gates.answer, workflow_id(), answer)
+        return True
+
+    @activity.defn
+    async def stop(self, stop: Stop) -> bool:
+        await self.engine.steps.stop(workflow_id(), interrupt=stop.interrupt)
+        return True
+
+    @activity.defn
+    async def keep(self, keep: Keep) -> Kept:
+        return await self.engine.tasks.keep(workflow_id(), keep.items)
+
+    @activity.defn
+    async def widen(self, widen: Widen) -> bool:
+        await asyncio.to_thread(self.engine.tasks.widen, workflow_id(), widen.allow)
+        return True
+
+    @activity.defn
+    async def recheck(self, _: Any) -> bool:
+        await self.engine.rollbacks.recheck(workflow_id())
+        return True
+
+    @activity.defn
+    async def evidence(self, _: Any) -> Note:
+        task = self.engine.runtime.store.tasks.get(workflow_id())
+        return await run_check(self.engine.runtime, task, task.policy.evidence or "")
+
+    @activity.defn
+    async def seal(self, run_id: str) -> Sealed:
+        final = run_id == activity.info().workflow_run_id
+        return await self.engine.tasks.seal(workflow_id(), run_id, final=final)

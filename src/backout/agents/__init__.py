@@ -1,0 +1,1 @@
+"""Plugs into agents: their hook settings, and the MCP server."""

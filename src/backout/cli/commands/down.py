@@ -1,0 +1,18 @@
+"""`backout down`."""
+
+import click
+
+from backout.cli.common import (
+    acknowledge,
+    home,
+    json_option,
+)
+from backout.client.session import stop_services
+
+
+@click.command()
+@json_option
+def command(as_json: bool) -> None:
+    """Stop the worker and the embedded server. Nothing is lost."""
+    stopped = stop_services(home())
+    acknowledge(as_json, "Stopped." if stopped else "Nothing was running.", stopped=stopped)

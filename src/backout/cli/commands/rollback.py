@@ -1,0 +1,59 @@
+"""`backout rollback`."""
+
+from typing import Any
+
+import click
+
+from backout.cli.common import (
+    by_option,
+    force_option,
+    json_option,
+    task_option,
+    with_client,
+)
+from backout.cli.rollback_view import present
+from backout.cli.screen import is_interactive
+from backout.client.api import Client
+from backout.client.approver import inside
+from backout.model.rollback import WAITING, RollbackState
+
+
+@click.command()
+@click.argument("wanted", metavar="[FILTER]", required=False)
+@click.option("--item", "items", multiple=True, metavar="ITEM", help="Select it. Repeatable.")
+@force_option
+@click.option("--turn", metavar="last|N", help="Only what an agent did for that request.")
+@click.option("--no-wait", is_flag=True, help="Print the state and the next command, and return.")
+@by_option
+@task_option
+@json_option
+@with_client
+async def command(
+    client: Client,
+    wanted: str | None,
+    items: tuple[str, ...],
+    force: tuple[str, ...],
+    turn: str | None,
+    no_wait: bool,
+    by: str | None,
+    task: str | None,
+    as_json: bool,
+) -> int:
+    """Choose changes to undo, read the plan, and confirm it.
+
+    FILTER is "all" (no checklist, but still a confirmation), "files", "infra", or text to find in
+    a change's id, label or command. An ITEM is a step (3), a range (3-7), a change (3.2) or a
+    change's id. Without a terminal it prints the next command and returns.
+    """
+    found = client.task(task)
+    which: Any = int(turn) if turn and turn.isdecimal() else turn
+    rollback = await found.rollback(wanted, items=items, force=force, turn=which)
+    if rollback is None:
+        return present(RollbackState(task=found.id, phase="empty"), as_json)
+    state = await rollback.state()
+    if state.phase in WAITING and is_interactive() and not (no_wait or as_json or inside()):
+        from backout.cli.checklist import drive
+
+        state = await drive(rollback, state, by)
+        click.echo()
+    return present(state, as_json)

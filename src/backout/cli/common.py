@@ -1,0 +1,67 @@
+"""What most commands share: options, the client, and JSON output."""
+
+import asyncio
+import json
+from collections.abc import Callable, Coroutine
+from functools import wraps
+from pathlib import Path
+from typing import Any
+
+import click
+
+from backout.local.home import find_home
+from backout.local.wire import say
+from backout.model.text import printable
+
+task_option = click.option(
+    "--task",
+    metavar="ID",
+    help="Default: BACKOUT_TASK, then the newest task whose workspace holds this folder.",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON value.")
+by_option = click.option(
+    "--by", metavar="NAME", help="The name to record. Default: your user name."
+)
+force_option = click.option(
+    "--force",
+    multiple=True,
+    metavar="ITEM",
+    help="Select the item and override its conflict, or empty its bucket. Repeatable.",
+)
+
+
+def home() -> Path:
+    return Path(find_home())
+
+
+def with_client(body: Callable[..., Coroutine[Any, Any, int | None]]) -> Callable[..., int | None]:
+    """Run an async command with a client as its first argument. It returns the exit code."""
+
+    async def connected(**options: Any) -> int | None:
+        from backout.client.api import connect
+
+        async with connect(notice=tell) as client:
+            return await body(client, **options)
+
+    @wraps(body)
+    def command(**options: Any) -> int | None:
+        return asyncio.run(connected(**options))
+
+    return command
+
+
+def tell(message: str) -> None:
+    """A message for the person, on stderr."""
+    say(printable(message))
+
+
+def print_json(value: Any) -> None:
+    click.echo(json.dumps(value, indent=2))
+
+
+def acknowledge(as_json: bool, sentence: str, **fields: Any) -> None:
+    """The whole report of a command that only sends a signal."""
+    if as_json:
+        print_json(fields)
+    else:
+        click.echo(printable(sentence))

@@ -1,0 +1,20 @@
+"""The entry point. What runs before every step gets by without loading the rest of the CLI."""
+
+import sys
+
+
+def main() -> None:
+    arguments = sys.argv[1:]
+    if arguments[:1] == ["run"] and "--" in arguments[:-1]:
+        split = arguments.index("--")
+        options = dict(zip(arguments[1:split:2], arguments[2:split:2], strict=False))
+        if split == 1 + 2 * len(options) and options.keys() <= {"--task", "--irreversible"}:
+            from backout.local.run import run
+
+            sys.exit(
+                run(arguments[split + 1 :], options.get("--task"), options.get("--irreversible"))
+            )
+
+    from backout.cli.group import run_command
+
+    sys.exit(run_command(arguments))

@@ -1,0 +1,95 @@
+"""A ledger on the terminal."""
+
+from collections import defaultdict
+
+from rich.text import Text
+
+from backout.cli.screen import line, text, word
+from backout.model.change import Change
+from backout.model.entries import Note
+from backout.model.ledger import Ledger, Step
+from backout.model.text import count
+
+SHOWN_PER_STEP = 25
+_NOTES = {
+    "quality-pass": "quality passed",
+    "quality-block": "quality blocked rollbacks",
+    "force-pass": "the quality block was force-passed",
+    "widen": "the scope was widened",
+    "pause": "GAP: recording was paused",
+    "resume": "recording resumed",
+    "evidence": "evidence",
+    "remark": "remark",
+}
+
+
+def print_ledger(ledger: Ledger, *, whole: bool = False) -> None:
+    """Without `whole`, a step's long list of changes is cut."""
+    header = ledger.header
+    title = f": {header.title}" if header.title else ""
+    reason = f" ({ledger.reason})" if ledger.reason else ""
+    line(text(f"Task {ledger.task}{title}", "bold"), "  ", word(ledger.state), reason)
+    line(text(header.workspace + (f", owned by {header.owner}" if header.owner else ""), "dim"))
+    notes: dict[int, list[Note]] = defaultdict(list)
+    for note in ledger.notes:
+        notes[note.after_step].append(note)
+    prompts, turn = {each.turn: each.prompt for each in ledger.turns}, None
+    line()
+    for step in ledger.steps:
+        for after in sorted(number for number in notes if number < step.step):
+            _print_notes(notes.pop(after))
+        if step.turn not in (None, turn):
+            turn = step.turn
+            line(text(f"Turn {turn}: {prompts.get(turn or 0, '')}", "bold cyan"))
+        _print_step(ledger.task, step, whole)
+    _print_notes([note for after in sorted(notes) for note in notes[after]])
+    if not ledger.steps:
+        line("No steps.")
+    shown = ledger.never_ran if whole else ledger.never_ran[:SHOWN_PER_STEP]
+    for unrun in shown:
+        line(
+            "   -  ",
+            text("never ran", "dim"),
+            f"  {unrun.summary}",
+            text(f"  (step {unrun.position} of the task file)", "dim"),
+        )
+    if more := len(ledger.never_ran) - len(shown):
+        line(text(f"      and {more:,} more that never ran", "dim"))
+    for warning in ledger.warnings:
+        line(text(f"Warning: {warning}", "yellow"))
+
+
+def marks(change: Change) -> list[str]:
+    """What sets a change apart from an applied one with an exact undo."""
+    found = [change.reversibility, change.state, "doubtful" if change.doubtful else ""]
+    found.append(f"undid {change.undoes}" if change.undoes else "")
+    return [mark for mark in found if mark not in ("exact", "applied", "")]
+
+
+def _print_step(task: str, step: Step, whole: bool) -> None:
+    state = word(step.state)
+    state.pad_right(9 - len(state))
+    approvals = [answer.sentence for answer in step.answers if answer.approved]
+    detail = step.detail if step.ran or not step.detail else f"did not run: {step.detail}"
+    remarks = "; ".join(filter(None, [*approvals, "detached" if step.detached else "", detail]))
+    line(
+        text(f"{step.step:>4}  ", "bold"),
+        state,
+        f"  {step.summary}",
+        text(f"  ({remarks})" if remarks else "", "dim"),
+    )
+    if step.state == "waiting":
+        line(text(f"{'':17}backout approve {step.step} --task {task}", "yellow"))
+    shown = step.changes if whole else step.changes[:SHOWN_PER_STEP]
+    for change in shown:
+        flags = [Text.assemble("  [", word(mark), "]") for mark in marks(change)]
+        line(f"{'':17}", text(change.item, "cyan"), f"  {change.label}", *flags)
+    if more := len(step.changes) - len(shown) + step.omitted:
+        where = "only its home lists them" if step.omitted else "--all lists them"
+        line(text(f"{'':17}and {count(more, 'more change')}; {where}", "dim"))
+
+
+def _print_notes(notes: list[Note]) -> None:
+    for note in notes:
+        by, said = f" by {note.by}" if note.by else "", f": {note.text}" if note.text else ""
+        line(text(f"   *  {_NOTES[note.kind]}{by}{said}", "yellow"))

@@ -1,0 +1,224 @@
+"""A rollback on the terminal and as JSON: what is on offer, the plan, the progress, the report."""
+
+import json
+import sys
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from typing import Any
+
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+from rich.text import Text
+
+from backout.cli.common import print_json, tell
+from backout.cli.ledger_view import marks
+from backout.cli.screen import console, line, table, text, word
+from backout.client.rollback import Rollback
+from backout.model.errors import Refused
+from backout.model.rollback import Item, RollbackState
+from backout.model.text import count, quote
+
+ROWS = 200
+_PUBLIC = {
+    *("rollback", "task", "phase", "plan", "detail", "rejected", "items", "omitted", "counts"),
+    *("targets", "confirmed_by", "step", "check"),
+}
+
+
+def as_json(state: RollbackState) -> dict[str, Any]:
+    shown = state.model_dump(mode="json", include=_PUBLIC)
+    return shown | {"rollback": None} if state.phase == "empty" else shown
+
+
+def exit_code(state: RollbackState) -> int:
+    if state.phase == "refused":
+        return Refused.exit_code
+    return 1 if state.phase == "done" and state.failed else 0
+
+
+def present(state: RollbackState, wants_json: bool) -> int:
+    """Print the state and the next command. Returns the exit code."""
+    if wants_json:
+        print_json(as_json(state))
+        if state.phase == "refused":
+            tell(f"The rollback was refused: {state.detail}")
+    elif state.phase == "selecting":
+        _print_offer(state)
+    elif state.phase == "confirming":
+        print_plan(state)
+        _print_how_to_confirm(state)
+    elif state.phase in ("running", "done"):
+        _print_report(state)
+    elif state.phase == "empty":
+        line("Nothing to undo: no applied change matches.")
+    else:
+        why = f": {state.detail.rstrip('.')}" if state.detail else ""
+        line(f"Rollback {state.rollback} was ", word(state.phase), f"{why}. Nothing was undone.")
+    for rejected in () if wants_json else state.rejected[-3:]:
+        line(text(f"Rejected signal {rejected.signal}: {rejected.reason}", "yellow"))
+    return exit_code(state)
+
+
+@asynccontextmanager
+async def presenting_refusal(rollback: Rollback, wants_json: bool) -> AsyncIterator[None]:
+    """A script gets its one JSON value even when its signal is refused."""
+    try:
+        yield
+    except Refused:
+        if wants_json:
+            print_json(as_json(await rollback.state()))
+        raise
+
+
+async def follow(rollback: Rollback) -> RollbackState:
+    """Wait for the end, with a progress bar on a terminal."""
+    columns = (*Progress.get_default_columns()[:2], MofNCompleteColumn())
+    quiet = not sys.stderr.isatty()
+    with Progress(*columns, console=Console(stderr=True), transient=True, disable=quiet) as bar:
+        row = bar.add_task("Waiting", total=None)
+
+        def show(state: RollbackState) -> None:
+            if state.phase == "running":
+                done = sum(state.counts.values())
+                bar.update(row, description="Undoing", total=state.selected, completed=done)
+
+        return await rollback.wait(show)
+
+
+def print_plan(state: RollbackState) -> None:
+    chosen = [item for item in state.items if item.selected]
+    line(text(f"Plan of {state.rollback}: {count(state.selected, 'item')}, newest first", "bold"))
+    rows = table("#", "Change", "Undo")
+    for item in _first(chosen, [item for item in chosen if item.trouble or item.forecast]):
+        undo = (
+            text(item.reverse) if item.reversible else text(f"skip: {item.reversibility}", "yellow")
+        )
+        if item.forced or item.reversibility == "lossy":
+            undo.append_text(Text.assemble(" [", word("forced" if item.forced else "lossy"), "]"))
+        for note in item.forecast:
+            undo.append_text(text(f"\n{note}", "red" if item.trouble else "yellow"))
+        for note in item.notes:
+            undo.append_text(text(f"\n{note}", "dim"))
+        rows.add_row(text(item.item, "cyan"), text(item.label), undo)
+    console().print(rows)
+    _print_cut(state, rows.row_count)
+    for access in state.targets:
+        if access.problem:
+            login = f" Log in with: {access.login_command}" if access.login_command else ""
+            line(text(f"{access.target}: {access.problem}{login}", "red"))
+        else:
+            line(f"{access.target}: runs as {access.runs_as}")
+    _print_left(state)
+
+
+def signal_to_confirm(state: RollbackState, by: str) -> str:
+    given = quote(json.dumps({"plan": state.plan, "by": by}))
+    return f"{state.signal_command} -w {quote(state.rollback or '')} --name confirm --input {given}"
+
+
+def _print_offer(state: RollbackState) -> None:
+    line(text(f"Rollback {state.rollback} waits for a selection", "bold"))
+    rows = table("#", "Ticked", "Change", "Undo")
+    for item in state.items[:ROWS]:
+        flags = Text(" ").join(Text.assemble("[", word(mark), "]") for mark in marks(item))
+        label = Text.assemble(text(item.label), " ", flags)
+        rows.add_row(
+            text(item.item, "cyan"), "x" if item.selected else "", label, text(item.reverse)
+        )
+    console().print(rows)
+    if more := len(state.items) + state.omitted - rows.row_count:
+        line(text(f"and {more:,} more; --json lists them", "dim"))
+    ticked = [item.item for item in state.items if item.selected][::-1]
+    names = " ".join(ticked) if 0 < len(ticked) <= 20 else "ITEM..."
+    line(f"\nNext: backout select {quote(state.rollback or '')} {names}")
+
+
+def _print_how_to_confirm(state: RollbackState) -> None:
+    rollback = quote(state.rollback or "")
+    if state.detail:
+        line(text(f"Confirmed by {' and '.join(state.confirmed_by)}; it {state.detail}.", "yellow"))
+    if state.plan is None:
+        line(
+            f"\nNothing is undone yet. A person goes on in their terminal: backout show {rollback}"
+        )
+        return
+    header = state.header
+    by = header.reviewer if header.owner in state.confirmed_by else header.owner
+    line("\nNothing is undone yet. To go ahead:")
+    line(f"  backout confirm {rollback} --plan {state.plan}" + (f" --by {quote(by)}" if by else ""))
+
+
+def _print_report(state: RollbackState) -> None:
+    chosen = [item for item in state.items if item.selected]
+    failed = [item for item in chosen if item.result == "failed"]
+    by = " and ".join(state.confirmed_by)
+    line(text(f"Rollback {state.rollback}, confirmed by {by}", "bold"))
+    rows = table("#", "Item", "Result", "Detail")
+    for item in _first(chosen, [item for item in chosen if item.result != "ok"]):
+        detail = item.detail.partition("\n")[0]
+        detail = detail if len(detail) < 200 or item.result != "failed" else f"{detail[:200]}…"
+        rows.add_row(
+            text(item.item, "cyan"), text(item.label), word(item.result or "pending"), text(detail)
+        )
+    console().print(rows)
+    _print_cut(state, rows.row_count)
+    for item in failed[:ROWS]:
+        line(text(f"\n{item.item} {item.label}", "bold red"), f": {item.detail}")
+        if item.manual_command:
+            line(f"  To finish it by hand: {item.manual_command}")
+    for item in [each for each in chosen if not each.reversible and each.manual_command][:ROWS]:
+        line(text(f"\n{item.item} {item.label}", "yellow"), f"\n  By hand: {item.manual_command}")
+    _print_left(state)
+    totals = [
+        f"{state.counts[name]:,} {name}"
+        for name in ("ok", "failed", "skipped")
+        if state.counts.get(name)
+    ]
+    line(
+        f"\n{', '.join(totals) or 'Nothing has ended yet'}."
+        + (" It is still running." if state.phase == "running" else "")
+    )
+    if state.detail:
+        line(f"Note: {state.detail}.")
+    if state.check:
+        line(
+            text(
+                f"Check after rollback: {state.check.text}",
+                "green" if state.check.passed else "red",
+            )
+        )
+        if state.check.output and not state.check.passed:
+            line(f"  Its output: backout cat {state.check.output}")
+    if state.phase == "done" and state.counts.get("ok"):
+        line(
+            text(
+                f"To redo: backout rollback --task {quote(state.task)} --item {state.step}",
+                "dim",
+            )
+        )
+
+
+def _print_left(state: RollbackState) -> None:
+    left = [
+        item
+        for item in state.items
+        if not item.selected and not item.reversible and not item.undoes
+    ]
+    if left:
+        line("\nBackout cannot undo these:")
+    for item in left[:20]:
+        line("  ", text(item.item, "cyan"), f"  {item.label} [", word(item.reversibility), "]")
+    if len(left) > 20:
+        line(f"  and {len(left) - 20:,} more")
+
+
+def _first(items: Sequence[Item], notable: Sequence[Item]) -> list[Item]:
+    """As many as fit, in their order, with the notable ones sure of a place."""
+    wanted = dict.fromkeys(item.item for item in [*notable, *items])
+    shown = set(list(wanted)[:ROWS])
+    return [item for item in items if item.item in shown]
+
+
+def _print_cut(state: RollbackState, shown: int) -> None:
+    if more := state.selected - shown:
+        line(text(f"and {more:,} more; backout show {state.rollback} --json lists them", "dim"))

@@ -1,0 +1,62 @@
+"""The terminal. Users' text is always passed as text, never as markup."""
+
+import sys
+from functools import cache
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from backout.model.text import printable
+
+STYLES = {
+    **dict.fromkeys(("ok", "done", "finished"), "green"),
+    **dict.fromkeys(("failed", "denied", "aborted", "irreversible", "refused"), "red"),
+    **dict.fromkeys(("skipped", "waiting", "in_doubt", "manual", "lossy", "doubtful"), "yellow"),
+    **dict.fromkeys(("running", "kept", "forced"), "cyan"),
+    "undone": "magenta",
+}
+_PIPE_WIDTH = 240
+
+
+@cache
+def console() -> Console:
+    width = None if sys.stdout.isatty() else _PIPE_WIDTH
+    return Console(highlight=False, markup=False, emoji=False, width=width)
+
+
+def is_interactive() -> bool:
+    return sys.stdin.isatty() and sys.stdout.isatty()
+
+
+def text(value: object, style: str = "") -> Text:
+    return Text(printable(str(value)), style)
+
+
+def word(value: str) -> Text:
+    """A state or a result, in its colour."""
+    return text(value, STYLES.get(value, ""))
+
+
+def line(*parts: str | Text) -> None:
+    """Never wrapped by Backout, so that a command can be copied whole."""
+    whole = Text.assemble(*(part if isinstance(part, Text) else text(part) for part in parts))
+    console().print(whole, soft_wrap=True)
+
+
+def table(*heads: str) -> Table:
+    made = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, header_style="bold")
+    for head in heads:
+        made.add_column(head, overflow="fold", no_wrap=head in ("#", "Result", "State"))
+    return made
+
+
+def print_diff(diff: str) -> None:
+    styles = {"+": "green", "-": "red", "@": "cyan"}
+    for row in diff.removesuffix("\n").split("\n") if diff else ():
+        style = "bold" if row.startswith(("+++ ", "--- ")) else styles.get(row[:1], "")
+        if sys.stdout.isatty():
+            line(text(row, style))
+        else:
+            print(printable(row))

@@ -1,0 +1,70 @@
+"""Which Temporal server a home uses, and connecting to it."""
+
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote as url_quote
+
+from temporalio.client import Client
+from temporalio.contrib.pydantic import pydantic_data_converter
+from temporalio.envconfig import ClientConfig
+from temporalio.service import RPCError, RPCStatusCode
+
+from backout.model.base import Payload
+from backout.model.errors import BackoutError
+from backout.model.order import Process
+from backout.model.text import command_line
+from backout.store.store import Store
+
+
+class Endpoint(Payload):
+    """A home's server.json, written by its worker."""
+
+    format: int = 1
+    address: str
+    namespace: str = "default"
+    task_queue: str = ""
+    ui: str | None = None
+    profile: str | None = None
+    embedded: bool = False
+    foreground: bool = False
+    server: Process | None = None
+    worker: Process | None = None
+
+    @property
+    def signal_command(self) -> str:
+        namespace = [] if self.namespace == "default" else ["--namespace", self.namespace]
+        return command_line(
+            ["temporal", "workflow", "signal", "--address", self.address, *namespace]
+        )
+
+    def page(self, workflow_id: str | None = None) -> str | None:
+        """The address of a workflow's page in the web UI, or of the list of workflows."""
+        listing = self.ui and f"{self.ui}/namespaces/{url_quote(self.namespace)}/workflows"
+        return listing and listing + (f"/{url_quote(workflow_id, safe='')}" if workflow_id else "")
+
+
+@dataclass(frozen=True)
+class Link:
+    """A connection, with the home's store if this process can reach one."""
+
+    temporal: Client
+    endpoint: Endpoint
+    store: Store | None
+
+
+async def connect_temporal(endpoint: Endpoint, **options: Any) -> Client:
+    """Temporal's own configuration supplies TLS and API keys, for a shared cluster only."""
+    try:
+        config: dict[str, Any] = {}
+        if not endpoint.embedded:
+            config = dict(ClientConfig.load_client_connect_config(endpoint.profile))
+        config |= {"target_host": endpoint.address, "namespace": endpoint.namespace, **options}
+        return await Client.connect(**config, data_converter=pydantic_data_converter)
+    except (RuntimeError, ValueError, OSError) as error:
+        raise BackoutError(
+            f'Cannot connect to Temporal at {endpoint.address}: {error}. Run "backout doctor".'
+        ) from None
+
+
+def is_not_found(error: RPCError) -> bool:
+    return error.status == RPCStatusCode.NOT_FOUND

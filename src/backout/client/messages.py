@@ -1,0 +1,157 @@
+"""Signals and updates for a task. A closed task is reopened for those that still apply."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from datetime import timedelta
+from typing import Any, TypeVar
+
+from pydantic import BaseModel
+from temporalio.client import (
+    WithStartWorkflowOperation,
+    WorkflowExecutionStatus,
+    WorkflowQueryFailedError,
+    WorkflowUpdateFailedError,
+)
+from temporalio.common import WorkflowIDConflictPolicy
+from temporalio.service import RPCError, RPCStatusCode
+
+from backout.client.endpoint import Link, is_not_found
+from backout.client.history import read_history
+from backout.model.entries import Rejected
+from backout.model.errors import BackoutError, BadInput, Refused
+from backout.model.task import RESUME, Admission, Progress
+from backout.model.text import markdown, one_line
+from backout.planning.fold import fold
+
+_State = TypeVar("_State", bound=BaseModel)
+_QUERY_SECONDS = 20
+_NO_ANSWER = (
+    RPCStatusCode.DEADLINE_EXCEEDED,
+    RPCStatusCode.CANCELLED,
+    RPCStatusCode.FAILED_PRECONDITION,
+)
+
+
+class Closed(BackoutError):
+    """The workflow has ended."""
+
+
+async def signal(link: Link, task: str, name: str, value: Any, *, reopen: bool = False) -> bool:
+    """Returns once the server has it, and says whether the task had to be reopened."""
+    try:
+        await link.temporal.get_workflow_handle(task).signal(name, value)
+        return False
+    except RPCError as error:
+        if not is_not_found(error):
+            raise
+    if not reopen:
+        raise Closed(f"Task {one_line(task)} is closed.")
+    options = await _reopening(link, task)
+    await link.temporal.start_workflow(
+        "Task", **options, start_signal=name, start_signal_args=[value]
+    )
+    return True
+
+
+async def update(
+    link: Link, task: str, name: str, value: BaseModel, *, reopen: bool = False
+) -> Admission:
+    """Both updates are safe to repeat, and one may be dropped by a run that is just ending."""
+    handle = link.temporal.get_workflow_handle(task)
+    for attempts_left in (3, 2, 1, 0):
+        try:
+            answer: Admission = await handle.execute_update(name, value, result_type=Admission)
+            return answer
+        except WorkflowUpdateFailedError:
+            if not attempts_left:
+                raise
+        except RPCError as error:
+            if not is_not_found(error):
+                raise
+            break
+    if not reopen:
+        return Admission(refusal="the task is closed")
+    start: WithStartWorkflowOperation[Any, Any] = WithStartWorkflowOperation(
+        "Task", **await _reopening(link, task)
+    )
+    reopened: Admission = await link.temporal.execute_update_with_start_workflow(
+        name, value, start_workflow_operation=start, result_type=Admission
+    )
+    return reopened
+
+
+async def query(link: Link, workflow_id: str, state: type[_State]) -> _State:
+    handle = link.temporal.get_workflow_handle(workflow_id)
+    deadline = time.monotonic() + _QUERY_SECONDS
+    while True:
+        try:
+            timeout = timedelta(seconds=_QUERY_SECONDS / 2)
+            answer: _State = await handle.query("state", result_type=state, rpc_timeout=timeout)
+            return answer
+        except (RPCError, WorkflowQueryFailedError) as error:
+            if isinstance(error, RPCError) and error.status not in _NO_ANSWER:
+                raise
+            if time.monotonic() > deadline:
+                queue = (await handle.describe()).task_queue
+                raise BackoutError(
+                    f"The home of {workflow_id} is offline: no worker answers on task queue "
+                    f"{queue}. Start its worker; any signal sent meanwhile waits for it."
+                ) from None
+            await asyncio.sleep(0.2)
+
+
+async def is_running(link: Link, workflow_id: str) -> bool:
+    try:
+        described = await link.temporal.get_workflow_handle(workflow_id).describe()
+    except RPCError as error:
+        if is_not_found(error):
+            return False
+        raise
+    return described.status in (
+        WorkflowExecutionStatus.RUNNING,
+        WorkflowExecutionStatus.CONTINUED_AS_NEW,
+    )
+
+
+async def poll(read: Callable[[], Awaitable[_State]], ready: Callable[[_State], bool]) -> _State:
+    pause = 0.02
+    while not ready(state := await read()):
+        await asyncio.sleep(pause)
+        pause = min(pause * 1.5, 0.4)
+    return state
+
+
+def raise_rejection(name: str, new: int, rejected: list[Rejected]) -> None:
+    """Raise if one of the `new` latest rejections is of this signal."""
+    for each in rejected[::-1][: max(new, 0)]:
+        if each.signal == name:
+            reason = each.reason.rstrip(".")
+            raise (BadInput if each.bad_input else Refused)(f"{name} was rejected: {reason}.")
+
+
+async def _reopening(link: Link, task: str) -> dict[str, Any]:
+    """How to start a run that links to the closed one, and closes again when it is idle."""
+    history = await read_history(link, task)
+    ledger = fold(task, history.entries)
+    record = link.store.tasks.find(task) if link.store else None
+    queue = link.endpoint.task_queue
+    if record is None:
+        queue = (await link.temporal.get_workflow_handle(task).describe()).task_queue
+    progress = Progress(
+        header=record.header if record else ledger.header,
+        state="aborted" if ledger.state == "running" else ledger.state,
+        closing=True,
+        concluded=True,
+        previous_run=history.last_run,
+        next_step=ledger.steps[-1].step + 1 if ledger.steps else 1,
+        open={start.step: start for start in ledger.unended},
+        quality_block=ledger.quality_block,
+    )
+    return {
+        "arg": {RESUME: progress},
+        "id": task,
+        "task_queue": queue,
+        "id_conflict_policy": WorkflowIDConflictPolicy.USE_EXISTING,
+        "static_summary": markdown(ledger.header.title or f"Task {task}"),
+    }

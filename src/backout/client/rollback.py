@@ -1,0 +1,163 @@
+"""Starting and driving a rollback."""
+
+import asyncio
+import os
+from collections.abc import Callable, Sequence
+from itertools import count
+
+from pydantic import BaseModel
+from temporalio.client import WorkflowExecutionStatus
+from temporalio.common import WorkflowIDReusePolicy
+from temporalio.exceptions import WorkflowAlreadyStartedError
+from temporalio.service import RPCError
+
+from backout.client import messages
+from backout.client.approver import approver, inside, user_name
+from backout.client.checked import checked
+from backout.client.endpoint import is_not_found
+from backout.client.history import read_ledger
+from backout.client.session import Session
+from backout.model import signals
+from backout.model.errors import BackoutError, BadInput, Refused
+from backout.model.rollback import FINAL, RollbackRequest, RollbackState
+from backout.model.text import markdown, one_line
+from backout.planning.selection import candidates, chosen_items
+
+
+class Rollback:
+    """A rollback workflow. Nothing is undone until a person confirms its current plan."""
+
+    def __init__(self, session: Session, rollback_id: str) -> None:
+        self.id = rollback_id
+        self._session = session
+        self._handle = session.temporal.get_workflow_handle(rollback_id, result_type=RollbackState)
+
+    async def state(self) -> RollbackState:
+        """Its state once it has dealt with every signal. Inside an agent, `plan` is left out."""
+        return await self._until(lambda now: not now.busy and now.phase != "discovering")
+
+    async def select(self, items: Sequence[str], force: Sequence[str] = ()) -> RollbackState:
+        """Returns the plan. An empty selection cancels."""
+        await self._hand_over_environment()
+        return await self._send("select", checked(signals.Select, {"items": items, "force": force}))
+
+    async def confirm(self, plan: str, by: str | None = None) -> RollbackState:
+        """Returns once the undo has started. `wait` gives the report."""
+        given = checked(signals.Confirm, {"plan": plan, "by": approver(by)})
+        await self._hand_over_environment()
+        return await self._send("confirm", given)
+
+    async def object(self, reason: str, by: str | None = None) -> RollbackState:
+        """As the task's reviewer, refuse it."""
+        given = checked(signals.Explained, {"reason": reason, "by": user_name(by)})
+        return await self._send("object", given)
+
+    async def cancel(self, by: str | None = None) -> RollbackState:
+        state = await self.state()
+        if state.phase in ("cancelled", "empty"):
+            return state
+        return await self._send("cancel", checked(signals.Plain, {"by": user_name(by)}))
+
+    async def wait(self, progress: Callable[[RollbackState], None] | None = None) -> RollbackState:
+        """Its final state. `progress` is told of each state on the way."""
+
+        def is_final(now: RollbackState) -> bool:
+            if progress:
+                progress(now)
+            return now.phase in FINAL
+
+        return await self._until(is_final)
+
+    async def _send(self, name: str, given: BaseModel) -> RollbackState:
+        before = await messages.poll(self._read, lambda now: not now.busy)
+        try:
+            await self._handle.signal(name, given)
+        except RPCError as error:
+            if not is_not_found(error):
+                raise
+            ended = await self._read()
+            why = (
+                f": {ended.detail}" if ended.detail else '. Start another with "backout rollback".'
+            )
+            raise Refused(f"{self.id} is already {ended.phase}{why}") from None
+        after = await self.state()
+        messages.raise_rejection(name, after.rejections - before.rejections, after.rejected)
+        return after
+
+    async def _until(self, ready: Callable[[RollbackState], bool]) -> RollbackState:
+        state, store = await messages.poll(self._read, ready), self._session.store
+        if (
+            state.omitted
+            and store
+            and (items := await asyncio.to_thread(store.rollbacks.items, state.key))
+        ):
+            state.items, state.omitted = items, 0
+        if inside():
+            state.plan = None
+        return state
+
+    async def _read(self) -> RollbackState:
+        try:
+            described = await self._handle.describe()
+        except RPCError as error:
+            if not is_not_found(error):
+                raise
+            described = None
+        if described is None or described.workflow_type != "Rollback":
+            raise BadInput(
+                f'There is no rollback {one_line(self.id)}. Start one with "backout rollback".'
+            )
+        if described.status == WorkflowExecutionStatus.COMPLETED:
+            state: RollbackState = await self._handle.result()
+            return state
+        if described.status not in (
+            WorkflowExecutionStatus.RUNNING,
+            WorkflowExecutionStatus.CONTINUED_AS_NEW,
+        ):
+            how = described.status.name.lower().replace("_", " ") if described.status else "ended"
+            raise BackoutError(
+                f'The workflow of {self.id} is {how}. "backout log" shows what it undid, '
+                'and "backout rollback" offers what is left.'
+            )
+        await self._session.wake_worker()
+        return await messages.query(self._session, self.id, RollbackState)
+
+    async def _hand_over_environment(self) -> None:
+        """The worker keeps it in memory, and undoes with the caller's credentials."""
+        if self._session.store and not inside():
+            await self._session.ask("rollback.env", rollback=self.id, env=dict(os.environ))
+
+    @classmethod
+    async def _start(cls, session: Session, request: RollbackRequest) -> "Rollback | None":
+        ledger = await read_ledger(session, request.task)
+        if not ledger.unended and not any(step.omitted for step in ledger.steps):
+            named = signals.Select(items=request.items, force=request.force)
+            if not (chosen_items(ledger, request, named)[0] or candidates(ledger, request)):
+                return None
+        queue = session.endpoint.task_queue
+        if not (session.store and session.store.tasks.find(request.task)):
+            queue = (await session.temporal.get_workflow_handle(request.task).describe()).task_queue
+        for number in count(
+            session.store.rollbacks.count(request.task) + 1 if session.store else 1
+        ):
+            rollback = cls(session, f"{request.task}-rollback-{number}")
+            try:
+                await rollback._handle.describe()
+                continue
+            except RPCError as error:
+                if not is_not_found(error):
+                    raise
+            await rollback._hand_over_environment()
+            try:
+                await session.temporal.start_workflow(
+                    "Rollback",
+                    request,
+                    id=rollback.id,
+                    task_queue=queue,
+                    id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+                    static_summary=markdown(f"Rollback of task {request.task}"),
+                )
+            except WorkflowAlreadyStartedError:
+                continue
+            break
+        return rollback

@@ -1,0 +1,248 @@
+"""One task: its steps, its ledger and its signals."""
+
+import asyncio
+import base64
+import os
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import Any, Literal
+
+from pydantic import BaseModel
+from temporalio.client import WorkflowExecutionStatus, WorkflowFailureError
+from temporalio.service import RPCError
+
+from backout.client import messages
+from backout.client.approver import approver, user_name
+from backout.client.checked import checked
+from backout.client.endpoint import is_not_found
+from backout.client.history import read_ledger
+from backout.client.rollback import Rollback
+from backout.client.session import Session
+from backout.local.wire import new_id
+from backout.model import signals
+from backout.model.entries import Note, StepResult, Turn
+from backout.model.errors import BadInput, StepFailed
+from backout.model.ledger import Ledger
+from backout.model.rollback import RollbackRequest
+from backout.model.spec import StepSpec
+from backout.model.task import Progress
+
+StrPath = str | os.PathLike[str]
+
+
+class Result(StepResult):
+    """How an executed step ended. `changes` has the first 20 of `count`."""
+
+    stdout: Any = ""
+    stderr: Any = ""
+    response: Any = None
+    """What a typed step's service answered."""
+
+
+class Task:
+    """A step that does not run raises `StepNotRun`. One that waits at a gate waits here too."""
+
+    def __init__(self, session: Session, task_id: str) -> None:
+        self.id = task_id
+        self._session = session
+        self._turn: Turn | None = None
+
+    def begin_turn(self, prompt: str) -> None:
+        """Group the following steps under a request, which `rollback(turn="last")` undoes."""
+        self._turn = Turn(id=new_id(), prompt=prompt)
+
+    async def write(self, path: StrPath, content: str | bytes) -> Result:
+        given = {"path": os.fspath(path), "content": content}
+        if isinstance(content, bytes):
+            given |= {"content": base64.b64encode(content).decode(), "encoding": "base64"}
+        return await self.execute({"write": given})
+
+    async def edit(self, path: StrPath, old: str, new: str, *, all: bool = False) -> Result:
+        given = {"path": os.fspath(path), "old": old, "new": new, "all": all}
+        return await self.execute({"edit": given})
+
+    async def remove(self, path: StrPath) -> Result:
+        return await self.execute({"remove": {"path": os.fspath(path)}})
+
+    async def shell(self, command: str, *, irreversible: str | None = None) -> Result:
+        """Run it with bash in the workspace. A non-zero `exit_code` is returned, not raised."""
+        return await self.execute({"shell": command, "irreversible": irreversible})
+
+    async def aws(
+        self, service: str, operation: str, params: Mapping[str, Any] | None = None, **where: str
+    ) -> Result:
+        """`where` takes `region`, `profile` and `endpoint_url`."""
+        call = {"service": service, "operation": operation, "params": params or {}, **where}
+        return await self.execute({"aws": call})
+
+    async def kubernetes(self, **step: Any) -> Result:
+        """Takes the keys of a task file's `kubernetes` step."""
+        return await self.execute({"kubernetes": step})
+
+    async def terraform(self, **step: Any) -> Result:
+        """Takes the keys of a task file's `terraform` step."""
+        return await self.execute({"terraform": step})
+
+    async def action(self, name: str, /, **params: Any) -> Result:
+        """Run an action that a plugin registered."""
+        return await self.execute({"action": {"name": name, "params": params}})
+
+    async def execute(self, step: Mapping[str, Any], *, ticket: str | None = None) -> Result:
+        """Run one step in a task file's form. Repeating a `ticket` returns the first result."""
+        action = checked(StepSpec, step)
+        result = Result.model_validate(
+            await self._session.ask(
+                "step.execute",
+                **self._ticket(ticket),
+                action=action.model_dump(mode="json", exclude_defaults=True),
+                env={} if action.path else dict(os.environ),
+            )
+        )
+        if result.state != "done" and (result.violations or not action.shell):
+            raise StepFailed(f"Step {result.step} is {result.state}: {result.detail}")
+        return result
+
+    @asynccontextmanager
+    async def step(
+        self, summary: str, *, irreversible: str | None = None, ask: str | None = None
+    ) -> AsyncIterator[int]:
+        """Record what the block does to the workspace, through boto3 and through shimmed tools.
+
+        It yields the step's number. With `ask`, it first waits for a person, for that reason.
+        """
+        from backout.client.observing import observing
+
+        fields = self._ticket(None)
+        begun = await self._session.ask(
+            "step.begin",
+            **fields,
+            summary=summary,
+            irreversible=irreversible,
+            gate=ask,
+            env=dict(os.environ),
+        )
+        error = None
+        try:
+            with observing(str(self._session.home), self.id, fields["ticket"]):
+                yield begun["step"]
+        except BaseException as raised:
+            error = f"it raised {type(raised).__name__}"
+            raise
+        finally:
+            end = self._session.ask("step.end", ticket=fields["ticket"], error=error)
+            result = await asyncio.shield(end)
+        if result["violations"]:
+            raise StepFailed(result["detail"])
+
+    async def ledger(self) -> Ledger:
+        session = self._session
+        if session.store and session.store.tickets.open(self.id):
+            await session.recover(self.id)
+        return await read_ledger(session, self.id)
+
+    async def rollback(
+        self,
+        filter: str | None = None,
+        *,
+        items: Sequence[str] = (),
+        force: Sequence[str] = (),
+        turn: Literal["last"] | int | None = None,
+    ) -> Rollback | None:
+        """Propose a rollback, which then waits for a person. None if nothing matches."""
+        given = {"task": self.id, "filter": filter, "items": items, "force": force, "turn": turn}
+        return await Rollback._start(self._session, checked(RollbackRequest, given))
+
+    async def keep(self, *items: str) -> None:
+        """Leave these changes out of `all`, and unticked in the checklist."""
+        await self._send("keep", checked(signals.Keep, {"items": items}), reopen=True)
+
+    async def abort(self, reason: str = "", by: str | None = None) -> None:
+        """Block further steps and interrupt the running one. It undoes nothing."""
+        given = checked(signals.Plain, {"reason": reason, "by": user_name(by)})
+        ledger = await self.ledger()
+        if ledger.state == "running" or (ledger.state == "finished" and ledger.unended):
+            await self._send("abort", given)
+
+    async def finish(self) -> None:
+        """Allow no further steps, wait for the open ones, run the evidence, and close."""
+        if not await self._is_open():
+            return
+        if self._session.store:
+            await self._session.ask("task.env", task=self.id, env=dict(os.environ))
+        await self._send("finish", signals.Plain())
+        await self._closed()
+
+    async def wait(self) -> Ledger:
+        """Wait until it has finished, or has been aborted and runs no step."""
+
+        def has_stopped(now: Progress) -> bool:
+            return now.state != "running" and not now.open and not now.busy
+
+        if await self._is_open() and (await messages.poll(self._state, has_stopped)).closing:
+            await self._closed()
+        return await self.ledger()
+
+    async def approve(self, step: int, by: str | None = None) -> None:
+        await self._answer("approve", signals.Approve, {"step": step, "by": approver(by)})
+
+    async def deny(self, step: int, by: str | None = None, reason: str = "") -> None:
+        given = {"step": step, "by": user_name(by), "reason": reason}
+        await self._answer("deny", signals.Deny, given)
+
+    async def widen(self, *allow: str, by: str | None = None) -> None:
+        """Let the task touch more paths. It does not lift a `block`."""
+        await self._send("widen", checked(signals.Widen, {"allow": allow, "by": approver(by)}))
+
+    async def quality(
+        self, result: Literal["pass", "block"], reason: str = "", by: str | None = None
+    ) -> None:
+        given = checked(signals.Quality, {"result": result, "reason": reason, "by": user_name(by)})
+        await self._send("quality", given, reopen=True)
+
+    async def force_pass(self, by: str, reason: str) -> None:
+        """Let rollbacks go on in spite of the standing quality block."""
+        given = checked(signals.Explained, {"by": approver(by), "reason": reason})
+        await self._send("force-pass", given, reopen=True)
+
+    async def remark(self, text: str) -> None:
+        """Put a line into the ledger, between steps."""
+        await self._send("_note", Note(kind="remark", text=text), reopen=True)
+
+    def _ticket(self, ticket: str | None) -> dict[str, Any]:
+        turn = self._turn and self._turn.model_dump()
+        return {"ticket": ticket or new_id(), "task": self.id, "pid": os.getpid(), "turn": turn}
+
+    async def _answer(self, name: str, model: type[signals.Deny], given: dict[str, Any]) -> None:
+        gate = (await self._state()).gates.get(given["step"]) if await self._is_open() else None
+        await self._send(name, checked(model, {**given, "gate": gate and gate.key}))
+
+    async def _send(self, name: str, given: BaseModel, *, reopen: bool = False) -> None:
+        """Signal, wait until the workflow has acted on it, and raise if it rejected it."""
+        before = (await self._state()).rejections if await self._is_open() else 0
+        await self._session.wake_worker()
+        try:
+            if await messages.signal(self._session, self.id, name, given, reopen=reopen):
+                before = 0
+        except messages.Closed as error:
+            raise BadInput(f"{error} It takes no {name} any more.") from None
+        after = await messages.poll(self._state, lambda now: not now.busy)
+        messages.raise_rejection(name, after.rejections - before, after.rejected)
+
+    async def _state(self) -> Progress:
+        await self._session.wake_worker()
+        return await messages.query(self._session, self.id, Progress)
+
+    async def _is_open(self) -> bool:
+        try:
+            described = await self._session.temporal.get_workflow_handle(self.id).describe()
+            if described.workflow_type == "Task":
+                return described.status == WorkflowExecutionStatus.RUNNING
+        except RPCError as error:
+            if not is_not_found(error):
+                raise
+        await read_ledger(self._session, self.id)  # It raises if there is no such task.
+        return False
+
+    async def _closed(self) -> None:
+        with suppress(WorkflowFailureError):
+            await self._session.temporal.get_workflow_handle(self.id).result()

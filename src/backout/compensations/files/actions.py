@@ -1,0 +1,51 @@
+"""The file steps that the worker executes."""
+
+import os
+import shutil
+
+from backout.compensations.files import write
+from backout.compensations.files.entry import COPIED, Entry
+from backout.compensations.files.paths import States
+from backout.compensations.files.view import is_real_folder
+from backout.model.errors import StepFailed
+from backout.model.spec import Edit, StepSpec
+from backout.model.text import one_line
+from backout.store.blobs import Blobs, sync_folder
+
+
+def perform(step: StepSpec, path: str, before: States, blobs: Blobs) -> None:
+    """`path` is confined to the workspace, and `before` has its captured state."""
+    name, entry = one_line(step.path or ""), before[path]
+    if entry is None and not step.write:
+        raise StepFailed(f"{name} does not exist.")
+    try:
+        if step.remove:
+            shutil.rmtree(path) if is_real_folder(path) else os.unlink(path)
+        else:
+            if entry and entry.type != "file":
+                what = f"a {entry.type}" if entry.type in COPIED else f"not copied ({entry.type})"
+                raise StepFailed(f"{name} is {what}. Name a file, or use a shell step.")
+            content = step.write.raw() if step.write else _edited(step.edit, entry, blobs)
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            if not is_real_folder(os.path.dirname(path)):
+                raise StepFailed(f"A folder on the way to {name} has just become a link.")
+            write.replace(path, [content], entry)
+        sync_folder(os.path.dirname(path))
+    except OSError as error:
+        raise StepFailed(f"Cannot change {name}: {error.strerror}.") from error
+
+
+def _edited(edit: Edit | None, entry: Entry | None, blobs: Blobs) -> bytes:
+    assert edit is not None and entry is not None
+    content, old, new = blobs.get(entry.content), edit.old.encode(), edit.new.encode()
+    if b"\r" not in old + new and content.count(b"\n") == content.count(b"\r\n") > 0:
+        old, new = (text.replace(b"\n", b"\r\n") for text in (old, new))
+    times = content.count(old)
+    if times == 0:
+        raise StepFailed(f'{one_line(edit.path)} does not contain the "old" text. Read it again.')
+    if times > 1 and not edit.all:
+        raise StepFailed(
+            f'{one_line(edit.path)} contains the "old" text {times} times. '
+            'Give more of the text around it, or set "all".'
+        )
+    return content.replace(old, new)

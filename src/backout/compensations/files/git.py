@@ -1,0 +1,161 @@
+"""What git did during a step. Nothing here writes to a repository."""
+
+import hashlib
+import os
+import subprocess
+from pathlib import Path
+from typing import NamedTuple
+
+from backout.compensations.files.entry import Entry
+from backout.compensations.manual import manual
+from backout.model.change import Finding
+from backout.model.errors import StoreError
+from backout.model.text import command_line
+from backout.store.blobs import Blobs
+
+
+class Head(NamedTuple):
+    branch: str
+    """Empty when detached."""
+    commit: str
+    """Empty before the first commit."""
+    log_size: int
+    """Where the reflog ended."""
+
+    def __str__(self) -> str:
+        return f"{self.branch or 'a detached HEAD'} at {self.commit[:10] or 'no commit'}"
+
+
+def repository_of(folder: str) -> str | None:
+    """The nearest folder at or above this one that has a `.git`."""
+    while not os.path.lexists(os.path.join(folder, ".git")):
+        if folder == "/":
+            return None
+        folder = os.path.dirname(folder)
+    return folder
+
+
+def read_head(repository: str) -> Head | None:
+    """Read from the files, since starting git would cost more than the rest of a step."""
+    try:
+        own = _git_folder(repository)
+        text = _text(own / "HEAD")
+        log = own / "logs/HEAD"
+        size = log.stat().st_size if log.exists() else 0
+        if not text.startswith("ref: "):
+            return Head("", text, size)
+        ref = text.removeprefix("ref: ")
+        if ref == "refs/heads/.invalid":  # The reftable format keeps no readable refs.
+            branch = _git(repository, "symbolic-ref", "-q", "--short", "HEAD").strip()
+            return Head(branch, _git(repository, "rev-parse", "-q", "--verify", "HEAD").strip(), 0)
+        shared = own / _text(own / "commondir") if (own / "commondir").exists() else own
+        return Head(ref.removeprefix("refs/heads/"), _commit(shared, ref), size)
+    except OSError:
+        return None
+
+
+def head_finding(repository: str, before: Head, after: Head, followers: int) -> Finding:
+    git = ["git", "-C", repository]
+    if before.branch != after.branch:
+        back = [*git, "switch", *([before.branch] if before.branch else ["-d", before.commit])]
+    elif not before.commit:
+        back = [*git, "update-ref", "-d", "HEAD"]
+    else:
+        back = [*git, "reset", "--keep" if followers else "--mixed", before.commit]
+    why = "Backout never changes git's records"
+    if followers:
+        why += f"; {followers:,} paths only followed HEAD, and go back with it"
+    return manual(
+        f"git moved from {before} to {after}",
+        why,
+        command=command_line(back),
+        change_id=f"git:{repository}",
+    )
+
+
+def moved_files(repository: str, before: Head, after: Head) -> dict[str, tuple[str, str]]:
+    """The files that git itself rewrote, each with its object id before and after.
+
+    A commit moves HEAD without touching the working tree, so what it took in is the step's work.
+    """
+    moves = _reflog(repository, before) or [(before.commit, after.commit, "")]
+    rewritten: set[str] = set()
+    committed: set[str] = set()
+    for old, new, message in moves:
+        paths = _tree_diff(repository, old, new)
+        (committed if message.startswith("commit") else rewritten).update(paths)
+    overall = _tree_diff(repository, before.commit, after.commit)
+    rewritten -= committed
+    return {path: ids for path, ids in overall.items() if path in rewritten}
+
+
+def is_object(entry: Entry | None, object_id: str, blobs: Blobs) -> bool:
+    """Whether a state is what git has under that id. All zeros means absent."""
+    if not object_id.strip("0"):
+        return entry is None or entry.type == "folder"
+    if entry is None or entry.type not in ("file", "link"):
+        return False
+    try:
+        content = blobs.get(entry.content) if entry.type == "file" else os.fsencode(entry.content)
+    except StoreError:
+        return False
+    algorithm = "sha1" if len(object_id) == 40 else "sha256"
+    return any(
+        hashlib.new(algorithm, b"blob %d\0%b" % (len(form), form)).hexdigest() == object_id
+        for form in (content, content.replace(b"\r\n", b"\n"))
+    )
+
+
+def _reflog(repository: str, before: Head) -> list[tuple[str, str, str]]:
+    try:
+        with (_git_folder(repository) / "logs/HEAD").open("rb") as log:
+            log.seek(before.log_size)
+            lines = os.fsdecode(log.read()).splitlines()
+    except OSError:
+        return []
+    moves = [(line.split(" ", 2), line.partition("\t")[2]) for line in lines]
+    return [(ids[0], ids[1], message) for ids, message in moves if len(ids) == 3]
+
+
+def _tree_diff(repository: str, old: str, new: str) -> dict[str, tuple[str, str]]:
+    if old == new:
+        return {}
+    old, new = (
+        each
+        if each.strip("0")
+        else _git(repository, "hash-object", "-t", "tree", os.devnull).strip()
+        for each in (old, new)
+    )
+    fields = _git(repository, "diff-tree", "-r", "-z", "--no-renames", old, new).split("\0")
+    return {
+        os.path.join(repository, path): (line.split()[2], line.split()[3])
+        for line, path in zip(fields[::2], fields[1::2], strict=False)
+    }
+
+
+def _commit(shared: Path, ref: str) -> str:
+    if (shared / ref).is_file():
+        return _text(shared / ref)
+    packed = shared / "packed-refs"
+    lines = _text(packed).splitlines() if packed.exists() else []
+    return next((line.partition(" ")[0] for line in lines if line.endswith(f" {ref}")), "")
+
+
+def _git_folder(repository: str) -> Path:
+    marker = Path(repository, ".git")
+    return marker if marker.is_dir() else Path(repository, _text(marker).removeprefix("gitdir: "))
+
+
+def _text(path: Path) -> str:
+    return os.fsdecode(path.read_bytes()).strip()
+
+
+def _git(repository: str, *arguments: str) -> str:
+    """Empty if git fails, which leaves the files as ordinary changes."""
+    env = {"PATH": os.environ.get("PATH", os.defpath), "GIT_NO_LAZY_FETCH": "1"}
+    try:
+        command = ["git", "-C", repository, *arguments]
+        done = subprocess.run(command, env=env, capture_output=True, timeout=60)
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
+    return os.fsdecode(done.stdout)

@@ -1,0 +1,80 @@
+"""Capturing named paths, for a step that says what it will touch."""
+
+import os
+from collections.abc import Callable, Iterable
+
+from backout.compensations.files.entry import Entry, is_folder, read_entry, same, stamp
+from backout.compensations.files.index import Differences
+from backout.compensations.files.scan import is_terraform_state, listing
+from backout.model.errors import BadInput
+from backout.model.settings import FileSettings
+from backout.model.text import one_line
+from backout.store.blobs import Blobs
+
+States = dict[str, Entry | None]
+
+
+def is_inside(path: str, root: str) -> bool:
+    return path == root or path.startswith(root.rstrip("/") + "/")
+
+
+def resolve(path: str, *, follow: bool = True) -> str:
+    """The real path. Without `follow`, a final link is itself the thing meant."""
+    parent, name = os.path.split(path.rstrip("/"))
+    if follow or name in ("", ".", ".."):
+        return os.path.realpath(path)
+    return os.path.join(os.path.realpath(parent), name)
+
+
+def confine(root: str, path: str, *, follow: bool = True) -> str:
+    """The real path of something inside the workspace, and outside any `.git`."""
+    real, shown = resolve(os.path.join(root, path), follow=follow), one_line(path)
+    if real == root:
+        raise BadInput(f"{shown} is the workspace itself. Name something inside it.")
+    if not is_inside(real, root):
+        raise BadInput(
+            f"{shown} leads outside the workspace, to {one_line(real)}. "
+            f"Name something inside {one_line(root)}."
+        )
+    if ".git" in os.path.relpath(real, root).casefold().split("/"):
+        raise BadInput(f"{shown} is part of git's own records. Use a git command instead.")
+    return real
+
+
+def capture(
+    paths: Iterable[str], blobs: Blobs, settings: FileSettings, make_room: Callable[[int], None]
+) -> States:
+    """The paths, everything under them, and any of their parents that are missing."""
+    states: States = {}
+    pending = list(paths)
+    with blobs.database.transaction():
+        while pending:
+            path = pending.pop()
+            if path in states:
+                continue
+            size = os.lstat(path).st_size if os.path.lexists(path) else 0
+            make_room(size if size <= settings.max_file_bytes else 0)
+            states[path] = _read(path, blobs, settings)
+            if is_folder(states[path]):
+                pending += (child.path for child in listing(path))
+            parent = os.path.dirname(path)
+            while states[path] is None and not os.path.lexists(parent):
+                states[parent], parent = None, os.path.dirname(parent)
+    return states
+
+
+def compare(before: States, blobs: Blobs, settings: FileSettings) -> Differences:
+    with blobs.database.transaction():
+        after = {path: _read(path, blobs, settings) for path in before}
+    return {path: (old, after[path]) for path, old in before.items() if not same(old, after[path])}
+
+
+def _read(path: str, blobs: Blobs, settings: FileSettings) -> Entry | None:
+    name = os.path.basename(path)
+    if name in settings.regenerable and os.path.isdir(path) and not os.path.islink(path):
+        return Entry("regenerable")
+    if ".git" in path.split("/") and os.path.lexists(path):
+        return Entry("git", 0, stamp(os.lstat(path)))
+    if is_terraform_state(name) and os.path.isfile(path):
+        return Entry("state", 0, stamp(os.lstat(path)))
+    return read_entry(path, blobs, settings.max_file_bytes)

@@ -1,0 +1,103 @@
+"""Puts a state on disk, wholly or not at all, and never through a link."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterable
+
+from backout.compensations.files.entry import Entry
+from backout.model.settings import BYTE_CODE_AND_CACHES
+from backout.store.blobs import Blobs, reference, sync_folder
+
+
+def put(path: str, entry: Entry | None, current: Entry | None, blobs: Blobs) -> None:
+    """Turn `current` into `entry`."""
+    was_folder = current is not None and current.type == "folder"
+    if entry is None:
+        _remove_folder(path) if was_folder else os.unlink(path)
+    elif entry.type == "folder":
+        if not was_folder:
+            if current:
+                os.unlink(path)
+            os.mkdir(path, 0o700)
+        _set_metadata(path, entry)
+    else:
+        # A restored edit gets a new time, as with git, so that build tools notice it.
+        content = blobs.stream(entry.content) if entry.type == "file" else ()
+        replace(path, content, entry, was_folder=was_folder, keep_time=current is None)
+    sync_folder(os.path.dirname(path))
+
+
+def replace(
+    path: str,
+    content: Iterable[bytes],
+    like: Entry | None,
+    *,
+    was_folder: bool = False,
+    keep_time: bool = False,
+) -> None:
+    """Write beside the path and rename, which also leaves other hard links as they are."""
+    temporary = temporary_name(path)
+    try:
+        discard_temporary(path)
+        if like and like.type == "link":
+            os.symlink(like.content, temporary)
+            _set_metadata(temporary, like)
+        else:
+            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+            with open(os.open(temporary, flags, 0o600 if like else 0o666), "wb") as stream:
+                stream.writelines(content)
+                stream.flush()
+                if like:
+                    _set_metadata(temporary, like)
+                if like and keep_time:
+                    os.utime(temporary, ns=(like.mtime, like.mtime))
+                os.fsync(stream.fileno())
+        if was_folder:
+            _remove_folder(path)
+        os.replace(temporary, path)
+    finally:
+        discard_temporary(path)
+
+
+def temporary_name(path: str) -> str:
+    """Always the same for a path, so that what a crash leaves behind can be found."""
+    folder, name = os.path.split(path)
+    return os.path.join(folder, f".backout-{reference([os.fsencode(name)])[7:23]}.tmp")
+
+
+def discard_temporary(path: str) -> None:
+    with contextlib.suppress(OSError):
+        os.unlink(temporary_name(path))
+
+
+def is_disposable(child: os.DirEntry[str]) -> bool:
+    return child.name in BYTE_CODE_AND_CACHES and child.is_dir(follow_symlinks=False)
+
+
+def _remove_folder(path: str) -> None:
+    with os.scandir(path) as children:
+        for child in [each for each in children if is_disposable(each)]:
+            shutil.rmtree(child.path)
+    os.rmdir(path)
+
+
+def _set_metadata(path: str, entry: Entry) -> None:
+    """The mode comes last, since a change of owner clears its set-id bits."""
+    status = os.lstat(path)
+    if entry.owner and entry.owner != f"{status.st_uid}:{status.st_gid}":
+        user, group = map(int, entry.owner.split(":"))
+        # Only root may give a file away. The read-back reports an owner that did not come back.
+        with contextlib.suppress(PermissionError):
+            os.lchown(path, user, group)
+    if entry.type == "link":
+        return
+    if hasattr(os, "setxattr"):
+        pairs = (pair.split("=") for pair in entry.xattrs.split())
+        wanted = {os.fsdecode(bytes.fromhex(name)): bytes.fromhex(value) for name, value in pairs}
+        with contextlib.suppress(OSError):
+            for name in set(os.listxattr(path)) - wanted.keys() - {"security.selinux"}:
+                os.removexattr(path, name)
+            for name, value in wanted.items():
+                os.setxattr(path, name, value)
+    os.chmod(path, entry.mode)

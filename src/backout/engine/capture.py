@@ -1,0 +1,111 @@
+"""A step's files: their state before it runs, and what it changed."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Any
+
+from backout.compensations.files import git, paths
+from backout.compensations.files.entry import revive, same
+from backout.compensations.files.findings import file_findings
+from backout.compensations.files.index import Differences, WorkspaceIndex
+from backout.compensations.files.record import FileRecord, file_id
+from backout.compensations.files.write import discard_temporary
+from backout.engine.runtime import Runtime
+from backout.model.change import Finding
+from backout.model.order import Order
+from backout.store.tickets import Ticket
+
+_INFERRED = "inferred: the workspace differed after the step"
+
+
+@dataclass
+class Captured:
+    findings: list[Finding] = field(default_factory=list)
+    shared: set[str] = field(default_factory=set)
+    """The ids of those that another step, running at the same time, may have made."""
+
+
+class Capture:
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime, self.store = runtime, runtime.store
+        self._indexes: dict[str, WorkspaceIndex] = {}
+
+    def warm(self, workspace: str) -> None:
+        self._index(workspace).warm(self.runtime.settings().files)
+
+    def before(self, ticket: str, order: Order, workspace: str) -> dict[str, Any]:
+        """JSON for the ticket. Every copy that it refers to is durable."""
+        settings = self.runtime.settings().files
+        if order.rollback:
+            return {}
+        if order.paths is not None:
+            states = paths.capture(order.paths, self.store.blobs, settings, self.runtime.make_room)
+            return {"paths": states}
+        index = self._index(workspace)
+        index.mark(ticket, settings)
+        repositories = {*index.repositories(), *filter(None, [git.repository_of(workspace)])}
+        return {"heads": {each: head for each in repositories if (head := git.read_head(each))}}
+
+    def after(self, ticket: Ticket, workspace: str, tools: Collection[str]) -> Captured:
+        settings, blobs, before = self.runtime.settings().files, self.store.blobs, ticket.before
+        if "paths" in before:
+            for path in ticket.order.paths or ():
+                discard_temporary(path)
+            differences = paths.compare(saved_states(before), blobs, settings)
+            return Captured(file_findings(workspace, differences, {}, blobs))
+        if "heads" not in before:
+            return Captured()
+        differences = self._index(workspace).since(ticket.id, settings)
+        shared = self._set_aside_others(ticket, workspace, differences) if differences else set()
+        heads = {repository: git.Head(*head) for repository, head in before["heads"].items()}
+        found = file_findings(workspace, differences, heads, blobs, notes=(_INFERRED,), tools=tools)
+        return Captured(found, shared)
+
+    def release(self, ticket: str, order: Order, workspace: str) -> None:
+        if order.paths is None and not order.rollback:
+            self._index(workspace).release(ticket)
+
+    def _set_aside_others(
+        self, ticket: Ticket, workspace: str, differences: Differences
+    ) -> set[str]:
+        """Drop what other steps are known to have done meanwhile, and say what they may have."""
+        exact: dict[str, list[FileRecord]] = defaultdict(list)
+        suspect: set[str] = set()
+        for other in self._neighbours(ticket, workspace):
+            if other.order.paths is None and not other.order.rollback:
+                suspect |= differences.keys()
+            elif other.result is None:
+                suspect.update(other.order.paths or ())
+            for change in self.store.changes.of_step(
+                other.order.task, other.start.step if other.start else 0
+            ):
+                if change.kind == "file" and _INFERRED not in change.notes:
+                    record = FileRecord.of(
+                        self.store.changes.finding(other.order.task, change.item)
+                    )
+                    exact[record.path].append(record)
+        for path in exact.keys() & differences.keys():
+            old, new = differences[path]
+            if same(old, exact[path][0].before) and same(new, exact[path][-1].after):
+                del differences[path]
+        return {file_id(path) for path in (suspect | exact.keys()) & differences.keys()}
+
+    def _neighbours(self, ticket: Ticket, workspace: str) -> list[Ticket]:
+        found = []
+        for other in self.store.tickets.running_since(ticket.claimed or 0):
+            if other.id != ticket.id and not other.order.detached:
+                theirs = self.store.tasks.get(other.order.task).workspace
+                if paths.is_inside(theirs, workspace) or paths.is_inside(workspace, theirs):
+                    found.append(other)
+        return sorted(found, key=lambda other: other.claimed or 0)
+
+    def _index(self, workspace: str) -> WorkspaceIndex:
+        if workspace not in self._indexes:
+            made = WorkspaceIndex(workspace, self.store.blobs, self.runtime.make_room)
+            self._indexes.setdefault(workspace, made)
+        return self._indexes[workspace]
+
+
+def saved_states(before: dict[str, Any]) -> paths.States:
+    return {path: revive(entry) for path, entry in before["paths"].items()}

@@ -1,0 +1,32 @@
+"""The engine's parts, wired together."""
+
+from backout.engine.attribution import StepFinder
+from backout.engine.calls import Calls
+from backout.engine.capture import Capture
+from backout.engine.gates import Gates
+from backout.engine.rollbacks import Rollbacks
+from backout.engine.runtime import Runtime
+from backout.engine.steps import Steps
+from backout.engine.tasks import Tasks
+
+
+class Engine:
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime = runtime
+        self.tasks = Tasks(runtime)
+        self.gates = Gates(runtime)
+        self.capture = Capture(runtime)
+        self.calls = Calls(runtime, self.gates)
+        self.steps = Steps(runtime, self.gates, self.capture, self.calls)
+        self.calls.attribution = StepFinder(runtime, self.tasks, self.steps)
+        self.rollbacks = Rollbacks(runtime, self.steps)
+
+    def resume(self) -> None:
+        """Pick up whatever an earlier worker left open."""
+        for task in self.runtime.store.tickets.tasks_with_open_steps():
+            self.runtime.spawn(self.steps.recover(task))
+        self.runtime.spawn(self.calls.watch())
+
+    async def recover(self, task: str, *, abandon: bool = False) -> None:
+        await self.calls.settle_orphans()
+        await self.steps.recover(task, abandon=abandon)

@@ -1,0 +1,87 @@
+"""Works out a plan by reading the real state. It changes nothing."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from itertools import groupby
+from typing import Any
+
+from backout.engine.reversing import BATCH, Reversing, Subject, is_batched
+from backout.engine.runtime import describe
+from backout.model.errors import LeftAlone, TargetUnavailable
+from backout.model.rollback import Access, Item
+from backout.model.text import printable, redact, shorten
+
+
+class Forecast:
+    def __init__(self, reversing: Reversing, dependents: Mapping[str, Sequence[str]]) -> None:
+        self.reversing, self.dependents = reversing, dependents
+        self.binds: dict[str, str] = {}
+        self._access: dict[str, Access] = {}
+        self._newer: dict[str, str] = {}
+
+    @property
+    def targets(self) -> tuple[Access, ...]:
+        shown = [each for each in self._access.values() if each.runs_as or each.problem]
+        return tuple(dict.fromkeys(shown))[:50]
+
+    def of(self, items: Sequence[Item]) -> list[Item]:
+        """`items` are newest first. The selected ones come back with their forecast."""
+        planned: list[Item] = []
+        for first in range(0, len(items), BATCH):
+            for batched, group in groupby(items[first : first + BATCH], _is_quick):
+                # Checking a file keeps a copy of it, and a batch of copies shares one sync.
+                with self.reversing.store.database.transaction() if batched else nullcontext():
+                    planned += (self._one(item) if item.selected else item for item in group)
+        return planned
+
+    def _one(self, item: Item) -> Item:
+        if not item.reversible:
+            return item
+        fields: dict[str, Any] = {}
+        try:
+            # What history says of a change could be forged, so the plan shows the home's record.
+            own = self.reversing.store.changes.finding(self.reversing.task, item.item)
+            fields |= {"label": own.label, "reverse": own.reverse, "kind": own.kind}
+            notes = self._check(item, self.reversing.subject(item), fields)
+        except TargetUnavailable as error:
+            notes, fields["trouble"] = [f"will be skipped: {error}"], True
+        except LeftAlone as error:
+            notes = [f"will be skipped: {describe(error)}"]
+        except Exception as error:
+            notes, fields["trouble"] = [self.reversing.explain(item, error)], True
+        if later := self.dependents.get(item.item):
+            notes.append(f"later changes that stay depend on it: {', '.join(later)}")
+        self._newer[item.id] = item.item
+        shown = tuple(shorten(printable(note), 1500) for note in notes[:30])
+        return item.model_copy(update={**fields, "forecast": shown})
+
+    def _check(self, item: Item, subject: Subject, fields: dict[str, Any]) -> list[str]:
+        self._reach(subject)
+        if item.id in self._newer and not subject.compensation.batched and not item.forced:
+            return [f"it is checked once {self._newer[item.id]} has been undone"]
+        reversal = subject.compensation.check(subject.finding, subject.context, force=item.forced)
+        self.binds[item.item] = reversal.binds
+        env = self.reversing.env
+        summary = reversal.summary if item.kind == "file" else redact(reversal.summary, env)
+        fields["reverse"] = shorten(printable(summary), 500)
+        return [redact(note, env) for note in reversal.notes]
+
+    def _reach(self, subject: Subject) -> None:
+        target = subject.finding.target
+        if target is None:
+            return
+        key = target.model_dump_json()
+        if key not in self._access:
+            try:
+                self._access[key] = Access(target=target.label, runs_as=subject.preflight())
+            except TargetUnavailable as error:
+                problem = shorten(describe(error, self.reversing.env), 1000)
+                self._access[key] = Access(
+                    target=target.label, problem=problem, login_command=error.login_command
+                )
+        if self._access[key].problem:
+            raise TargetUnavailable(self._access[key].problem or "")
+
+
+def _is_quick(item: Item) -> bool:
+    return not item.selected or is_batched(item)

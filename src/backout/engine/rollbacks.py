@@ -1,0 +1,207 @@
+"""What the `Rollback` workflow asks of the home: discover, plan, begin, undo, report."""
+
+import asyncio
+import time
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from contextlib import suppress
+
+from backout.client import messages
+from backout.client.history import read_ledger
+from backout.engine.forecast import Forecast
+from backout.engine.reversing import Reversing
+from backout.engine.runtime import Runtime
+from backout.engine.scripts import notify, run_check
+from backout.engine.steps import Steps, Unrecorded
+from backout.engine.undoing import Undoing, next_cursor
+from backout.local.tools import without_shims
+from backout.model.errors import BadInput, StepNotRun
+from backout.model.ledger import Ledger
+from backout.model.order import Ending, Order
+from backout.model.rollback import (
+    Batch,
+    Begun,
+    Confirmed,
+    Cursor,
+    Discovery,
+    Item,
+    Opening,
+    Planning,
+    Report,
+    Sheet,
+)
+from backout.model.signals import Plain, Select
+from backout.planning import selection
+from backout.planning.policy import quality_refusal
+from backout.store.rollbacks import RollbackRecord
+
+_PATIENCE_SECONDS = 10
+
+
+class Rollbacks:
+    def __init__(self, runtime: Runtime, steps: Steps) -> None:
+        self.runtime, self.store, self.steps = runtime, runtime.store, steps
+        self._handed: dict[str, Mapping[str, str]] = {}
+        self._beginning: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    def hand_over(self, rollback: str, env: Mapping[str, str]) -> None:
+        self._handed[rollback] = without_shims(env)
+
+    async def discover(self, rollback: str, opening: Opening) -> Discovery:
+        request = opening.request
+        task = self.store.tasks.get(request.task)
+        record = RollbackRecord(key=opening.key, id=rollback, request=request)
+        if self.store.tickets.find(record.ticket):
+            return Discovery(refusal="it has already run; a reset does not run it again")
+        await self.steps.recover(task.id, abandon=True)
+        ledger = await read_ledger(self.runtime.link, task.id)
+        refusal = quality_refusal(ledger.quality_block) if ledger.quality_block else None
+        sheet = await asyncio.to_thread(self._offer, record, ledger, plan=refusal is None)
+        if sheet.items and not refusal:
+            message = f"Rollback {rollback} waits for a person:\n  backout show {rollback}"
+            notify(self.runtime, task, "rollback", rollback, message)
+        return Discovery(
+            sheet=sheet,
+            header=task.header,
+            refusal=refusal,
+            timeout_seconds=self.runtime.settings().rollback_timeout_seconds,
+            searchable=self.runtime.searchable,
+            signal_command=self.runtime.endpoint.signal_command,
+        )
+
+    async def plan(self, planning: Planning) -> Sheet:
+        record = self.store.rollbacks.get(planning.key)
+        if self.store.tickets.find(record.ticket):
+            raise BadInput("it has already run; a reset does not run it again")
+        ledger = await read_ledger(self.runtime.link, record.request.task)
+        return await asyncio.to_thread(self._plan, record, ledger, planning.selection, set())
+
+    async def quality(self, task: str) -> str:
+        block = (await read_ledger(self.runtime.link, task)).quality_block
+        return quality_refusal(block) if block else ""
+
+    async def recheck(self, task: str) -> None:
+        for record in self.store.rollbacks.unclosed(task):
+            with suppress(messages.Closed):
+                await messages.signal(self.runtime.link, record.id, "_recheck", Plain())
+
+    async def begin(self, confirmed: Confirmed) -> Begun:
+        """Record the rollback as a step of its task, which also keeps a second one out."""
+        record = self.store.rollbacks.get(confirmed.key)
+        task, names = record.request.task, " and ".join(confirmed.by)
+        if confirmed.plan != record.plan:
+            return Begun(refusal="the confirmed plan is not the one that its home holds")
+        async with self._beginning[task]:
+            if refusal := await self._obstacle(record):
+                return Begun(refusal=refusal)
+            summary = f"rollback {record.id}, confirmed by {names}"
+            order = Order(task=task, summary=summary, rollback=record.id)
+            try:
+                step = await self.steps.begin(record.ticket, order, lambda _text: None)
+            except StepNotRun as error:
+                return Begun(refusal=error.reason if isinstance(error, Unrecorded) else str(error))
+        ledger = await read_ledger(self.runtime.link, task)
+        await asyncio.to_thread(self._skip_the_overtaken, record, ledger)
+        passed = [note for note in ledger.notes if note.kind == "force-pass"]
+        remark = (
+            f"the quality gate was force-passed by {passed[-1].by}: {passed[-1].text}"
+            if passed
+            else ""
+        )
+        return Begun(step=step, remark=remark, next=next_cursor(self.store, record.key, 1, 0))
+
+    def undo(self, cursor: Cursor) -> Batch:
+        record = self.store.rollbacks.get(cursor.key)
+        if cursor.attempt > 1:
+            time.sleep(cursor.attempt - 1)  # Whatever held the item may need a moment to let go.
+        reversing = self._reversing(record, self.store.rollbacks.selected_ids(record.key))
+        return Undoing(self.runtime, reversing, record.key, record.ticket).batch(cursor)
+
+    async def report(self, key: str) -> Report:
+        record, rollbacks = self.store.rollbacks.get(key), self.store.rollbacks
+        chosen = [item for item in await asyncio.to_thread(rollbacks.items, key) if item.selected]
+        counts = Counter(str(item.result or "skipped") for item in chosen)
+        counts.update("unreachable" for item in chosen if item.unreachable)
+        failed = counts["failed"] + counts["unreachable"]
+        await self.steps.end(
+            record.ticket,
+            Ending(error=f"{failed} of {len(chosen)} items were not undone" if failed else None),
+        )
+        task, check = self.store.tasks.get(record.request.task), None
+        if command := task.policy.check_after_rollback:
+            check = await run_check(self.runtime, task, command, self._handed.get(record.id))
+        await asyncio.to_thread(self.forget, key)
+        return Report(
+            sheet=await asyncio.to_thread(rollbacks.sheet, key), counts=counts, check=check
+        )
+
+    def forget(self, key: str) -> None:
+        if record := self.store.rollbacks.close(key):
+            self._handed.pop(record.id, None)
+
+    def _offer(self, record: RollbackRecord, ledger: Ledger, *, plan: bool) -> Sheet:
+        request, rejection = record.request, None
+        offered = selection.candidates(ledger, request)
+        ticked = {change.item for change in offered if selection.starts_ticked(change, request)}
+        everything = selection.is_all(request) and not request.items
+        if plan and (request.items or request.force or (everything and ticked)):
+            named = Select(items=request.items, force=request.force)
+            try:
+                return self._plan(record, ledger, named, ticked if everything else set())
+            except BadInput as error:
+                rejection = str(error)
+        elif everything and not ticked:
+            offered = []
+        items = [Item(**vars(change), selected=change.item in ticked) for change in offered]
+        self.store.rollbacks.put(record, items, {})
+        return self.store.rollbacks.sheet(record.key).model_copy(update={"rejection": rejection})
+
+    def _plan(self, record: RollbackRecord, ledger: Ledger, named: Select, also: set[str]) -> Sheet:
+        chosen, forced = selection.chosen_items(ledger, record.request, named)
+        chosen |= also
+        listed = chosen | {change.item for change in selection.candidates(ledger, record.request)}
+        items = [
+            Item(**vars(change), selected=change.item in chosen, forced=change.item in forced)
+            for change in reversed(list(ledger.changes()))
+            if change.item in listed
+        ]
+        ids = frozenset(item.id for item in items if item.selected)
+        forecast = Forecast(
+            self._reversing(record, ids), selection.dependents(ledger.changes(), chosen)
+        )
+        items = forecast.of(items)
+        order = [item.item for item in items if item.selected]
+        digest = selection.digest(f"{record.id} {record.key}", order, forced, forecast.binds)
+        self.store.rollbacks.put(record.model_copy(update={"plan": digest}), items, forecast.binds)
+        sheet = self.store.rollbacks.sheet(record.key)
+        return sheet.model_copy(update={"plan": digest, "targets": forecast.targets})
+
+    async def _obstacle(self, record: RollbackRecord) -> str | None:
+        task, deadline = record.request.task, time.monotonic() + _PATIENCE_SECONDS
+        while True:
+            await self.steps.recover(task, abandon=True)
+            others = [each for each in self.store.tickets.open(task) if each.id != record.ticket]
+            if rival := next((each.order.rollback for each in others if each.order.rollback), None):
+                return f"{rival} is running, and a task has one rollback at a time"
+            running = [each.start for each in others if each.claimed and not each.order.detached]
+            if not running or running[0] is None:
+                return None
+            if time.monotonic() > deadline:
+                return f'step {running[0].step} is still running. Wait for it, or "backout abort"'
+            await asyncio.sleep(0.2)
+
+    def _skip_the_overtaken(self, record: RollbackRecord, ledger: Ledger) -> None:
+        """An item may have been kept, or undone by another rollback, since the plan was made."""
+        states, rollbacks = {c.item: c.state for c in ledger.changes()}, self.store.rollbacks
+        with self.store.database.transaction():
+            for undo in rollbacks.due(record.key, 0, 0, -1):
+                now = states.get(undo.item.item, undo.item.state)
+                if now not in ("applied", undo.item.state):
+                    update = {
+                        "result": "skipped",
+                        "detail": f"it was {now} after the plan was made",
+                    }
+                    rollbacks.end(record.key, undo, undo.item.model_copy(update=update), 1)
+
+    def _reversing(self, record: RollbackRecord, ids: frozenset[str]) -> Reversing:
+        return Reversing(self.runtime, record, self._handed.get(record.id), ids)

@@ -1,0 +1,129 @@
+"""Shell commands that the worker runs: a step's, and a task's evidence, check and notify."""
+
+import asyncio
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from backout.engine.runtime import Runtime, describe, log
+from backout.model.entries import Note
+from backout.model.errors import BackoutError
+from backout.model.order import TaskRecord
+from backout.model.text import one_line, summarize
+
+_KEPT_OUTPUT = 1 << 20
+_CHECK_SECONDS = 3600
+_NOTIFY_SECONDS = 60
+
+
+class Script:
+    """It has a process id before it starts, and its text is in no process's arguments.
+
+    Its output goes to files, so it is not cut off if the worker dies.
+    """
+
+    def __init__(self, runtime: Runtime, command: str, cwd: str, env: Mapping[str, str]) -> None:
+        self.folder = Path(tempfile.mkdtemp(dir=runtime.store.blobs.temporary))
+        (self.folder / "step").write_bytes(os.fsencode(command))
+        shell = shutil.which("bash", path=env.get("PATH")) or "/bin/sh"
+        wait_then_run = 'read -r _ && exec "$0" "$1" </dev/null'
+        try:
+            with (
+                (self.folder / "stdout").open("wb") as out,
+                (self.folder / "stderr").open("wb") as err,
+            ):
+                self.process = subprocess.Popen(
+                    ["/bin/sh", "-c", wait_then_run, shell, self.folder / "step"],
+                    cwd=cwd,
+                    env=env,
+                    stdin=subprocess.PIPE,
+                    stdout=out,
+                    stderr=err,
+                    start_new_session=True,
+                )
+        except (OSError, ValueError) as error:
+            shutil.rmtree(self.folder)
+            raise BackoutError(f"Cannot start a shell in {one_line(cwd)}: {error}.") from None
+
+    async def run(self, timeout: float | None = None) -> tuple[int, dict[str, str]]:
+        """Its exit code, and the end of its `stdout` and `stderr`."""
+        assert self.process.stdin is not None
+        with suppress(BrokenPipeError), self.process.stdin as go:
+            go.write(b"\n")
+        started, pause = asyncio.get_running_loop().time(), 0.001
+        while (code := self.process.poll()) is None:
+            if timeout and asyncio.get_running_loop().time() - started > timeout:
+                self._signal_group(signal.SIGKILL)
+            await asyncio.sleep(pause := min(pause * 1.3, 0.1))
+        output = {name: self._tail(name) for name in ("stdout", "stderr")}
+        shutil.rmtree(self.folder, ignore_errors=True)
+        return (code if code >= 0 else 128 - code), output
+
+    def dismiss(self) -> None:
+        self.process.communicate()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def left_processes(self) -> bool:
+        return self._signal_group(0)
+
+    def _signal_group(self, number: int) -> bool:
+        try:
+            os.killpg(self.process.pid, number)
+        except OSError:
+            return False
+        return True
+
+    def _tail(self, name: str) -> str:
+        with (self.folder / name).open("rb") as stream:
+            stream.seek(max(0, os.fstat(stream.fileno()).st_size - _KEPT_OUTPUT))
+            return stream.read(_KEPT_OUTPUT).decode(errors="replace")
+
+
+async def run_check(
+    runtime: Runtime, task: TaskRecord, command: str, env: Mapping[str, str] | None = None
+) -> Note:
+    """Run a task's evidence or its check after a rollback. Its output stays in the home."""
+    shown = summarize(command)
+    try:
+        env = env or runtime.environments.whole(task.env)
+        code, output = await _own_script(runtime, task, command, env).run(_CHECK_SECONDS)
+        whole = (output["stdout"] + output["stderr"]).encode()
+        ref = await asyncio.to_thread(runtime.store.blobs.put, whole)
+    except BackoutError as error:
+        return Note(kind="evidence", text=f"{shown} could not run: {describe(error)}")
+    if code in (126, 127):
+        why = summarize(output["stderr"].strip().rpartition("/step: ")[2], env)
+        return Note(kind="evidence", text=f"{shown} could not run: {why}", output=ref)
+    verdict = f"failed with exit code {code}" if code else "passed"
+    return Note(kind="evidence", text=f"{shown} {verdict}", passed=not code, output=ref)
+
+
+def notify(runtime: Runtime, task: TaskRecord, event: str, waiting: str, message: str) -> None:
+    """Run the task's `notify` command in the background. Details arrive as variables, not text."""
+
+    async def run(command: str) -> None:
+        details = {
+            "EVENT": event,
+            "WAITING": waiting,
+            "MESSAGE": message,
+            "OWNER": task.header.owner,
+        }
+        env = runtime.environments.known(task.env)
+        env |= {f"BACKOUT_{name}": value or "" for name, value in details.items()}
+        code, _ = await _own_script(runtime, task, command, env).run(_NOTIFY_SECONDS)
+        if code:
+            log.warning("The notify command of task %s exited with code %d", task.id, code)
+
+    if task.policy.notify:
+        runtime.spawn(run(task.policy.notify))
+
+
+def _own_script(runtime: Runtime, task: TaskRecord, command: str, env: Mapping[str, str]) -> Script:
+    # BACKOUT_STEP keeps such a command from being a way to approve unattended.
+    marks = {"BACKOUT_HOME": str(runtime.home), "BACKOUT_TASK": task.id, "BACKOUT_STEP": "none"}
+    return Script(runtime, command, task.workspace, {**env, **marks})

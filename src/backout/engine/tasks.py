@@ -1,0 +1,174 @@
+"""Registering tasks in the home, and what the `Task` workflow asks of it between steps."""
+
+import asyncio
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from temporalio.service import RPCError
+
+from backout.client.checked import checked
+from backout.client.history import read_ledger, read_run
+from backout.client.starting import new_task_id, start_task_workflow
+from backout.client.taskfile import read_document
+from backout.compensations.files.git import repository_of
+from backout.compensations.files.paths import confine, is_inside
+from backout.engine.runtime import Runtime
+from backout.local.wire import new_id
+from backout.model.entries import Kept, Opened, Sealed
+from backout.model.errors import BadInput, Refused
+from backout.model.order import Order, TaskRecord
+from backout.model.spec import Policy, TaskSpec, check_task_id
+from backout.model.text import one_line, shorten
+from backout.planning.items import pack_items, resolve
+from backout.planning.policy import PROJECT_FILE, check_patterns, combine
+
+_PLANNED_SUMMARY_BYTES = 100
+
+
+class Tasks:
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime, self.store = runtime, runtime.store
+        self._starting = asyncio.Lock()
+
+    async def start(
+        self,
+        task: str,
+        spec: TaskSpec,
+        env: Mapping[str, str],
+        seed: str,
+        *,
+        submitted: bool = False,
+    ) -> TaskRecord:
+        """Repeating it with the same seed is harmless."""
+        record = self.store.tasks.find(check_task_id(task))
+        repeated = record is not None and record.seed == seed
+        if record is None or not repeated:
+            record = await asyncio.to_thread(self._register, task, spec, env, seed, submitted)
+        header = record.header
+        given = {"title": header.title, "workspace": header.workspace, "owner": header.owner}
+        try:
+            await start_task_workflow(
+                self.runtime.link, task, given, header.title, header.workspace
+            )
+        except (BadInput, RPCError) as error:
+            if not (repeated and isinstance(error, BadInput)):
+                await asyncio.to_thread(self.store.tasks.discard, task)
+                raise
+        return record
+
+    async def default(self, folder: str, env: Mapping[str, str]) -> TaskRecord:
+        """The newest task whose workspace holds the folder. If that has closed, a new one."""
+        async with self._starting:
+            task = self.store.tasks.newest_holding(folder)
+            record = self.store.tasks.get(task) if task else None
+            if record and not record.closed:
+                return record
+            workspace = record.workspace if record else folder
+            return await self.start(
+                new_task_id(), checked(TaskSpec, {"workspace": workspace}), env, new_id()
+            )
+
+    def accept(self, task: str, run: str, given: Any) -> Opened:
+        """Let a workflow run a task: one that this home registered, or one that it may take on."""
+        record = self.store.tasks.find(task)
+        if record is None:
+            spec = checked(TaskSpec, {} if given is None else given)
+            spec = spec.model_copy(update={"workspace": self._accepted_workspace(spec)})
+            record = self._register(check_task_id(task), spec, None, new_id(), bool(spec.steps))
+        if record.first_run not in (None, run):
+            raise BadInput(f"The task id {task} is in use. Choose another.")
+        self.store.tasks.update(task, first_run=run)
+        planned = [self.store.tickets.find(f"{record.seed}.{n + 1}") for n in range(record.planned)]
+        return Opened(
+            header=record.header,
+            planned=tuple(
+                shorten(t.order.summary if t else "", _PLANNED_SUMMARY_BYTES) for t in planned
+            ),
+            submitted=record.submitted,
+            seed=record.seed,
+        )
+
+    async def seal(self, task: str, run_id: str, *, final: bool) -> Sealed:
+        part = await read_run(self.runtime.link, task, run_id) or self.store.tasks.part(
+            task, run_id
+        )
+        if part is None:
+            raise BadInput("the history of its earlier run expired before it could be stored")
+
+        def put() -> str:
+            with self.store.database.transaction():
+                closed = final or self.store.tasks.get(task).closed
+                self.store.tasks.update(task, last_run=run_id, closed=closed)
+                return self.store.tasks.put_part(task, part)
+
+        return Sealed(run_id=run_id, part=await asyncio.to_thread(put))
+
+    async def keep(self, task: str, names: list[str]) -> Kept:
+        every = list((await read_ledger(self.runtime.link, task)).changes())
+        standing = [change for change in every if change.state != "undone"]
+        return Kept(items=pack_items(resolve(names, standing, every)))
+
+    def widen(self, task: str, allow: list[str]) -> None:
+        check_patterns(allow)
+        with self.store.database.transaction():
+            widened = self.store.tasks.get(task).widened
+            self.store.tasks.update(task, widened=tuple(dict.fromkeys([*widened, *allow])))
+
+    def _register(
+        self, task: str, spec: TaskSpec, env: Mapping[str, str] | None, seed: str, submitted: bool
+    ) -> TaskRecord:
+        """The project's limits are read now and never again, so no step can loosen them."""
+        workspace = os.path.realpath(spec.workspace)
+        if not os.path.isdir(workspace):
+            raise BadInput(f"The workspace {one_line(workspace)} is not a folder. Create it first.")
+        if is_inside(workspace, os.path.realpath(self.runtime.home)):
+            raise BadInput(f"The workspace {one_line(workspace)} is inside Backout's home.")
+        for number, step in enumerate(spec.steps, 1):
+            try:
+                if step.path:
+                    confine(workspace, step.path, follow=not step.remove)
+            except BadInput as error:
+                raise BadInput(f"steps[{number}]: {error} Nothing was run.") from None
+        project, root = _project_policy(workspace)
+        policy, header = combine(
+            project, spec, spec.title, workspace, os.path.relpath(workspace, root)
+        )
+        with self.store.database.transaction():
+            record = TaskRecord(
+                id=task,
+                workspace=workspace,
+                header=header,
+                policy=policy,
+                env=None if env is None else self.runtime.environments.keep(env),
+                seed=seed,
+                planned=len(spec.steps),
+                submitted=submitted,
+            )
+            self.store.tasks.add(record)
+            for number, step in enumerate(spec.steps, 1):
+                order = Order.executing(task, step, record.env, env)
+                self.store.tickets.issue(f"{seed}.{number}", order)
+        return record
+
+    def _accepted_workspace(self, spec: TaskSpec) -> str:
+        root = self.runtime.accepts_under
+        if root is None:
+            raise Refused(
+                'This worker runs only tasks that its own home started. Use "backout submit", '
+                'or run "backout worker --accept-tasks DIR".'
+            )
+        workspace = os.path.realpath(os.path.join(root, spec.workspace))
+        if not is_inside(workspace, root):
+            raise Refused(f"This worker accepts only workspaces under {one_line(root)}.")
+        return workspace
+
+
+def _project_policy(workspace: str) -> tuple[Policy | None, str]:
+    """The nearest project file at or above the workspace, within its repository, and its folder."""
+    folder, top = workspace, repository_of(workspace) or workspace
+    while not os.path.lexists(path := os.path.join(folder, PROJECT_FILE)):
+        if folder == top:
+            return None, workspace
+        folder = os.path.dirname(folder)
+    return read_document(path, Policy), folder

@@ -1,0 +1,84 @@
+"""A command that has its process id before it may run.
+
+The worker learns the id with the request, so it can tell whether the command still runs even if
+this process is killed the moment after. If this process dies first, the command never starts.
+"""
+
+import marshal
+import os
+import signal
+
+_FROM_THE_TERMINAL = (signal.SIGINT, signal.SIGQUIT)
+
+
+class Child:
+    def __init__(self, stdout: int | None = None) -> None:
+        """`stdout` is a descriptor that `start` may give the command as its output."""
+        reader, self._writer = os.pipe()
+        self.pid = os.fork()
+        if self.pid == 0:
+            try:
+                os.close(self._writer)
+                _wait_then_become(reader, stdout)
+            finally:
+                os._exit(125)
+        os.close(reader)
+
+    def start(
+        self, argv: list[str], env: dict[str, str], stdin: str | None = None, piped: bool = False
+    ) -> None:
+        """From here on, signals for this process are meant for the command."""
+        for number in (*_FROM_THE_TERMINAL, signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) != signal.SIG_IGN:
+                signal.signal(number, self._forward)
+        try:
+            with open(self._writer, "wb") as pipe:
+                marshal.dump((argv, env, stdin, piped), pipe)
+        except BrokenPipeError:  # An abort reached it first.
+            return
+
+    def dismiss(self) -> None:
+        os.close(self._writer)
+        self.wait()
+
+    def wait(self) -> int:
+        """Its exit code, or 128 plus the signal that ended it."""
+        code = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
+        self.pid = 0
+        return code if code >= 0 else 128 - code
+
+    def _forward(self, number: int, _frame: object) -> None:
+        # The terminal has already sent these to the command, and Terraform treats two as a kill.
+        if self.pid and not (number in _FROM_THE_TERMINAL and _in_the_foreground()):
+            os.kill(self.pid, number)
+
+
+def become(argv: list[str], env: dict[str, str], stdin: str | None = None) -> None:
+    """Replace this process with the command, failing as a shell would."""
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    if stdin:
+        os.dup2(os.open(stdin, os.O_RDONLY), 0)
+    try:
+        os.execvpe(argv[0], argv, env)
+    except OSError as error:
+        os.write(2, f"backout: cannot run {argv[0]!r}: {error.strerror}\n".encode())
+        os._exit(127 if isinstance(error, FileNotFoundError) else 126)
+
+
+def _wait_then_become(reader: int, stdout: int | None) -> None:
+    if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    with open(reader, "rb") as pipe:
+        argv, env, stdin, piped = marshal.loads(pipe.read())
+    if piped and stdout is not None:
+        os.dup2(stdout, 1)
+    become(argv, env, stdin)
+
+
+def _in_the_foreground() -> bool:
+    try:
+        with open("/dev/tty", "rb", buffering=0) as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return False

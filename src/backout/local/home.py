@@ -1,0 +1,44 @@
+"""Where a home keeps things."""
+
+import os
+import sys
+
+_MAX_SOCKET_PATH = 100
+
+
+def find_home() -> str:
+    if home := os.environ.get("BACKOUT_HOME"):
+        return os.path.abspath(os.path.expanduser(home))
+    return _platform_folder("XDG_DATA_HOME", "~/.local/share", "~/Library/Application Support")
+
+
+def fetched_temporal() -> str:
+    """Where Temporal's CLI is installed when PATH has none. All homes share it."""
+    return os.path.join(
+        _platform_folder("XDG_CACHE_HOME", "~/.cache", "~/Library/Caches"), "temporal"
+    )
+
+
+def make_private(folder: str) -> None:
+    os.makedirs(folder, 0o700, exist_ok=True)
+    status = os.stat(folder)
+    if status.st_uid != os.getuid():
+        raise PermissionError(f"{folder} belongs to another user")
+    if status.st_mode & 0o077:
+        os.chmod(folder, 0o700)
+
+
+def socket_path(home: str) -> str:
+    path = os.path.join(home, "worker.sock")
+    if len(os.fsencode(path)) <= _MAX_SOCKET_PATH:
+        return path
+    import hashlib
+
+    folder = f"/tmp/backout-{os.getuid()}"
+    make_private(folder)
+    return f"{folder}/{hashlib.sha256(os.fsencode(home)).hexdigest()[:24]}.sock"
+
+
+def _platform_folder(variable: str, linux: str, mac: str) -> str:
+    default = os.path.expanduser(mac if sys.platform == "darwin" else linux)
+    return os.path.join(os.environ.get(variable) or default, "backout")

@@ -1,0 +1,129 @@
+"""Starts a home's background worker, which starts the embedded server."""
+
+import fcntl
+import json
+import os
+import shutil
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from backout.local.home import fetched_temporal, make_private
+from backout.local.wire import Unreachable, WorkerError, ask_once
+
+START_SECONDS = 120
+_KEPT = {
+    *("HOME", "USER", "LOGNAME", "PATH", "LANG", "TZ", "TMPDIR", "PYTHONPATH"),
+    *("XDG_CACHE_HOME", "XDG_CONFIG_HOME", "AWS_EC2_METADATA_DISABLED"),
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "AWS_CA_BUNDLE"),
+    *("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy"),
+}
+
+
+def scrubbed(env: Mapping[str, str]) -> dict[str, str]:
+    """The worker outlives the command that started it, so it inherits none of its credentials."""
+    from backout.local.tools import without_shims
+
+    kept = {name: value for name, value in env.items() if name in _KEPT or name.startswith("LC_")}
+    return without_shims(kept)
+
+
+@contextmanager
+def locked(path: str, *, wait: bool = True) -> Iterator[None]:
+    """Raises `BlockingIOError` if it is held and `wait` is false. A crash releases it."""
+    descriptor = os.open(path, os.O_CREAT | os.O_RDWR, 0o600)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def worker_is_alive(home: str) -> bool:
+    try:
+        with locked(os.path.join(home, "worker.lock"), wait=False):
+            return False
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        return False
+
+
+def read_endpoint(home: str) -> dict[str, object]:
+    """What the worker last published about its server. Empty if it never ran."""
+    try:
+        with open(os.path.join(home, "server.json")) as stream:
+            found = json.load(stream)
+    except (OSError, ValueError):
+        return {}
+    return found if isinstance(found, dict) else {}
+
+
+def start_worker(home: str) -> None:
+    """Returns once the worker answers. Commands that call this at once share one worker."""
+    try:
+        make_private(home)
+        with locked(os.path.join(home, "start.lock")):
+            _start(home)
+    except OSError as error:
+        raise WorkerError(
+            f"Cannot use {home}: {error}. Set BACKOUT_HOME to a folder of yours."
+        ) from None
+
+
+def _start(home: str) -> None:
+    log_path, deadline = os.path.join(home, "worker.log"), time.monotonic() + START_SECONDS
+    worker = None
+    while time.monotonic() < deadline:
+        try:
+            ask_once(home, {"op": "status"}, timeout=5)
+            return
+        except (Unreachable, TimeoutError):
+            pass
+        if worker is None and not worker_is_alive(home):
+            worker = _spawn(home, log_path)
+        elif worker and worker.returncode is not None:
+            if worker.returncode > 0:
+                raise WorkerError(
+                    f"The worker did not start: {_last_line(log_path)}", worker.returncode
+                )
+            worker = None
+        time.sleep(0.03)
+    raise WorkerError(f"The worker did not answer in {START_SECONDS} seconds. See {log_path}.")
+
+
+def _spawn(home: str, log_path: str) -> "subprocess.Popen[bytes]":
+    endpoint = read_endpoint(home)
+    if endpoint.get("foreground") and not endpoint.get("embedded"):
+        raise WorkerError(
+            f"This home's worker is stopped. Start it again with "
+            f'"backout worker --address {endpoint.get("address")}".'
+        )
+    if not shutil.which("temporal") and not os.path.exists(f"{fetched_temporal()}/bin/temporal"):
+        # Here rather than in the worker, so that the progress bar has a terminal.
+        fetch = [sys.executable, "-P", "-m", "backout.worker.fetch", home]
+        if code := subprocess.run(fetch, stdin=subprocess.DEVNULL, stdout=2).returncode:
+            raise WorkerError('Temporal is not installed. Put "temporal" on PATH.', code)
+    temporal = {name: value for name, value in os.environ.items() if name.startswith("TEMPORAL_")}
+    with open(os.open(log_path, os.O_CREAT | os.O_APPEND | os.O_WRONLY, 0o600), "ab") as log:
+        worker = subprocess.Popen(
+            [sys.executable, "-P", "-m", "backout.worker"],
+            cwd="/",
+            env={**scrubbed(os.environ), **temporal, "BACKOUT_HOME": home},
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+    threading.Thread(target=worker.wait, daemon=True).start()
+    return worker
+
+
+def _last_line(log_path: str) -> str:
+    with open(log_path, "rb") as log:
+        log.seek(max(0, os.path.getsize(log_path) - 2000))
+        lines = log.read().decode(errors="replace").strip().splitlines()
+    return lines[-1] if lines else f"see {log_path}"

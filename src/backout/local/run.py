@@ -1,0 +1,43 @@
+"""`backout run`: one step, with the caller's terminal, environment and signals."""
+
+import os
+
+from backout.local.child import Child
+from backout.local.home import find_home
+from backout.local.tools import step_variables
+from backout.local.wire import WorkerError, ask, new_id, say
+
+NOT_RUN = 125
+
+
+def run(argv: list[str], task: str | None = None, irreversible: str | None = None) -> int:
+    home, ticket, child = find_home(), new_id(), Child()
+    try:
+        request = {
+            "op": "step.begin",
+            "ticket": ticket,
+            "task": task or os.environ.get("BACKOUT_TASK"),
+            "cwd": os.getcwd(),
+            "argv": argv,
+            "irreversible": irreversible,
+            "pid": os.getpid(),
+            "child": child.pid,
+            "env": dict(os.environ),
+        }
+        added = step_variables(home, os.environ, ticket)
+        begun = ask(home, request)
+    except (WorkerError, OSError, KeyboardInterrupt) as error:
+        child.dismiss()
+        say(str(error) or "Interrupted. The command did not run.")
+        return NOT_RUN
+    child.start(argv, {**os.environ, **added, "BACKOUT_TASK": begun["task"]})
+    code = child.wait()
+    try:
+        result = ask(home, {"op": "step.end", "ticket": ticket, "exit_code": code})
+    except WorkerError as error:
+        say(f"The command ran, but step {begun['step']} is not closed yet. {error}")
+        return code
+    if result["violations"]:
+        say(result["detail"])
+        return NOT_RUN
+    return code

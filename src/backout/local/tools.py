@@ -1,0 +1,116 @@
+"""The shims that lead PATH during a step."""
+
+import os
+import sys
+
+from backout.local.home import socket_path
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+_TERRAFORM = "plan show output validate version providers graph console fmt get metadata"
+READS: dict[str, frozenset[str]] = {
+    tool: frozenset([*words.split(), "--version", "--help"])
+    for tool, words in {
+        "aws": "help configure",
+        "kubectl": "get describe logs explain top version api-resources api-versions cluster-info "
+        "diff wait events kustomize completion",
+        "helm": "list ls status history get show template lint search version env completion",
+        "terraform": _TERRAFORM,
+        "tofu": _TERRAFORM,
+        "docker": "ps images inspect logs version info stats top port events history diff search",
+        "gcloud": "version info help",
+        "az": "version",
+    }.items()
+}
+"""Each shimmed tool, and the first words with which it changes no infrastructure."""
+
+MARKER = ".backout-shims"
+
+
+def real_program(tool: str, path: str) -> str | None:
+    for folder in path.split(":"):
+        program = os.path.join(folder, tool)
+        if os.access(program, os.X_OK) and os.path.isfile(program) and not _holds_shims(folder):
+            return os.path.abspath(program)
+    return None
+
+
+def without_shims(env: "Mapping[str, str]") -> dict[str, str]:
+    plain = dict(env)
+    if "PATH" in plain:
+        plain["PATH"] = ":".join(f for f in plain["PATH"].split(":") if not _holds_shims(f))
+    if _holds_shims(os.path.dirname(plain.get("BASH_ENV", "/"))):
+        del plain["BASH_ENV"]
+        if earlier := plain.pop("BACKOUT_BASH_ENV", None):
+            plain["BASH_ENV"] = earlier
+    return plain
+
+
+def step_variables(
+    home: str, env: "Mapping[str, str]", ticket: str | None = None
+) -> dict[str, str]:
+    """What to add to an environment so that its tools are recorded in the ticket's step."""
+    plain = without_shims(env)
+    path = plain.get("PATH", os.defpath)
+    folder = shim_folder(home, path)
+    added = {
+        "PATH": f"{folder}:{path}",
+        "BASH_ENV": f"{folder}/env.sh",
+        "BACKOUT_HOME": home,
+        "BACKOUT_SOCKET": socket_path(home),
+    }
+    if "BASH_ENV" in plain:
+        added["BACKOUT_BASH_ENV"] = plain["BASH_ENV"]
+    return added | ({"BACKOUT_STEP": ticket} if ticket else {})
+
+
+def shim_folder(home: str, path: str) -> str:
+    """A folder with a shim for each tool on that PATH, and none for a tool that is missing."""
+    tools = [tool for tool in READS if real_program(tool, path)]
+    # A reinstalled or upgraded Backout gets new shims.
+    edition = f"{os.stat(__file__).st_ino:x}-{os.stat(__file__).st_mtime_ns:x}"
+    folder = os.path.join(home, "shims", "-".join([edition, *tools]))
+    if not _holds_shims(folder):
+        _write_shims(home, folder, tools)
+    return folder
+
+
+def _holds_shims(folder: str) -> bool:
+    return "/shims/" in folder and os.path.exists(os.path.join(folder, MARKER))
+
+
+def _write_shims(home: str, folder: str, tools: list[str]) -> None:
+    import shutil
+    import tempfile
+    from shlex import quote
+
+    from backout.local.home import make_private
+
+    make_private(home)
+    os.makedirs(os.path.dirname(folder), 0o700, exist_ok=True)
+    package = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+    start = "import sys; sys.path.append(sys.argv[1]); from backout.local.shim import main; main()"
+    python = " ".join(map(quote, [sys.executable, "-ISc", start, package, home]))
+    files = {
+        # A login shell resets PATH, and then reads this.
+        "env.sh": f"case $PATH in {quote(folder)}:*) ;; *) PATH={quote(folder)}:$PATH ;; esac\n"
+        'if [ -n "${BACKOUT_BASH_ENV-}" ]; then . "$BACKOUT_BASH_ENV"; fi\n',
+        MARKER: "",
+    }
+    for tool in tools:
+        files[tool] = (
+            f'#!/bin/sh\ncase "${{1-}}" in {"|".join(sorted(READS[tool]))})\n'
+            "  set -f; IFS=:\n  for d in $PATH; do\n"
+            f'    [ -x "$d/{tool}" ] && [ -f "$d/{tool}" ] && [ ! -e "$d/{MARKER}" ] &&\n'
+            f'      exec "$d/{tool}" "$@"\n  done\nesac\nexec {python} {tool} "$@"\n'
+        )
+    draft = tempfile.mkdtemp(dir=os.path.dirname(folder))
+    for name, text in files.items():
+        with open(os.open(f"{draft}/{name}", os.O_CREAT | os.O_WRONLY, 0o700), "wb") as stream:
+            stream.write(os.fsencode(text))
+    try:
+        os.rename(draft, folder)
+    except OSError:  # Another step made it first.
+        shutil.rmtree(draft)

@@ -1,0 +1,94 @@
+"""What a ticket in the home entitles a step to do. None of this goes into history."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+from pydantic import Field
+
+from backout.model.base import Payload, Text
+from backout.model.entries import Header, Turn
+from backout.model.spec import Policy, StepSpec
+from backout.model.text import summarize
+
+
+class Process(Payload):
+    """A process id with its start time, since ids are reused."""
+
+    pid: int
+    started: float
+
+
+class Order(Payload):
+    """With an `action` the worker executes the step. Without one it observes the caller."""
+
+    task: str
+    summary: Text
+    action: StepSpec | None = None
+    command: Any = None
+    """The text of a shell command."""
+    cwd: Any = None
+    paths: list[Any] | None = None
+    """Capture only these absolute paths. None compares the whole workspace."""
+    irreversible: Text | None = None
+    gate: Text | None = None
+    """Another reason why a person must approve it first."""
+    manual: Text | None = None
+    """Why the step is listed for manual review whatever it changes."""
+    turn: Turn | None = None
+    rollback: str | None = None
+    unattributed: bool = False
+    detached: bool = False
+    loose: bool = False
+    """Its caller leaves after `begin`, and its end may never be reported."""
+    grant: str | None = None
+    """If the caller stops waiting, an approval holds for one later step with this same value."""
+    deadline: float | None = None
+    processes: tuple[Process, ...] = ()
+    """The caller first, and then the command that it will run."""
+    env: str | None = None
+    """The reference of the caller's environment, without its secrets."""
+
+    @classmethod
+    def executing(
+        cls, task: str, step: StepSpec, env_ref: str | None, env: Mapping[str, str] | None
+    ) -> Self:
+        return cls(
+            task=task,
+            summary=summarize(step.shell, env) if step.shell else step.summary,
+            action=step,
+            command=step.shell,
+            irreversible=step.irreversible and summarize(step.irreversible, env),
+            env=env_ref,
+        )
+
+
+class Ending(Payload):
+    """How a step's own work ended."""
+
+    exit_code: int | None = None
+    error: Text | None = None
+    in_doubt: bool = False
+    detached: bool = False
+    output: dict[str, Any] = Field(default_factory=dict)
+    """For the caller alone: `stdout`, `stderr` and `response`."""
+
+
+class TaskRecord(Payload):
+    """A task as its home knows it."""
+
+    id: str
+    workspace: Any
+    header: Header
+    policy: Policy
+    """Its commands as they were given."""
+    env: str | None = None
+    seed: str = ""
+    planned: int = 0
+    submitted: bool = False
+    widened: tuple[str, ...] = ()
+    held_by: tuple[str, ...] = ()
+    """The items that broke the limits, until a person answers."""
+    aborted: bool = False
+    closed: bool = False
+    first_run: str | None = None
+    last_run: str | None = None

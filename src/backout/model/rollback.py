@@ -1,0 +1,157 @@
+"""The `Rollback` workflow's state, and what it exchanges with its activities."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from backout.model.base import Payload, Text
+from backout.model.change import Change
+from backout.model.entries import Header, Note, Rejected
+from backout.model.signals import Scope, Select
+
+Phase = Literal[
+    "discovering", "empty", "selecting", "confirming", "running", "done", "cancelled", "refused"
+]
+Result = Literal["ok", "failed", "skipped"]
+WAITING: tuple[Phase, ...] = ("selecting", "confirming")
+FINAL: tuple[Phase, ...] = ("empty", "done", "cancelled", "refused")
+PHASE_ATTRIBUTE = "BackoutPhase"
+"""The search attribute. It is `waiting` while a person is needed, and otherwise the phase."""
+PASSES = 3
+"""How often an item is tried when something else must go first."""
+
+
+class RollbackRequest(Scope):
+    task: str
+
+
+class Item(Change):
+    """A change in a rollback."""
+
+    selected: bool = False
+    forced: bool = False
+    forecast: tuple[Text, ...] = ()
+    """From the plan: a predicted merge or conflict, what force destroys, what depends on it."""
+    trouble: bool = False
+    """The plan predicts that it will fail, or be skipped for credentials."""
+    result: Result | None = None
+    detail: Text = ""
+    unreachable: bool = False
+    """It was skipped because its target could not be reached with the right credentials."""
+
+
+class Access(Payload):
+    """Whether a target can be reached now, and as whom."""
+
+    target: Text
+    runs_as: Text = ""
+    problem: Text | None = None
+    login_command: Text | None = None
+
+
+class Sheet(Payload):
+    """The items of a rollback, as far as they fit in a payload. The home has them all."""
+
+    items: tuple[Item, ...] = ()
+    omitted: int = 0
+    selected: int = 0
+    plan: str | None = None
+    targets: tuple[Access, ...] = ()
+    rejection: Text | None = None
+
+
+class Opening(Payload):
+    key: str
+    """Names the rollback in its home, even if its workflow id is used again."""
+    request: RollbackRequest
+
+
+class Discovery(Payload):
+    sheet: Sheet = Field(default_factory=Sheet)
+    header: Header = Field(default_factory=Header)
+    refusal: Text | None = None
+    timeout_seconds: float = 0
+    searchable: bool = False
+    signal_command: str = "temporal workflow signal"
+
+
+class Planning(Payload):
+    key: str
+    selection: Select
+
+
+class Confirmed(Payload):
+    key: str
+    plan: str
+    by: tuple[Text, ...]
+
+
+class Cursor(Payload):
+    """Where the next batch of undos starts."""
+
+    key: str
+    attempt: int = 1
+    position: int = 0
+    summary: Text = ""
+
+
+class Begun(Payload):
+    step: int = 0
+    refusal: Text | None = None
+    remark: Text = ""
+    next: Cursor | None = None
+
+
+class ItemResult(Payload):
+    item: str
+    result: Result
+    detail: Text = ""
+
+
+class Batch(Payload):
+    results: tuple[ItemResult, ...] = ()
+    next: Cursor | None = None
+
+
+class Report(Payload):
+    sheet: Sheet
+    counts: dict[str, int]
+    check: Note | None = None
+
+
+class RollbackState(BaseModel):
+    """The answer to the `state` query, the workflow's result, and what one run hands the next."""
+
+    format: int = 1
+    rollback: str | None = None
+    task: str = ""
+    phase: Phase = "discovering"
+    plan: str | None = None
+    detail: str = ""
+    """Why it was refused or cancelled, or who it waits for."""
+    rejected: list[Rejected] = Field(default_factory=list)
+    rejections: int = 0
+    items: list[Item] = Field(default_factory=list)
+    omitted: int = 0
+    selected: int = 0
+    counts: dict[str, int] = Field(default_factory=dict)
+    """How many items ended `ok`, `failed` and `skipped`, and of those how many `unreachable`."""
+    targets: list[Access] = Field(default_factory=list)
+    confirmed_by: list[str] = Field(default_factory=list)
+    step: int | None = None
+    """The step of the task that records this rollback."""
+    check: Note | None = None
+    header: Header = Field(default_factory=Header)
+    deadline: datetime | None = None
+    key: str = ""
+    next: Cursor | None = None
+    searchable: bool = False
+    signal_command: str = ""
+    busy: bool = False
+    """In the query: a signal is still being carried out."""
+
+    @property
+    def failed(self) -> bool:
+        checked = self.check is None or self.check.passed
+        return bool(self.counts.get("failed") or self.counts.get("unreachable") or not checked)

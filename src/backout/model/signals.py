@@ -1,0 +1,74 @@
+"""The input of each signal that a person may send."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, StrictInt, StringConstraints
+
+from backout.model.base import Input
+from backout.model.spec import Name, Patterns
+
+Reason = Annotated[str, StringConstraints(strip_whitespace=True, max_length=1000)]
+
+
+def _whole_number_as_text(value: Any) -> Any:
+    # 3.10 as a number would be read as item 3.1, so only whole numbers are taken.
+    return str(value) if type(value) is int else value
+
+
+Items = list[Annotated[str, BeforeValidator(_whole_number_as_text)]]
+
+
+class Plain(Input):
+    """For `abort`, `finish` and `cancel`, which need no input."""
+
+    by: Name | None = None
+    reason: Reason = ""
+
+
+class Deny(Plain):
+    step: StrictInt
+    gate: str | None = None
+    """Answer only this gate of the step, in case it has moved on to another."""
+
+
+class Approve(Deny):
+    by: Name
+
+
+class Keep(Input):
+    items: Annotated[Items, Field(min_length=1)]
+
+
+class Widen(Plain):
+    allow: Annotated[Patterns, Field(min_length=1)]
+    by: Name
+
+
+class Quality(Plain):
+    result: Literal["pass", "block"]
+
+
+class Explained(Input):
+    """For `force-pass` and `object`, which need a name and a reason."""
+
+    by: Name
+    reason: Annotated[Reason, StringConstraints(min_length=1)]
+
+
+class Select(Input):
+    items: Items
+    force: Items = Field(default_factory=list)
+
+
+class Confirm(Input):
+    plan: str
+    by: Name
+
+
+class Scope(Input):
+    """For `rollback`: what to offer, and optionally the selection itself."""
+
+    filter: Annotated[str, StringConstraints(max_length=4096)] | None = None
+    turn: Literal["last"] | StrictInt | None = None
+    items: Items = Field(default_factory=list)
+    force: Items = Field(default_factory=list)

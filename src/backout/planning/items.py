@@ -1,0 +1,76 @@
+"""Naming changes: a step (`3`), a range (`3-7`), a change (`3.2`) or a change's id."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from backout.model.change import Change
+from backout.model.errors import BadInput
+from backout.model.text import one_line
+
+_STEPS = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9}))?")
+
+
+class Names:
+    """Looks changes up by name. A rollback's own changes answer only to their step or item."""
+
+    def __init__(self, changes: Iterable[Change]) -> None:
+        self._named: dict[str, list[Change]] = defaultdict(list)
+        self._ordinary: list[Change] = []
+        for change in changes:
+            self._named[change.item].append(change)
+            self._named[str(change.step)].append(change)
+            if change.undoes is None:
+                self._named[change.id].append(change)
+                self._ordinary.append(change)
+
+    def find(self, name: str) -> list[Change]:
+        name = name.strip()
+        steps = _STEPS.fullmatch(name)
+        if steps and steps[2]:
+            low, high = int(steps[1]), int(steps[2])
+            return [change for change in self._ordinary if low <= change.step <= high]
+        found = self._named.get(name, [])
+        if ":" in name:
+            return [change for change in found if change.state == "applied"] or found
+        return found
+
+
+def resolve(names: Sequence[str], offered: Sequence[Change], every: Sequence[Change]) -> set[str]:
+    """The items that the names mean among `offered`. `every` explains a name that means none."""
+    lookup = Names(offered)
+    items: set[str] = set()
+    for name in names:
+        found = lookup.find(name)
+        if not found:
+            known = Names(every).find(name)
+            why = "is not a step, range, change or id with any change in this task"
+            if known:
+                undone = all(change.state == "undone" for change in known)
+                why = "is already undone" if undone else "is not among the changes on offer"
+            raise BadInput(f'"{one_line(name[:200])}" {why}. See "backout log".')
+        items.update(change.item for change in found)
+    return items
+
+
+def position(item: str) -> tuple[int, int]:
+    step, _, number = item.partition(".")
+    return int(step), int(number)
+
+
+def pack_items(items: Iterable[str]) -> tuple[str, ...]:
+    """Runs of items as `3.1-20000`, so that a large selection fits in a payload."""
+    runs: list[list[int]] = []
+    for step, number in sorted(map(position, items)):
+        if runs and runs[-1][0] == step and runs[-1][2] == number - 1:
+            runs[-1][2] = number
+        else:
+            runs.append([step, number, number])
+    return tuple(f"{step}.{low}" + (f"-{high}" if high > low else "") for step, low, high in runs)
+
+
+def unpack_items(packed: Iterable[str]) -> Iterator[str]:
+    for run in packed:
+        first, _, high = run.partition("-")
+        step, low = position(first)
+        yield from (f"{step}.{number}" for number in range(low, int(high or low) + 1))

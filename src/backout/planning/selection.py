@@ -1,0 +1,89 @@
+"""What a rollback offers, what starts ticked, and the digest that a confirmation is bound to."""
+
+import hashlib
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+from backout.model.change import Change
+from backout.model.errors import BadInput
+from backout.model.ledger import Ledger, Step
+from backout.model.signals import Scope, Select
+from backout.planning.items import resolve
+
+FILE_FAMILIES = ("file", "git")
+
+
+def matches(text: str | None, change: Change, step: Step) -> bool:
+    """Whether a filter takes a change."""
+    wanted = (text or "all").casefold()
+    if wanted == "all":
+        return True
+    if wanted in ("files", "infra"):
+        return (change.id.partition(":")[0] in FILE_FAMILIES) == (wanted == "files")
+    return any(wanted in field.casefold() for field in (change.id, change.label, step.summary))
+
+
+def is_all(scope: Scope) -> bool:
+    return (scope.filter or "").casefold() == "all"
+
+
+def candidates(ledger: Ledger, scope: Scope) -> list[Change]:
+    """The changes on offer, newest first. A rollback's own are offered only with no filter."""
+    turn = _turn(ledger, scope)
+    found = [
+        change
+        for step in ledger.steps
+        if turn is None or step.turn == turn
+        if step.rollback is None or not scope.filter
+        for change in step.changes
+        if change.state != "undone" and matches(scope.filter, change, step)
+    ]
+    return found[::-1]
+
+
+def starts_ticked(change: Change, scope: Scope) -> bool:
+    if change.state != "applied" or change.undoes:
+        return False
+    return is_all(scope) or (change.reversible and not change.doubtful)
+
+
+def chosen_items(ledger: Ledger, scope: Scope, selection: Select) -> tuple[set[str], set[str]]:
+    """The selected items, and the forced ones among them. Forcing an item selects it."""
+    every = list(ledger.changes())
+    own = [change for change in every if change.undoes and change.state != "undone"]
+    offered = [*candidates(ledger, scope), *own]
+    forced = resolve(selection.force, offered, every)
+    return resolve(selection.items, offered, every) | forced, forced
+
+
+def dependents(changes: Iterable[Change], selected: set[str]) -> dict[str, list[str]]:
+    """For each selected item, the later changes that stay and touch or need the same thing."""
+    staying: dict[str, list[str]] = defaultdict(list)
+    found = {}
+    for change in sorted(changes, key=lambda each: each.position, reverse=True):
+        if change.item in selected:
+            if change.id in staying:
+                found[change.item] = staying[change.id][:-11:-1]
+        elif change.state != "undone" and not change.undoes:
+            for needed in (change.id, *change.depends_on):
+                staying[needed].append(change.item)
+    return found
+
+
+def digest(
+    rollback: str, selected: Sequence[str], forced: set[str], binds: Mapping[str, str]
+) -> str:
+    plan = [rollback, [[item, item in forced, binds.get(item, "")] for item in selected]]
+    return hashlib.sha256(json.dumps(plan).encode()).hexdigest()[:16]
+
+
+def _turn(ledger: Ledger, scope: Scope) -> int | None:
+    if scope.turn is None:
+        return None
+    if scope.turn == "last" and ledger.turns:
+        changed = [step.turn for step in ledger.steps if step.turn and step.changes]
+        return max(changed, default=len(ledger.turns))
+    if scope.turn not in [prompt.turn for prompt in ledger.turns]:
+        raise BadInput(f'Task {ledger.task} has no turn "{scope.turn}". See "backout log".')
+    return int(scope.turn)

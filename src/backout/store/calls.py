@@ -1,0 +1,70 @@
+"""Writes in mid-step that have not settled, and settled ones that history has not heard of."""
+
+from typing import Any
+
+from backout.model.base import Payload
+from backout.model.change import Finding
+from backout.model.entries import Recorded
+from backout.model.order import Process
+from backout.store.database import Database, load, pack
+
+
+class OpenCall(Payload):
+    id: str
+    ticket: str = ""
+    """Empty until a call from outside any step turns out to need one."""
+    cwd: Any = "/"
+    parent: str | None = None
+    tool: str
+    intent: dict[str, Any]
+    processes: tuple[Process, ...] = ()
+    env: str | None = None
+    released: bool = False
+    """Its caller was told to go ahead."""
+    uncaptured: str | None = None
+    """Why its before-state could not be read."""
+    owns_step: bool = False
+    found: list[Finding] | None = None
+    """Set once it has settled, while its parent has not."""
+
+
+class Calls:
+    def __init__(self, database: Database) -> None:
+        self.database = database
+
+    def put(self, call: OpenCall) -> None:
+        row = (call.id, call.ticket, call.parent, pack(call))
+        self.database.execute(
+            "INSERT INTO calls VALUES (?1, ?2, ?3, ?4)"
+            " ON CONFLICT DO UPDATE SET ticket = ?2, body = ?4",
+            *row,
+        )
+
+    def find(self, call_id: str) -> OpenCall | None:
+        return next(iter(self._where("id = ?", call_id)), None)
+
+    def children(self, call_id: str) -> list[OpenCall]:
+        return self._where("parent = ?", call_id)
+
+    def has_children(self, call_id: str) -> bool:
+        return bool(self.database.row("SELECT 1 FROM calls WHERE parent = ? LIMIT 1", call_id))
+
+    def outermost(self, ticket: str | None = None) -> list[OpenCall]:
+        return self._where("parent IS NULL AND coalesce(ticket = ?, 1)", ticket)
+
+    def remove(self, call_id: str) -> None:
+        self.database.execute("DELETE FROM calls WHERE id = ?1 OR parent = ?1", call_id)
+
+    def post(self, task: str, entry: Recorded) -> None:
+        self.database.execute("INSERT INTO outbox (task, body) VALUES (?, ?)", task, pack(entry))
+
+    def outbox(self) -> list[tuple[int, str, Recorded]]:
+        rows = self.database.rows("SELECT id, task, body FROM outbox ORDER BY id")
+        return [(number, task, load(Recorded, body)) for number, task, body in rows]
+
+    def delivered(self, number: int) -> None:
+        self.database.execute("DELETE FROM outbox WHERE id = ?", number)
+
+    def _where(self, condition: str, *values: object) -> list[OpenCall]:
+        sql = f"SELECT body FROM calls WHERE {condition} ORDER BY rowid"
+        return [load(OpenCall, row[0]) for row in self.database.rows(sql, *values)]

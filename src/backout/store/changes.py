@@ -1,0 +1,89 @@
+"""Each change's record. The worker undoes only what it finds here, never what history says."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from backout.model.change import Change, Described, Finding
+from backout.model.entries import StepResult
+from backout.model.errors import StoreError
+from backout.model.text import hide_values, redact, shorten
+from backout.planning.items import position
+from backout.store.database import Database, load, pack, unpack
+
+LISTED_IN_HISTORY = 20
+
+
+class Changes:
+    def __init__(self, database: Database) -> None:
+        self.database = database
+
+    def add(
+        self,
+        task: str,
+        step: int,
+        findings: Sequence[Finding],
+        env: Mapping[str, str] | None = None,
+        **marks: Any,
+    ) -> list[Change]:
+        """Number the findings after the step's earlier changes. `marks` are `Change` fields."""
+        with self.database.transaction():
+            first = self.count(task, step) + 1
+            changes = [
+                Change(item=f"{step}.{number}", **_public(finding, env), **marks)
+                for number, finding in enumerate(findings, first)
+            ]
+            rows = [
+                (task, *change.position, change.id, pack(change), pack(finding.data))
+                for change, finding in zip(changes, findings, strict=True)
+            ]
+            self.database.execute_many("INSERT INTO changes VALUES (?, ?, ?, ?, ?, ?)", rows)
+        return changes
+
+    def count(self, task: str, step: int) -> int:
+        sql = "SELECT max(number) FROM changes WHERE task = ? AND step = ?"
+        return self.database.row(sql, task, step)[0] or 0
+
+    def of_step(self, task: str, step: int, limit: int = -1) -> list[Change]:
+        sql = "SELECT public FROM changes WHERE task = ? AND step = ? ORDER BY number LIMIT ?"
+        return [load(Change, row[0]) for row in self.database.rows(sql, task, step, limit)]
+
+    def listed(self, task: str, result: StepResult) -> StepResult:
+        """The result as history gets it."""
+        changes = tuple(self.of_step(task, result.step, LISTED_IN_HISTORY))
+        return result.model_copy(
+            update={"changes": changes, "count": self.count(task, result.step)}
+        )
+
+    def finding(self, task: str, item: str) -> Finding:
+        sql = "SELECT public, data FROM changes WHERE task = ? AND step = ? AND number = ?"
+        row = self.database.row(sql, task, *position(item))
+        if row is None:
+            raise StoreError(f"This home has no record of {item}, so it cannot undo it.")
+        if row[1] is None:
+            raise StoreError(f'The record of {item} has expired: "backout gc" dropped it.')
+        return _finding(*row)
+
+    def about(self, task: str, change_id: str) -> list[Finding]:
+        """The task's changes to one thing, oldest first."""
+        rows = self.database.rows(
+            "SELECT public, data FROM changes WHERE id = ? AND +task = ? AND data IS NOT NULL"
+            " ORDER BY step, number",
+            *(change_id, task),
+        )
+        return [_finding(*row) for row in rows]
+
+
+def _finding(public: bytes, data: bytes) -> Finding:
+    return load(Finding, public).model_copy(update={"data": unpack(data)})
+
+
+def _public(finding: Finding, env: Mapping[str, str] | None) -> dict[str, Any]:
+    fields = {name: getattr(finding, name) for name in Described.model_fields}
+    if finding.kind == "file":
+        return fields
+    return fields | {
+        "label": shorten(redact(finding.label, env), 500),
+        "reverse": shorten(redact(finding.reverse, env), 500),
+        "notes": tuple(shorten(redact(note, env), 1000) for note in finding.notes[:20]),
+        "manual_command": finding.manual_command and hide_values(finding.manual_command, env),
+    }

@@ -1,0 +1,138 @@
+"""Each rollback's items, in the order in which they are undone, and how each one ended."""
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from backout.model.base import Payload
+from backout.model.change import Finding
+from backout.model.errors import Damaged
+from backout.model.rollback import Item, RollbackRequest, Sheet
+from backout.store.database import Database, load, pack, unpack
+
+SHEET_ITEMS = 500
+SHEET_BYTES = 500_000
+_COLUMNS = "position, item, binds, redo"
+
+
+class RollbackRecord(Payload):
+    key: str
+    id: str
+    request: RollbackRequest
+    plan: str | None = None
+
+    @property
+    def ticket(self) -> str:
+        return f"rollback.{self.key}"
+
+
+@dataclass(frozen=True)
+class Undo:
+    position: int
+    item: Item
+    binds: str
+    redo: list[Finding] | None
+    """Set just before the undo touches the world. With no result, the worker died meanwhile."""
+
+
+class Rollbacks:
+    def __init__(self, database: Database) -> None:
+        self.database = database
+
+    def put(self, record: RollbackRecord, items: Sequence[Item], binds: Mapping[str, str]) -> None:
+        rows = [
+            (record.key, place, item.id, item.selected, pack(item), binds.get(item.item, ""))
+            for place, item in enumerate(items)
+        ]
+        with self.database.transaction():
+            self.database.execute(
+                "INSERT OR REPLACE INTO rollbacks VALUES (?, ?, NULL, ?)",
+                *(record.key, record.request.task, pack(record)),
+            )
+            self.database.execute("DELETE FROM undos WHERE key = ?", record.key)
+            self.database.execute_many(
+                "INSERT INTO undos VALUES (?, ?, ?, ?, ?, ?, NULL, NULL, NULL)", rows
+            )
+
+    def get(self, key: str) -> RollbackRecord:
+        row = self.database.row("SELECT body FROM rollbacks WHERE key = ?", key)
+        if row is None:
+            raise Damaged("This home has no record of the rollback. Start a new one.")
+        return load(RollbackRecord, row[0])
+
+    def close(self, key: str) -> RollbackRecord | None:
+        found = self.database.execute(
+            "UPDATE rollbacks SET closed = coalesce(closed, ?) WHERE key = ?", time.time(), key
+        )
+        return self.get(key) if found else None
+
+    def count(self, task: str) -> int:
+        return int(self.database.row("SELECT count(*) FROM rollbacks WHERE task = ?", task)[0])
+
+    def unclosed(self, task: str) -> list[RollbackRecord]:
+        sql = "SELECT body FROM rollbacks WHERE task = ? AND closed IS NULL"
+        return [load(RollbackRecord, row[0]) for row in self.database.rows(sql, task)]
+
+    def items(self, key: str) -> list[Item]:
+        return [undo.item for undo in self._where("key = ? ORDER BY position", key)]
+
+    def sheet(self, key: str) -> Sheet:
+        """As many items as fit in a payload: failures first, then the other selected ones."""
+        ranking = "key = ? ORDER BY result IS 'failed' DESC, selected DESC, position LIMIT ?"
+        shown, size = [], 0
+        for undo in self._where(ranking, key, SHEET_ITEMS):
+            size += len(undo.item.model_dump_json())
+            if size > SHEET_BYTES:
+                break
+            shown.append(undo)
+        sql = "SELECT count(*), coalesce(sum(selected), 0) FROM undos WHERE key = ?"
+        total, selected = self.database.row(sql, key)
+        items = tuple(undo.item for undo in sorted(shown, key=lambda undo: undo.position))
+        return Sheet(items=items, omitted=total - len(items), selected=selected)
+
+    def selected_ids(self, key: str) -> frozenset[str]:
+        sql = "SELECT id FROM undos WHERE key = ? AND selected"
+        return frozenset(row[0] for row in self.database.rows(sql, key))
+
+    def due(self, key: str, attempt: int, position: int, limit: int) -> list[Undo]:
+        """What this pass has left from the position on. A repeated call gets the same items."""
+        return self._where(
+            "key = ? AND position >= ? AND selected AND (result IS NULL OR attempt = ?)"
+            " ORDER BY position LIMIT ?",
+            *(key, position, attempt, limit),
+        )
+
+    def newer_unfinished(self, key: str, undo: Undo, before: int) -> Item | None:
+        """A selected change to the same thing, placed before `before`, that did not end ok."""
+        found = self._where(
+            "key = ? AND id = ? AND +position < ? AND selected AND result IS NOT 'ok' LIMIT 1",
+            *(key, undo.item.id, before),
+        )
+        return found[0].item if found else None
+
+    def interrupted(self, key: str) -> list[Undo]:
+        return self._where("key = ? AND redo IS NOT NULL AND result IS NULL", key)
+
+    def intend(self, key: str, undo: Undo, redo: Sequence[Finding] | None) -> None:
+        packed = None if redo is None else pack([finding.model_dump() for finding in redo])
+        sql = "UPDATE undos SET redo = ? WHERE key = ? AND position = ?"
+        self.database.execute(sql, packed, key, undo.position)
+
+    def end(self, key: str, undo: Undo, item: Item, attempt: int) -> None:
+        self.database.execute(
+            "UPDATE undos SET item = ?, result = ?, attempt = ?, redo = NULL"
+            " WHERE key = ? AND position = ?",
+            *(pack(item), item.result, attempt, key, undo.position),
+        )
+
+    def _where(self, condition: str, *values: object) -> list[Undo]:
+        rows = self.database.rows(f"SELECT {_COLUMNS} FROM undos WHERE {condition}", *values)
+        return [
+            Undo(
+                position=place,
+                item=load(Item, item),
+                binds=binds,
+                redo=[Finding.model_validate(each) for each in unpack(redo)] if redo else None,
+            )
+            for place, item, binds, redo in rows
+        ]

@@ -1,0 +1,71 @@
+"""The tasks that a home runs, and the stored parts of their ledgers."""
+
+import os
+import time
+from typing import Any
+
+from backout.model.entries import Part
+from backout.model.errors import BadInput, StoreError
+from backout.model.order import TaskRecord
+from backout.store.blobs import Blobs
+from backout.store.database import load, pack
+
+
+class Tasks:
+    def __init__(self, blobs: Blobs) -> None:
+        self.blobs, self.database = blobs, blobs.database
+
+    def add(self, record: TaskRecord) -> None:
+        row = (record.id, os.fsencode(record.workspace), time.time(), pack(record))
+        if not self.database.execute("INSERT OR IGNORE INTO tasks VALUES (?, ?, ?, ?)", *row):
+            raise BadInput(f"The task id {record.id} is in use. Choose another.")
+
+    def discard(self, task: str) -> None:
+        """Forget a task that never started."""
+        with self.database.transaction():
+            self.database.execute("DELETE FROM tasks WHERE id = ?", task)
+            self.database.execute("DELETE FROM steps WHERE task = ?", task)
+
+    def find(self, task: str) -> TaskRecord | None:
+        row = self.database.row("SELECT body FROM tasks WHERE id = ?", task)
+        return load(TaskRecord, row[0]) if row else None
+
+    def get(self, task: str) -> TaskRecord:
+        if record := self.find(task):
+            return record
+        raise BadInput(f'This home has no task {task}. See "backout tasks".')
+
+    def update(self, task: str, **fields: Any) -> None:
+        with self.database.transaction():
+            record = self.get(task).model_copy(update=fields)
+            self.database.execute("UPDATE tasks SET body = ? WHERE id = ?", pack(record), task)
+
+    def newest_holding(self, folder: str) -> str | None:
+        """The newest task whose workspace holds the folder."""
+        row = self.database.row(
+            "SELECT id FROM tasks WHERE workspace = ?1 OR workspace = x'2f'"
+            " OR (substr(?1, 1, length(workspace)) = workspace"
+            " AND substr(?1, length(workspace) + 1, 1) = x'2f') ORDER BY created DESC LIMIT 1",
+            os.fsencode(os.path.realpath(folder)),
+        )
+        return str(row[0]) if row else None
+
+    def ids(self) -> list[str]:
+        """Newest first."""
+        return [row[0] for row in self.database.rows("SELECT id FROM tasks ORDER BY created DESC")]
+
+    def put_part(self, task: str, part: Part) -> str:
+        with self.database.transaction():
+            ref = self.blobs.put(part.model_dump_json().encode())
+            self.database.execute(
+                "INSERT OR REPLACE INTO parts VALUES (?, ?, ?)", task, part.run_id, ref
+            )
+        return ref
+
+    def part(self, task: str, run_id: str, ref: str | None = None) -> Part | None:
+        """A run's stored entries, if they are whole. `ref` is the hash that history has."""
+        row = self.database.row("SELECT ref FROM parts WHERE task = ? AND run_id = ?", task, run_id)
+        try:
+            return Part.model_validate_json(self.blobs.get(ref or row[0])) if row else None
+        except StoreError:
+            return None

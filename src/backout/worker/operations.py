@@ -1,0 +1,143 @@
+"""What callers on this machine may ask of the worker. None of it approves anything."""
+
+import asyncio
+import os
+from typing import Any
+
+from backout.client.session import published_endpoint
+from backout.compensations.files.paths import is_inside
+from backout.compensations.recorder import Outcome
+from backout.engine.calls import CallRequest
+from backout.engine.engine import Engine
+from backout.model.entries import StepResult, Turn
+from backout.model.errors import StepNotRun
+from backout.model.order import Ending, Order, TaskRecord
+from backout.model.spec import StepSpec, TaskSpec
+from backout.model.text import command_line, one_line, summarize
+from backout.worker.agent_operations import AGENT_OPERATIONS
+from backout.worker.broker import Operation, Request
+
+_SHELLS = ("sh", "bash", "dash", "zsh")
+
+
+async def status(engine: Engine, _: Request) -> Any:
+    return published_endpoint(engine.runtime.home) or engine.runtime.endpoint
+
+
+async def start_task(engine: Engine, request: Request) -> None:
+    spec, submitted = TaskSpec.model_validate(request["spec"]), request["submitted"]
+    start = engine.tasks.start(
+        request["task"], spec, request["env"], request["seed"], submitted=submitted
+    )
+    await asyncio.shield(engine.runtime.spawn(start))
+
+
+async def set_task_environment(engine: Engine, request: Request) -> None:
+    """So that the evidence runs as the person who finishes the task would run it."""
+    runtime = engine.runtime
+    task = runtime.store.tasks.find(request["task"])
+    if task and task.policy.evidence:
+        ref = await asyncio.to_thread(runtime.environments.keep, request["env"])
+        await asyncio.to_thread(runtime.store.tasks.update, task.id, env=ref)
+
+
+async def recover_task(engine: Engine, request: Request) -> None:
+    await asyncio.shield(engine.runtime.spawn(engine.recover(request["task"])))
+
+
+async def begin_step(engine: Engine, request: Request) -> dict[str, Any]:
+    task, env, argv = await _task_of(engine, request), request.get("env"), request.get("argv")
+    cwd = request.get("cwd")
+    if cwd and not is_inside(os.path.realpath(cwd), task.workspace):
+        unseen = f"it ran in {one_line(cwd)}, and only the task's workspace is captured"
+    else:
+        unseen = None
+    command = argv and _command_text(argv)
+    order = Order(
+        task=task.id,
+        summary=summarize(command or request["summary"], env),
+        command=command,
+        cwd=cwd,
+        irreversible=request.get("irreversible") and summarize(request["irreversible"], env),
+        gate=request.get("gate"),
+        manual=unseen,
+        turn=_turn(request),
+        processes=request.processes(),
+    )
+    return {
+        "task": task.id,
+        "step": await engine.steps.begin(request["ticket"], order, request.notice),
+    }
+
+
+async def end_step(engine: Engine, request: Request) -> StepResult:
+    ending = Ending(exit_code=request.get("exit_code"), error=request.get("error"))
+    return await engine.steps.end(request["ticket"], ending)
+
+
+async def execute_step(engine: Engine, request: Request) -> dict[str, Any]:
+    task, env = await _task_of(engine, request), request["env"]
+    step = StepSpec.model_validate(request["action"])
+    ref = None if step.path else await asyncio.to_thread(engine.runtime.environments.keep, env)
+    order = Order.executing(task.id, step, ref, env).model_copy(
+        update={"turn": _turn(request), "processes": request.processes()}
+    )
+    result, flight = await engine.steps.execute(request["ticket"], order, request.notice)
+    return result.model_dump(mode="json") | (flight.ending.output if flight.ending else {})
+
+
+async def begin_call(engine: Engine, request: Request) -> dict[str, Any] | None:
+    call = CallRequest.model_validate(request.fields)
+    intent = (await engine.calls.begin(call, request.processes(), request.notice)).intent
+    return intent.model_dump(exclude={"saved"}) if intent else None
+
+
+async def end_call(engine: Engine, request: Request) -> None:
+    outcome = Outcome(
+        exit_code=request["exit_code"],
+        stdout=request.get("stdout", ""),
+        data=request.get("data", {}),
+    )
+    await asyncio.shield(engine.runtime.spawn(engine.calls.end(request["id"], outcome)))
+
+
+async def hand_over_environment(engine: Engine, request: Request) -> None:
+    engine.rollbacks.hand_over(request["rollback"], request["env"])
+
+
+OPERATIONS: dict[str, Operation] = {
+    **AGENT_OPERATIONS,
+    "status": status,
+    "task.start": start_task,
+    "task.env": set_task_environment,
+    "task.recover": recover_task,
+    "step.begin": begin_step,
+    "step.end": end_step,
+    "step.execute": execute_step,
+    "call.begin": begin_call,
+    "call.end": end_call,
+    "rollback.env": hand_over_environment,
+}
+
+
+async def _task_of(engine: Engine, request: Request) -> TaskRecord:
+    """A repeated request stays with the task that it first went to."""
+    store = engine.runtime.store
+    known = store.tickets.find(request["ticket"])
+    named = request.get("task") or (known and known.order.task)
+    if not named:
+        return await engine.tasks.default(request["cwd"], request.get("env", {}))
+    if task := store.tasks.find(one_line(named)):
+        return task
+    raise StepNotRun(f'This home has no task {one_line(named)}. See "backout tasks".')
+
+
+def _turn(request: Request) -> Turn | None:
+    turn = request.get("turn")
+    return turn and Turn(id=turn["id"], prompt=summarize(turn["prompt"], limit=120))
+
+
+def _command_text(argv: list[str]) -> str:
+    """`bash -c SCRIPT` reads better as its script."""
+    is_script = len(argv) == 3 and argv[1].startswith("-") and argv[1].endswith("c")
+    return argv[2] if is_script and os.path.basename(argv[0]) in _SHELLS else command_line(argv)

@@ -1,0 +1,106 @@
+"""The Markdown that the Temporal web UI shows for a task and for a rollback."""
+
+import json
+from collections.abc import Iterable, Sequence
+
+from backout.model.entries import Rejected
+from backout.model.rollback import WAITING, Item, RollbackState
+from backout.model.task import Progress
+from backout.model.text import count, fenced, markdown, quote, shorten
+
+MAX_ROWS = 40
+_MAX_BYTES = 19_000
+
+
+def task_page(task: str, progress: Progress) -> str:
+    rows = {
+        row.step: (row.step, row.summary, row.state, row.changes) for row in progress.recent
+    } | {number: (number, start.summary, "running", 0) for number, start in progress.open.items()}
+    blocks = [f"**{progress.state}**, {count(progress.next_step - 1, 'step')}"]
+    for gate in list(progress.gates.values())[:5]:
+        if gate.step in rows:
+            rows[gate.step] = (*rows[gate.step][:2], "waiting", rows[gate.step][3])
+        by = (progress.header and progress.header.owner) or "NAME"
+        blocks += [
+            f"Step {gate.step} waits for approval: {markdown(gate.reason)}",
+            _signal("temporal workflow signal", task, "approve", {"step": gate.step, "by": by}),
+        ]
+    newest = [rows[number] for number in sorted(rows)][-MAX_ROWS:]
+    blocks += [_table(("Step", "What", "State", "Changes"), newest), *_rejected(progress.rejected)]
+    return shorten("\n\n".join(blocks), _MAX_BYTES)
+
+
+def rollback_page(state: RollbackState) -> str:
+    blocks = [f"**{state.phase}**: rollback of task {markdown(state.task)}", markdown(state.detail)]
+    if state.confirmed_by:
+        blocks.append(f"Confirmed by **{markdown(' and '.join(state.confirmed_by))}**")
+    if state.phase in WAITING:
+        blocks += _waiting(state)
+    elif state.step:
+        blocks += _report(state)
+    page = "\n\n".join(filter(None, [*blocks, *_rejected(state.rejected)]))
+    return shorten(page, _MAX_BYTES)
+
+
+def report_lines(state: RollbackState) -> list[str]:
+    """The report for the memo, which stays readable when no worker runs."""
+    chosen = [item for item in state.items if item.selected][:MAX_ROWS]
+    return [
+        shorten(f"{each.item} {each.label}: {each.result}, {each.detail}", 300) for each in chosen
+    ]
+
+
+def _waiting(state: RollbackState) -> list[str]:
+    rollback, chosen = state.rollback or "", [item for item in state.items if item.selected]
+    if state.plan is None:
+        rows = [
+            (i.item, "yes" if i.selected else "", i.label, i.reversibility) for i in state.items
+        ]
+        ticked = {"items": [item.item for item in chosen[:MAX_ROWS]], "force": []}
+        return [
+            "Choose what to undo:",
+            _signal(state.signal_command, rollback, "select", ticked),
+            _table(("#", "Ticked", "Change", "Undo is"), rows, len(rows) + state.omitted),
+        ]
+    confirm = {"plan": state.plan, "by": state.header.owner or "NAME"}
+    plan = [(item.item, item.label, item.reverse, _remarks(item)) for item in chosen]
+    return [
+        "Nothing is undone until this plan is confirmed:",
+        _signal(state.signal_command, rollback, "confirm", confirm),
+        _table(("#", "Change", "Undo", "Notes"), plan, state.selected),
+        *(
+            markdown(f"{access.target}: {access.problem or f'runs as {access.runs_as}'}")
+            for access in state.targets
+        ),
+    ]
+
+
+def _report(state: RollbackState) -> list[str]:
+    chosen = [item for item in state.items if item.selected]
+    rows = [(item.item, item.label, item.result or "pending", item.detail) for item in chosen]
+    blocks = [_table(("#", "Item", "Result", "Detail"), rows, state.selected)]
+    if state.check:
+        blocks.append(f"Check after rollback: {markdown(state.check.text)}")
+    for item in [item for item in chosen if item.result == "failed" and item.manual_command][:10]:
+        blocks += [f"To finish {item.item} by hand:", fenced(item.manual_command or "")]
+    return blocks
+
+
+def _remarks(item: Item) -> str:
+    return "; ".join([item.reversibility, *item.forecast, *item.notes])
+
+
+def _rejected(rejected: Sequence[Rejected]) -> list[str]:
+    return [f"Rejected signal {markdown(f'{r.signal}: {r.reason}')}" for r in rejected[-3:]]
+
+
+def _signal(command: str, workflow_id: str, name: str, value: object) -> str:
+    given = quote(json.dumps(value))
+    return fenced(f"{command} -w {quote(workflow_id)} \\\n  --name {name} --input {given}")
+
+
+def _table(heads: Sequence[str], rows: Sequence[Iterable[object]], total: int = 0) -> str:
+    cells = [[markdown(shorten(str(cell), 160)) for cell in row] for row in rows[:MAX_ROWS]]
+    lines = [f"| {' | '.join(row)} |" for row in [heads, ["---"] * len(heads), *cells]]
+    more = total - len(cells)
+    return "\n".join(lines) + (f"\n\nand {more:,} more" if more > 0 else "")

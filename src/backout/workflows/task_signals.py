@@ -1,0 +1,207 @@
+"""What each signal does to a task."""
+
+from collections import deque
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from pydantic import BaseModel
+from temporalio import workflow
+from temporalio.common import WorkflowIDReusePolicy
+from temporalio.exceptions import WorkflowAlreadyStartedError
+
+from backout.model import signals
+from backout.model.entries import (
+    Answer,
+    Header,
+    Kept,
+    Note,
+    NoteKind,
+    Recorded,
+    Rejected,
+    Stopped,
+    TaskState,
+)
+from backout.model.rollback import RollbackRequest
+from backout.model.task import HOLD, Progress, Stop
+from backout.model.text import markdown, redact
+from backout.planning.policy import not_the_owner
+from backout.workflows.calls import call
+from backout.workflows.signals import publish, rejection
+
+# Names that start with an underscore are the worker's own.
+INPUTS: dict[str, type[BaseModel]] = {
+    "abort": signals.Plain,
+    "finish": signals.Plain,
+    "approve": signals.Approve,
+    "deny": signals.Deny,
+    "keep": signals.Keep,
+    "rollback": signals.Scope,
+    "widen": signals.Widen,
+    "quality": signals.Quality,
+    "force-pass": signals.Explained,
+    "_record": Recorded,
+    "_withdraw": Answer,
+    "_note": Note,
+}
+
+
+class TaskSignals:
+    """Changes the task's state at once, and queues whatever needs an activity as a chore."""
+
+    def __init__(self, progress: Progress) -> None:
+        self.progress = progress
+        self.chores: deque[tuple[str, Callable[[], Awaitable[object]]]] = deque()
+        self.written = 0
+        """How many entries this run has taken in outside its steps."""
+
+    def handle(self, name: str, given: BaseModel) -> None:
+        if isinstance(given, Rejected):
+            self.reject(given)
+            return
+        handler: Callable[[Any], str | Rejected | None]
+        handler = getattr(self, f"_on_{name.strip('_').replace('-', '_')}")
+        if refusal := handler(given):
+            self.reject(rejection(name, refusal) if isinstance(refusal, str) else refusal)
+
+    def write(self, entry: BaseModel) -> None:
+        """Put an entry into history. A memo change is an event, and costs no round trip."""
+        self.written += 1
+        workflow.upsert_memo({"entry": entry})
+
+    def reject(self, rejected: Rejected) -> None:
+        self.progress.rejections += 1
+        publish(self.progress.rejected, rejected)
+        self.write(rejected)
+
+    def answer(self, answer: Answer) -> None:
+        self.progress.gates.pop(answer.step, None)
+        if answer.approved and answer.step >= (self.progress.held_by or 0):
+            self.progress.held_by = None
+        self.write(answer)
+        self._chore("answer", answer, f"Step {answer.step} was {answer.sentence}")
+
+    def stop(self, state: TaskState, reason: str) -> None:
+        self.progress.state, self.progress.planned = state, []
+        self.write(Stopped(state=state, reason=reason))
+        self.wind_down(interrupt=state == "aborted")
+
+    def wind_down(self, *, interrupt: bool) -> None:
+        for gate in list(self.progress.gates.values()):
+            reason = f"the task was {self.progress.state}"
+            self.answer(Answer(step=gate.step, key=gate.key, approved=False, reason=reason))
+        self._chore("stop", Stop(interrupt=interrupt), "Allow no further steps")
+
+    def _on_abort(self, given: signals.Plain) -> str | None:
+        if self.progress.state == "running":
+            said = (f"aborted by {given.by}" if given.by else "", redact(given.reason))
+            self.stop("aborted", ": ".join(filter(None, said)))
+        elif self.progress.state == "finished" and self.progress.open:
+            self.wind_down(interrupt=True)
+        else:
+            return f"the task is already {self.progress.state}"
+        return None
+
+    def _on_finish(self, _: signals.Plain) -> None:
+        if self.progress.state == "running":
+            self.stop("finished", "")
+        self.progress.closing = True
+
+    def _on_approve(self, given: signals.Approve) -> str | Rejected | None:
+        refusal = not_the_owner(self._header, given.by, "approve")
+        return refusal or self._decide("approve", given)
+
+    def _on_deny(self, given: signals.Deny) -> str | Rejected | None:
+        return self._decide("deny", given)
+
+    def _decide(self, name: str, given: signals.Deny) -> str | Rejected | None:
+        gate, approved = self.progress.gates.get(given.step), name == "approve"
+        if gate and given.gate not in (None, gate.key):
+            return f"step {given.step} now waits for something else: {gate.reason}"
+        if not gate and not (approved and given.step == self.progress.held_by):
+            return rejection(name, f"step {given.step} is not waiting at a gate", bad_input=True)
+        key, reason = gate.key if gate else HOLD, redact(given.reason)
+        self.answer(Answer(step=given.step, key=key, approved=approved, by=given.by, reason=reason))
+        return None
+
+    def _on_keep(self, given: signals.Keep) -> None:
+        async def keep() -> None:
+            self.write(await call("keep", given, Kept, f"Keep {', '.join(given.items[:20])}"))
+
+        self.chores.append(("keep", keep))
+
+    def _on_rollback(self, scope: signals.Scope) -> None:
+        task = workflow.info().workflow_id
+
+        async def start() -> None:
+            while True:
+                self.progress.rollbacks += 1
+                try:
+                    await workflow.start_child_workflow(
+                        "Rollback",
+                        RollbackRequest(task=task, **scope.model_dump()),
+                        id=f"{task}-rollback-{self.progress.rollbacks}",
+                        id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+                        parent_close_policy=workflow.ParentClosePolicy.ABANDON,
+                        static_summary=markdown(f"Rollback of task {task}"),
+                    )
+                except WorkflowAlreadyStartedError:
+                    continue
+                return
+
+        self.chores.append(("rollback", start))
+
+    def _on_widen(self, given: signals.Widen) -> str | None:
+        if refusal := not_the_owner(self._header, given.by, "widen its scope"):
+            return refusal
+
+        async def widen() -> None:
+            await call("widen", given, bool, f"{given.by} widens the scope")
+            self._note("widen", ", ".join(given.allow), given.by)
+
+        self.chores.append(("widen", widen))
+        return None
+
+    def _on_quality(self, given: signals.Quality) -> None:
+        if given.result == "pass":
+            self._note("quality-pass", given.reason, given.by)
+            return
+        self.progress.quality_block = self._note("quality-block", given.reason, given.by)
+        self._chore("recheck", None, "Tell waiting rollbacks of the quality block")
+
+    def _on_force_pass(self, given: signals.Explained) -> str | None:
+        if refusal := not_the_owner(self._header, given.by, "force-pass"):
+            return refusal
+        if self.progress.quality_block is None:
+            return "the quality gate does not block this task"
+        self.progress.quality_block = None
+        self._note("force-pass", given.reason, given.by)
+        return None
+
+    def _on_record(self, _: Recorded) -> None:
+        # The signal is its own entry: it is in history even while no worker runs.
+        self.written += 1
+
+    def _on_withdraw(self, given: Answer) -> None:
+        gate = self.progress.gates.get(given.step)
+        if gate and gate.key == given.key:
+            del self.progress.gates[given.step]
+            self.write(given)
+
+    def _on_note(self, given: Note) -> str | None:
+        if given.kind not in ("pause", "resume", "remark"):
+            return f"a {given.kind} has a signal of its own"
+        self._note(given.kind, given.text, given.by)
+        return None
+
+    def _note(self, kind: NoteKind, text: str, by: str | None) -> Note:
+        last = self.progress.next_step - 1
+        note = Note(kind=kind, text=redact(text), by=by, after_step=last, at=workflow.now())
+        self.write(note)
+        return note
+
+    def _chore(self, activity: str, argument: object, summary: str) -> None:
+        self.chores.append((activity, lambda: call(activity, argument, bool, summary)))
+
+    @property
+    def _header(self) -> Header:
+        return self.progress.header or Header()
