@@ -1,9 +1,11 @@
+import os
 import shutil
 import tempfile
 from pathlib import Path
 
 import pytest
 
+from backout import connect
 from tests.support.isolation import RefusingProxy, clean_env
 from tests.support.product import Backout
 from tests.support.tools import need
@@ -61,3 +63,21 @@ def backout(tmp_path, shared_home, proxy):
 def own_backout(proxy):
     """A new workspace in a home of its own, not yet started."""
     yield from _home(proxy)
+
+
+@pytest.fixture
+def in_process(backout, monkeypatch):
+    """Gives this process the `backout` fixture's environment and workspace."""
+    for name in set(os.environ) - {"CI", "PYTEST_CURRENT_TEST"}:
+        monkeypatch.delenv(name)
+    for name, value in backout.env.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.chdir(backout.workspace)
+    return backout
+
+
+@pytest.fixture
+async def client(in_process):
+    """The Python API, connected to the `backout` fixture's home."""
+    async with connect() as connected:
+        yield connected
