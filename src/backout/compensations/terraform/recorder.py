@@ -102,6 +102,7 @@ class TerraformRecorder(Recorder):
             show=_without_repeats(shown) if args.on("json") else shown,
             prompt=self._prompt(args, plan, site),
             wants_stdout=True,
+            fixed=True,
         )
 
     def _gate(self, plan: Plan) -> str | None:
