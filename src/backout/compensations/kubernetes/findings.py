@@ -91,7 +91,7 @@ def updated(target: Target, before: Json, after: Json, context: Context) -> Find
     else:
         reference = common["data"]["by_hand"] = context.blobs.put_json(patch)
         apply = _kubectl(target, "patch", ref, "--type=merge", "--patch-file=/dev/stdin")
-        command = f"backout saved {reference} | {apply}"
+        command = f"backout cat {reference} | {apply}"
     return Finding(
         **common,
         label=shorten(f"changed {ref}: {listed((_told(ref, edit) for edit in shown), 3)}", 400),
@@ -136,7 +136,7 @@ def deleted(target: Target, before: Json, context: Context) -> Finding:
 
 def create_command(target: Target, reference: str) -> str:
     """A command that creates what is in the store, without spelling it out."""
-    return f"backout saved {reference} | {pasteable(target.source, 'kubectl', 'create', '-f', '-')}"
+    return f"backout cat {reference} | {pasteable(target.source, 'kubectl', 'create', '-f', '-')}"
 
 
 def object_diff(before: Json | None, after: Json | None) -> str:
