@@ -70,6 +70,8 @@ def plain(value: Any, longest: int | None = None) -> Any:
     if isinstance(value, (bytes, bytearray)):
         too_long = longest is not None and len(value) > longest
         return None if too_long else {"$base64": base64.b64encode(value).decode()}
+    if isinstance(value, datetime.datetime) and value.tzinfo:
+        return value.astimezone(datetime.timezone.utc).isoformat()  # noqa: UP017
     if isinstance(value, datetime.date):
         return value.isoformat()
     return value if isinstance(value, (str, int, float)) else None

@@ -80,7 +80,7 @@ def _plugin_env(call: Call, context: Context, loaded: Path) -> dict[str, str]:
     except (configparser.Error, UnicodeDecodeError):
         return {}
     folder = Path(call.folder, "plugin")
-    folder.mkdir()
+    folder.mkdir(exist_ok=True)
     shutil.copyfile(botocore_capture.__file__, folder / f"{_MODULE}.py")
     plugins = dict(config["plugins"]) if "plugins" in config else {}
     env = {"AWS_CONFIG_FILE": str(folder / "config")}

@@ -9,6 +9,7 @@ from typing import Any
 import botocore.session
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
+from botocore.parsers import ResponseParserError
 from botocore.utils import JSONFileCache
 
 from backout.compensations.aws.account import (
@@ -220,12 +221,14 @@ def _identify(account: Account) -> tuple[str, str]:
     try:
         identity = account.client("sts").get_caller_identity()
         return identity["Account"], identity["Arn"]
-    except Exception as error:
-        if is_rejected(error) or not (account.place.emulated and account.place.service == "s3"):
+    except (ClientError, ResponseParserError) as error:
+        if is_rejected(error) or not account.place.emulated:
             raise
-    # Other stores that speak S3 have no STS.
-    owner = account.client().list_buckets().get("Owner", {}).get("ID") or "unnamed"
-    return owner, f"S3 owner {owner}"
+    # Other stores that speak S3 or DynamoDB have no STS. The pinned endpoint names them.
+    owner = None
+    if account.place.service == "s3":
+        owner = account.client().list_buckets().get("Owner", {}).get("ID")
+    return owner or "unnamed", f"the holder of the key at {account.place.endpoint}"
 
 
 def _named(account: Account, number: str, caller: str) -> Account:

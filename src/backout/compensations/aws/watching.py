@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import jmespath
 
 from backout.compensations.aws.account import Account
 from backout.compensations.aws.changes import Transition, kept, read_parts
+from backout.compensations.aws.parts import pairs
 from backout.compensations.aws.resource import (
     Assigned,
     Key,
@@ -130,11 +131,19 @@ def look_after(
             time.sleep(0.5)
         if row.role == "create" and response is not None and absent(change.after):
             raise LookupError(f"AWS created {change.subject}, but does not show it yet")
-        if change.changes_anything:
-            made = change.effect == "create"
-            yield (
-                Transition(thing, before, change.after, None, read_parts(thing)) if made else change
-            )
+        if change.changes_anything and change.effect == "create":
+            yield replace(change, parts=_parts_at_creation(thing, params))
+        elif change.changes_anything:
+            yield change
+
+
+def _parts_at_creation(thing: Thing, params: dict[str, Any]) -> dict[str, State]:
+    """AWS may show the tags of a new thing only later. They must not look like someone else's."""
+    parts = read_parts(thing)
+    if "tags" in parts:
+        asked = jmespath.search("Tags || tags || TagSpecifications[].Tags[]", params)
+        parts["tags"] = pairs(asked) | parts["tags"]
+    return parts
 
 
 def _assigned(row: Row, seen: dict[str, Any], response: Any) -> list[Key]:

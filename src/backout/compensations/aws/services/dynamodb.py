@@ -101,7 +101,7 @@ def _read_table(thing: Thing) -> State | None:
     }
     stream = table.get("StreamSpecification", {})
     return {
-        "_born": table["CreationDateTime"],
+        "_born": table.get("TableId") or table["CreationDateTime"],
         "capacity": present(capacity),
         "stream": {
             "StreamSpecification": stream

@@ -1,9 +1,8 @@
 """S3 objects. In a versioned bucket the undo removes the version or delete marker that the step
 added. Elsewhere it puts back a copy that was taken before the step."""
 
-from collections.abc import Iterator
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 from botocore.exceptions import ClientError
 
@@ -21,7 +20,6 @@ from backout.compensations.aws.resource import (
     on,
     present,
     private,
-    visible,
 )
 from backout.local.botocore_capture import plain
 
@@ -37,6 +35,12 @@ _HEADERS = (
     "StorageClass",
     "WebsiteRedirectLocation",
 )
+_GRANTS = {
+    "FULL_CONTROL": "GrantFullControl",
+    "READ": "GrantRead",
+    "READ_ACP": "GrantReadACP",
+    "WRITE_ACP": "GrantWriteACP",
+}
 _ENCRYPTION = ("ServerSideEncryption", "SSEKMSKeyId")
 
 
@@ -91,15 +95,19 @@ class _Whole:
         return content
 
 
-def _grants(thing: Thing) -> State | None:
-    """The ACL, if it says more than that the owner has control."""
+def _grants(thing: Thing) -> State:
+    """The ACL as parameters of a put, if it says more than that the owner has control."""
     try:
-        found = thing.get("GetObjectAcl", "{Grants: Grants, Owner: Owner}")
-    except ClientError as error:
-        if code_of(error) in ("AccessDenied", "NotImplemented"):
-            return None
-        raise
-    return found if found and len(found["Grants"] or ()) > 1 else None
+        grants = thing.get("GetObjectAcl", "Grants") or []
+    except ClientError:
+        # Many roles may not read ACLs, and many other stores have none.
+        return {}
+    holders: dict[str, list[str]] = {}
+    for grant in grants if len(grants) > 1 else ():
+        who = grant["Grantee"]
+        holder = f'uri="{who["URI"]}"' if "URI" in who else f'id="{who["ID"]}"'
+        holders.setdefault(grant["Permission"], []).append(holder)
+    return {name: ", ".join(holders[right]) for right, name in _GRANTS.items() if right in holders}
 
 
 def _beneath(thing: Thing, top: str) -> list[str] | None:
@@ -130,15 +138,13 @@ def _restore(thing: Thing, now: State | None, wanted: State | None) -> Calls | N
     return [thing.api("CopyObject", CopySource=source, **stored)]
 
 
-def _put(thing: Thing, state: State) -> Iterator[Api]:
-    headers = {name: value for name, value in visible(state).items() if name in _HEADERS}
-    tags = urlencode({tag["Key"]: tag["Value"] for tag in state["_tags"]}) or None
-    body = {"$stream": state["_body"]}
-    yield private(
-        thing.api("PutObject", Body=body, Tagging=tags, **headers, **state["_encryption"])
-    )
-    if state["_acl"]:
-        yield thing.api("PutObjectAcl", AccessControlPolicy=state["_acl"])
+def _put(thing: Thing, state: State) -> list[Api]:
+    headers = {name: value for name, value in state.items() if name in _HEADERS}
+    headers |= state["_encryption"] | state["_acl"]
+    tags = urlencode({tag["Key"]: tag["Value"] for tag in state["_tags"]}, quote_via=quote) or None
+    return [
+        private(thing.api("PutObject", Body={"$stream": state["_body"]}, Tagging=tags, **headers))
+    ]
 
 
 def _named(*, by_version: bool) -> Locate:
