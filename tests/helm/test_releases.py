@@ -16,6 +16,7 @@ RED = {"shop": {"colour": "red"}}, ["shop"]
 NOTHING = {}, []
 
 
+@pytest.mark.slow
 def test_a_releases_whole_life_is_undone_step_by_step(kube):
     states = []
     for command in (
@@ -26,18 +27,20 @@ def test_a_releases_whole_life_is_undone_step_by_step(kube):
     ):
         states.append((summary(kube), kube.state("deployment", "web")))
         assert len(kube.record(command)) == 1
+    assert "checked once" in kube.check(kube.ledger[2], selected=kube.ledger).notes[0]
+    with pytest.raises(Conflict, match="was deleted since"):
+        undo_all(kube.ledger[:3], kube.context)
     for change in reversed(kube.ledger):
         kube.undo([change])
         assert (summary(kube), kube.state("deployment", "web")) == states.pop()
 
 
-def test_a_rollback_is_undone_and_the_report_says_that_data_does_not_come_back(kube):
+def test_a_rollback_is_undone_and_its_change_says_that_data_does_not_come_back(kube):
     kube.by_hand(f"{INSTALL}; {UPGRADE}")
     (change,) = kube.record("helm rollback shop 1")
     assert summary(kube) == RED
     assert change.reversibility == "lossy"
     assert "Data does not come back" in change.notes[0]
-    assert "Data does not come back" in kube.check(change).summary
     kube.undo([change])
     assert kube.get("configmap", "shop")["data"] == {"colour": "blue"}
 
@@ -53,6 +56,7 @@ def test_an_edit_by_hand_is_a_conflict_until_it_is_forced(kube):
     assert summary(kube) == RED
 
 
+@pytest.mark.slow
 def test_the_tasks_own_later_edit_is_no_conflict_when_it_is_selected_too(kube):
     kube.by_hand(INSTALL)
     kube.record(UPGRADE)
@@ -94,6 +98,7 @@ def test_others_custom_resources_that_go_with_a_release_are_guarded_and_saved(ku
     assert kube.plane.api(path)
 
 
+@pytest.mark.slow
 def test_a_failed_upgrade_is_recorded_and_undone(kube):
     kube.by_hand(INSTALL)
     (change,) = kube.record(f"{UPGRADE},extra=true,broken=true")
@@ -122,6 +127,7 @@ def test_a_reinstalled_release_has_its_history_and_can_be_upgraded(kube, flags):
     assert summary(kube) == RED
 
 
+@pytest.mark.slow
 def test_reinstalling_does_not_overwrite_someone_elses_object(kube):
     kube.by_hand(INSTALL)
     changes = kube.record("helm uninstall shop")
@@ -178,6 +184,7 @@ def test_releases_kept_in_config_maps(kube):
     assert (kube.get("configmap", "shop")["data"], kube.names("secret")) == ({"colour": "red"}, [])
 
 
+@pytest.mark.slow
 def test_deleting_a_claim_that_the_task_did_not_make_waits(kube):
     kube.by_hand(f"{INSTALL}; {UPGRADE},claim=true")
     for command in ("helm uninstall shop", "helm rollback shop", UPGRADE):
@@ -186,6 +193,7 @@ def test_deleting_a_claim_that_the_task_did_not_make_waits(kube):
     assert len(kube.names("secret")) == 2
 
 
+@pytest.mark.slow
 def test_uninstalling_the_tasks_own_release_does_not_wait(kube):
     (change,) = kube.record(f"{INSTALL} --set claim=true")
     assert "with the data" in change.notes[1]

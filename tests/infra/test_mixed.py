@@ -84,7 +84,10 @@ def results(report):
 
 def test_rollback_infra_restores_all_four_systems_and_leaves_the_files(backout):
     with released(backout) as (backout, _, look):
-        assert results(backout.rollback("infra")) == dict.fromkeys(BEFORE, "ok")
+        report = backout.rollback("infra")
+        assert results(report) == dict.fromkeys(BEFORE, "ok")
+        (release,) = (item for item in report["items"] if item["id"].startswith("helm:"))
+        assert "Data does not come back" in release["detail"]
         assert look() == BEFORE
 
 

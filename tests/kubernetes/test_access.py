@@ -43,6 +43,7 @@ def test_after_a_context_switch_undo_acts_on_the_recorded_cluster_or_not_at_all(
         assert other.api(f"{kube.path('configmap')}/app")
 
 
+@pytest.mark.slow
 def test_a_renamed_context_for_the_same_cluster_serves(kube):
     changes = kube.record(CREATE)
     kube.by_hand("kubectl config rename-context test renamed")
@@ -127,6 +128,7 @@ def grant(kube, verbs):
     )
 
 
+@pytest.mark.slow
 def test_a_role_bound_to_one_namespace_can_record_and_undo_under_impersonation(kube):
     grant(kube, "get,create,delete")
     (change,) = kube.record(f"{CREATE} --as developer")
@@ -137,6 +139,7 @@ def test_a_role_bound_to_one_namespace_can_record_and_undo_under_impersonation(k
 
 
 @pytest.mark.parametrize("command", [CREATE, "kubectl delete configmap app"])
+@pytest.mark.slow
 def test_a_role_that_may_write_but_not_read_cannot_be_recorded(kube, command):
     grant(kube, "create,delete")
     kube.log_in({"token": kube.plane.tokens["developer"]})
@@ -190,6 +193,7 @@ def test_secret_values_stay_out_of_history_diffs_and_backouts_own_commands(kube,
         "create configmap app",
     ],
 )
+@pytest.mark.slow
 def test_the_manual_command_does_the_undo_when_pasted(kube, command):
     kube.add(deployment())
     before = kube.state("deployment", "web"), kube.names("configmap")

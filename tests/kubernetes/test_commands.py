@@ -26,6 +26,7 @@ from tests.support.isolation import eventually
         "rollout pause deployment web",
     ],
 )
+@pytest.mark.slow
 def test_an_update_is_put_back_on_the_same_object(kube, command):
     kube.add(deployment(env=[{"name": "A", "value": "1"}, {"name": "B", "value": "$(A)"}]))
     before, uid = kube.state("deployment", "web"), kube.get("deployment", "web")["metadata"]["uid"]
@@ -48,6 +49,7 @@ def test_an_update_is_put_back_on_the_same_object(kube, command):
         ("autoscale deployment web --max 3", ["hpa"]),
     ],
 )
+@pytest.mark.slow
 def test_what_a_command_creates_is_deleted(kube, command, kinds):
     kube.add(deployment(replicas=0))
     eventually(lambda: kube.get("serviceaccount", "default"))
@@ -91,6 +93,7 @@ def test_an_apply_that_fails_part_of_the_way_records_the_rest(kube):
 
 
 @pytest.mark.parametrize("how", ["-l app=shop --prune-allowlist=core/v1/ConfigMap", "--applyset=s"])
+@pytest.mark.slow
 def test_pruned_objects_come_back(kube, how):
     kube.env["KUBECTL_APPLYSET"] = "true"
     kept, pruned = (config_map(name, {"labels": {"app": "shop"}}, a=name) for name in "ab")
@@ -104,6 +107,7 @@ def test_pruned_objects_come_back(kube, how):
 
 
 @pytest.mark.parametrize("flags", ["", "--force"])
+@pytest.mark.slow
 def test_replace_is_put_back(kube, flags):
     kube.add(config_map("app", a="1"))
     changes = kube.record(f"kubectl replace {flags} -f -", config_map("app", b="2"))
@@ -123,6 +127,7 @@ def test_deleted_objects_are_recreated(kube, which):
     assert [kube.state("configmap", name) for name in "abc"] == before
 
 
+@pytest.mark.slow
 def test_a_deleted_service_gets_its_addresses_back_or_new_ones(kube):
     kube.by_hand("kubectl create service nodeport web --tcp=80")
     before = kube.get("service", "web")["spec"]
@@ -136,12 +141,14 @@ def test_a_deleted_service_gets_its_addresses_back_or_new_ones(kube):
     assert kube.get("service", "web")["spec"]["clusterIP"] != before["clusterIP"]
 
 
+@pytest.mark.slow
 def test_a_deleted_job_that_had_not_started_is_recreated(kube):
     kube.by_hand("kubectl create job migrate --image shop:1")
     kube.undo(kube.record("kubectl delete job migrate"))
     assert kube.names("job") == ["migrate"]
 
 
+@pytest.mark.slow
 def test_a_job_that_already_ran_is_not_run_again(kube):
     started = json.dumps({"status": {"startTime": "2024-01-01T00:00:00Z"}})
     kube.by_hand(
@@ -153,6 +160,7 @@ def test_a_job_that_already_ran_is_not_run_again(kube):
     assert "run it again" in change.notes[0]
 
 
+@pytest.mark.slow
 def test_a_pod_that_its_controller_replaces_is_only_listed(kube):
     kube.add(deployment(replicas=1))
     (pod,) = eventually(lambda: kube.names("pod"))
@@ -160,6 +168,7 @@ def test_a_pod_that_its_controller_replaces_is_only_listed(kube):
     assert change.reversibility == "irreversible"
 
 
+@pytest.mark.slow
 def test_rollout_undo_is_undone(kube):
     kube.add(deployment())
     kube.by_hand("kubectl set image deployment/web app=shop:2")
@@ -172,6 +181,7 @@ def test_rollout_undo_is_undone(kube):
 
 
 @pytest.mark.parametrize("command", ["cordon {}", "taint nodes {} a=b:NoSchedule", "drain {}"])
+@pytest.mark.slow
 def test_a_node_is_put_back(kube, command):
     name = unique("node")
     before = kube.plane.api("/api/v1/nodes", manifest("v1", "Node", name))["spec"]
@@ -191,6 +201,7 @@ def test_a_change_that_the_server_would_not_take_back_is_listed_with_the_old_val
     assert '-    "colour": "red"' in change.data["details"]
 
 
+@pytest.mark.slow
 def test_auth_reconcile_is_undone(kube):
     rule = {"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}
     role = manifest(
@@ -203,6 +214,7 @@ def test_auth_reconcile_is_undone(kube):
     assert kube.by_hand("kubectl get roles -o name") == ""
 
 
+@pytest.mark.slow
 def test_edit_is_put_back(kube):
     kube.add(config_map("app", colour="red"))
     kube.env["KUBE_EDITOR"] = "sed -i s/red/blue/"
@@ -212,6 +224,7 @@ def test_edit_is_put_back(kube):
     assert kube.get("configmap", "app")["data"] == {"colour": "red"}
 
 
+@pytest.mark.slow
 def test_a_generated_name_is_undone_only_when_kubectl_reported_it(kube):
     generated = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"generateName": "run-"}}
     (unproven,) = kube.record("kubectl create -f -", generated, run="half")

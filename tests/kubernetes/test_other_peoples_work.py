@@ -55,6 +55,7 @@ def test_force_overwrites_a_clash_and_that_can_be_undone(kube):
 
 
 @pytest.mark.parametrize("existed", [False, True])
+@pytest.mark.slow
 def test_another_object_of_the_same_name_is_left_alone(kube, existed):
     if existed:
         kube.add(config_map("app", a="0"))
@@ -87,6 +88,7 @@ def test_a_dry_run_changes_nothing(kube):
     assert (len(changes), kube.get("configmap")["items"]) == (3, before)
 
 
+@pytest.mark.slow
 def test_older_changes_follow_an_object_that_undo_recreated(kube):
     kube.record("kubectl apply -f -", deployment())
     kube.record("kubectl scale deployment web --replicas 3")
@@ -98,6 +100,7 @@ def test_older_changes_follow_an_object_that_undo_recreated(kube):
 
 
 @pytest.mark.parametrize("command", ["scale deployment web --replicas 5", "delete deployment web"])
+@pytest.mark.slow
 def test_the_owners_next_server_side_apply_meets_no_conflict(kube, command):
     apply = "kubectl apply --server-side --field-manager=pipeline -f -"
     kube.by_hand(apply, deployment())

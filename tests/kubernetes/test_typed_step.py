@@ -15,6 +15,7 @@ def call_for(kube, **step):
 @pytest.mark.parametrize(
     "what", ["a,b/app.yaml", "a,b", "overlay", config_map("app"), [config_map("app")]]
 )
+@pytest.mark.slow
 def test_a_typed_apply_and_delete_are_recorded(kube, what):
     for folder in ("a,b", "overlay"):
         (kube.folder / folder).mkdir()

@@ -16,7 +16,7 @@ from backout.compensations.kubernetes.findings import change_id, create_command,
 from backout.compensations.kubernetes.objects import CLAIM, Json, Ref
 from backout.model.change import Finding, Target
 
-NO_DATA = "Data does not come back with a release: what its pods and hooks changed stays changed."
+_NO_DATA = "Data does not come back with a release: what its pods and hooks changed stays changed."
 
 
 def between(
@@ -109,12 +109,12 @@ def _upgraded(before: Release, after: Release, old: Revision, new: Revision) -> 
         "label": f"{verb} {after}: revision {old.number} ({old.chart}) → "
         f"{new.number} ({new.chart}){_state(new)}",
         "reverse": f"roll {after} back to revision {old.number}",
-        "notes": [NO_DATA, *_claims_lost(added), *_claims_emptied(dropped)],
+        "notes": [_NO_DATA, *_claims_lost(added), *_claims_emptied(dropped)],
     }
 
 
 def _uninstalled(before: Release, old: Revision) -> dict[str, Any]:
-    notes = [NO_DATA, "Its objects are made anew from the saved revision. No hook runs."]
+    notes = [_NO_DATA, "Its objects are made anew from the saved revision. No hook runs."]
     notes += _claims_emptied(before.objects)
     return {
         "kind": "helm:uninstall",

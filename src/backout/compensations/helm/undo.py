@@ -8,7 +8,6 @@ from backout.compensations.base import Reversal
 from backout.compensations.context import Context
 from backout.compensations.helm import hand_edits
 from backout.compensations.helm.findings import (
-    NO_DATA,
     between,
     bystanders,
     missing_records,
@@ -37,12 +36,13 @@ from backout.compensations.kubernetes.objects import (
 from backout.compensations.kubernetes.ownership import drift
 from backout.compensations.kubernetes.undo import (
     OnCluster,
+    beyond_force,
     fingerprint,
     refuse_unless_forced,
     wait_until_gone,
 )
 from backout.model.change import Finding
-from backout.model.errors import BackoutError, Conflict, DependencyError
+from backout.model.errors import BackoutError, DependencyError
 from backout.model.text import shorten
 
 _HELM_SECONDS = 1800
@@ -57,9 +57,9 @@ class _OnRelease(OnCluster):
         if _is_back(before, now):
             summary = f"put back edits by hand: {listed(lost)}" if lost else "already as it was"
             return Reversal(summary, done=not lost, data=now)
-        _require_own_history(before, now)
+        _require_own_history(before, now, force)
         problems = list(_problems(cluster, before, after, now, context.selected))
-        notes = refuse_unless_forced(before, problems, force, "to override that")
+        notes = refuse_unless_forced(before, problems, force)
         if lost:
             notes += (f"Earlier edits by hand are put back too: {listed(lost)}.",)
         held = bystanders(cluster, now, _doomed(cluster, before, now))
@@ -70,7 +70,7 @@ class _OnRelease(OnCluster):
                 None, [between(cluster.target, change.data["program"], now, gone, context)]
             )
         return Reversal(
-            change.reverse if before.in_use is None else f"{change.reverse}. {NO_DATA}",
+            change.reverse,
             notes=notes,
             binds=fingerprint(problems) if problems else "",
             redo=redo,
@@ -168,7 +168,7 @@ def _is_back(before: Release, now: Release) -> bool:
     return latest.status == "deployed" and latest.content == wanted.content
 
 
-def _require_own_history(before: Release, now: Release) -> None:
+def _require_own_history(before: Release, now: Release, force: bool) -> None:
     """Force cannot help here: the revision's number now means something else."""
     wanted = before.in_use
     if wanted is None or not now.revisions:
@@ -177,9 +177,10 @@ def _require_own_history(before: Release, now: Release) -> None:
     if now.revisions[-1].number < wanted.number or any(
         each.content != wanted.content for each in same_number
     ):
-        raise Conflict(
+        raise beyond_force(
             f"{before} was installed anew since the step, and has another history. "
-            "Uninstall that one, then roll back again."
+            "Uninstall that one, then roll back again.",
+            force,
         )
 
 

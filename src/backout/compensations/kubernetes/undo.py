@@ -32,7 +32,6 @@ from backout.model.errors import BackoutError, Conflict, DependencyError
 PATIENCE = 60.0
 """Seconds to wait for finalizers, and for a recreated definition to be served."""
 ATTEMPTS = 6
-_FORCE = 'Compare with "backout diff", or select it with --force'
 
 
 class OnCluster(Compensation):
@@ -66,7 +65,7 @@ class _OnObject(OnCluster):
             current = self.check(change, context, force=bool(reversal.binds))
             if current.done:
                 return None
-            if current.binds != reversal.binds:
+            if current.data is None or current.binds != reversal.binds:
                 break
         raise Conflict(f"{_ref(change)} keeps changing. Roll back again when it has settled.")
 
@@ -89,7 +88,7 @@ class CreatedObject(_OnObject):
         held = contents(cluster, live)
         if others := held.strangers(cluster, context.selected.__contains__):
             problems.append(f"holds {listed(others)}, which would be deleted with it")
-        notes = refuse_unless_forced(ref, problems, force, "to delete it all the same")
+        notes = refuse_unless_forced(ref, problems, force)
         return Reversal(
             f"delete {ref}",
             notes=notes,
@@ -130,9 +129,10 @@ class UpdatedObject(_OnObject):
         before, after = (context.blobs.get_json(change.data[name]) for name in ("before", "after"))
         live = present(cluster.get(ref))
         if live is None:
-            release_too = context.selected.intersection(ids(cluster, after)[1:])
-            remedy = "Undoing its Helm release may bring it back" if release_too else "Recreate it"
-            raise Conflict(f"{ref} was deleted since the step. {remedy} first.")
+            if context.selected.intersection(ids(cluster, after)[1:]):
+                later = "It is gone now, and is checked once its Helm release has been undone."
+                return Reversal(change.reverse, notes=(later,))
+            raise _deleted_since(ref, force)
         old, now = settings(before), settings(live)
         touched = list(edits(old, settings(after)))
         # A later apply's record of itself is not a setting, and is theirs to keep.
@@ -147,7 +147,7 @@ class UpdatedObject(_OnObject):
             problems.append(f"changed since the step ({listed(clashing)})")
             if context.selected.intersection(ids(cluster, live)[1:]) and not force:
                 problems.append("is in a selected Helm release, whose undo may settle that first")
-        notes = refuse_unless_forced(ref, problems, force, "to overwrite that")
+        notes = refuse_unless_forced(ref, problems, force)
         if not problems and (kept := [edit.name for edit in drift(after, live)]):
             notes = (f"Merged: later changes to {listed(kept)} stay.",)
         result = live | wanted | {"metadata": wanted["metadata"] | {"uid": uid(live)}}
@@ -160,6 +160,8 @@ class UpdatedObject(_OnObject):
         )
 
     def dry_run(self, change: Finding, reversal: Reversal, context: Context) -> None:
+        if reversal.data is None:
+            raise _deleted_since(_ref(change), force=False)
         cluster = reach(change.target, context)
         self._guarded(change, reversal, context, lambda data: cluster.patch(*data, dry=True))
 
@@ -194,7 +196,7 @@ class DeletedObject(_OnObject):
         problem = f"was made again since the step, and differs in {listed(differing)}"
         return Reversal(
             f"overwrite {ref} with the saved one",
-            notes=refuse_unless_forced(ref, [problem], force, "to overwrite it"),
+            notes=refuse_unless_forced(ref, [problem], force),
             binds=fingerprint(uid(live), differing),
             data=(before, live),
         )
@@ -223,16 +225,19 @@ class DeletedObject(_OnObject):
         return [findings.created(cluster.target, made, context)]
 
 
-def refuse_unless_forced(
-    thing: object, problems: Sequence[str], force: bool, outcome: str
-) -> tuple[str, ...]:
+def refuse_unless_forced(thing: object, problems: Sequence[str], force: bool) -> tuple[str, ...]:
     """Raise a conflict, or return the plan's note on what force overrides."""
     if not problems:
         return ()
     told = f"{thing} {', and '.join(problems)}."
     if not force:
-        raise Conflict(f"{told} {_FORCE} {outcome}.")
+        raise Conflict(told)
     return (f"Forced: {told}",)
+
+
+def beyond_force(message: str, force: bool) -> BackoutError:
+    """A conflict that force does not settle. Once it was tried, it is not suggested again."""
+    return BackoutError(message) if force else Conflict(message)
 
 
 def fingerprint(*shown: object) -> str:
@@ -264,6 +269,12 @@ def _wait(condition: Callable[[], bool]) -> bool:
 
 def _ref(change: Finding) -> Ref:
     return Ref(*change.data["ref"])
+
+
+def _deleted_since(ref: Ref, force: bool) -> BackoutError:
+    return beyond_force(
+        f"{ref} was deleted since the step. Recreate it, then roll back again.", force
+    )
 
 
 def _recreate(cluster: Cluster, before: Json, live: Json | None, *, dry: bool) -> Json:
