@@ -8,7 +8,7 @@ from tests.support.aws import moto_server
 from tests.support.terraform import AWS_ON_MOTO, offline
 from tests.terraform.conftest import Project, labels
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 NETWORK = """
 resource "aws_vpc" "main" { cidr_block = "10.9.0.0/16" }

@@ -142,20 +142,20 @@ def test_an_ephemeral_variable_reaches_the_apply(project):
     assert (project.folder / "seen").read_text() == "brief\n"
 
 
-def test_sensitive_values_reach_no_argument_history_diff_or_log(project, tmp_path, caplog):
+def test_sensitive_values_reach_no_argument_history_diff_or_log(either, tmp_path, caplog):
     caplog.set_level(logging.DEBUG)
-    spy = tmp_path / "spy" / "terraform"
+    spy = tmp_path / "spy" / either.tool
     spy.parent.mkdir()
-    spy.write_text(f'#!/bin/sh\necho "$@" >> {spy}.log\nexec {project.call("").argv[0]} "$@"\n')
+    spy.write_text(f'#!/bin/sh\necho "$@" >> {spy}.log\nexec {either.call("").argv[0]} "$@"\n')
     spy.chmod(0o755)
-    project.env = project.env | {"PATH": f"{spy.parent}:{project.env['PATH']}"}
-    text = 'variable "v" { sensitive = true }\n' + data("a", '{ url = "db/${var.v}" }')
-    changes = project.apply(text, "-var v=hunter-one") + project.apply(text, "-var v=hunter-two")
-    assert project.inputs() == {"a": {"url": "db/hunter-two"}}
-    shown = [compensation_for(each.kind).diff(each, project.context) for each in changes]
-    assert "(sensitive value)" in shown[0]
-    changes += project.undo(changes[1:])
-    assert project.inputs() == {"a": {"url": "db/hunter-one"}}
+    either.env = either.env | {"PATH": f"{spy.parent}:{either.env['PATH']}"}
+    text = 'variable "v" { sensitive = true }\n' + data("a", '{ url = "db/${var.v}", size = 1 }')
+    changes = either.apply(text, "-var v=hunter-one") + either.apply(text, "-var v=hunter-two")
+    assert either.inputs() == {"a": {"url": "db/hunter-two", "size": 1}}
+    shown = [compensation_for(each.kind).diff(each, either.context) for each in changes]
+    assert '"url": "(sensitive value)"' in shown[0] and '"size": 1' in shown[0]
+    changes += either.undo(changes[1:])
+    assert either.inputs() == {"a": {"url": "db/hunter-one", "size": 1}}
     shown += [each.model_dump_json(exclude={"data"}) for each in changes]
     arguments = spy.with_suffix(".log").read_text()
     assert "apply" in arguments

@@ -37,7 +37,9 @@ class DestroyCreated(ByPlan):
         if whole := self._everything(subject, state):
             summary = f"destroy all {count(len(state.instances), 'resource')} of the state"
             notes = (f"The task made them all: {listed(list(state.instances))}.",)
-            return Reversal(summary, notes=notes, data=Pending(whole), redo=_redo(subject))
+            return Reversal(
+                summary, notes=notes, data=Pending(whole), redo=_redo(subject, *state.instances)
+            )
         if dependents := _dependents(subject, state):
             return subject.after_others(dependents, "destroy")
         saved = self._plan(subject)
@@ -63,7 +65,7 @@ class DestroyCreated(ByPlan):
             summary,
             notes=(f"forced: {problem}",) if problem else (),
             binds=fingerprint(seen) if problem else "",
-            redo=_redo(subject),
+            redo=_redo(subject, address),
             data=Pending(saved),
         )
 
@@ -180,15 +182,16 @@ def _dependents(subject: Subject, state: State) -> list[str]:
     return found
 
 
-def _redo(subject: Subject) -> list[Finding]:
+def _redo(subject: Subject, *addresses: str) -> list[Finding]:
     configuration = Configuration.load(subject.applied.configuration, subject.context)
     why = "Applying the step's configuration again makes a new one, without this one's data."
     return [
         manual(
-            f"destroyed {subject.address}",
+            f"destroyed {address}",
             why,
-            command=by_hand(subject.site, "apply", subject.address, configuration),
-            change_id=subject.change.id,
+            command=by_hand(subject.site, "apply", address, configuration),
+            change_id=change_id(address, subject.lineage),
             target=subject.target,
         )
+        for address in addresses
     ]

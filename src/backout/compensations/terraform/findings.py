@@ -131,7 +131,7 @@ class Findings:
                 label=shorten(f"updated {address} ({', '.join(names)})", 300),
                 reverse=f"apply the earlier configuration to {address}",
                 reversibility="lossy",
-                notes=("Its settings come back, but not data that the update removed.", *lines),
+                notes=("Its settings come back, but not data that the update removed.",),
                 target=self.target,
                 manual_command=by_hand(self.site, "apply", address, earlier),
                 data={

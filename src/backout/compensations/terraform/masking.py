@@ -15,7 +15,7 @@ class Mask:
     """Hides by value as well as by Terraform's marks, which copies of a value can lack."""
 
     def __init__(self, plans: Iterable[Plan], states: Iterable[State]) -> None:
-        self.marked: dict[str, set[str]] = {}
+        self.marked: dict[str, list[list[str]]] = {}
         self.secrets: set[str] = set()
         for plan in plans:
             for name, value in plan.variables.items():
@@ -29,9 +29,9 @@ class Mask:
                 self._mark(address, instance.sensitive, instance.values)
 
     def values(self, address: str, values: Values) -> Values:
-        marked = self.marked.get(address, ())
+        paths = self.marked.get(address, [])
         return {
-            name: HIDDEN if name in marked and value is not None else self.value(name, value)
+            name: self.value(name, _hidden(value, _under(name, paths)))
             for name, value in values.items()
         }
 
@@ -65,10 +65,25 @@ class Mask:
         ]
         return shown + ([f"and {len(names) - 10} more: see backout diff"] if names[10:] else [])
 
-    def _mark(self, address: str, names: list[str], values: Values) -> None:
-        self.marked.setdefault(address, set()).update(names)
-        for name in names:
-            self.secrets.update(_leaves(values.get(name)))
+    def _mark(self, address: str, paths: list[list[str]], values: Values) -> None:
+        self.marked.setdefault(address, []).extend(paths)
+        for path in paths:
+            value: Any = values
+            for name in path:
+                value = value.get(name) if isinstance(value, dict) else value
+            self.secrets.update(_leaves(value))
+
+
+def _under(name: str, paths: list[list[str]]) -> list[list[str]]:
+    return [path[1:] for path in paths if path[:1] in ([name], [])]
+
+
+def _hidden(value: Any, paths: list[list[str]]) -> Any:
+    if not paths or value is None:
+        return value
+    if [] in paths or not isinstance(value, dict):
+        return HIDDEN
+    return {name: _hidden(item, _under(name, paths)) for name, item in value.items()}
 
 
 def _leaves(value: Any) -> Iterator[str]:

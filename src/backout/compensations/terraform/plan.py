@@ -23,7 +23,7 @@ class Planned(Payload):
     unknown: list[str] = Field(default_factory=list)
     watched: list[str] = Field(default_factory=list)
     """The attributes that the configuration decides. The others may change by themselves."""
-    sensitive: list[str] = Field(default_factory=list)
+    sensitive: list[list[str]] = Field(default_factory=list)
     moved_from: str | None = None
     imported: bool = False
 
@@ -84,32 +84,24 @@ class Plan(Payload):
 def _planned(raw: dict[str, Any], configured: list[str]) -> Planned:
     change = raw["change"]
     actions, after = change["actions"], plain(change.get("after"))
-    unknown = _marked(change.get("after_unknown"), after)
-    before = plain(change.get("before"))
-    sensitive = _marked(change.get("before_sensitive"), before)
+    unknown = sorted({name for path in _marked(change.get("after_unknown")) for name in path[:1]})
     return Planned(
         action=actions[0] if len(actions) == 1 else "replace",
-        before=before,
+        before=plain(change.get("before")),
         after=after,
         unknown=unknown,
         watched=sorted({*after} - {*unknown} | {*configured}),
-        sensitive=sorted({*sensitive, *_marked(change.get("after_sensitive"), after)}),
+        sensitive=_marked(change.get("before_sensitive")) + _marked(change.get("after_sensitive")),
         moved_from=raw.get("previous_address"),
         imported="importing" in change,
     )
 
 
-def _marked(marks: Any, values: Values) -> list[str]:
-    """The attributes that have `true` anywhere inside."""
+def _marked(marks: Any) -> list[list[str]]:
+    """The paths of names that lead to `true`, or to a list that holds one."""
     if isinstance(marks, dict):
-        return [name for name, inner in marks.items() if _any(inner)]
-    return list(values) if marks else []
-
-
-def _any(marks: Any) -> bool:
-    if isinstance(marks, dict | list):
-        return any(map(_any, marks.values() if isinstance(marks, dict) else marks))
-    return marks is True
+        return [[name, *path] for name, inner in marks.items() for path in _marked(inner)]
+    return [[]] if marks is True or (isinstance(marks, list) and any(map(_marked, marks))) else []
 
 
 def _configured(module: dict[str, Any], prefix: str) -> Iterator[tuple[str, list[str]]]:

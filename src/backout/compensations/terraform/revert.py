@@ -55,18 +55,17 @@ class RevertUpdated(ByPlan):
             notes=tuple(lines),
             binds=fingerprint(binds) if drift or wrong else "",
             # No saved configuration describes what force overwrites.
-            redo=() if drift or wrong else [self._swapped(subject, lines)],
+            redo=() if drift or wrong else [self._swapped(subject)],
             data=Pending(saved),
         )
 
-    def _swapped(self, subject: Subject, lines: list[str]) -> Finding:
+    def _swapped(self, subject: Subject) -> Finding:
         data, address = subject.change.data, subject.address
         swapped = {"old": data["new"], "new": data["old"]}
         swapped |= {"restore": data["made_by"], "made_by": data["restore"]}
         configuration = Configuration.load(data["made_by"], subject.context)
         return subject.change.model_copy(
             update={
-                "notes": (subject.change.notes[0], *lines),
                 "manual_command": by_hand(subject.site, "apply", address, configuration),
                 "data": {**data, **swapped},
             }

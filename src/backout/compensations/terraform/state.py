@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable
+from itertools import takewhile
 from typing import Any
 
 from pydantic import Field
@@ -25,8 +26,8 @@ class Instance(Payload):
     """Its address with no instance keys, which is how dependencies name it."""
     provider: str
     values: Values
-    sensitive: list[str] = Field(default_factory=list)
-    """The attributes that hold something sensitive."""
+    sensitive: list[list[str]] = Field(default_factory=list)
+    """Paths of names to what is sensitive. A path stops at a list, whose order may change."""
     dependencies: list[str] = Field(default_factory=list)
     tainted: bool = False
 
@@ -49,7 +50,7 @@ class State(Payload):
                 resource=without_keys(_address(resource, None)),
                 provider=resource["provider"].split('"]')[0].rpartition("/")[2],
                 values=plain(each.get("attributes")),
-                sensitive=[path[0]["value"] for path in each.get("sensitive_attributes") or []],
+                sensitive=[_names(path) for path in each.get("sensitive_attributes") or []],
                 dependencies=each.get("dependencies") or [],
                 tainted=each.get("status") == "tainted",
             )
@@ -82,6 +83,11 @@ def same_object(one: Values, other: Values) -> bool:
     """False if one address held two different objects, as far as their attributes tell."""
     known = [name for name in _IDENTIFYING if one.get(name) and other.get(name)]
     return not differing(one, other, known) and _uid(one) == _uid(other)
+
+
+def _names(path: list[dict[str, Any]]) -> list[str]:
+    keys = (step["value"]["value"] if step["type"] == "index" else step["value"] for step in path)
+    return list(takewhile(lambda key: isinstance(key, str), keys))
 
 
 def _uid(values: Values) -> Any:
