@@ -7,16 +7,15 @@ from typing import Any
 
 from backout.compensations.files import git, paths
 from backout.compensations.files.entry import revive, same
+from backout.compensations.files.events import Watches
 from backout.compensations.files.findings import file_findings
 from backout.compensations.files.index import Differences, WorkspaceIndex
 from backout.compensations.files.record import FileRecord, file_id
 from backout.compensations.files.write import discard_temporary
 from backout.engine.runtime import Runtime
-from backout.model.change import Finding
+from backout.model.change import INFERRED, Finding
 from backout.model.order import Order
 from backout.store.tickets import Ticket
-
-_INFERRED = "inferred: the workspace differed after the step"
 
 
 @dataclass
@@ -30,6 +29,7 @@ class Capture:
     def __init__(self, runtime: Runtime) -> None:
         self.runtime, self.store = runtime, runtime.store
         self._indexes: dict[str, WorkspaceIndex] = {}
+        self._watches = Watches()
 
     def warm(self, workspace: str) -> None:
         self._index(workspace).warm(self.runtime.settings().files)
@@ -59,7 +59,7 @@ class Capture:
         differences = self._index(workspace).since(ticket.id, settings)
         shared = self._set_aside_others(ticket, workspace, differences) if differences else set()
         heads = {repository: git.Head(*head) for repository, head in before["heads"].items()}
-        found = file_findings(workspace, differences, heads, blobs, notes=(_INFERRED,), tools=tools)
+        found = file_findings(workspace, differences, heads, blobs, notes=(INFERRED,), tools=tools)
         return Captured(found, shared)
 
     def release(self, ticket: str, order: Order, workspace: str) -> None:
@@ -80,7 +80,7 @@ class Capture:
             for change in self.store.changes.of_step(
                 other.order.task, other.start.step if other.start else 0
             ):
-                if change.kind == "file" and _INFERRED not in change.notes:
+                if change.kind == "file" and INFERRED not in change.notes:
                     record = FileRecord.of(
                         self.store.changes.finding(other.order.task, change.item)
                     )
@@ -102,7 +102,9 @@ class Capture:
 
     def _index(self, workspace: str) -> WorkspaceIndex:
         if workspace not in self._indexes:
-            made = WorkspaceIndex(workspace, self.store.blobs, self.runtime.make_room)
+            made = WorkspaceIndex(
+                workspace, self.store.blobs, self.runtime.make_room, self._watches
+            )
             self._indexes.setdefault(workspace, made)
         return self._indexes[workspace]
 

@@ -31,8 +31,10 @@ class Database:
         self._migrate()
 
     def rows(self, sql: str, *values: object) -> list[Any]:
-        with self._explained():
+        try:
             return self._connection().execute(sql, values).fetchall()
+        except sqlite3.Error as error:
+            raise self._explained(error) from error
 
     def row(self, sql: str, *values: object) -> Any:
         """The first row, or None."""
@@ -40,33 +42,46 @@ class Database:
 
     def execute(self, sql: str, *values: object) -> int:
         """Returns how many rows changed."""
+        try:
+            if (connection := self._connection()).in_transaction:
+                return connection.execute(sql, values).rowcount
+        except sqlite3.Error as error:
+            raise self._explained(error) from error
         with self.transaction():
-            return self._connection().execute(sql, values).rowcount
+            return self.execute(sql, *values)
 
     def execute_many(self, sql: str, rows: Sequence[Sequence[object]]) -> None:
-        with self.transaction():
-            self._connection().executemany(sql, rows)
+        if rows:
+            with self.transaction():
+                self._connection().executemany(sql, rows)
 
     @contextmanager
-    def transaction(self) -> Iterator[None]:
-        """Everything inside is synced once, or not at all. An inner one joins the outer."""
-        with self._writer, self._explained():
-            connection = self._connection()
-            if connection.in_transaction:
-                yield
-                return
-            connection.execute("BEGIN IMMEDIATE")
-            try:
-                yield
-                connection.execute("COMMIT")
-            finally:
-                connection.rollback()
+    def transaction(self, *, sync: bool = True) -> Iterator[None]:
+        """Everything inside is synced once, or not at all. An inner one joins the outer.
+
+        Without `sync` it survives a crash of the process. It survives a power cut once any later
+        transaction is synced, since the log is written in order.
+        """
+        try:
+            with self._writer:
+                connection = self._connection()
+                if connection.in_transaction:
+                    yield
+                    return
+                connection.execute(f"PRAGMA synchronous={'FULL' if sync else 'NORMAL'}")
+                connection.execute("BEGIN IMMEDIATE")
+                try:
+                    yield
+                    connection.execute("COMMIT")
+                finally:
+                    connection.rollback()
+        except sqlite3.Error as error:
+            raise self._explained(error) from error
 
     def _connection(self) -> sqlite3.Connection:
         connection: sqlite3.Connection | None = getattr(self._local, "connection", None)
         if connection is None:
             connection = sqlite3.connect(self.path, timeout=60, isolation_level=None)
-            connection.execute("PRAGMA synchronous=FULL")
             self._local.connection = connection
         return connection
 
@@ -84,14 +99,8 @@ class Database:
                     self.execute(statement)
             self.execute(f"PRAGMA user_version={len(MIGRATIONS)}")
 
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except sqlite3.Error as error:
-            raise StoreError(
-                f'The store {self.path} failed: {error}. Run "backout doctor".'
-            ) from error
+    def _explained(self, error: sqlite3.Error) -> StoreError:
+        return StoreError(f'The store {self.path} failed: {error}. Run "backout doctor".')
 
 
 def pack(value: Any) -> bytes:

@@ -10,9 +10,11 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 
 from backout.compensations.files.entry import COPIED, Entry, is_folder, read_entry, revive, same
-from backout.compensations.files.scan import Scan, Suspect
+from backout.compensations.files.events import Watch, Watches
+from backout.compensations.files.scan import Scan, Suspect, TooLarge
 from backout.model.errors import StoreError
 from backout.model.settings import FileSettings
 from backout.store.blobs import CHUNK, Blobs
@@ -20,23 +22,33 @@ from backout.store.blobs import CHUNK, Blobs
 Differences = dict[str, tuple[Entry | None, Entry | None]]
 """For each absolute path, its state before and after."""
 
+_KEY = "workspace = ? AND folder = ? AND name = ?"
+_encode = json.JSONEncoder(separators=(",", ":")).encode
 _BATCH_FILES = 500
 _CLOCK_TICK_NS = 20_000_000
 _COARSE_TICK_NS = 2_000_000_000
 
 
 class WorkspaceIndex:
-    def __init__(self, root: str, blobs: Blobs, make_room: Callable[[int], None]) -> None:
-        """`make_room` raises if the store cannot take that many more bytes."""
+    """Nothing here syncs. It becomes durable with the claim or the close of the step."""
+
+    def __init__(
+        self,
+        root: str,
+        blobs: Blobs,
+        make_room: Callable[[int], None],
+        watches: Watches | None = None,
+    ) -> None:
+        """`make_room` raises if the store cannot take that many more bytes. Without `watches`,
+        every look is a full scan."""
         self.root, self.blobs, self.make_room = root, blobs, make_room
+        self.watches = watches or Watches(budget=0)
         self.database = blobs.database
         self.lock = threading.Lock()
-        self.database.execute(
-            "INSERT OR IGNORE INTO workspaces (root) VALUES (?)", os.fsencode(root)
-        )
-        self.id = self.database.row("SELECT id FROM workspaces WHERE root = ?", os.fsencode(root))[
-            0
-        ]
+        self._home = os.path.realpath(self.database.folder.parent)
+        self._rules: object = None
+        self._size, self._filled = (0, 0), False
+        self.id = self._register()
 
     def warm(self, settings: FileSettings) -> None:
         """Pay for the first capture before a step needs it."""
@@ -47,10 +59,11 @@ class WorkspaceIndex:
         """Take a fresh look, and make it the step's before-state."""
         with self.lock:
             self._refresh(settings, self.make_room)
-            self.database.execute(
-                "INSERT OR REPLACE INTO marks SELECT ?, ?, coalesce(max(seq), 0) FROM replaced",
-                *(ticket, self.id),
-            )
+            with self.database.transaction(sync=False):
+                self.database.execute(
+                    "INSERT OR REPLACE INTO marks SELECT ?, ?, coalesce(max(seq), 0) FROM replaced",
+                    *(ticket, self.id),
+                )
 
     def since(self, ticket: str, settings: FileSettings) -> Differences:
         """What differs now from the step's before-state."""
@@ -87,24 +100,68 @@ class WorkspaceIndex:
         )
         return [os.path.normpath(os.path.join(self.root, os.fsdecode(row[0]))) for row in rows]
 
+    def _register(self) -> int:
+        sql, root = "SELECT id FROM workspaces WHERE root = ?", os.fsencode(self.root)
+        if not self.database.row(sql, root):
+            with self.database.transaction(sync=False):
+                self.database.execute("INSERT OR IGNORE INTO workspaces (root) VALUES (?)", root)
+        return int(self.database.row(sql, root)[0])
+
     def _refresh(self, settings: FileSettings, make_room: Callable[[int], None] | None) -> None:
-        home = os.path.realpath(self.database.folder.parent)
+        # "backout gc" may have dropped the index, and events tell only what is new to it.
+        self.id = self._register()
+        dropped = self._filled and not self._has_rows()
+        rules = (self.id, settings.regenerable, settings.ignored, settings.max_file_bytes)
+        afresh, self._rules = dropped or rules != self._rules, rules
         began = time.time_ns()
-        suspects = Scan(self.root, settings, self._known, home).everything()
-        cap = settings.max_file_bytes
-        needed = sum(each.size for each in suspects if each.size <= cap and not each.entry)
-        if make_room:
-            make_room(needed)
-        elif not self._has_room(needed):
-            cap = CHUNK
-        logged = bool(self.database.row("SELECT 1 FROM marks WHERE workspace = ?", self.id))
-        for batch in _batches(suspects):
-            # A large file is copied before the transaction, which would hold up other steps.
-            early = {each.path: self._read(each, cap) for each in batch if each.size > CHUNK}
-            with self.database.transaction():
-                for each in batch:
-                    entry = early[each.path] if each.path in early else self._read(each, cap)
-                    self._put(each.path, _trusted(each, entry, began), entry, logged)
+        with self.watches.look(self.root, afresh=afresh) as (watch, paths):
+            suspects = self._scan(settings, watch, paths)
+            cap = settings.max_file_bytes
+            needed = sum(each.size for each in suspects if each.size <= cap and not each.entry)
+            if make_room:
+                make_room(needed)
+            elif not self._has_room(needed):
+                cap = min(cap, CHUNK)
+            for batch in _batches(suspects):
+                self._store(batch, cap, began, watch)
+            self._filled = self._has_rows()
+
+    def _has_rows(self) -> bool:
+        return bool(self.database.row("SELECT 1 FROM files WHERE workspace = ? LIMIT 1", self.id))
+
+    def _scan(
+        self, settings: FileSettings, watch: Watch | None, paths: set[str] | None
+    ) -> list[Suspect]:
+        scan = Scan(self.root, settings, self._known, self._home, watch, *self._size)
+        try:
+            suspects = scan.everything() if paths is None else scan.only(paths)
+        except TooLarge:
+            if paths is None:
+                raise
+            return self._scan(settings, watch, None)  # Only a full scan knows the true size.
+        self._size = scan.files, scan.bytes
+        return suspects
+
+    def _store(self, batch: Sequence[Suspect], cap: int, began: int, watch: Watch | None) -> None:
+        # A large file is copied before the transaction, which would hold up other steps.
+        early = {each.path: self._read(each, cap) for each in batch if each.size > CHUNK}
+        edits = _Edits()
+        with self.database.transaction(sync=False):
+            for each in batch:
+                entry = early[each.path] if each.path in early else self._read(each, cap)
+                self._put(each, _trusted(each, entry, began), entry, edits)
+            self.database.execute_many(f"DELETE FROM files WHERE {_KEY}", edits.gone)
+            self.database.execute_many(
+                "INSERT OR REPLACE INTO files VALUES (?, ?, ?, ?, ?)", edits.present
+            )
+            if self.database.row("SELECT 1 FROM marks WHERE workspace = ?", self.id):
+                self.database.execute_many(
+                    "INSERT INTO replaced (workspace, path, old, new) VALUES (?, ?, ?, ?)",
+                    edits.replaced,
+                )
+        if watch is not None:
+            for _, folder, name in edits.gone:
+                watch.forget(os.fsdecode(os.path.join(folder, name)))
 
     def _has_room(self, needed: int) -> bool:
         try:
@@ -118,32 +175,45 @@ class WorkspaceIndex:
             return suspect.entry
         return read_entry(os.path.join(self.root, suspect.path), self.blobs, cap)
 
-    def _put(self, path: str, stamp: str | None, entry: Entry | None, logged: bool) -> None:
-        folder, name = map(os.fsencode, os.path.split(path))
-        key = "workspace = ? AND folder = ? AND name = ?"
-        row = self.database.row(f"SELECT entry FROM files WHERE {key}", self.id, folder, name)
-        old = _entry(row[0]) if row else None
+    def _put(
+        self, suspect: Suspect, stamp: str | None, entry: Entry | None, edits: "_Edits"
+    ) -> None:
+        path = os.fsencode(suspect.path)
+        folder, _, name = path.rpartition(b"/")
+        key, stored = (self.id, folder, name), None
+        if suspect.indexed and (
+            row := self.database.row(f"SELECT entry FROM files WHERE {_KEY}", *key)
+        ):
+            stored = row[0]
+        old = _entry(stored)
         if is_folder(old) and not is_folder(entry):
-            for child in self._known(path):
-                self._put(f"{path}/{child}", None, None, logged)
-        new = json.dumps(entry, separators=(",", ":")) if entry else None
+            for child in self._known(suspect.path, None):
+                self._put(Suspect(f"{suspect.path}/{child}", None), None, None, edits)
+        new = _encode(entry) if entry else None
         if new is None:
-            self.database.execute(f"DELETE FROM files WHERE {key}", self.id, folder, name)
+            edits.gone.append(key)
         else:
-            self.database.execute(
-                "INSERT OR REPLACE INTO files VALUES (?, ?, ?, ?, ?)",
-                *(self.id, folder, name, stamp, new),
-            )
-        if logged and not same(old, entry):
-            self.database.execute(
-                "INSERT INTO replaced (workspace, path, old, new) VALUES (?, ?, ?, ?)",
-                *(self.id, os.fsencode(path), row and row[0], new),
-            )
+            edits.present.append((*key, stamp, new))
+        if not same(old, entry):
+            edits.replaced.append((self.id, path, stored, new))
 
-    def _known(self, folder: str) -> dict[str, str | None]:
+    def _known(self, folder: str, names: list[str] | None) -> dict[str, str | None]:
         sql = "SELECT name, stamp FROM files WHERE workspace = ? AND folder = ?"
-        rows = self.database.rows(sql, self.id, os.fsencode(folder))
-        return {os.fsdecode(name): stamp for name, stamp in rows}
+        rows, key = self.database.rows, (self.id, os.fsencode(folder))
+        if names is None:
+            found = rows(sql, *key)
+        else:
+            found = [r for n in names for r in rows(f"{sql} AND name = ?", *key, os.fsencode(n))]
+        return {os.fsdecode(name): stamp for name, stamp in found}
+
+
+@dataclass
+class _Edits:
+    """The rows of one batch."""
+
+    gone: list[tuple[int, bytes, bytes]] = field(default_factory=list)
+    present: list[tuple[object, ...]] = field(default_factory=list)
+    replaced: list[tuple[object, ...]] = field(default_factory=list)
 
 
 def _entry(stored: str | None) -> Entry | None:

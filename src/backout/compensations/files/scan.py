@@ -3,17 +3,23 @@
 import hashlib
 import os
 import stat
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import accumulate
 from typing import NamedTuple
 
 from backout.compensations.files.entry import Entry, stamp
+from backout.compensations.files.events import FILE, FOLDER, Watch
 from backout.model.errors import BackoutError
 from backout.model.settings import FileSettings
 from backout.model.text import one_line
 
-Known = Callable[[str], Mapping[str, str | None]]
-"""For a folder, the stamp of each name in the index. None means that it must be read again."""
+Known = Callable[[str, list[str] | None], dict[str, str | None]]
+"""For a folder, the index's stamp of each of those names, or of all its names. A stamp of None
+means that the path must be read again."""
+_Children = Iterable[tuple[str, bool]]
+"""Each name, and whether it is a folder."""
 
 
 class Suspect(NamedTuple):
@@ -26,77 +32,134 @@ class Suspect(NamedTuple):
     size: int = 0
     entry: Entry | None = None
     """Already known, for what is never copied."""
+    indexed: bool = True
 
 
 @dataclass
 class Scan:
+    """In what it returns, parents come before their children."""
+
     root: str
     settings: FileSettings
     known: Known
     home: str
     """Backout's own folder, which may lie inside the workspace."""
+    watch: Watch | None = None
     files: int = 0
     bytes: int = 0
-    suspects: list[Suspect] = field(default_factory=list)
+    """The workspace's size so far. A scan of only some paths keeps it an upper bound."""
+
+    def __post_init__(self) -> None:
+        self._prefix = os.path.join(self.root, "")
+        self._cap = self.settings.max_file_bytes
+        self._suspects: list[Suspect] = []
+        self._whole = False
 
     def everything(self) -> list[Suspect]:
-        """Parents come before their children."""
-        pending = [""]
+        self._whole, self.files, self.bytes = True, 0, 0
+        self._add_watch("", FOLDER)
+        self._descend([""])
+        return self._suspects
+
+    def only(self, paths: Iterable[str]) -> list[Suspect]:
+        """Look at these relative paths, and at everything under them."""
+        self._count(0, 0)
+        tops = set(map(self._owner, paths))
+        by_folder = defaultdict(list)
+        for path in sorted(tops):
+            if tops.isdisjoint(_parents(path)):
+                folder, _, name = path.rpartition("/")
+                by_folder[folder].append(name)
+        for folder, names in by_folder.items():
+            children = ((name, _is_folder(os.path.join(self.root, folder, name))) for name in names)
+            self._descend(self._compare(folder, children, self.known(folder, names)))
+        return self._suspects
+
+    def _owner(self, path: str) -> str:
+        """What lies in a regenerable folder is known only as part of it."""
+        regenerable = self.settings.regenerable
+        return next((p for p in _parents(path) if p.rpartition("/")[2] in regenerable), path)
+
+    def _descend(self, pending: list[str]) -> None:
         while pending:
-            pending += self._folder(pending.pop())
-        return self.suspects
+            folder = pending.pop()
+            pending += self._compare(folder, self._children(folder), self.known(folder, None))
 
-    def _folder(self, folder: str) -> Iterator[str]:
-        known = dict(self.known(folder))
-        for child in listing(os.path.join(self.root, folder)):
-            try:
-                status = child.stat(follow_symlinks=False)
-            except (FileNotFoundError, PermissionError):
+    def _compare(self, folder: str, children: _Children, known: dict[str, str | None]) -> list[str]:
+        """Returns the folders to go into."""
+        inner, above = [], f"{folder}/" if folder else ""
+        for name, is_folder in children:
+            path = above + name
+            if not (status := self._status(path, name, is_folder, FOLDER if is_folder else FILE)):
                 continue
-            if is_ignored(child.name, status, self.settings) or child.path == self.home:
-                continue
-            path = f"{folder}/{child.name}" if folder else child.name
-            entry = self._uncopied(child, status)
-            now = f"{entry.type} {entry.content}" if entry else stamp(status)
             size = status.st_size if stat.S_ISREG(status.st_mode) else 0
-            self._count(size)
-            if known.pop(child.name, None) != now:
-                self.suspects.append(Suspect(path, now, status.st_ctime_ns, size, entry))
+            entry = self._uncopied(path, name, status)
+            now = f"{entry.type} {entry.content}" if entry else stamp(status)
+            if size > self._cap:
+                now += " large"  # So that a change of the cap takes effect.
+            indexed = name in known
+            differs = known.pop(name, None) != now
+            if differs:
+                self._suspects.append(Suspect(path, now, status.st_ctime_ns, size, entry, indexed))
+            if differs or self._whole:
+                self._count(self._whole or not indexed, size)
             if entry is None and stat.S_ISDIR(status.st_mode):
-                yield path
-        self.suspects += (Suspect(f"{folder}/{n}" if folder else n, None) for n in known)
+                inner.append(path)
+        self._suspects += (Suspect(above + name, None) for name in known)
+        return inner
 
-    def _uncopied(self, child: os.DirEntry[str], status: os.stat_result) -> Entry | None:
-        if child.name == ".git":
+    def _children(self, folder: str) -> _Children:
+        children = listing(self._prefix + folder)
+        return [(child.name, child.is_dir(follow_symlinks=False)) for child in children]
+
+    def _status(self, path: str, name: str, is_folder: bool, events: int) -> os.stat_result | None:
+        """None for what is gone or ignored. The watch comes first, so no write falls between."""
+        full = self._prefix + path
+        if _is_ignored(name, is_folder, self.settings) or full == self.home:
+            return None
+        if events and name != ".git":
+            self._add_watch(path, events)
+        try:
+            status = os.lstat(full)
+        except (FileNotFoundError, NotADirectoryError, PermissionError):
+            return None
+        return None if stat.S_ISSOCK(status.st_mode) else status
+
+    def _add_watch(self, path: str, events: int) -> None:
+        if self.watch is not None:
+            self.watch.add(path, events)
+
+    def _uncopied(self, path: str, name: str, status: os.stat_result) -> Entry | None:
+        if name == ".git":
             return Entry("git")
         if not stat.S_ISDIR(status.st_mode):
-            return Entry("state", 0, stamp(status)) if is_terraform_state(child.name) else None
-        if child.name in self.settings.regenerable:
-            return Entry("regenerable", 0, self._fingerprint(child.path))
+            return Entry("state", 0, stamp(status)) if is_terraform_state(name) else None
+        if name in self.settings.regenerable:
+            return Entry("regenerable", 0, self._fingerprint(path))
         return None
 
     def _fingerprint(self, top: str) -> str:
         digest, pending = hashlib.sha256(), [top]
         while pending:
-            for child in sorted(listing(pending.pop()), key=lambda each: each.name):
-                try:
-                    status = child.stat(follow_symlinks=False)
-                except (FileNotFoundError, PermissionError):
-                    continue
-                if is_ignored(child.name, status, self.settings) or child.path == self.home:
+            folder = pending.pop()
+            if self.watch is not None:
+                self.watch.add_part(top, folder)
+            for name, is_folder in sorted(self._children(folder)):
+                path = f"{folder}/{name}"
+                if not (status := self._status(path, name, is_folder, 0)):
                     continue
                 if stat.S_ISDIR(status.st_mode):
-                    pending.append(child.path)
+                    pending.append(path)
                     mark = ""
                 else:
                     # Not ctime: package managers hard-link these files from other projects.
                     mark = f"{status.st_mtime_ns} {status.st_size} {status.st_ino}"
-                digest.update(os.fsencode(f"{child.path} {status.st_mode} {mark}\0"))
+                digest.update(os.fsencode(f"{path} {status.st_mode} {mark}\0"))
         return digest.hexdigest()[:32]
 
-    def _count(self, size: int) -> None:
-        self.files += 1
-        self.bytes += size if size <= self.settings.max_file_bytes else 0
+    def _count(self, files: int, size: int) -> None:
+        self.files += files
+        self.bytes += size if size <= self._cap else 0
         if self.files > self.settings.max_workspace_files:
             self._refuse(f"{self.settings.max_workspace_files:,} files", "max_workspace_files")
         if self.bytes > self.settings.max_workspace_mb * 1e6:
@@ -125,8 +188,16 @@ def is_terraform_state(name: str) -> bool:
     return name.endswith(".tfstate") or ".tfstate." in name
 
 
-def is_ignored(name: str, status: os.stat_result, settings: FileSettings) -> bool:
-    if stat.S_ISDIR(status.st_mode):
+def _is_ignored(name: str, is_folder: bool, settings: FileSettings) -> bool:
+    if is_folder:
         return name in settings.ignored or name == "terraform.tfstate.d"
-    own_temporary = name.startswith(".backout-") and name.endswith(".tmp")
-    return own_temporary or stat.S_ISSOCK(status.st_mode)
+    return name.startswith(".backout-") and name.endswith(".tmp")
+
+
+def _is_folder(path: str) -> bool:
+    return os.path.isdir(path) and not os.path.islink(path)
+
+
+def _parents(path: str) -> Iterator[str]:
+    """Outermost first."""
+    return accumulate(path.split("/")[:-1], "{}/{}".format)
