@@ -1,0 +1,78 @@
+"""Measure Backout beside its baselines, and print a Markdown table."""
+
+import argparse
+import asyncio
+import sys
+from pathlib import Path
+
+import pytest
+
+from benchmarks import commands, report, tasks
+from benchmarks.bench import FULL, QUICK, TINY, Bench
+
+ROWS = {
+    "run": commands.run,
+    "run-large": commands.run_large,
+    "hook": commands.hook,
+    "write": tasks.write,
+    "capture": commands.capture,
+    "capture-large": commands.capture_large,
+    "shim": commands.shim,
+    "undo": tasks.undo,
+    "step": tasks.step,
+    "log": tasks.log,
+    "store": tasks.store,
+    "memory": commands.memory,
+}
+PAGE = Path(__file__).parents[1] / "docs/performance.md"
+
+
+def main():
+    options = _options()
+    try:
+        rows = asyncio.run(_measure(options.rows or list(ROWS), options.sizes))
+    except pytest.skip.Exception as missing:
+        sys.exit(f"{missing}.")
+    if options.docs:
+        report.write_docs(options.docs, rows)
+
+
+def _options():
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"only these: {', '.join(ROWS)}")
+    size = {"dest": "sizes", "action": "store_const", "default": FULL}
+    parser.add_argument("--quick", **size, const=QUICK, help="at about a tenth of the sizes")
+    parser.add_argument("--tiny", **size, const=TINY, help="only to see that it works")
+    parser.add_argument(
+        "--docs",
+        nargs="?",
+        const=PAGE,
+        type=Path,
+        metavar="PAGE",
+        help="rewrite the figures and the chart of docs/performance.md, or of this page",
+    )
+    options = parser.parse_args()
+    if unknown := [name for name in options.rows if name not in ROWS]:
+        parser.error(f"there is no row {unknown[0]}. Choose from {', '.join(ROWS)}")
+    if options.docs == PAGE and (options.rows or options.sizes != FULL):
+        parser.error("the docs take a whole run at full size. Leave out --docs, or give it a PAGE")
+    if options.docs and not options.docs.is_file():
+        parser.error(f"there is no page {options.docs}")
+    if sys.platform != "linux":
+        parser.error("it runs only on Linux, since it reads the worker's memory from /proc")
+    return options
+
+
+async def _measure(names, sizes):
+    rows = []
+    async with Bench(sizes) as bench:
+        print(report.HEAD, flush=True)
+        for name in names:
+            for row in await ROWS[name](bench):
+                rows.append(row)
+                print(report.line(row), flush=True)
+    return rows
+
+
+if __name__ == "__main__":
+    main()
