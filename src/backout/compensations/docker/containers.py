@@ -9,7 +9,7 @@ from backout.compensations.docker.engine import Engine, Json
 from backout.compensations.manual import manual
 from backout.model.change import Finding
 from backout.model.errors import Conflict
-from backout.model.text import REDACTED, redact
+from backout.model.text import REDACTED, command_line, redact
 
 _STATES = {"running": "running", "restarting": "running", "paused": "paused"}
 _MOVES = {
@@ -49,7 +49,7 @@ def _summary(found: Json) -> Json:
             if key.startswith("com.docker.compose.")
         },
         "settings": {
-            "command": redact(" ".join([found["Path"], *found["Args"]])),
+            "command": redact(command_line([found["Path"], *found["Args"]])),
             "image": config["Image"],
             "env": hidden,
             "mounts": [f"{_source(each)}:{each['Destination']}" for each in found["Mounts"]],
