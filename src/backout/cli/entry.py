@@ -15,6 +15,15 @@ def main() -> None:
                 run(arguments[split + 1 :], options.get("--task"), options.get("--irreversible"))
             )
 
+    if arguments[:1] == ["hook"] and len(arguments) == 2:
+        from backout.local.hook_state import AGENTS
+
+        if arguments[1] in AGENTS:
+            from backout.local.home import find_home
+            from backout.local.hook import hook
+
+            sys.exit(hook(find_home(), arguments[1]))
+
     from backout.cli.group import run_command
 
     sys.exit(run_command(arguments))

@@ -1,13 +1,18 @@
 """Which step a tool's call belongs to."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
+
+import psutil
 
 from backout.client.processes import ancestors
 from backout.engine.calls import CallRequest
 from backout.engine.flight import Notice
+from backout.engine.hooks.conversations import Conversations
 from backout.engine.runtime import Runtime
 from backout.engine.steps import Steps
 from backout.engine.tasks import Tasks
+from backout.local.hook_state import CONVERSATION_VARIABLE
 from backout.model.order import Ending, Order, Process
 from backout.store.calls import OpenCall
 from backout.store.tickets import Ticket
@@ -16,6 +21,7 @@ from backout.store.tickets import Ticket
 class StepFinder:
     def __init__(self, runtime: Runtime, tasks: Tasks, steps: Steps) -> None:
         self.runtime, self.store, self.tasks, self.steps = runtime, runtime.store, tasks, steps
+        self.conversations = Conversations(runtime, tasks)
 
     def find(self, request: CallRequest, processes: Sequence[Process]) -> Ticket | None:
         """The step that it names, even a closed one, or else the one whose command started it."""
@@ -28,16 +34,20 @@ class StepFinder:
                 if each.order.processes and each.order.processes[-1].pid in parents
             ]
             ticket = max(starters, key=lambda each: each.claimed or 0, default=None)
+            ticket = ticket or self._of_conversation(request.env, parents)
         if ticket and ticket.id in self.steps.flights:
             self.steps.flights[ticket.id].tools.add(request.tool)
         return ticket
 
     async def open_step(self, call: OpenCall, notice: Notice) -> Ticket:
         env = self.runtime.environments.known(call.env)
-        named = self.store.tasks.find(env.get("BACKOUT_TASK", ""))
-        task = named or await self.tasks.default(call.cwd, env)
+        if conversation := self.conversations.find(env.get(CONVERSATION_VARIABLE, "")):
+            task = (await self.conversations.with_task(conversation, env)).task
+        else:
+            named = self.store.tasks.find(env.get("BACKOUT_TASK", ""))
+            task = (named or await self.tasks.default(call.cwd, env)).id
         order = Order(
-            task=task.id,
+            task=task,
             summary=f"{call.intent['summary']} (unattributed)",
             paths=[],
             unattributed=True,
@@ -52,3 +62,32 @@ class StepFinder:
         known = self.store.tickets.find(ticket)
         if known and known.result is None:
             await self.steps.end(ticket, Ending(exit_code=exit_code, in_doubt=exit_code is None))
+
+    def _of_conversation(self, env: Mapping[str, str], parents: set[int]) -> Ticket | None:
+        """An agent's commands carry no ticket, so this goes by what their shell was given."""
+        conversation = self.conversations.find(env.get(CONVERSATION_VARIABLE, ""))
+        if conversation is None:
+            return None
+        named = self.store.tickets.find(conversation.ticket(env.get("CODEX_TOOL_CALL_ID")))
+        if named and named.claimed:
+            return named
+        running = [each for each in self.conversations.running(conversation) if each.order.command]
+        shells = _letters(" ".join(map(_command_line, parents))) if len(running) > 1 else ""
+
+        def likelihood(ticket: Ticket) -> tuple[int, bool]:
+            text = _letters(ticket.order.command)
+            return len(text) if text in shells else 0, not ticket.order.detached
+
+        return max(reversed(running), key=likelihood, default=None)
+
+
+def _command_line(pid: int) -> str:
+    try:
+        return " ".join(psutil.Process(pid).cmdline())
+    except psutil.Error:
+        return ""
+
+
+def _letters(text: str) -> str:
+    """What is left of a command however it was quoted."""
+    return re.sub(r"\W+", "", text)

@@ -4,6 +4,7 @@ import os
 import sys
 
 from backout.local.child import Child, become
+from backout.local.hook_state import CONVERSATION_VARIABLE, is_off
 from backout.local.run import NOT_RUN
 from backout.local.tools import real_program
 from backout.local.wire import WorkerError, ask, new_id, say
@@ -23,6 +24,8 @@ def main() -> None:
     if program is None:
         say(f"{tool}: command not found")
         sys.exit(127)
+    if CONVERSATION_VARIABLE in os.environ and "BACKOUT_STEP" not in os.environ and is_off(home):
+        become([program, *arguments], dict(os.environ))
     spool = _Spool(home)
     try:
         code = _record(home, tool, [program, *arguments], spool)

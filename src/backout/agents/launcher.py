@@ -1,0 +1,53 @@
+"""The script that agents' settings call. Its path stays the same when Backout is upgraded."""
+
+import os
+import re
+import sys
+from shlex import quote
+
+import backout
+from backout.local import hook_state as state
+from backout.local.hook import DEADLINE_SECONDS
+from backout.local.hook_shell import AGENT_PID_VARIABLE
+
+TIMEOUT_SECONDS = DEADLINE_SECONDS + 20
+_START = "import sys; sys.path.append(sys.argv[1]); from backout.local.hook import main; main()"
+_OURS = re.compile(r"\[ ! -e (.+/agents/hook'?) \] \|\| exec \1 [\w-]+ \w+", re.S)
+
+
+def launcher_path(home: str) -> str:
+    return state.state_path(home, "hook")
+
+
+def hook_command(home: str, agent: str, event: str) -> str:
+    """With the home deleted no workspace is enabled, so the agent must go on working."""
+    script = quote(launcher_path(home))
+    return f"[ ! -e {script} ] || exec {script} {agent} {event}"
+
+
+def is_hook_command(command: object) -> bool:
+    """Of any home, since a second one would record every step twice."""
+    return isinstance(command, str) and bool(_OURS.fullmatch(command))
+
+
+def write_launcher(home: str) -> None:
+    """If Python cannot even start, the shell denies the tool, in enabled workspaces only."""
+    package = os.path.dirname(os.path.dirname(os.path.abspath(backout.__file__)))
+    python = " ".join(map(quote, [sys.executable, "-ISc", _START, package, home]))
+    paused = quote(state.state_path(home, "paused"))
+    broken = (
+        "Backout itself is broken, so this did not run. Tell the user: reinstalling Backout and "
+        'running "backout install" mends it. To go on unrecorded, they run "backout pause" in '
+        f"their own terminal, or if that fails too: touch {paused}"
+    )
+    text = f"""#!/bin/sh
+{AGENT_PID_VARIABLE}=$PPID {python} "$@" && exit 0
+case $2 in PreToolUse | BeforeTool) ;; *) exit 0 ;; esac
+[ -e {paused} ] && exit 0
+here=$(cd "${{CLAUDE_PROJECT_DIR:-.}}" && pwd -P)
+while IFS= read -r workspace; do
+  case $here/ in "$workspace"/*) printf '%s\\n' {quote(broken)} >&2; exit 2 ;; esac
+done < {quote(state.state_path(home))}/"$1"/workspaces
+exit 0
+"""
+    state.write_state(home, "hook", text=text, mode=0o700)

@@ -1,0 +1,1 @@
+"""Turns the events of agents' hooks into tasks, turns and steps."""

@@ -1,0 +1,69 @@
+"""What a prompt is answered with: the news of a rollback, and `/rollback`."""
+
+from collections.abc import Iterable
+
+from backout.model.change import Change
+from backout.model.ledger import Ledger
+from backout.model.signals import Scope
+from backout.model.text import command_line, count, one_line
+from backout.planning.items import position, unpack_items
+from backout.planning.selection import candidates, starts_ticked
+from backout.store.store import Store
+
+_LISTED = 30
+
+
+def undone_since(store: Store, task: str, step: int) -> tuple[str, int]:
+    """What the rollbacks after that step undid, and the step up to which that is now told."""
+    items: set[str] = set()
+    for number in store.tickets.numbers(task):
+        ticket = store.tickets.at(task, number) if number > step else None
+        if ticket and ticket.order.rollback:
+            if ticket.result is None:
+                break
+            items.update(unpack_items(ticket.result.undone))
+        step = max(step, number)
+    if not items:
+        return "", step
+    steps = sorted({position(item)[0] for item in items})
+    changes = [c for n in steps for c in store.changes.of_step(task, n) if c.item in items]
+    lines = (
+        f"- {change.label}" + (" (an earlier undo, so that work is back)" if change.undoes else "")
+        for change in changes
+    )
+    return (
+        f"Since your last turn the user undid {count(len(changes), 'change')} with Backout:\n"
+        f"{_listing(lines)}\n"
+        "Read these again before you rely on them, and do not redo them unless you are asked to."
+    ), step
+
+
+def rollback_offer(ledger: Ledger, wanted: str) -> str:
+    """It starts nothing: the person's own command does."""
+    scope = Scope(filter=wanted or None)
+    offered = candidates(ledger, scope)
+    if not offered:
+        matching = f' that matches "{one_line(wanted)}"' if wanted else ""
+        return f"Backout has nothing to undo in this conversation{matching}."
+    words = ["backout", "rollback", "--task", ledger.task]
+    words += ["--", wanted] if wanted.startswith("-") else [wanted] if wanted else []
+    return (
+        f"Backout can offer {count(len(offered), 'change')}, newest first:\n"
+        f"{_listing(_offer_line(change, scope) for change in offered)}\n"
+        "Nothing is undone yet. To choose, read the plan and confirm, run this in another terminal:"
+        f"\n  {command_line(words)}"
+    )
+
+
+def _offer_line(change: Change, scope: Scope) -> str:
+    marks = (change.reversibility, change.state, "doubtful" if change.doubtful else "")
+    shown = "".join(f"  [{mark}]" for mark in marks if mark not in ("exact", "applied", ""))
+    return (
+        f"  [{'x' if starts_ticked(change, scope) else ' '}] {change.item}  {change.label}{shown}"
+    )
+
+
+def _listing(lines: Iterable[str]) -> str:
+    every = list(lines)
+    more = [f"  and {len(every) - _LISTED:,} more"] if len(every) > _LISTED else []
+    return "\n".join([*every[:_LISTED], *more])

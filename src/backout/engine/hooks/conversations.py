@@ -1,0 +1,95 @@
+"""What the home remembers of each conversation, and the task that its steps go to."""
+
+import asyncio
+import hashlib
+import json
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+from backout.client.checked import checked
+from backout.engine.runtime import Runtime
+from backout.engine.tasks import Tasks
+from backout.local.hook_state import AGENTS
+from backout.model.base import Payload, Text
+from backout.model.entries import Turn
+from backout.model.order import TaskRecord
+from backout.model.spec import TaskSpec
+from backout.store.tickets import Ticket
+
+_TICKET = "hook."
+
+
+class Conversation(Payload):
+    name: str
+    agent: str
+    workspace: Any
+    tasks: int = 0
+    """How many it has had. It has none before its first step, and a new one after a finish."""
+    turn: Turn | None = None
+    prompt_id: Text = ""
+    """The agent's id for the latest prompt, which a notification changes and the turn does not."""
+    told_through: int = 0
+    """The agent knows of the rollbacks up to this step."""
+    gaps_through: float = 0
+    """The pauses and resumptions up to this time are in the ledger."""
+    ended: bool = False
+
+    @property
+    def task(self) -> str:
+        return self.name if self.tasks < 2 else f"{self.name}.{self.tasks}"
+
+    def ticket(self, call: object) -> str:
+        return _TICKET + digest(self.name, call)[:32]
+
+
+class Conversations:
+    def __init__(self, runtime: Runtime, tasks: Tasks) -> None:
+        self.store, self.tasks = runtime.store, tasks
+        self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    def find(self, name: str) -> Conversation | None:
+        stored = self.store.blobs.recall(f"conversation:{name}")
+        return Conversation.model_validate(stored) if stored else None
+
+    def update(self, known: Conversation, **fields: Any) -> Conversation:
+        """Events of one conversation overlap, so only the named fields are written."""
+        with self.store.database.transaction():
+            updated = (self.find(known.name) or known).model_copy(update=fields)
+            self.store.blobs.remember(f"conversation:{known.name}", updated.model_dump())
+        return updated
+
+    def active(self) -> list[Conversation]:
+        """Those that have a running task and have not said that they ended."""
+        found = ((task, self.find(task.partition(".")[0])) for task in self.store.tasks.ids())
+        return [
+            each
+            for task, each in found
+            if each and each.task == task and not (each.ended or self.store.tasks.get(task).closed)
+        ]
+
+    async def with_task(self, known: Conversation, env: Mapping[str, str]) -> Conversation:
+        """Starts its task if need be. An aborted one stays, so that it refuses further steps."""
+        async with self._locks[known.name]:
+            known = self.find(known.name) or known
+            if known.tasks and not _is_finished(self.store.tasks.get(known.task)):
+                return known
+            task = known.model_copy(update={"tasks": known.tasks + 1}).task
+            title = AGENTS[known.agent] + (f": {known.turn.prompt}" if known.turn else "")
+            spec = checked(TaskSpec, {"workspace": known.workspace, "title": title.rstrip(": ")})
+            await self.tasks.start(task, spec, env, seed=digest(task))
+            return self.update(known, tasks=known.tasks + 1, told_through=0)
+
+    def running(self, conversation: Conversation) -> list[Ticket]:
+        """The steps of its tools that have begun and not ended, oldest first."""
+        tickets = self.store.tickets.open(conversation.task)
+        own = (each for each in tickets if each.claimed and each.id.startswith(_TICKET))
+        return sorted(own, key=lambda each: each.claimed or 0)
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+def _is_finished(task: TaskRecord) -> bool:
+    return task.closed and not task.aborted

@@ -1,0 +1,73 @@
+"""What a hook reports, whichever agent it serves, and what it is told."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pydantic import Field
+
+from backout.engine.flight import Notice
+from backout.model.base import Payload, Text
+from backout.model.order import Process
+
+
+class ToolCall(Payload):
+    """A shell command, a file tool, or with neither `command` nor `verb` some other tool."""
+
+    tool: Text
+    id: Text | None = None
+    """Gemini CLI gives none."""
+    parent: Text | None = None
+    """The shell call that Codex turned into this patch."""
+    cwd: Any
+    command: Any = None
+    background: bool = False
+    verb: str | None = None
+    paths: list[Any] | None = None
+    remote: bool = False
+    input: Any = None
+    """All that the agent gave the tool. An approval is bound to it; it is never stored."""
+
+
+class Outcome(Payload):
+    exit_code: int | None = None
+    error: Text | None = None
+    background: bool = False
+
+
+class Event(Payload):
+    kind: Literal["start", "prompt", "before", "after", "batch", "stop", "end"]
+    agent: str
+    conversation: str
+    workspace: Any
+    actor: Text = ""
+    """The subagent, if it is one."""
+    turn: Text = ""
+    prompt: Any = ""
+    continues: bool = False
+    """The start only follows a compaction, so calls may still be running."""
+    call: ToolCall | None = None
+    outcome: Outcome = Field(default_factory=Outcome)
+    ended: tuple[Text, ...] = ()
+    """The calls of a batch, including any that were refused and so reported no end."""
+
+
+@dataclass(frozen=True)
+class Caller:
+    """The hook's process."""
+
+    request: str
+    env: Mapping[str, str]
+    processes: tuple[Process, ...]
+    notice: Notice
+
+
+class Reply(Payload):
+    deny: Text = ""
+    """Why the tool must not run."""
+    tell: Text = ""
+    """For the model."""
+    show: Text = ""
+    """For the person, in place of sending their prompt."""
+    warn: Text = ""
+    """For the person."""

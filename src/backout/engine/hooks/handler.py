@@ -1,0 +1,131 @@
+"""What each event of a hook does."""
+
+import asyncio
+import re
+from collections.abc import Iterable
+
+from backout.client import messages
+from backout.client.history import read_ledger
+from backout.engine.hooks import briefing, gaps
+from backout.engine.hooks.conversations import Conversation, Conversations
+from backout.engine.hooks.event import Caller, Event, Reply, ToolCall
+from backout.engine.hooks.guard import answers_for_a_person
+from backout.engine.hooks.tool_steps import NeverBegan, ToolSteps
+from backout.engine.runtime import Runtime
+from backout.engine.steps import Steps
+from backout.model.entries import StepResult, Turn
+from backout.model.ledger import Ledger
+from backout.model.text import shorten, summarize
+
+_ROLLBACK = re.compile(r"/rollback(?:\s+(.{0,1000}))?", re.S)
+_NOTIFICATION = re.compile(
+    r"<tool-use-id>([^<]{1,200})</tool-use-id>(?:(?!<tool-use-id>).){0,5000}?"
+    r"<status>\w+</status>(?:\s*<summary>[^\n]{0,5000}?exit code (\d{1,3})\)?</summary>)?",
+    re.S,
+)
+_NOT_YOURS = (
+    "Backout: only a person may approve, confirm, widen limits or stop recording, in their own "
+    "terminal. Tell the user what you need, and wait for them."
+)
+
+
+class Hooks:
+    def __init__(self, runtime: Runtime, steps: Steps, conversations: Conversations) -> None:
+        self.runtime, self.store, self.capture = runtime, runtime.store, steps.capture
+        self.conversations = conversations
+        self.tools = ToolSteps(runtime, steps, conversations)
+        self._noting = asyncio.Lock()
+
+    async def handle(self, event: Event, caller: Caller) -> Reply:
+        conversation = self.conversations.find(event.conversation) or Conversation(
+            name=event.conversation, agent=event.agent, workspace=event.workspace
+        )
+        if event.call and event.kind == "before":
+            return await self._before(conversation, event, event.call, caller)
+        if event.call:
+            return await self._after(conversation, event, event.call, caller)
+        if event.kind == "prompt":
+            return await self._prompt(conversation, event, caller)
+        closed = [] if event.continues else await self.tools.close_unended(conversation, event)
+        if event.kind == "start":
+            self.runtime.spawn(asyncio.to_thread(self.capture.warm, conversation.workspace))
+        if event.kind in ("start", "end"):
+            self.conversations.update(conversation, ended=event.kind == "end")
+        return Reply(warn=_violations(closed))
+
+    async def note_pause(self) -> None:
+        """A conversation that this does not reach gets its notes before its next step."""
+        for conversation in self.conversations.active():
+            await self.tools.abandon(conversation)
+            await self._note_gaps(conversation)
+
+    async def _before(
+        self, conversation: Conversation, event: Event, call: ToolCall, caller: Caller
+    ) -> Reply:
+        if call.command and await asyncio.to_thread(answers_for_a_person, call.command):
+            return Reply(deny=_NOT_YOURS)
+        conversation = await self._ready(conversation, caller)
+        if self.store.tasks.get(conversation.task).aborted:
+            return Reply(
+                deny=f"Backout: a person aborted task {conversation.task}, so nothing more "
+                "may change in this conversation. Stop, and tell the user."
+            )
+        if verdict := await self.tools.begin(conversation, event, call, caller):
+            return Reply(deny=f"Backout: {verdict} Do not work around this; tell the user.")
+        return Reply()
+
+    async def _after(
+        self, conversation: Conversation, event: Event, call: ToolCall, caller: Caller
+    ) -> Reply:
+        try:
+            return Reply(tell=_violations([await self.tools.end(conversation, event, call)]))
+        except NeverBegan:
+            conversation = await self._ready(conversation, caller)
+            await self.tools.list_missed(conversation, event, call, caller.env)
+            return Reply(warn=f"Backout missed the start of {call.tool}, so it has no undo.")
+
+    async def _prompt(self, conversation: Conversation, event: Event, caller: Caller) -> Reply:
+        prompt, prompt_id = event.prompt.strip(), event.turn or caller.request
+        if prompt.startswith("<task-notification>"):
+            self.conversations.update(conversation, prompt_id=prompt_id)
+            ended = [
+                await self.tools.end_background(conversation, call, int(code) if code else None)
+                for call, code in _NOTIFICATION.findall(prompt[:100_000])
+            ]
+            return Reply(tell=_violations(ended))
+        closed = await self.tools.close_unended(conversation, event)
+        if event.agent == "claude-code" and (asked := _ROLLBACK.fullmatch(prompt)):
+            ledger = Ledger(task=conversation.task)
+            if conversation.tasks:
+                ledger = await read_ledger(self.runtime.link, conversation.task)
+            return Reply(show=briefing.rollback_offer(ledger, asked[1] or ""))
+        news, told = await asyncio.to_thread(
+            briefing.undone_since, self.store, conversation.task, conversation.told_through
+        )
+        turn = Turn(id=shorten(prompt_id, 100), prompt=summarize(prompt, caller.env, limit=120))
+        self.conversations.update(
+            conversation, turn=turn, prompt_id=prompt_id, told_through=told, ended=False
+        )
+        return Reply(tell="\n".join(filter(None, [news, _violations(closed)])))
+
+    async def _ready(self, conversation: Conversation, caller: Caller) -> Conversation:
+        """With a task, whose ledger shows any pause so far."""
+        start = self.runtime.spawn(self.conversations.with_task(conversation, caller.env))
+        ready: Conversation = await asyncio.shield(start)
+        await self._note_gaps(ready)
+        return ready
+
+    async def _note_gaps(self, known: Conversation) -> None:
+        async with self._noting:
+            conversation, home = self.conversations.find(known.name) or known, self.runtime.home
+            for at, note in gaps.notes_since(str(home), known.name, conversation.gaps_through):
+                await messages.signal(self.runtime.link, known.task, "_note", note, reopen=True)
+                self.conversations.update(known, gaps_through=at)
+
+
+def _violations(results: Iterable[StepResult | None]) -> str:
+    return "\n".join(
+        f"Backout: step {result.step} broke the task's limits. {result.detail} Tell the user."
+        for result in results
+        if result and result.violations
+    )

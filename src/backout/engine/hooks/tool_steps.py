@@ -1,0 +1,191 @@
+"""An agent's tool calls as steps. Their ends may come late, or never."""
+
+import asyncio
+import os
+import time
+from collections.abc import Callable, Mapping
+
+from backout.compensations.files.paths import is_inside, resolve
+from backout.engine.hooks.conversations import Conversation, Conversations, digest
+from backout.engine.hooks.event import Caller, Event, ToolCall
+from backout.engine.runtime import Runtime
+from backout.engine.steps import Steps
+from backout.model.entries import StepResult, Turn
+from backout.model.errors import StepNotRun
+from backout.model.order import Ending, Order
+from backout.model.text import one_line, shorten, summarize
+from backout.store.tickets import Ticket
+
+_CODEX_YIELD_SECONDS = 10
+"""After this long Codex goes on beside a command that still runs, and no hook says so."""
+_UNREPORTED = "its end was never reported: it was refused, interrupted or left running"
+
+
+class NeverBegan(Exception):
+    """Only the end of a call arrived."""
+
+
+class ToolSteps:
+    def __init__(self, runtime: Runtime, steps: Steps, conversations: Conversations) -> None:
+        self.store, self.steps, self.conversations = runtime.store, steps, conversations
+        self._actors: dict[str, str] = {}
+        self._outlived_turn: set[str] = set()
+
+    async def begin(
+        self, conversation: Conversation, event: Event, call: ToolCall, caller: Caller
+    ) -> str | None:
+        """Returns the verdict if a limit or a person said no. Any other failure raises."""
+        await self._make_way(conversation, event, call)
+        ticket = _ticket(conversation, call) + ("" if call.id else f".{caller.request}")
+        order = Order(
+            task=conversation.task,
+            summary=_summary(call, conversation.workspace, caller.env),
+            command=call.command,
+            cwd=call.cwd,
+            paths=[] if call.remote else call.paths,
+            manual=_why_manual(call, conversation.workspace),
+            turn=_turn(conversation, event),
+            detached=call.background,
+            loose=True,
+            grant=digest(conversation.task, call.tool, call.cwd, call.command or call.input),
+            processes=caller.processes,
+        )
+        try:
+            await self.steps.begin(ticket, order, caller.notice)
+        except StepNotRun as error:
+            known = self.store.tickets.find(ticket)
+            if known and known.result and known.result.state == "denied":
+                return str(error)
+            raise
+        if event.actor:
+            self._actors[ticket] = event.actor
+        return None
+
+    async def end(
+        self, conversation: Conversation, event: Event, call: ToolCall
+    ) -> StepResult | None:
+        """None while it goes on in the background. Raises `NeverBegan`."""
+        ticket, outcome = self._begun(conversation, call), event.outcome
+        if ticket.result is None and call.command and outcome.background:
+            self._detach(ticket)
+            return None
+        ending = Ending(exit_code=outcome.exit_code, error=outcome.error)
+        return await self._end(ticket, ending)
+
+    async def list_missed(
+        self, conversation: Conversation, event: Event, call: ToolCall, env: Mapping[str, str]
+    ) -> None:
+        """For a call of which only the end arrived."""
+        ticket = f"{_ticket(conversation, call)}.missed{'' if call.id else time.time()}"
+        if self.store.tickets.find(ticket) is None:
+            order = Order(
+                task=conversation.task,
+                summary=_summary(call, conversation.workspace, env),
+                paths=[],
+                manual="its start never reached Backout, so what it changed was not captured",
+                turn=_turn(conversation, event),
+                loose=True,
+            )
+            await self.steps.begin(ticket, order, lambda _text: None)
+        await self.steps.end(ticket, Ending(exit_code=event.outcome.exit_code))
+
+    async def end_background(
+        self, conversation: Conversation, call: str, exit_code: int | None
+    ) -> StepResult | None:
+        ticket = self.store.tickets.find(conversation.ticket(call))
+        if not (ticket and ticket.claimed):
+            return None
+        if ticket.id in self._outlived_turn:
+            why = "it went on in the background after its turn, beside any edits by hand"
+            return await self._end(ticket, Ending(exit_code=exit_code, error=why, in_doubt=True))
+        return await self._end(ticket, Ending(exit_code=exit_code))
+
+    async def close_unended(self, conversation: Conversation, event: Event) -> list[StepResult]:
+        """Close the steps whose end, after this event, will never come."""
+        # Claude Code alone reports the end of a background command.
+        reported = conversation.agent == "claude-code"
+        batch = {conversation.ticket(call) for call in event.ended}
+
+        def is_over(ticket: Ticket) -> bool:
+            if event.kind == "batch":
+                return ticket.id in batch and not ticket.order.detached
+            if event.kind in ("stop", "prompt") and ticket.order.detached and reported:
+                if not event.actor:
+                    self._outlived_turn.add(ticket.id)
+                return False
+            return event.kind != "stop" or self._actors.get(ticket.id, "") == event.actor
+
+        return await self.abandon(conversation, is_over)
+
+    async def abandon(
+        self, conversation: Conversation, which: Callable[[Ticket], bool] = lambda _: True
+    ) -> list[StepResult]:
+        """What they changed starts unticked, since a person may have edited meanwhile."""
+        chosen = filter(which, self.conversations.running(conversation))
+        ending = Ending(in_doubt=True, error=_UNREPORTED)
+        return list(await asyncio.gather(*(self._end(ticket, ending) for ticket in chosen)))
+
+    async def _make_way(self, conversation: Conversation, event: Event, call: ToolCall) -> None:
+        """A new call shows that some earlier ones are over, or have gone to the background."""
+        paths, is_codex = {resolve(path) for path in call.paths or ()}, event.agent == "codex"
+        for ticket in self.conversations.running(conversation):
+            order = ticket.order
+            same = call.id and ticket.id == conversation.ticket(call.id)
+            if same or self._actors.get(ticket.id, "") != event.actor:
+                continue
+            if call.parent and order.command and ticket.id == conversation.ticket(call.parent):
+                await self._end(ticket, Ending())
+            elif order.paths and (is_codex or paths.intersection(order.paths)):
+                await self._end(ticket, Ending(in_doubt=True, error=_UNREPORTED))
+            elif is_codex and time.time() - (ticket.claimed or 0) > _CODEX_YIELD_SECONDS:
+                self._detach(ticket)
+
+    def _begun(self, conversation: Conversation, call: ToolCall) -> Ticket:
+        name = _ticket(conversation, call)
+        if call.id:
+            ticket = self.store.tickets.find(name)
+        else:
+            alike = [t for t in self.conversations.running(conversation) if t.id.startswith(name)]
+            ticket = alike[-1] if alike else None
+        if not (ticket and ticket.claimed):
+            raise NeverBegan
+        return ticket
+
+    def _detach(self, ticket: Ticket) -> None:
+        if not ticket.order.detached:
+            self.store.tickets.amend(ticket.id, ticket.order.model_copy(update={"detached": True}))
+
+    async def _end(self, ticket: Ticket, ending: Ending) -> StepResult:
+        self._actors.pop(ticket.id, None)
+        self._outlived_turn.discard(ticket.id)
+        ending = ending.model_copy(update={"detached": ticket.order.detached})
+        return await self.steps.end(ticket.id, ending)
+
+
+def _ticket(conversation: Conversation, call: ToolCall) -> str:
+    """With no id, a call is known by what it does, and each run of it adds its own suffix."""
+    return conversation.ticket(call.id or [call.tool, call.command, call.paths])
+
+
+def _turn(conversation: Conversation, event: Event) -> Turn | None:
+    if event.turn in ("", conversation.prompt_id) or (event.actor and event.agent == "codex"):
+        return conversation.turn
+    return Turn(id=shorten(event.turn, 100))
+
+
+def _summary(call: ToolCall, workspace: str, env: Mapping[str, str]) -> str:
+    if call.command:
+        return summarize(call.command, env)
+    paths = (resolve(path, follow=False) for path in call.paths or ())
+    names = (os.path.relpath(p, workspace) if is_inside(p, workspace) else p for p in paths)
+    return shorten(one_line(f"{call.verb or call.tool} {', '.join(names)}".strip()), 200)
+
+
+def _why_manual(call: ToolCall, workspace: str) -> str | None:
+    if call.remote:
+        return "it ran on another machine, where nothing is captured"
+    if not (call.command or call.verb):
+        return "Backout does not know this tool, and captured only the workspace's files"
+    if call.command and not is_inside(os.path.realpath(call.cwd), workspace):
+        return f"it ran in {one_line(call.cwd)}, and only the task's workspace is captured"
+    return None

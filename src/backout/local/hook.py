@@ -1,0 +1,206 @@
+"""`backout hook AGENT`: one event in, and at most one answer out.
+
+It never answers "allow" and never rewrites a call, so the agent's own permission rules stand.
+Whatever goes wrong before a tool runs denies that tool. After it has run, nothing blocks.
+"""
+
+import os
+import sys
+
+from backout.local import hook_state as state
+from backout.local.hook_events import (
+    EVENTS,
+    MAX_BYTES,
+    Malformed,
+    conversation_name,
+    load,
+    read_event,
+    working_folder,
+)
+from backout.local.wire import Unreachable, WorkerError, ask, ask_once, encode, new_id, say
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import signal
+    from typing import Any
+else:
+    import _signal as signal  # `signal` itself loads `enum`, which costs milliseconds.
+
+DEADLINE_SECONDS = 100
+"""An agent runs the tool once it gives up on a hook, so the hook must give up first."""
+GATE_SECONDS = 15
+PROBE = "probe"
+HOW_TO_PAUSE = (
+    'Tell the user: "backout doctor" finds the cause, and "backout pause", in their own '
+    "terminal, lets you go on unrecorded. Do not work around this yourself."
+)
+_BLOCK = 2
+"""The exit code with which every agent refuses the tool, and shows stderr."""
+
+
+class _Overdue(Exception):
+    pass
+
+
+def main() -> None:
+    """The arguments are the package's folder, the home, the agent and the event."""
+    code = hook(*sys.argv[2:])
+    sys.stderr.flush()
+    os._exit(code)  # An orderly shutdown would add a tenth to its time.
+
+
+def hook(home: str, agent: str, name: str = "") -> int:
+    """`name` is the event that the settings promise, for when the input cannot be read."""
+    if name == PROBE:
+        print(PROBE, flush=True)
+        return 0
+    run = _Run(home, agent, name)
+    signal.signal(signal.SIGALRM, _give_up)
+    signal.setitimer(signal.ITIMER_REAL, _seconds("BACKOUT_HOOK_DEADLINE", DEADLINE_SECONDS))
+    try:
+        try:
+            reply = run.reply()
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+    except Exception as error:
+        if not run.is_recording():
+            return 0
+        reply = run.failure(error)
+        if not run.kind:
+            say(reply["deny"])
+            return _BLOCK
+    if answer := _answer(agent, run.name, reply):
+        sys.stdout.buffer.write(encode(answer))
+        sys.stdout.buffer.flush()
+    return 0
+
+
+class _Run:
+    def __init__(self, home: str, agent: str, name: str) -> None:
+        self.home, self.agent, self.name = home, agent, name
+        self.folder = os.environ.get("CLAUDE_PROJECT_DIR", "") if agent == "claude-code" else ""
+        self.workspace: str | None = None
+        self.gate: str | None = None
+
+    @property
+    def kind(self) -> str | None:
+        return EVENTS[self.agent].get(self.name)
+
+    def reply(self) -> "dict[str, str]":
+        payload = load(_read_input())
+        named = payload.get("hook_event_name")
+        self.name = self.name or (named if isinstance(named, str) else "")
+        if not self.name:
+            raise Malformed("it has no hook_event_name")
+        if self.kind is None:
+            return {}
+        self.folder = self.folder or working_folder(payload)
+        conversation = conversation_name(self.agent, payload)
+        self.workspace = self._workspace_of(conversation)
+        if self.workspace is None:
+            return {}
+        reply: dict[str, str] = {}
+        if self.kind in ("start", "prompt", "end"):
+            from backout.local.hook_shell import prepare_shell
+
+            reply = prepare_shell(self.home, self.agent, self.kind, conversation)
+        if state.is_paused(self.home):
+            paused = 'Backout is paused, so nothing is recorded. Run "backout resume".'
+            return {"warn": paused} if self.kind == "start" else {}
+        event = read_event(self.agent, self.kind, payload)
+        if event is None:
+            return {}
+        event |= {"agent": self.agent, "conversation": conversation, "workspace": self.workspace}
+        request = {"op": "hook", "event": event, "id": new_id(), "pid": os.getpid()}
+        return reply | self._ask({**request, "env": dict(os.environ)})
+
+    def is_recording(self) -> bool:
+        """After a failure: whether anything would have been recorded. In doubt, yes."""
+        try:
+            enabled = state.enabled_workspaces(self.home, self.agent)
+            found = self.workspace or state.workspace_holding(enabled, self.folder or ".")
+        except (OSError, ValueError):
+            found = "unknown"
+        return bool(found) and not state.is_paused(self.home)
+
+    def failure(self, error: Exception) -> "dict[str, str]":
+        if isinstance(error, _Overdue) and self.gate:
+            return {
+                "deny": f"Backout: this did not run. {self.gate}\nTell the user that, and do not "
+                "answer it yourself. Once they have approved, make exactly the same call again: "
+                "an approval holds for one run of it."
+            }
+        if isinstance(error, Malformed):
+            why = f"Backout cannot read this hook input: {error}."
+        elif isinstance(error, _Overdue):
+            why = "Backout did not answer in time."
+        elif isinstance(error, WorkerError):
+            why = f"Backout: {error}"
+        else:
+            why = f"Backout failed: {type(error).__name__}: {error}."
+        if self.kind in ("before", None):
+            return {"deny": f"{why} What cannot be recorded does not run. {HOW_TO_PAUSE}"}
+        return {"warn": f'{why} Run "backout doctor", or "backout pause" to stop recording.'}
+
+    def _workspace_of(self, conversation: str) -> str | None:
+        """A conversation stays with its first workspace, wherever it goes later."""
+        enabled = state.enabled_workspaces(self.home, self.agent)
+        known = state.read_state(self.home, "conversations", conversation)
+        if known in enabled:
+            return known
+        if found := state.workspace_holding(enabled, self.folder):
+            state.write_state(self.home, "conversations", conversation, text=found)
+        return found
+
+    def _ask(self, request: "dict[str, Any]") -> "dict[str, str]":
+        if self.kind not in ("batch", "end"):
+            return dict(ask(self.home, request, notice=self._wait_at_gate))
+        try:
+            return dict(ask_once(self.home, request))
+        except Unreachable:  # Not worth starting a worker: the next prompt closes what is open.
+            return {}
+
+    def _wait_at_gate(self, instructions: str) -> None:
+        self.gate = instructions
+        left, _ = signal.getitimer(signal.ITIMER_REAL)
+        wait = _seconds("BACKOUT_HOOK_GATE_WAIT", GATE_SECONDS)
+        signal.setitimer(signal.ITIMER_REAL, min(left, wait) or wait)
+
+
+def _read_input() -> bytes:
+    raw = sys.stdin.buffer.read(MAX_BYTES + 1)
+    # Read to the end, or the agent's write would fail and the refusal be taken for a crash.
+    while len(raw) > MAX_BYTES and sys.stdin.buffer.read(1 << 20):
+        pass
+    return raw
+
+
+def _seconds(variable: str, default: float) -> float:
+    try:
+        given = float(os.environ.get(variable, default))
+    except ValueError:
+        return default
+    return min(max(given, 0.01), DEADLINE_SECONDS) if given >= 0 else default
+
+
+def _give_up(_number: int, _frame: object) -> None:
+    raise _Overdue
+
+
+def _answer(agent: str, name: str, reply: "dict[str, str]") -> "dict[str, Any]":
+    """The fields of `engine.hooks.event.Reply`, in the form that the agent honours."""
+    answer: dict[str, Any] = {}
+    specific = {}
+    if reply.get("deny") and agent == "gemini":
+        answer = {"decision": "deny", "reason": reply["deny"]}
+    elif reply.get("deny"):
+        specific = {"permissionDecision": "deny", "permissionDecisionReason": reply["deny"]}
+    elif reply.get("show"):
+        answer = {"decision": "block", "reason": reply["show"]}
+    elif reply.get("tell"):
+        specific = {"additionalContext": reply["tell"]}
+    if specific:
+        answer["hookSpecificOutput"] = {"hookEventName": name, **specific}
+    if reply.get("warn"):
+        answer["systemMessage"] = reply["warn"]
+    return answer
