@@ -1,7 +1,8 @@
 """Which Temporal server a home uses, and connecting to it."""
 
+import asyncio
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 from urllib.parse import quote as url_quote
 
 from temporalio.client import Client
@@ -12,8 +13,11 @@ from temporalio.service import RPCError, RPCStatusCode
 from backout.model.base import Payload
 from backout.model.errors import BackoutError
 from backout.model.order import Process
-from backout.model.text import command_line
+from backout.model.settings import ClusterSettings
+from backout.model.text import command_line, one_line
 from backout.store.store import Store
+
+_CONNECT_SECONDS = 20
 
 
 class Endpoint(Payload):
@@ -29,6 +33,17 @@ class Endpoint(Payload):
     foreground: bool = False
     server: Process | None = None
     worker: Process | None = None
+    home: str | None = None
+    """Tells a home from a copy of it, which must not take over the original's processes."""
+
+    @classmethod
+    def of(cls, cluster: ClusterSettings) -> Self:
+        return cls.model_validate(cluster.model_dump(exclude_none=True))
+
+    @property
+    def is_started_by_hand(self) -> bool:
+        """No command starts such a worker again."""
+        return self.foreground and not self.embedded
 
     @property
     def signal_command(self) -> str:
@@ -39,7 +54,9 @@ class Endpoint(Payload):
 
     def page(self, workflow_id: str | None = None) -> str | None:
         """The address of a workflow's page in the web UI, or of the list of workflows."""
-        listing = self.ui and f"{self.ui}/namespaces/{url_quote(self.namespace)}/workflows"
+        listing = self.ui and (
+            f"{self.ui.rstrip('/')}/namespaces/{url_quote(self.namespace)}/workflows"
+        )
         return listing and listing + (f"/{url_quote(workflow_id, safe='')}" if workflow_id else "")
 
 
@@ -59,10 +76,17 @@ async def connect_temporal(endpoint: Endpoint, **options: Any) -> Client:
         if not endpoint.embedded:
             config = dict(ClientConfig.load_client_connect_config(endpoint.profile))
         config |= {"target_host": endpoint.address, "namespace": endpoint.namespace, **options}
-        return await Client.connect(**config, data_converter=pydantic_data_converter)
-    except (RuntimeError, ValueError, OSError) as error:
+        async with asyncio.timeout(_CONNECT_SECONDS):
+            return await Client.connect(**config, data_converter=pydantic_data_converter)
+    except Exception as error:  # The SDK raises RuntimeError, and a type that it does not export.
+        advice = (
+            'Run "backout doctor".'
+            if endpoint.embedded
+            else "Check the address, and the certificates or API key in Temporal's configuration."
+        )
+        cause = one_line(str(error)) or "no answer"
         raise BackoutError(
-            f'Cannot connect to Temporal at {endpoint.address}: {error}. Run "backout doctor".'
+            f"Cannot connect to Temporal at {endpoint.address}: {cause}. {advice}"
         ) from None
 
 

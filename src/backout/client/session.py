@@ -12,15 +12,17 @@ from pydantic import ValidationError
 
 from backout.client.endpoint import Endpoint, Link, connect_temporal
 from backout.client.processes import is_alive, stop
-from backout.client.settings import cluster_settings
+from backout.client.settings import cluster_settings, read_settings
 from backout.local import wire
 from backout.local.home import socket_path
-from backout.local.launch import read_endpoint, start_worker, worker_is_alive
+from backout.local.launch import only_a_client, read_endpoint, start_worker, worker_is_alive
 from backout.model.errors import BackoutError, BadInput, Refused, StepNotRun
+from backout.model.settings import ClusterSettings, WorkerSettings
 from backout.store.store import Store
 
 MAX_MESSAGE = 48 << 20
 _RECOVERY_SECONDS = 10
+_EXIT_SECONDS = 10
 _ERRORS = {error.exit_code: error for error in (BadInput, Refused, StepNotRun)}
 
 
@@ -31,15 +33,12 @@ class Session(Link):
 
     async def ask(self, op: str, **fields: Any) -> Any:
         if self.store is None:
-            raise BackoutError(
-                "This needs the task's own worker, and this home is only a client of "
-                f"{self.endpoint.address}. It can submit, read and approve."
-            )
+            raise BadInput(only_a_client(self.endpoint.address))
         return await ask_worker(self.home, {"op": op, **fields}, self.notice)
 
     async def wake_worker(self) -> None:
         """Signals need a worker, though not necessarily one that this client can start."""
-        if self.store and not (self.endpoint.foreground and not self.endpoint.embedded):
+        if self.store and not self.endpoint.is_started_by_hand:
             await self.ask("status")
 
     async def recover(self, task: str) -> None:
@@ -53,32 +52,65 @@ class Session(Link):
 async def open_session(home: Path, notice: Callable[[str], None]) -> Session:
     """Starts the worker only if the server is not running, since reading needs no worker."""
     cluster, endpoint = cluster_settings(home), published_endpoint(home)
-    named_here_only = "BACKOUT_ADDRESS" in os.environ and not (
-        endpoint and endpoint.address == cluster.address
-    )
-    if cluster.address and (cluster.client_only or named_here_only):
-        endpoint = Endpoint(**cluster.model_dump(exclude_none=True))
-        return Session(await connect_temporal(endpoint), endpoint, None, home, notice)
-    if endpoint is None or (endpoint.embedded and not is_alive(endpoint.server)):
+    if remote := client_endpoint(cluster, endpoint):
+        return Session(await connect_temporal(remote), remote, None, home, notice)
+    if not (endpoint and _can_be_read(endpoint, cluster)):
         endpoint = Endpoint.model_validate(await ask_worker(home, {"op": "status"}, notice))
     return Session(await connect_temporal(endpoint), endpoint, Store(home), home, notice)
 
 
+def client_endpoint(cluster: ClusterSettings, published: Endpoint | None) -> Endpoint | None:
+    """The cluster, if this home is only its client: the environment names another's worker."""
+    named = os.environ.get("BACKOUT_ADDRESS") or os.environ.get("BACKOUT_PROFILE")
+    if cluster.client_only or (named and not (published and is_as_set(published, cluster))):
+        return Endpoint.of(cluster)
+    return None
+
+
+def is_as_set(endpoint: Endpoint, cluster: ClusterSettings) -> bool:
+    """Whether a worker started with these settings would work in the same place."""
+    if cluster.task_queue not in (None, endpoint.task_queue):
+        return False
+    if cluster.address is None:
+        return endpoint.embedded
+    return (endpoint.address, endpoint.namespace) == (cluster.address, cluster.namespace)
+
+
 def published_endpoint(home: Path) -> Endpoint | None:
     try:
-        return Endpoint.model_validate(read_endpoint(str(home)))
+        endpoint = Endpoint.model_validate(read_endpoint(str(home)))
     except ValidationError:
         return None
+    if endpoint.home and not _is_same_folder(endpoint.home, home):
+        return endpoint.model_copy(update={"worker": None, "server": None})
+    return endpoint
 
 
 def stop_services(home: Path) -> bool:
     """The worker goes first, or it would start the server again. False if neither ran."""
+    patience = _EXIT_SECONDS + WorkerSettings().shutdown_seconds
+    with suppress(BadInput):
+        patience = _EXIT_SECONDS + read_settings(home).worker.shutdown_seconds
     ran = False
     for name in ("worker", "server"):
         process = getattr(published_endpoint(home), name, None)
         ran |= is_alive(process)
-        stop(process)
+        stop(process, patience)
     return ran
+
+
+def _can_be_read(endpoint: Endpoint, cluster: ClusterSettings) -> bool:
+    if endpoint.is_started_by_hand:
+        return True
+    return is_as_set(endpoint, cluster) and (not endpoint.embedded or is_alive(endpoint.server))
+
+
+def _is_same_folder(earlier: str, home: Path) -> bool:
+    """If the earlier path is gone, the home was moved, and its processes are still its own."""
+    try:
+        return home.samefile(earlier)
+    except OSError:
+        return True
 
 
 async def ask_worker(home: Path, request: dict[str, Any], notice: Callable[[str], None]) -> Any:

@@ -2,15 +2,16 @@
 
 import os
 import tomllib
-from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
 
 from pydantic import ValidationError
+from temporalio.envconfig import ClientConfigProfile
 
 from backout.model.errors import BadInput
 from backout.model.settings import ClusterSettings, Settings
 from backout.model.spec import explain
+from backout.model.text import one_line
 
 
 def read_settings(home: Path) -> Settings:
@@ -24,14 +25,30 @@ def read_settings(home: Path) -> Settings:
         raise BadInput(f"Cannot read {path}: {error.strerror}.") from None
 
 
-def cluster_settings(home: Path, env: Mapping[str, str] = os.environ) -> ClusterSettings:
-    """BACKOUT_ADDRESS and its neighbours override the file. TEMPORAL_ADDRESS does not."""
+def cluster_settings(home: Path, **options: str | None) -> ClusterSettings:
+    """Options win over BACKOUT_ADDRESS and its neighbours, and those over the file.
+
+    Temporal's own configuration fills the gaps, but only once one of them has named a cluster.
+    """
     given = {
         name: value
-        for name in ("address", "namespace", "task_queue")
-        if (value := env.get(f"BACKOUT_{name.upper()}"))
+        for name in ("address", "namespace", "task_queue", "profile")
+        if (value := options.get(name) or os.environ.get(f"BACKOUT_{name.upper()}"))
     }
-    return read_settings(home).cluster.model_copy(update=given)
+    cluster = read_settings(home).cluster.model_copy(update=given)
+    if not (cluster.address or cluster.profile):
+        if cluster.client_only:
+            raise BadInput(f"{home}/settings.toml: cluster.client_only needs cluster.address.")
+        return cluster
+    try:
+        profile = ClientConfigProfile.load(cluster.profile)
+    except Exception as error:  # The SDK does not export its ConfigError.
+        raise BadInput(f"Temporal's configuration: {one_line(str(error))}. Correct it.") from None
+    address = cluster.address or profile.address
+    if address is None:
+        raise BadInput(f"Temporal's profile {cluster.profile} has no address. Add one to it.")
+    namespace = cluster.namespace or profile.namespace or "default"
+    return cluster.model_copy(update={"address": address, "namespace": namespace})
 
 
 @lru_cache(maxsize=4)

@@ -9,12 +9,13 @@ import sys
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from backout.local.home import fetched_temporal, make_private
 from backout.local.wire import Unreachable, WorkerError, ask_once
 
 START_SECONDS = 120
+_MAX_LOG_BYTES = 10 << 20
 _KEPT = {
     *("HOME", "USER", "LOGNAME", "PATH", "LANG", "TZ", "TMPDIR", "PYTHONPATH"),
     *("XDG_CACHE_HOME", "XDG_CONFIG_HOME", "AWS_EC2_METADATA_DISABLED"),
@@ -62,6 +63,10 @@ def read_endpoint(home: str) -> dict[str, object]:
     return found if isinstance(found, dict) else {}
 
 
+def installed_temporal() -> str | None:
+    return shutil.which("temporal") or shutil.which(f"{fetched_temporal()}/bin/temporal")
+
+
 def start_worker(home: str) -> None:
     """Returns once the worker answers. Commands that call this at once share one worker."""
     try:
@@ -88,7 +93,7 @@ def _start(home: str) -> None:
         elif worker and worker.returncode is not None:
             if worker.returncode > 0:
                 raise WorkerError(
-                    f"The worker did not start: {_last_line(log_path)}", worker.returncode
+                    f"The worker did not start: {last_line(log_path)}", worker.returncode
                 )
             worker = None
         time.sleep(0.03)
@@ -96,18 +101,32 @@ def _start(home: str) -> None:
 
 
 def _spawn(home: str, log_path: str) -> "subprocess.Popen[bytes]":
-    endpoint = read_endpoint(home)
+    endpoint, cluster = read_endpoint(home), _cluster(home)
     if endpoint.get("foreground") and not endpoint.get("embedded"):
+        # One started here would lack the options and the credentials that it was given.
         raise WorkerError(
-            f"This home's worker is stopped. Start it again with "
-            f'"backout worker --address {endpoint.get("address")}".'
+            f"This home's worker, for {endpoint.get('address')}, is stopped. "
+            'Start it again with "backout worker" and its options.'
         )
-    if not shutil.which("temporal") and not os.path.exists(f"{fetched_temporal()}/bin/temporal"):
+    for key in ("address", "profile"):
+        named = os.environ.get(f"BACKOUT_{key.upper()}")
+        if named and named not in (endpoint.get(key), cluster.get(key)):
+            raise WorkerError(only_a_client(named), 2)
+    shared = cluster.get("address") or cluster.get("profile")
+    if not (shared or installed_temporal()):
         # Here rather than in the worker, so that the progress bar has a terminal.
-        fetch = [sys.executable, "-P", "-m", "backout.worker.fetch", home]
+        fetch = [sys.executable, "-P", "-m", "backout.worker.fetch"]
         if code := subprocess.run(fetch, stdin=subprocess.DEVNULL, stdout=2).returncode:
             raise WorkerError('Temporal is not installed. Put "temporal" on PATH.', code)
-    temporal = {name: value for name, value in os.environ.items() if name.startswith("TEMPORAL_")}
+    temporal = {
+        name: os.path.abspath(value) if name.endswith(("_PATH", "_FILE")) else value
+        for name, value in os.environ.items()
+        if shared and value and name.startswith("TEMPORAL_")
+    }
+    for log_name in (log_path, os.path.join(home, "server.log")):
+        with suppress(FileNotFoundError):
+            if os.path.getsize(log_name) > _MAX_LOG_BYTES:
+                os.replace(log_name, f"{log_name}.1")
     with open(os.open(log_path, os.O_CREAT | os.O_APPEND | os.O_WRONLY, 0o600), "ab") as log:
         worker = subprocess.Popen(
             [sys.executable, "-P", "-m", "backout.worker"],
@@ -122,7 +141,26 @@ def _spawn(home: str, log_path: str) -> "subprocess.Popen[bytes]":
     return worker
 
 
-def _last_line(log_path: str) -> str:
+def _cluster(home: str) -> dict[str, object]:
+    """The settings' [cluster] table. It is the worker that reports a mistake in the file."""
+    import tomllib
+
+    try:
+        with open(os.path.join(home, "settings.toml"), encoding="utf-8-sig") as stream:
+            return dict(tomllib.loads(stream.read())["cluster"])
+    except (OSError, ValueError, TypeError, KeyError, RecursionError):
+        return {}
+
+
+def only_a_client(cluster: str | None) -> str:
+    return (
+        f"This needs a worker, and this home is only a client of {cluster}: it can submit, read "
+        "and approve. To record here, unset BACKOUT_ADDRESS, BACKOUT_PROFILE and "
+        "cluster.client_only."
+    )
+
+
+def last_line(log_path: str) -> str:
     with open(log_path, "rb") as log:
         log.seek(max(0, os.path.getsize(log_path) - 2000))
         lines = log.read().decode(errors="replace").strip().splitlines()

@@ -32,16 +32,24 @@ class FileSettings(Input):
 class StoreSettings(Input):
     quota_mb: PositiveFloat = 20_000
     min_free_mb: float = Field(default=500, ge=0)
+    max_age_days: PositiveFloat = 90
+    """How long after its last step a finished or aborted task can still be undone."""
+
+
+class WorkerSettings(Input):
+    shutdown_seconds: float = Field(default=15, ge=0)
+    """How long a worker that is told to stop waits for the steps and undos that it carries out."""
 
 
 class ClusterSettings(Input):
-    """A shared cluster. With no address, the home runs an embedded server."""
+    """A shared cluster. With no address and no profile, the home runs an embedded server."""
 
     address: str | None = None
     namespace: str | None = None
     task_queue: str | None = None
     profile: str | None = None
-    """The profile of Temporal's own configuration file that has the TLS settings or API key."""
+    """The profile of Temporal's own configuration file with the TLS settings or API key.
+    It also gives the address and the namespace, where they are not set here."""
     ui: str | None = None
     client_only: bool = False
     """Run no worker here: only submit to `task_queue`, read and approve."""
@@ -54,6 +62,7 @@ class Settings(Input):
     """Modules that register actions, besides those that entry points name."""
     files: FileSettings = Field(default_factory=FileSettings)
     store: StoreSettings = Field(default_factory=StoreSettings)
+    worker: WorkerSettings = Field(default_factory=WorkerSettings)
     cluster: ClusterSettings = Field(default_factory=ClusterSettings)
     credentials: dict[str, dict[str, str]] = Field(default_factory=dict)
     """For targets whose label matches a pattern: variables to undo with, such as AWS_PROFILE."""

@@ -6,9 +6,8 @@ import shutil
 import sys
 from pathlib import Path
 
-from backout.client.settings import read_settings
 from backout.local.home import fetched_temporal
-from backout.local.launch import locked
+from backout.local.launch import installed_temporal, locked
 from backout.model.errors import BackoutError
 
 PACKAGE = "temporalio-cli 1.7.*"
@@ -18,7 +17,7 @@ def temporal_program() -> str:
     """Fetches it if need be. Run from a thread or before the event loop."""
     prefix = Path(fetched_temporal())
     program = prefix / "bin" / "temporal"
-    if found := shutil.which("temporal"):
+    if found := installed_temporal():
         return found
     try:
         prefix.parent.mkdir(parents=True, exist_ok=True)
@@ -56,8 +55,7 @@ async def _install(prefix: Path) -> None:
 if __name__ == "__main__":
     code = 0
     try:
-        if read_settings(Path(sys.argv[1])).cluster.address is None:
-            temporal_program()
+        temporal_program()
     except BackoutError as error:
         print(f"backout: {error}", file=sys.stderr, flush=True)
         code = error.exit_code

@@ -7,15 +7,12 @@ import os
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import AsyncExitStack, ExitStack, suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
-from temporalio.api.enums.v1 import IndexedValueType
-from temporalio.api.operatorservice.v1 import AddSearchAttributesRequest
-from temporalio.client import Client
-from temporalio.service import RPCError
 from temporalio.worker import Worker
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
@@ -31,18 +28,28 @@ from backout.engine.engine import Engine
 from backout.engine.environments import Environments
 from backout.engine.runtime import Runtime, log
 from backout.local.home import make_private, socket_path
-from backout.local.launch import locked, scrubbed
-from backout.model.errors import BackoutError
-from backout.model.rollback import PHASE_ATTRIBUTE
+from backout.local.launch import locked, only_a_client, scrubbed
+from backout.local.wire import new_id
+from backout.model.errors import BackoutError, BadInput
+from backout.model.settings import ClusterSettings, WorkerSettings
+from backout.model.text import one_line
 from backout.store.store import Store
+from backout.worker import cluster
 from backout.worker.broker import Broker
 from backout.worker.fetch import temporal_program
+from backout.worker.health import Health
+from backout.worker.logs import start_logging
+from backout.worker.maintenance_operations import Maintenance
+from backout.worker.metrics import Metrics, start_telemetry
 from backout.worker.operations import OPERATIONS
 from backout.worker.server import EmbeddedServer
+from backout.worker.workload import Workload
 from backout.workflows.rollback import Rollback
 from backout.workflows.task import Task
 
 _THREADS = 64
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_QUEUE_NOTE = "task-queue"
 
 
 @dataclass(frozen=True)
@@ -51,17 +58,26 @@ class Options:
     address: str | None = None
     namespace: str | None = None
     task_queue: str | None = None
+    profile: str | None = None
     accept_tasks: str | None = None
+    health: str | None = None
+    metrics: str | None = None
+    log_format: str = "text"
 
 
 def serve(home: Path, options: Options) -> None:
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    for library in ("botocore", "boto3", "urllib3", "kubernetes", "python_terraform"):
-        logging.getLogger(library).setLevel(logging.ERROR)
-    make_private(str(home))
+    start_logging(as_json=options.log_format == "json", with_events=options.foreground)
+    named = {
+        key: getattr(options, key) for key in ("address", "namespace", "task_queue", "profile")
+    }
+    shared = cluster_settings(home, **named)
+    if shared.client_only:
+        raise BadInput(only_a_client(shared.address))
+    if options.namespace and not shared.address:
+        raise BadInput("--namespace is for a shared cluster. Add --address or --profile.")
     with ExitStack() as held:
         _take_home(home, held)
-        asyncio.run(_serve(home, options))
+        asyncio.run(_serve(home, options, shared))
 
 
 def workflow_runner() -> SandboxedWorkflowRunner:
@@ -74,97 +90,151 @@ def _take_home(home: Path, held: ExitStack) -> None:
     # A command that only looks whether a worker runs holds the lock for an instant.
     for _ in range(20):
         try:
+            make_private(str(home))
             held.enter_context(locked(str(home / "worker.lock"), wait=False))
             return
         except BlockingIOError:
             time.sleep(0.05)
+        except OSError as error:
+            raise BackoutError(
+                f"Cannot use {home}: {error}. Set BACKOUT_HOME to a folder of yours."
+            ) from None
     raise BackoutError(f'A worker already runs in {home}. Stop it with "backout down".')
 
 
-async def _serve(home: Path, options: Options) -> None:
-    loop, stopping = asyncio.get_running_loop(), asyncio.Event()
+async def _serve(home: Path, options: Options, shared: ClusterSettings) -> None:
+    loop, stopping, health = asyncio.get_running_loop(), asyncio.Event(), Health()
     loop.set_default_executor(ThreadPoolExecutor(_THREADS))
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in _STOP_SIGNALS:
         loop.add_signal_handler(number, stopping.set)
+    telemetry = start_telemetry(options.metrics)
+    async with AsyncExitStack() as running:
+        if options.health:
+            running.enter_context(health.serving(options.health))
+        runtime = await _connect(home, options, shared, running)
+        engine, metrics = Engine(runtime), Metrics(telemetry, runtime)
+        workload = Workload(engine, metrics.observe)
+        maintenance = Maintenance(engine, workload)
+        broker = Broker(engine, {**workload.counting(OPERATIONS), "gc": maintenance.gc})
+        async with _worker(engine, workload):
+            _publish(home, runtime.endpoint)
+            engine.resume()
+            runtime.spawn(maintenance.daily())
+            if options.metrics:
+                runtime.spawn(metrics.measure())
+            running.callback((await broker.listen(socket_path(str(home)))).close)
+            health.runtime = runtime
+            _announce(runtime)
+            await stopping.wait()
+            runtime.stopping = True
+            stopping.clear()
+        # The socket stays open meanwhile, for the shims of the steps that still run.
+        drained = await _drain(runtime, workload, stopping)
+    log.info("Stopped")
+    if not drained:
+        # Python would wait for the threads. The next worker takes up their work, as after a crash.
+        logging.shutdown()
+        os._exit(0)
 
-    def publish(endpoint: Endpoint) -> None:
-        replace(str(home / "server.json"), [endpoint.model_dump_json().encode()], None)
 
-    store, server = Store(home), None
-    endpoint = _endpoint(home, store, options)
-    if endpoint.embedded:
-        server = EmbeddedServer(home, await asyncio.to_thread(temporal_program), endpoint, publish)
+async def _connect(
+    home: Path, options: Options, shared: ClusterSettings, running: AsyncExitStack
+) -> Runtime:
+    store, earlier = Store(home), published_endpoint(home)
+    earlier_queue = store.blobs.recall(_QUEUE_NOTE)
+    queue = shared.task_queue or earlier_queue or f"backout-{new_id()[:8]}"
+    own = {
+        "foreground": options.foreground,
+        "worker": identify(os.getpid()),
+        "home": os.path.realpath(home) if str(home).isprintable() else None,
+        # Clients may read this before a new queue has been checked.
+        "task_queue": earlier_queue or queue,
+    }
+    server = None
+    if shared.address:
+        endpoint = Endpoint.of(shared).model_copy(update=own)
+    else:
+        known = earlier if earlier and earlier.embedded else Endpoint(address="", embedded=True)
+        program = await asyncio.to_thread(temporal_program)
+        server = EmbeddedServer(
+            home, program, known.model_copy(update=own), partial(_publish, home)
+        )
+        if options.foreground:
+            running.callback(lambda: stop(server.endpoint.server))
         endpoint = await server.start()
-    client = await connect_temporal(endpoint)
+    endpoint = endpoint.model_copy(update={"task_queue": queue})
+    client = await connect_temporal(endpoint, identity=cluster.identity(store))
     runtime = Runtime(
         home=home,
         link=Link(client, endpoint, store),
         store=store,
-        environments=Environments(
-            store.blobs, os.environ if options.foreground else scrubbed(os.environ)
-        ),
+        environments=Environments(store.blobs, _own_environment(options)),
         accepts_under=options.accept_tasks and os.path.realpath(options.accept_tasks),
-        searchable=endpoint.embedded or await _add_search_attribute(client),
+        searchable=endpoint.embedded,
     )
-    engine = Engine(runtime)
-    async with _worker(client, engine):
-        publish(endpoint)
-        engine.resume()
-        supervising = runtime.spawn(server.supervise()) if server else None
-        listener = await Broker(engine, OPERATIONS).listen(socket_path(str(home)))
-        log.info("Working on task queue %s at %s", endpoint.task_queue, endpoint.address)
-        await stopping.wait()
-        runtime.stopping = True
-        listener.close()
-    if server and supervising:
-        supervising.cancel()
-        if options.foreground:
-            await asyncio.to_thread(stop, server.endpoint.server)
+    if server is None:
+        await cluster.join(runtime)
+    if queue != earlier_queue:
+        await cluster.check_no_task_is_left(runtime)
+        store.blobs.remember(_QUEUE_NOTE, queue)
+    if server:
+        server.endpoint = endpoint
+        running.callback(runtime.spawn(server.supervise()).cancel)
+    elif earlier:
+        await asyncio.to_thread(stop, earlier.server)
+    return runtime
 
 
-def _endpoint(home: Path, store: Store, options: Options) -> Endpoint:
-    cluster, earlier = cluster_settings(home), published_endpoint(home)
-    queue = options.task_queue or cluster.task_queue or store.blobs.recall("task-queue")
-    queue = queue or f"backout-{os.urandom(4).hex()}"
-    store.blobs.remember("task-queue", queue)
-    own = {"task_queue": queue, "foreground": options.foreground, "worker": identify(os.getpid())}
-    if address := options.address or cluster.address:
-        namespace = options.namespace or cluster.namespace or "default"
-        where = {
-            "address": address,
-            "namespace": namespace,
-            "ui": cluster.ui,
-            "profile": cluster.profile,
-        }
-        return Endpoint.model_validate(own | where)
-    if earlier is None or not earlier.embedded:
-        earlier = Endpoint(address="", embedded=True)
-    return earlier.model_copy(update=own)
+def _publish(home: Path, endpoint: Endpoint) -> None:
+    replace(str(home / "server.json"), [endpoint.model_dump_json().encode()], None)
 
 
-async def _add_search_attribute(client: Client) -> bool:
-    attributes = {PHASE_ATTRIBUTE: IndexedValueType.INDEXED_VALUE_TYPE_KEYWORD}
-    request = AddSearchAttributesRequest(namespace=client.namespace, search_attributes=attributes)
-    try:
-        await client.operator_service.add_search_attributes(request)
-    except RPCError as error:
-        log.warning("Waiting rollbacks cannot be found by %s: %s", PHASE_ATTRIBUTE, error)
-        return False
+def _own_environment(options: Options) -> dict[str, str]:
+    """For steps and undos that bring none. The way into the cluster is not theirs."""
+    env = os.environ if options.foreground else scrubbed(os.environ)
+    return {name: value for name, value in env.items() if not name.startswith("TEMPORAL_")}
+
+
+def _announce(runtime: Runtime) -> None:
+    endpoint = runtime.endpoint
+    facts = {name: getattr(endpoint, name) for name in ("address", "namespace", "task_queue")}
+    log.info("Working", extra={"facts": facts})
+    if runtime.accepts_under:
+        log.warning(
+            "Whoever can write to namespace %s can run commands here, starting in %s",
+            *(endpoint.namespace, one_line(runtime.accepts_under)),
+        )
+
+
+async def _drain(runtime: Runtime, workload: Workload, again: asyncio.Event) -> bool:
+    """Let the effects under way end. False if time ran out, or a second signal came."""
+    seconds = WorkerSettings().shutdown_seconds
+    with suppress(BackoutError, ImportError):
+        seconds = runtime.settings().worker.shutdown_seconds
+    if workload.is_acting:
+        log.info("Stopping: waiting up to %g seconds for the steps and undos under way", seconds)
+    deadline = time.monotonic() + seconds
+    while workload.is_acting:
+        if again.is_set() or time.monotonic() > deadline:
+            log.warning("Work is still under way. The next worker will record how it ended")
+            return False
+        await asyncio.sleep(0.05)
     return True
 
 
-def _worker(client: Client, engine: Engine) -> Worker:
+def _worker(engine: Engine, workload: Workload) -> Worker:
     activities = [
         method
         for group in (TaskActivities(engine), RollbackActivities(engine))
         for _, method in inspect.getmembers(group, inspect.iscoroutinefunction)
     ]
     return Worker(
-        client,
+        engine.runtime.link.temporal,
         task_queue=engine.runtime.endpoint.task_queue,
         workflows=[Task, Rollback],
         activities=activities,
-        interceptors=[Supervisor()],
+        # In this order, since the supervisor lets work outlive a cancelled attempt.
+        interceptors=[Supervisor(), workload],
         workflow_runner=workflow_runner(),
         # An open step is an activity that only waits, so there may be very many.
         max_concurrent_activities=5_000,

@@ -1,14 +1,14 @@
 """`backout status`."""
 
+from contextlib import suppress
+
 import click
 
-from backout.cli.common import (
-    home,
-    json_option,
-    print_json,
-)
+from backout.cli.common import home, json_option, print_json
 from backout.client.processes import is_alive
-from backout.client.session import published_endpoint
+from backout.client.session import client_endpoint, published_endpoint
+from backout.client.settings import cluster_settings
+from backout.model.errors import BadInput
 from backout.model.text import printable
 
 
@@ -20,11 +20,15 @@ def command(as_json: bool) -> None:
 
 
 def print_status(as_json: bool) -> None:
-    endpoint = published_endpoint(home())
+    endpoint, remote = published_endpoint(home()), None
+    with suppress(BadInput):  # What runs can be told in spite of a mistake in the settings.
+        remote = client_endpoint(cluster_settings(home()), endpoint)
+    endpoint = remote or endpoint
     known = {"worker": endpoint and endpoint.worker, "server": endpoint and endpoint.server}
     pids = {name: each.pid if each and is_alive(each) else None for name, each in known.items()}
     where = {
-        name: getattr(endpoint, name, None) for name in ("address", "namespace", "task_queue", "ui")
+        name: getattr(endpoint, name, None) or None
+        for name in ("address", "namespace", "task_queue", "ui")
     }
     if as_json:
         print_json({**where, "pids": pids, "home": str(home())})
@@ -32,6 +36,8 @@ def print_status(as_json: bool) -> None:
     states = {name: f"running (pid {pid})" if pid else "stopped" for name, pid in pids.items()}
     if endpoint and not endpoint.embedded:
         states["server"] = "a shared cluster"
+    if remote:
+        states["worker"] = "none: this home is only a client"
     for name, value in {"home": home(), **states, **where}.items():
         if value:
             click.echo(printable(f"{name.replace('_', ' '):<11} {value}"))

@@ -1,0 +1,198 @@
+"""The checks of `backout doctor`. One that cannot run fails, and the others still do."""
+
+import asyncio
+import os
+import shutil
+import sqlite3
+import stat
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import closing
+from pathlib import Path
+
+from backout.client.endpoint import Endpoint, connect_temporal
+from backout.client.processes import is_alive
+from backout.client.session import client_endpoint, is_as_set, published_endpoint
+from backout.client.settings import cluster_settings, read_settings
+from backout.compensations.registry import add_plugin
+from backout.engine.runtime import describe
+from backout.local import wire
+from backout.local.home import socket_path
+from backout.local.launch import installed_temporal, last_line, worker_is_alive
+from backout.model.errors import BackoutError, StoreError
+from backout.model.health import Check
+from backout.model.settings import ClusterSettings, Settings
+from backout.model.text import command_line
+from backout.store.gc import HEADROOM
+from backout.store.store import Store
+from backout.store.verify import unreadable, verify
+from backout.worker import cluster
+
+_ANSWER_SECONDS = 10
+
+
+async def diagnose(home: Path, *, copies: bool) -> list[Check]:
+    checks: list[Check] = []
+    settings, shared = Settings(), ClusterSettings()
+
+    async def run(name: str, find: Callable[[], Iterator[Check] | list[Check]]) -> None:
+        await add(name, asyncio.to_thread(lambda: list(find())))
+
+    async def add(name: str, found: Awaitable[list[Check]]) -> None:
+        try:
+            checks.extend(await found)
+        except Exception as error:
+            detail = describe(error, os.environ).removesuffix(' Run "backout doctor".')
+            checks.append(Check(name=name, result="failed", detail=detail))
+
+    def read() -> Iterator[Check]:
+        nonlocal settings, shared
+        settings, shared = read_settings(home), cluster_settings(home)
+        for module in settings.plugins:
+            add_plugin(module)
+        path = home / "settings.toml"
+        detail = str(path) if path.exists() else f"the defaults, since there is no {path}"
+        yield Check(name="settings", result="ok", detail=detail)
+
+    await run("home", lambda: _privacy(home))
+    await run("settings", read)
+    published = published_endpoint(home)
+    if remote := client_endpoint(shared, published):
+        await add("cluster", _cluster(remote, settings, own_worker=False))
+    else:
+        await run("worker", lambda: _worker(home, published, shared))
+        if published and not published.embedded and (published.foreground or shared.address):
+            await add("cluster", _cluster(published, settings, own_worker=True))
+        elif shared.address:
+            await add("cluster", _cluster(Endpoint.of(shared), settings, own_worker=True))
+        else:
+            await add("server", _server(home, published))
+        await run("store", lambda: _store(home, settings, copies))
+    await run("agents", lambda: _agents(home))
+    return checks
+
+
+def _agents(home: Path) -> list[Check]:
+    from backout.agents.health import checks
+
+    return list(checks(home))
+
+
+def _privacy(home: Path) -> Iterator[Check]:
+    if not home.exists():
+        yield Check(name="home", result="ok", detail=f"{home} will be made by the first command")
+        return
+    paths = [home, home / "store", Path(socket_path(str(home)))]
+    paths += sorted([*home.glob("temporal.db*"), *home.glob("store/store.db*")])
+    found = {path: path.stat() for path in paths if path.exists()}
+    if foreign := [str(path) for path, status in found.items() if status.st_uid != os.getuid()]:
+        detail = (
+            f"Another user owns {', '.join(foreign)}. Run Backout as that user, or set "
+            "BACKOUT_HOME to a folder of yours."
+        )
+        yield Check(name="home", result="failed", detail=detail)
+    elif exposed := [str(p) for p, status in found.items() if stat.S_IMODE(status.st_mode) & 0o077]:
+        remedy = command_line(["chmod", "go=", *exposed])
+        detail = f"Saved copies hold secrets, and these are open to other users. Run: {remedy}"
+        yield Check(name="home", result="failed", detail=detail)
+    else:
+        yield Check(name="home", result="ok", detail=f"{home} is private to you")
+
+
+def _worker(home: Path, published: Endpoint | None, shared: ClusterSettings) -> Iterator[Check]:
+    log = home / "worker.log"
+    if not worker_is_alive(str(home)):
+        if published and published.is_started_by_hand:
+            detail = f'Stopped, so its tasks wait. Start "backout worker" for {published.address}.'
+            yield Check(name="worker", result="warning", detail=detail)
+        else:
+            last = f". Its log ends: {last_line(str(log))}" if log.exists() else ""
+            detail = f"stopped; a command that needs it starts it{last}"
+            yield Check(name="worker", result="ok", detail=detail)
+        return
+    try:
+        answer = wire.ask_once(str(home), {"op": "status"}, timeout=_ANSWER_SECONDS)
+    except (wire.WorkerError, TimeoutError):
+        detail = f'It holds the home but does not answer. See {log}, and run "backout down".'
+        yield Check(name="worker", result="failed", detail=detail)
+        return
+    running = Endpoint.model_validate(answer)
+    if running.foreground or is_as_set(running, shared):
+        yield Check(name="worker", result="ok", detail=f"running, on queue {running.task_queue}")
+    else:
+        detail = 'The [cluster] settings changed after it started. Run "backout down".'
+        yield Check(name="worker", result="warning", detail=detail)
+
+
+async def _server(home: Path, published: Endpoint | None) -> list[Check]:
+    if published and is_alive(published.server):
+        try:
+            async with asyncio.timeout(_ANSWER_SECONDS):
+                await cluster.retention(await connect_temporal(published))
+        except (BackoutError, TimeoutError):
+            raise BackoutError(
+                f"It runs but does not answer at {published.address}. "
+                f'See {home / "server.log"}, and run "backout down".'
+            ) from None
+        return [Check(name="server", result="ok", detail=f"running at {published.address}")]
+    await asyncio.to_thread(_check_history, home / "temporal.db")
+    if program := installed_temporal():
+        return [Check(name="server", result="ok", detail=f"stopped; it will be {program}")]
+    detail = 'There is no "temporal" on PATH, so the first command will download it (about 50 MB).'
+    return [Check(name="server", result="warning", detail=detail)]
+
+
+def _check_history(path: Path) -> None:
+    if not path.exists():
+        return
+    try:
+        with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as history:
+            verdict = history.execute("PRAGMA quick_check(1)").fetchone()[0]
+    except sqlite3.Error as error:
+        verdict = str(error)
+    if verdict != "ok":
+        raise BackoutError(
+            f"{path} is damaged: {' '.join(verdict.split())}. Restore it from a backup, or move "
+            "it away: ledgers are then read from the store."
+        )
+
+
+async def _cluster(endpoint: Endpoint, settings: Settings, *, own_worker: bool) -> list[Check]:
+    client = await connect_temporal(endpoint)
+    kept = await cluster.retention(client)
+    losses = cluster.losses(kept, await cluster.is_searchable(client), settings)
+    where = f"namespace {endpoint.namespace} at {endpoint.address}"
+    checks = [Check(name="cluster", result="ok", detail=where)]
+    checks += (Check(name="cluster", result="warning", detail=loss) for loss in losses)
+    queue = endpoint.task_queue
+    if queue and not own_worker:
+        if await cluster.pollers(client, queue) == []:
+            detail = f"No worker polls task queue {queue}, so its tasks and rollbacks wait."
+            checks.append(Check(name="worker", result="warning", detail=detail))
+        else:
+            checks.append(Check(name="worker", result="ok", detail=f"elsewhere, on queue {queue}"))
+    return checks
+
+
+def _store(home: Path, settings: Settings, copies: bool) -> Iterator[Check]:
+    if not (home / "store" / "store.db").exists():
+        yield Check(name="store", result="ok", detail="empty")
+        return
+    try:
+        store = Store(home)
+        used = store.blobs.used_bytes() / 1e6
+    except StoreError as error:
+        yield unreadable(error)
+        return
+    yield from verify(store, copies=copies)
+    limits, free = settings.store, shutil.disk_usage(home).free / 1e6
+    room = (
+        f"{used:,.1f} MB used of {limits.quota_mb:,g} (store.quota_mb); "
+        f"{free:,.0f} MB free, of which {limits.min_free_mb:,g} must stay (store.min_free_mb)"
+    )
+    if used > limits.quota_mb or free < limits.min_free_mb:
+        detail = f'{room}. Steps are refused. Run "backout gc".'
+        yield Check(name="space", result="failed", detail=detail)
+    elif used > limits.quota_mb * (1 - HEADROOM) or free < limits.min_free_mb * (1 + HEADROOM):
+        yield Check(name="space", result="warning", detail=f'{room}. Run "backout gc".')
+    else:
+        yield Check(name="space", result="ok", detail=room)

@@ -1,0 +1,76 @@
+"""Garbage collection, beside a worker's steps or in a home where nothing runs."""
+
+import asyncio
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from pydantic import Field
+from temporalio.service import RPCError
+
+from backout.client.messages import is_running
+from backout.client.settings import read_settings
+from backout.engine.engine import Engine
+from backout.model.base import Payload
+from backout.model.errors import Damaged
+from backout.model.settings import Settings
+from backout.store.gc import Collected, Collector, Surroundings
+from backout.store.store import Store
+
+_LONGEST_CAPTURE_SECONDS = 3600
+_ASKING_SECONDS = 20
+
+
+class GcRequest(Payload):
+    dry_run: bool = False
+    older_than_days: float | None = Field(default=None, ge=0)
+    by_age_only: bool = False
+
+
+def collect_alone(home: Path, request: GcRequest) -> Collected:
+    """The caller holds the home's lock. It needs no server, so it works on a full disk."""
+    return _collect(Store(home), read_settings(home), request, Surroundings())
+
+
+async def collect_beside(engine: Engine, request: GcRequest, *, idle: bool) -> Collected:
+    """`idle` says that the worker has no request and no activity in hand at this moment."""
+    runtime, store = engine.runtime, engine.runtime.store
+    settings, settled = runtime.settings(), time.monotonic()
+    if not idle or engine.steps.flights or store.database.row("SELECT 1 FROM calls"):
+        # A call's before-state is in no record while the call waits at a gate.
+        settled -= settings.gate_timeout_seconds + _LONGEST_CAPTURE_SECONDS
+    ended = set()
+    with suppress(RPCError, TimeoutError):
+        async with asyncio.timeout(_ASKING_SECONDS):
+            for workflow in await asyncio.to_thread(list, believed_open(store)):
+                if not await is_running(runtime.link, workflow):
+                    ended.add(workflow)
+    around = Surroundings(settled, ended, lambda root: engine.capture._index(root).lock)
+    collected = await asyncio.to_thread(_collect, store, settings, request, around)
+    touched = store.blobs.touched
+    for ref in touched.copy():
+        # Another thread may have just stored it again, so look at what was taken out.
+        if (moment := touched.pop(ref)) >= settled:
+            touched.setdefault(ref, moment)
+    return collected
+
+
+def believed_open(store: Store) -> Iterator[str]:
+    """The ids of workflows that have started, and that have not told the home of their end."""
+    for task in store.tasks.ids():
+        with suppress(Damaged):
+            record = store.tasks.find(task)
+            if record and record.first_run and not record.closed:
+                yield task
+            yield from (rollback.id for rollback in store.rollbacks.unclosed(task))
+
+
+def _collect(
+    store: Store, settings: Settings, request: GcRequest, around: Surroundings
+) -> Collected:
+    limits = settings.store
+    if request.older_than_days is not None:
+        limits = limits.model_copy(update={"max_age_days": request.older_than_days})
+    collector = Collector(store, limits, around)
+    return collector.collect(dry_run=request.dry_run, by_age_only=request.by_age_only)

@@ -1,0 +1,97 @@
+"""Reads the whole store back, and says whose records and copies are damaged."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from backout.model.errors import StoreError
+from backout.model.health import Check
+from backout.model.text import count
+from backout.store.gc_roots import Holder, Surveyor, snapshot
+from backout.store.store import Store
+
+_SHOWN = 5
+_RESTORE = "Restore the home from a backup to get it back."
+
+
+def verify(store: Store, *, copies: bool = True) -> list[Check]:
+    """It changes nothing, and may run beside steps. Without `copies` it does not hash them."""
+    try:
+        with snapshot(store.database):
+            return list(_checks(store, copies))
+    except StoreError as error:
+        return [unreadable(error)]
+
+
+def unreadable(error: StoreError) -> Check:
+    cause = str(error).removesuffix(' Run "backout doctor".')
+    advice = "" if "Upgrade" in cause else f" {_RESTORE}"
+    return Check(name="store", result="failed", detail=f"{cause}{advice}")
+
+
+def _checks(store: Store, copies: bool) -> Iterator[Check]:
+    verdict = store.database.row("PRAGMA quick_check(1)")[0]
+    if verdict != "ok":
+        raise StoreError(f"{store.database.path} is damaged: {' '.join(verdict.split())}.")
+    survey = Surveyor(store.blobs).survey()
+    holders = [survey.home, *survey.tasks.values(), *survey.indexes.values()]
+    named = {ref for holder in holders for ref in holder.copies} & survey.sizes.keys()
+    lost = {ref: "damaged" for ref in named if copies and not _is_whole(store, ref)}
+    for (ref,) in store.database.rows("SELECT ref FROM blobs WHERE body IS NULL"):
+        if ref in named and not store.blobs.path(ref).exists():
+            lost[ref] = "missing"
+    for holder in holders:
+        lost |= dict.fromkeys(holder.required - survey.sizes.keys(), "missing")
+
+    found = [
+        *_damage(
+            "the home's records", survey.home, lost, f"Whatever needs it will fail. {_RESTORE}"
+        ),
+        *(
+            check
+            for task, holder in survey.tasks.items()
+            for check in _damage(
+                f"task {task}",
+                holder,
+                lost,
+                f"An undo that needs it fails and changes nothing; other tasks work. {_RESTORE}",
+            )
+        ),
+        *(
+            check
+            for holder in survey.indexes.values()
+            for check in _damage(
+                f"workspace {holder.name}",
+                holder,
+                lost,
+                'Run "touch" on each such file, so that the next step copies it again.',
+            )
+        ),
+    ]
+    read = "read back" if copies else "not read"
+    whole = f"{count(len(survey.tasks), 'task')}; {len(named):,} saved copies, {read}"
+    yield from found or [Check(name="store", result="ok", detail=whole)]
+
+
+def _damage(name: str, holder: Holder, lost: dict[str, str], advice: str) -> Iterator[Check]:
+    places: dict[str, list[str]] = defaultdict(list)
+    for place in holder.damaged:
+        places["Damaged record"].append(place)
+    for ref in sorted(lost.keys() & holder.copies.keys()):
+        places[f"{lost[ref].capitalize()} copy"].append(holder.copies[ref])
+    if places:
+        what = " ".join(f"{how}: {_some(where)}." for how, where in places.items())
+        yield Check(name=name, result="failed", detail=f"{what} {advice}")
+
+
+def _some(places: list[str]) -> str:
+    distinct = sorted(set(places))
+    more = len(distinct) - _SHOWN
+    return ", ".join(distinct[:_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def _is_whole(store: Store, ref: str) -> bool:
+    try:
+        store.blobs.verify(ref)
+    except StoreError:
+        return False
+    return True

@@ -1,0 +1,66 @@
+"""What the worker has in hand, so that it can stop, and collect garbage, at a safe moment."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from temporalio import activity
+from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, Interceptor
+
+from backout.engine.engine import Engine
+from backout.worker.broker import Operation, Request
+
+_MAY_ONLY_WAIT = frozenset(("step", "request"))
+
+
+class Workload(Interceptor):
+    def __init__(self, engine: Engine, observe: Callable[[Any, Any], None]) -> None:
+        """`observe` is given the argument and the result of each activity that succeeds."""
+        self.engine, self.observe = engine, observe
+        self._held: Counter[str] = Counter()
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._held.total()
+
+    def counting(self, operations: Mapping[str, Operation]) -> dict[str, Operation]:
+        def counted(operation: Operation) -> Operation:
+            async def run(engine: Engine, request: Request) -> Any:
+                with self.holding("request"):
+                    return await operation(engine, request)
+
+            return run
+
+        return {name: counted(operation) for name, operation in operations.items()}
+
+    def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
+        return _Counted(next, self)
+
+    @contextmanager
+    def holding(self, kind: str) -> Iterator[None]:
+        self._held[kind] += 1
+        try:
+            yield
+        finally:
+            self._held[kind] -= 1
+
+    @property
+    def is_acting(self) -> bool:
+        """A step that only waits, for a person or for its caller, is the next worker's."""
+        return any(n for kind, n in self._held.items() if kind not in _MAY_ONLY_WAIT) or any(
+            (flight.executing or flight.ending) and flight.work and not flight.work.done()
+            for flight in self.engine.steps.flights.values()
+        )
+
+
+class _Counted(ActivityInboundInterceptor):
+    def __init__(self, next: ActivityInboundInterceptor, workload: Workload) -> None:
+        super().__init__(next)
+        self.workload = workload
+
+    async def execute_activity(self, input: ExecuteActivityInput) -> Any:
+        with self.workload.holding(activity.info().activity_type):
+            result = await self.next.execute_activity(input)
+        self.workload.observe(input.args[0] if input.args else None, result)
+        return result
