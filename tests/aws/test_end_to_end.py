@@ -96,7 +96,7 @@ def test_bad_credentials_and_another_account_skip_only_the_aws_items(agent, worl
 
 @pytest.mark.slow
 def test_two_profiles_in_one_task(backout, world):
-    agent = backout.using(need("aws2"), AWS_ENDPOINT_URL=world.moto.url)
+    agent = backout.using(need("aws2"), AWS_ENDPOINT_URL=world.moto.url, AWS_REGION="us-east-1")
     Path(agent.env["AWS_CONFIG_FILE"]).write_text(
         f"[profile one]\naws_access_key_id = {KEY}\naws_secret_access_key = {SECRET}\n"
         f"[profile two]\nsource_profile = one\nrole_arn = arn:aws:iam::{OTHER}:role/admin\n"
@@ -144,7 +144,7 @@ def test_a_rejected_dry_run_and_a_dependency_each_fail_one_item(agent, world):
 @pytest.mark.slow
 def test_a_full_bucket_needs_force_and_a_sync_is_one_change(agent, world):
     agent.sh(
-        "aws s3 mb s3://fresh; mkdir /$HOME/site; cd $HOME/site; touch {1..30}; aws s3 sync . s3://fresh"
+        "aws s3 mb s3://fresh; mkdir $HOME/site; cd $HOME/site; touch {1..30}; aws s3 sync . s3://fresh"
     )
     assert [change["label"] for change in agent.changes()] == [
         "created bucket fresh",

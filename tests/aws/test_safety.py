@@ -11,7 +11,13 @@ import pytest
 
 from backout.compensations.registry import compensation_for
 from backout.model.change import Described
-from backout.model.errors import BackoutError, BadInput, DependencyError, TargetUnavailable
+from backout.model.errors import (
+    BackoutError,
+    BadInput,
+    Conflict,
+    DependencyError,
+    TargetUnavailable,
+)
 from backout.testing import undo_all
 from tests.aws.cases import CASES
 from tests.aws.inventory import inventory
@@ -141,6 +147,21 @@ def test_a_dependency_violation_is_retried_and_has_a_command_that_works(world):
     world.outside("ec2 DeleteSubnet", SubnetId="$subnet")
     world.paste(vpc.manual_command, need("aws1"))
     assert world.plan(vpc).summary == "already gone"
+
+
+@pytest.mark.slow
+def test_the_command_for_a_conflict_deals_with_what_was_added_since(world):
+    [instance] = world.record("ec2 RunInstances", **INSTANCE)
+    protect = {**instance.data["key"], "DisableApiTermination": {"Value": True}}
+    world.outside("ec2 ModifyInstanceAttribute", **protect)
+    [bucket] = world.record("s3 CreateBucket", Bucket="logs")
+    world.outside("s3 PutObject", Bucket="logs", Key="it's; $(theirs)")
+    for change in (instance, bucket):
+        with pytest.raises(Conflict) as caught:
+            world.undo([change])
+        world.paste(caught.value.manual_command, need("aws2"))
+        assert world.plan(change).summary == "already gone"
+    assert buckets(world) == []
 
 
 def test_undo_waits_until_a_delete_has_finished(world):

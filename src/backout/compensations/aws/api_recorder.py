@@ -152,7 +152,8 @@ def _put_key(recipe: derived.Recipe, params: dict[str, Any]) -> dict[str, Any]:
 def _settle_rows(
     account: Account, saved: dict[str, Any], response: Any
 ) -> tuple[list[Transition], str | None]:
-    changes, doubt = [], None
+    changes: list[Transition] = []
+    doubt = None
     for row in watching.ROWS[account.place.service, saved["operation"]]:
         seen = saved["rows"][row.name]
         changes += watching.look_after(row, account, saved["params"], seen, response)

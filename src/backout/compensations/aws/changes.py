@@ -37,7 +37,7 @@ class Transition:
     @property
     def id(self) -> str:
         thing = self.thing
-        return thing.resource.id_of(thing.account, thing.key, self.part and self.part.name)
+        return thing.resource.id_of(thing.account, thing.key, self.part.name if self.part else None)
 
     @property
     def effect(self) -> Effect:

@@ -3,7 +3,7 @@
 import re
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -22,7 +22,7 @@ from backout.compensations.aws.changes import (
 )
 from backout.compensations.aws.commands import manual_command
 from backout.compensations.aws.credentials import account_of, is_rejected, sign_in
-from backout.compensations.aws.planner import Plan, members_of_manifests, plan_undo
+from backout.compensations.aws.planner import FEW_CONTENTS, Plan, members_of_manifests, plan_undo
 from backout.compensations.aws.resource import (
     Api,
     Resource,
@@ -74,6 +74,11 @@ class RowCompensation(AwsCompensation):
                 owner_goes_first and isinstance(problem, LeftAlone)
             ):
                 return Reversal(change.reverse, data=problem)
+            if isinstance(problem, Conflict) and recorded.effect == "create" and change.target:
+                # The recorded command would trip over whatever has been added since.
+                with suppress(BackoutError, BotoCoreError, ClientError):
+                    calls = plan_undo(recorded, force=True, most=FEW_CONTENTS).calls
+                    problem.manual_command = manual_command(recorded.thing, change.target, calls)
             raise
         if plan.done:
             gone = absent(plan.way.after)

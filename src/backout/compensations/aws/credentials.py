@@ -155,7 +155,8 @@ def account_of(target: Target, context: Context) -> Account:
     name = f"aws:{target.model_dump_json()}"
     if name not in context.memo:
         context.memo[name] = sign_in(target, context)[0]
-    return replace(context.memo[name], context=context)
+    account: Account = context.memo[name]
+    return replace(account, context=context)
 
 
 def profile_settings(source: Mapping[str, str]) -> dict[str, Any]:

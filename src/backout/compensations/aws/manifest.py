@@ -16,7 +16,7 @@ from backout.compensations.aws.planner import MANIFEST_KIND, members_of_manifest
 from backout.compensations.aws.services.s3_objects import OBJECT
 from backout.compensations.base import Reversal
 from backout.compensations.context import Context
-from backout.model.change import Finding
+from backout.model.change import Effect, Finding
 from backout.model.errors import BackoutError, Conflict
 from backout.model.text import count
 
@@ -25,7 +25,8 @@ MOST_LISTED = 10
 
 _objects = CuratedCompensation(OBJECT)
 _Member = tuple[Finding, Reversal]
-_In, _Out = TypeVar("_In"), TypeVar("_Out")
+_In = TypeVar("_In")
+_Out = TypeVar("_Out")
 
 
 def folded(findings: Sequence[Finding], context: Context) -> list[Finding]:
@@ -51,7 +52,7 @@ def _as_one(members: Sequence[Finding], context: Context) -> Finding:
     folders = zip(*(_name(member).split("/")[:-1] for member in members), strict=False)
     where = "".join(f"{each[0]}/" for each in takewhile(lambda f: len(set(f)) == 1, folders))
     effects = Counter(member.effect for member in members)
-    words = {"create": "created", "update": "overwritten", "delete": "deleted"}
+    words: dict[Effect, str] = {"create": "created", "update": "overwritten", "delete": "deleted"}
     tally = ", ".join(f"{effects[e]:,} {word}" for e, word in words.items() if effects[e])
     subject = f"{count(len(members), 'object')} in {where if where != 's3://' else 'S3'}"
     command = script(context.blobs, (m.manual_command or "" for m in reversed(members)))

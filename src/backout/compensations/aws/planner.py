@@ -15,6 +15,7 @@ from backout.model.errors import BackoutError, Conflict, LeftAlone
 from backout.model.text import count
 
 MANIFEST_KIND = "aws:s3-objects"
+FEW_CONTENTS = 1000
 MOST_CONTENTS = 100_000
 """Force lists what it will destroy, so it stops where a list stops being a list."""
 
@@ -46,11 +47,11 @@ class Plan:
         self.shown.append(evidence)
 
 
-def plan_undo(change: Transition, *, force: bool) -> Plan:
+def plan_undo(change: Transition, *, force: bool, most: int = MOST_CONTENTS) -> Plan:
     thing = change.thing
     now = thing.resource.read(thing)
     if change.effect == "create":
-        return _plan_delete(change, now, force)
+        return _plan_delete(change, now, force, most if force else FEW_CONTENTS)
     if change.effect == "delete":
         return _plan_recreate(change, now, force)
     if absent(now):
@@ -72,7 +73,7 @@ def members_of_manifests(context: Context) -> dict[str, str]:
     return found
 
 
-def _plan_delete(change: Transition, now: State | None, force: bool) -> Plan:
+def _plan_delete(change: Transition, now: State | None, force: bool, most: int) -> Plan:
     thing = change.thing
     if now is None or absent(now):
         return Plan(replace(change, after=now), done="_pending" not in (now or {}))
@@ -81,7 +82,7 @@ def _plan_delete(change: Transition, now: State | None, force: bool) -> Plan:
         plan.override(_drift(thing, change.after, now), _evidence(now), force=force)
     for part in thing.resource.parts:
         _weigh_part(plan, part, change.parts.get(part.name, {}), force)
-    plan.calls = _weigh_contents(plan, force) + plan.way.calls_back()
+    plan.calls = _weigh_contents(plan, force, most) + plan.way.calls_back()
     return plan
 
 
@@ -110,7 +111,7 @@ def _entries_set(thing: Thing, change: Finding) -> State:
     return {name: visible(after).get(name) for name in changed_entries(before, after)}
 
 
-def _weigh_contents(plan: Plan, force: bool) -> list[Api]:
+def _weigh_contents(plan: Plan, force: bool, most: int) -> list[Api]:
     """What this rollback removes anyway does not count."""
     thing, context = plan.way.thing, plan.way.thing.account.context
     contents = thing.resource.contents
@@ -123,7 +124,6 @@ def _weigh_contents(plan: Plan, force: bool) -> list[Api]:
         if members.get(its_id) != "create"
         and not (its_id in context.selected and context.made(its_id))
     )
-    most = MOST_CONTENTS if force else 1000
     found = list(islice(others, most + 1))
     if not found:
         return []

@@ -84,7 +84,7 @@ def look_before(row: Row, account: Account, params: dict[str, Any]) -> dict[str,
         goes = row.role == "delete" and not absent(state)
         parts = read_parts(thing) if goes else {}
         things.append({"key": key, "before": state, "parts": parts})
-    existing = []
+    existing: list[str] = []
     if isinstance(row.locate, Assigned) and row.locate.existing and "ClientToken" in params:
         existing = account.get(*row.locate.existing) or []
     return {"things": things, "existing": existing}

@@ -211,7 +211,7 @@ def _read_nat_gateway(thing: Thing) -> State | None:
     found = describe(thing, "NatGateways", "NatGateways[0]")
     if found is None or found["State"] == "deleted":
         return None
-    address = next(iter(found.get("NatGatewayAddresses", ())), {})
+    address: State = next(iter(found.get("NatGatewayAddresses", ())), {})
     settings = {name: found.get(name) for name in ("SubnetId", "ConnectivityType")}
     state = present({**settings, "AllocationId": address.get("AllocationId")})
     return DELETING if found["State"] == "deleting" else state
