@@ -3,7 +3,7 @@
 import asyncio
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from backout.compensations.files.paths import confine, resolve
 from backout.compensations.files.scan import listing
@@ -12,8 +12,8 @@ from backout.compensations.manual.review import gate_for
 from backout.engine.flight import Flight
 from backout.engine.gates import CALLER_GONE, Gates
 from backout.engine.runtime import Runtime
-from backout.local.shell_text import commands
-from backout.model.entries import StepStart
+from backout.local.shell_text import parse
+from backout.model.entries import Layer, StepStart
 from backout.model.errors import BackoutError, BadInput, StepNotRun
 from backout.model.order import Order, TaskRecord
 from backout.planning.policy import Verdict, judge_command, judge_path
@@ -128,7 +128,7 @@ def _judge(task: TaskRecord, order: Order) -> tuple[Order, list[str]]:
         links = [resolve(path, follow=False) for path in named if os.path.islink(path)]
         verdicts += judge_paths(task, [*links, *_with_contents(order.paths or [])]).values()
         text = order.command or (action.typed.summary if action and action.typed else "")
-        verdicts += filter(None, [judge_command(task.header.limits, commands(text))])
+        verdicts += _judge_text(task.header.limits, text)
     if blocked := [verdict.reason for verdict in verdicts if verdict.kind == "block"]:
         raise Denied(blocked[0])
     reasons = [verdict.reason for verdict in verdicts][:5]
@@ -137,6 +137,14 @@ def _judge(task: TaskRecord, order: Order) -> tuple[Order, list[str]]:
     elif order.command and (reason := gate_for(order.command)):
         reasons.append(reason)
     return order, [*reasons, *filter(None, [order.gate])]
+
+
+def _judge_text(limits: Sequence[Layer], text: str) -> Iterable[Verdict]:
+    if any(layer.block_commands or layer.ask_commands for layer in limits):
+        script = parse(text)
+        yield from filter(None, [judge_command(limits, [each.words for each in script.commands])])
+        if script.cut:
+            yield Verdict("ask", "it is too long or too deeply nested to check against the limits")
 
 
 def _with_contents(paths: list[str]) -> Iterable[str]:

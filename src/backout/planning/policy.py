@@ -1,6 +1,7 @@
 """Judging paths, commands and approvers against a task's policy."""
 
 import posixpath
+import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from functools import lru_cache
@@ -83,6 +84,8 @@ def combine(
                 policy = policy.model_copy(update={key: value})
             elif key in ("owner", "reviewer", "review") and getattr(task, key) != value:
                 raise BadInput(f"{PROJECT_FILE} sets {key} to {value}. Remove {key} from the task.")
+    if policy.reviewer and policy.reviewer == policy.owner:
+        raise BadInput(f"{policy.owner} cannot be both owner and reviewer. See {PROJECT_FILE}.")
     for layer in layers:
         check_patterns([*(layer.allow or ()), *layer.block, *layer.ask])
     return policy, Header(
@@ -99,6 +102,11 @@ def combine(
 
 def check_patterns(patterns: Sequence[str]) -> None:
     for pattern in patterns:
+        if pattern.startswith(("#", "~/")) or ".." in pattern.split("/") or not pattern.strip():
+            raise BadInput(
+                f'"{one_line(pattern)}" would match nothing. '
+                "Write a gitignore pattern for paths inside the workspace."
+            )
         try:
             _compiled((pattern,))
         except ValueError:
@@ -121,16 +129,10 @@ def quality_refusal(block: Note) -> str:
 
 
 def _limits(policy: Policy) -> Layer:
-    limits = Layer.model_validate(policy.model_dump(include=set(Limits.model_fields)))
-    # gitignore has no "./", and a pattern that silently matched nothing would be no limit.
-    rooted = {
-        key: [each[1:] if each.startswith("./") else each for each in patterns]
-        for key in ("allow", "block", "ask")
-        if (patterns := getattr(limits, key))
-    }
-    return limits.model_copy(update=rooted)
+    return Layer.model_validate(policy.model_dump(include=set(Limits.model_fields)))
 
 
 @lru_cache(maxsize=256)
 def _compiled(patterns: tuple[str, ...]) -> GitIgnoreSpec:
-    return GitIgnoreSpec.from_lines(patterns)
+    # gitignore has no "./", and a pattern that silently matched nothing would be no limit.
+    return GitIgnoreSpec.from_lines(re.sub(r"^(!?)\./", r"\1/", each) for each in patterns)

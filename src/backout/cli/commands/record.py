@@ -1,0 +1,83 @@
+"""`backout record`."""
+
+import click
+
+from backout.cli.common import json_option, print_json, task_option, with_client
+from backout.cli.screen import console, line, table, text, word
+from backout.client.api import Client
+from backout.model.errors import BadInput
+from backout.model.text import one_line
+from backout.review.record_model import Records
+from backout.review.record_pages import incident_page, operations_page
+from backout.review.records import read_records, records_of_task
+
+_LISTED = {"id", "kind", "task", "started", "ended", "outcome", "detail"}
+id_argument = click.argument("given", metavar="[ID]", required=False)
+
+
+@click.group()
+def command() -> None:
+    """Export the records of a rollback or a runbook's run."""
+
+
+@command.command("list")
+@task_option
+@json_option
+@with_client
+async def list_them(client: Client, task: str | None, as_json: bool) -> None:
+    """List a task's rollbacks and runbook runs, refused and cancelled ones too."""
+    named = client.task(task).id
+    found = [each.operations for each in await records_of_task(client._session, named)]
+    if as_json:
+        print_json([each.model_dump(mode="json", include=_LISTED) for each in found])
+    elif not found:
+        line(f"Task {named} has had no rollback or runbook.")
+    else:
+        rows = table("Id", "Started", "Result", "Detail")
+        for each in found:
+            started = f"{each.started.astimezone():%Y-%m-%d %H:%M}"
+            rows.add_row(text(each.id), started, word(each.outcome), text(each.detail))
+        console().print(rows)
+
+
+@command.command()
+@id_argument
+@task_option
+@json_option
+@with_client
+async def operations(client: Client, given: str | None, task: str | None, as_json: bool) -> None:
+    """Each step's class, approval and evidence, and which safety rules held.
+
+    ID is a rollback or a runbook's run. Default: the task's newest. It prints Markdown.
+    """
+    record = (await _records(client, given, task)).operations
+    if as_json:
+        print_json(record.model_dump(mode="json", by_alias=True))
+    else:
+        click.echo(operations_page(record), nl=False)
+
+
+@command.command()
+@id_argument
+@task_option
+@json_option
+@with_client
+async def incident(client: Client, given: str | None, task: str | None, as_json: bool) -> None:
+    """The trigger, the owner, the timeline, what was undone and what remains.
+
+    ID is a rollback or a runbook's run. Default: the task's newest. It prints Markdown.
+    """
+    record = (await _records(client, given, task)).incident
+    if as_json:
+        print_json(record.model_dump(mode="json"))
+    else:
+        click.echo(incident_page(record), nl=False)
+
+
+async def _records(client: Client, given: str | None, task: str | None) -> Records:
+    if given:
+        return await read_records(client._session, one_line(given))
+    named = client.task(task).id
+    if found := await records_of_task(client._session, named):
+        return found[-1]
+    raise BadInput(f"Task {named} has had no rollback or runbook, so it has no record.")

@@ -1,0 +1,1 @@
+"""Reviewing recorded work: notes, prompts, evals, runbooks, snapshots and records."""
