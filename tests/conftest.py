@@ -1,14 +1,10 @@
 import os
-import shutil
-import tempfile
-from pathlib import Path
 
 import pytest
 
 from backout import connect
+from tests.support.homes import own_home, product
 from tests.support.isolation import RefusingProxy, clean_env
-from tests.support.product import Backout
-from tests.support.tools import need
 
 
 @pytest.fixture(scope="session")
@@ -31,24 +27,9 @@ def env(tmp_path, proxy):
     return clean_env(tmp_path, proxy)
 
 
-def _product(folder, home, proxy):
-    workspace = folder / "workspace"
-    workspace.mkdir(exist_ok=True)
-    env = {**clean_env(folder, proxy, need("temporal")), "BACKOUT_HOME": str(home)}
-    return Backout(env, workspace.resolve())
-
-
-def _home(proxy):
-    folder = Path(tempfile.mkdtemp(prefix="backout-"))
-    owner = _product(folder, folder / "home", proxy)
-    yield owner
-    owner("down")
-    shutil.rmtree(folder, ignore_errors=True)
-
-
 @pytest.fixture(scope="session")
 def shared_home(proxy):
-    for owner in _home(proxy):
+    with own_home(proxy) as owner:
         owner("up")
         yield owner.home
 
@@ -56,22 +37,33 @@ def shared_home(proxy):
 @pytest.fixture
 def backout(tmp_path, shared_home, proxy):
     """A new workspace in a home that tests share. Do not stop it or change its settings."""
-    return _product(tmp_path, shared_home, proxy)
+    return product(tmp_path, shared_home, proxy)
 
 
 @pytest.fixture
 def own_backout(proxy):
     """A new workspace in a home of its own, not yet started."""
-    yield from _home(proxy)
+    with own_home(proxy) as owner:
+        yield owner
 
 
 @pytest.fixture
-def in_process(backout, monkeypatch):
+def use_environment(monkeypatch):
+    """Replaces this process's environment until the test ends."""
+
+    def use(env):
+        for name in set(os.environ) - {"CI", "PYTEST_CURRENT_TEST", "BACKOUT_TEST_TOOLS"}:
+            monkeypatch.delenv(name)
+        for name, value in env.items():
+            monkeypatch.setenv(name, value)
+
+    return use
+
+
+@pytest.fixture
+def in_process(backout, use_environment, monkeypatch):
     """Gives this process the `backout` fixture's environment and workspace."""
-    for name in set(os.environ) - {"CI", "PYTEST_CURRENT_TEST"}:
-        monkeypatch.delenv(name)
-    for name, value in backout.env.items():
-        monkeypatch.setenv(name, value)
+    use_environment(backout.env)
     monkeypatch.chdir(backout.workspace)
     return backout
 

@@ -1,48 +1,82 @@
 """Driving a rollback from a terminal: checklist, plan, confirmation, progress."""
 
+import asyncio
+from collections.abc import Coroutine
 from itertools import groupby
+from typing import Any, TypeVar
 
 import questionary
 from questionary import Choice
+from questionary.prompts.common import InquirerControl
 
 from backout.cli.ledger_view import marks
 from backout.cli.rollback_view import follow, print_plan
 from backout.cli.screen import line
 from backout.client.rollback import Rollback
 from backout.model.errors import Refused
-from backout.model.rollback import WAITING, Item, RollbackState
+from backout.model.rollback import Item, RollbackState
 from backout.model.text import count, one_line
 
+_Answer = TypeVar("_Answer")
 _CANCEL = "cancel"
 _LISTED_PER_STEP = 40
 
 
-async def drive(rollback: Rollback, state: RollbackState, by: str | None) -> RollbackState:
+async def drive(
+    rollback: Rollback, state: RollbackState, by: str | None, footnote: str = ""
+) -> RollbackState:
     """Ctrl-C at any question cancels. Returns the final state, or one that awaits a reviewer."""
+    try:
+        state = await _ask(rollback, state, by, footnote)
+    except _AnsweredElsewhere:
+        line("It was answered from somewhere else.")
+        state = await rollback.state()
+    return await follow(rollback) if state.phase == "running" else state
+
+
+class _AnsweredElsewhere(Exception):
+    """A signal or a timeout ended the wait while a question was on the screen."""
+
+
+async def _ask(
+    rollback: Rollback, state: RollbackState, by: str | None, footnote: str
+) -> RollbackState:
     choosing = state.phase == "selecting"
-    while state.phase in WAITING:
+    while True:
         if choosing:
-            names = await _choose(state.items)
+            names = await _unless_answered(rollback, _choose(state.items))
             if not names:
                 return await rollback.cancel(by)
             forced = [item.item for item in state.items if item.forced and item.item in names]
             state = await rollback.select(names, forced)
-            if state.phase != "confirming":
-                break
         line()
         print_plan(state)
-        line()
-        answer = await _decide(state)
+        line(f"{footnote}\n" if footnote else "")
+        answer = await _unless_answered(rollback, _decide(state))
         if answer == "confirm" and state.plan:
             try:
-                state = await rollback.confirm(state.plan, by)
+                return await rollback.confirm(state.plan, by)
             except Refused as error:
-                raise Refused(f'{error} It still waits: "backout show {rollback.id}".') from None
-            return state if state.phase in WAITING else await follow(rollback)
+                raise Refused(f'{error} See "backout show {rollback.id}".') from None
         if answer != "change":
             return await rollback.cancel(by)
         choosing = True
-    return state
+
+
+async def _unless_answered(rollback: Rollback, question: Coroutine[Any, Any, _Answer]) -> _Answer:
+    async def stops_waiting() -> None:
+        while await rollback.is_waiting():
+            await asyncio.sleep(1)
+
+    asking, watching = asyncio.create_task(question), asyncio.create_task(stops_waiting())
+    done, pending = await asyncio.wait([asking, watching], return_when=asyncio.FIRST_COMPLETED)
+    for task in pending:
+        task.cancel()
+    await asyncio.gather(*pending, return_exceptions=True)
+    if asking in done:
+        return asking.result()
+    watching.result()
+    raise _AnsweredElsewhere
 
 
 async def _choose(items: list[Item]) -> list[str]:
@@ -50,12 +84,18 @@ async def _choose(items: list[Item]) -> list[str]:
         choice for _, step in groupby(items, lambda i: i.step) for choice in _choices(list(step))
     ]
     choices.append(Choice("Cancel: undo nothing", _CANCEL))
-    picked = await questionary.checkbox(
+    question = questionary.checkbox(
         "Undo which changes?",
         choices,
         instruction="(arrows move, space ticks, enter shows the plan)",
-    ).ask_async(kbi_msg="")
-    return [] if not picked or _CANCEL in picked else list(picked)
+    )
+    picked = await question.ask_async(kbi_msg="") or []
+    # Enter on the last row means cancel, whether or not it was ticked first.
+    controls = question.application.layout.find_all_controls()
+    pointed = [
+        each.get_pointed_at().value for each in controls if isinstance(each, InquirerControl)
+    ]
+    return [] if _CANCEL in (*picked, *pointed) else list(picked)
 
 
 def _choices(items: list[Item]) -> list[Choice]:

@@ -43,7 +43,7 @@ class Commands(click.Group):
             found = [(name, self.get_command(ctx, name)) for name in listed]
             with formatter.section(title):
                 formatter.write_dl(
-                    [(n, c.get_short_help_str(70)) for n, c in found if c and not c.hidden]
+                    [(n, c.get_short_help_str(120)) for n, c in found if c and not c.hidden]
                 )
 
 

@@ -27,7 +27,7 @@ def print_ledger(ledger: Ledger, *, whole: bool = False) -> None:
     """Without `whole`, a step's long list of changes is cut."""
     header = ledger.header
     title = f": {header.title}" if header.title else ""
-    reason = f" ({ledger.reason})" if ledger.reason else ""
+    reason = f" ({ledger.reason.removeprefix('aborted ')})" if ledger.reason else ""
     line(text(f"Task {ledger.task}{title}", "bold"), "  ", word(ledger.state), reason)
     line(text(header.workspace + (f", owned by {header.owner}" if header.owner else ""), "dim"))
     notes: dict[int, list[Note]] = defaultdict(list)

@@ -14,6 +14,7 @@ from backout.cli.common import print_json, tell
 from backout.cli.ledger_view import marks
 from backout.cli.screen import console, line, table, text, word
 from backout.client.rollback import Rollback
+from backout.model.change import INFERRED
 from backout.model.errors import Refused
 from backout.model.rollback import Item, RollbackState
 from backout.model.text import count, quote
@@ -95,13 +96,20 @@ def print_plan(state: RollbackState) -> None:
         )
         if item.forced or item.reversibility == "lossy":
             undo.append_text(Text.assemble(" [", word("forced" if item.forced else "lossy"), "]"))
+        for note in item.notes:
+            undo.append_text(text(f" [{note}]" if note == INFERRED else f"\n{note}", "dim"))
         for note in item.forecast:
             undo.append_text(text(f"\n{note}", "red" if item.trouble else "yellow"))
-        for note in item.notes:
-            undo.append_text(text(f"\n{note}", "dim"))
         rows.add_row(text(item.item, "cyan"), text(item.label), undo)
     console().print(rows)
     _print_cut(state, rows.row_count)
+    if any(INFERRED in item.notes for item in chosen):
+        line(
+            text(
+                f"[{INFERRED}]: it changed while the step ran, so an edit saved just then counts too.",
+                "dim",
+            )
+        )
     for access in state.targets:
         if access.problem:
             login = f" Log in with: {access.login_command}" if access.login_command else ""
@@ -192,7 +200,7 @@ def _print_report(state: RollbackState) -> None:
     if state.phase == "done" and state.counts.get("ok"):
         line(
             text(
-                f"To redo: backout rollback --task {quote(state.task)} --item {state.step}",
+                f"To undo this in turn: backout rollback --task {quote(state.task)} --item {state.step}",
                 "dim",
             )
         )

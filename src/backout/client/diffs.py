@@ -13,6 +13,8 @@ from backout.store.store import Store
 
 def diff_of(home: Path, task: str, change: Change) -> str:
     """If it cannot be shown, a line that says why."""
+    if not (home / "store").exists():
+        return "No diff: the saved copies are in the task's own home. Run backout diff there.\n"
     try:
         store = _store(home)
         finding = store.changes.finding(task, change.item)

@@ -19,7 +19,7 @@ from backout.client.history import read_ledger
 from backout.client.session import Session
 from backout.model import signals
 from backout.model.errors import BackoutError, BadInput, Refused
-from backout.model.rollback import FINAL, RollbackRequest, RollbackState
+from backout.model.rollback import FINAL, WAITING, RollbackRequest, RollbackState
 from backout.model.text import markdown, one_line
 from backout.planning.selection import candidates, chosen_items
 
@@ -35,6 +35,10 @@ class Rollback:
     async def state(self) -> RollbackState:
         """Its state once it has dealt with every signal. Inside an agent, `plan` is left out."""
         return await self._until(lambda now: not now.busy and now.phase != "discovering")
+
+    async def is_waiting(self) -> bool:
+        """Whether it still needs a person."""
+        return (await self._read()).phase in WAITING
 
     async def select(self, items: Sequence[str], force: Sequence[str] = ()) -> RollbackState:
         """Returns the plan. An empty selection cancels."""
@@ -138,7 +142,7 @@ class Rollback:
         if not (session.store and session.store.tasks.find(request.task)):
             queue = (await session.temporal.get_workflow_handle(request.task).describe()).task_queue
         for number in count(
-            session.store.rollbacks.count(request.task) + 1 if session.store else 1
+            len(session.store.rollbacks.ids(request.task)) + 1 if session.store else 1
         ):
             rollback = cls(session, f"{request.task}-rollback-{number}")
             try:

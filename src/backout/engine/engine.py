@@ -4,6 +4,7 @@ from backout.engine.attribution import StepFinder
 from backout.engine.calls import Calls
 from backout.engine.capture import Capture
 from backout.engine.gates import Gates
+from backout.engine.hooks.handler import Hooks
 from backout.engine.rollbacks import Rollbacks
 from backout.engine.runtime import Runtime
 from backout.engine.steps import Steps
@@ -18,7 +19,9 @@ class Engine:
         self.capture = Capture(runtime)
         self.calls = Calls(runtime, self.gates)
         self.steps = Steps(runtime, self.gates, self.capture, self.calls)
-        self.calls.attribution = StepFinder(runtime, self.tasks, self.steps)
+        finder = StepFinder(runtime, self.tasks, self.steps)
+        self.calls.attribution = finder
+        self.hooks = Hooks(runtime, self.steps, finder.conversations)
         self.rollbacks = Rollbacks(runtime, self.steps)
 
     def resume(self) -> None:

@@ -67,7 +67,7 @@ class Reversing:
 
     def explain(self, item: Item, error: Exception) -> str:
         text = describe(error, self.env)
-        if isinstance(error, Conflict):
+        if isinstance(error, Conflict) and not item.forced:
             return (
                 f"conflict: {text.removeprefix('conflict: ').rstrip('.')}. Compare with "
                 f'"backout diff {item.item}", or select it with --force {item.item}.'

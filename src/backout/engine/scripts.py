@@ -94,6 +94,8 @@ async def run_check(
         code, output = await _own_script(runtime, task, command, env).run(_CHECK_SECONDS)
         whole = (output["stdout"] + output["stderr"]).encode()
         ref = await asyncio.to_thread(runtime.store.blobs.put, whole)
+        # Only history names it otherwise, and gc does not read history.
+        await asyncio.to_thread(runtime.store.blobs.remember, f"task:{task.id} output {ref}", ref)
     except BackoutError as error:
         return Note(kind="evidence", text=f"{shown} could not run: {describe(error)}")
     if code in (126, 127):

@@ -39,12 +39,15 @@ class Tasks:
         seed: str,
         *,
         submitted: bool = False,
+        aside: bool = False,
     ) -> TaskRecord:
         """Repeating it with the same seed is harmless."""
         record = self.store.tasks.find(check_task_id(task))
         repeated = record is not None and record.seed == seed
         if record is None or not repeated:
-            record = await asyncio.to_thread(self._register, task, spec, env, seed, submitted)
+            record = await asyncio.to_thread(
+                self._register, task, spec, env, seed, submitted, aside
+            )
         header = record.header
         given = {"title": header.title, "workspace": header.workspace, "owner": header.owner}
         try:
@@ -116,7 +119,13 @@ class Tasks:
             self.store.tasks.update(task, widened=tuple(dict.fromkeys([*widened, *allow])))
 
     def _register(
-        self, task: str, spec: TaskSpec, env: Mapping[str, str] | None, seed: str, submitted: bool
+        self,
+        task: str,
+        spec: TaskSpec,
+        env: Mapping[str, str] | None,
+        seed: str,
+        submitted: bool,
+        aside: bool = False,
     ) -> TaskRecord:
         """The project's limits are read now and never again, so no step can loosen them."""
         workspace = os.path.realpath(spec.workspace)
@@ -144,6 +153,7 @@ class Tasks:
                 seed=seed,
                 planned=len(spec.steps),
                 submitted=submitted,
+                aside=aside,
             )
             self.store.tasks.add(record)
             for number, step in enumerate(spec.steps, 1):

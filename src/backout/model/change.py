@@ -9,6 +9,8 @@ from backout.model.base import Payload, Text
 Reversibility = Literal["exact", "lossy", "manual", "irreversible"]
 ChangeState = Literal["applied", "kept", "undone"]
 Effect = Literal["create", "update", "delete", "other"]
+INFERRED = "inferred"
+"""The note on a change that was found by comparing the workspace before and after a step."""
 ItemNumber = Annotated[str, StringConstraints(pattern=r"^[0-9]{1,9}\.[0-9]{1,9}$")]
 
 

@@ -1,7 +1,7 @@
 """What a task's history holds. Folding these in order gives the ledger."""
 
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -146,6 +146,8 @@ class Note(Payload):
     """For evidence. None if it could not run."""
     output: str | None = None
     """For evidence: the reference of its output in the home."""
+    data: dict[str, Any] = Field(default_factory=dict)
+    """For a remark: the same thing for programs. Whoever writes it keeps secrets out."""
 
 
 class Rejected(Payload):

@@ -85,6 +85,8 @@ class TaskRecord(Payload):
     seed: str = ""
     planned: int = 0
     submitted: bool = False
+    aside: bool = False
+    """A runbook's or a snapshot's own task, which is never a folder's default."""
     widened: tuple[str, ...] = ()
     held_by: tuple[str, ...] = ()
     """The items that broke the limits, until a person answers."""

@@ -22,6 +22,9 @@ _SECRETS = [
     re.compile(rf"({_SECRET_WORD}[\w.-]{{0,40}}=){_VALUE}", re.I),
     re.compile(rf"(\b[A-Z0-9_]{{0,40}}_(?:KEY|PASS|PWD)=){_VALUE}"),
     re.compile(rf"""({_SECRET_WORD}\w{{0,40}}\\?["']\s*:\s*\\?["'])[^"']+""", re.I),
+    # The text does not say which Terraform variables are sensitive.
+    re.compile(r"""((?<![\w-])--?var[= ]+["'][\w-]+=)[^"'\n]*"""),
+    re.compile(rf"((?<![\w-])--?var[= ]+[\w-]+=|\bTF_VAR_\w+=){_VALUE}"),
     re.compile(rf"(--from-literal[= ]+[\"']?[\w.-]+=){_VALUE}"),
     re.compile(rf"(\b(?:put-parameter|secret set)\b[^\n]{{0,400}}?--value[= ]+){_VALUE}"),
     re.compile(rf"(\bpatch\s+secrets?\b[^\n]{{0,400}}?\s(?:-p|--patch)[= ]+){_VALUE}"),

@@ -66,8 +66,9 @@ class Rollbacks:
         )
         return self.get(key) if found else None
 
-    def count(self, task: str) -> int:
-        return int(self.database.row("SELECT count(*) FROM rollbacks WHERE task = ?", task)[0])
+    def ids(self, task: str) -> list[str]:
+        sql = "SELECT body FROM rollbacks WHERE task = ? ORDER BY rowid"
+        return [load(RollbackRecord, row[0]).id for row in self.database.rows(sql, task)]
 
     def unclosed(self, task: str) -> list[RollbackRecord]:
         sql = "SELECT body FROM rollbacks WHERE task = ? AND closed IS NULL"

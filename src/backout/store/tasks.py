@@ -2,10 +2,11 @@
 
 import os
 import time
+from contextlib import suppress
 from typing import Any
 
 from backout.model.entries import Part
-from backout.model.errors import BadInput, StoreError
+from backout.model.errors import BadInput, Damaged, StoreError
 from backout.model.order import TaskRecord
 from backout.store.blobs import Blobs
 from backout.store.database import load, pack
@@ -40,15 +41,23 @@ class Tasks:
             record = self.get(task).model_copy(update=fields)
             self.database.execute("UPDATE tasks SET body = ? WHERE id = ?", pack(record), task)
 
+    def bring_forward(self, task: str) -> None:
+        """Make it the newest, as a conversation's task is whenever its agent takes it up again."""
+        self.database.execute("UPDATE tasks SET created = ? WHERE id = ?", time.time(), task)
+
     def newest_holding(self, folder: str) -> str | None:
         """The newest task whose workspace holds the folder."""
-        row = self.database.row(
-            "SELECT id FROM tasks WHERE workspace = ?1 OR workspace = x'2f'"
+        rows = self.database.rows(
+            "SELECT id, body FROM tasks WHERE workspace = ?1 OR workspace = x'2f'"
             " OR (substr(?1, 1, length(workspace)) = workspace"
-            " AND substr(?1, length(workspace) + 1, 1) = x'2f') ORDER BY created DESC LIMIT 1",
+            " AND substr(?1, length(workspace) + 1, 1) = x'2f') ORDER BY created DESC",
             os.fsencode(os.path.realpath(folder)),
         )
-        return str(row[0]) if row else None
+        for task, body in rows:
+            with suppress(Damaged):
+                if not load(TaskRecord, body).aside:
+                    return str(task)
+        return None
 
     def ids(self) -> list[str]:
         """Newest first."""

@@ -16,6 +16,7 @@ from backout.model.spec import StepSpec, TaskSpec
 from backout.model.text import command_line, one_line, summarize
 from backout.worker.agent_operations import AGENT_OPERATIONS
 from backout.worker.broker import Operation, Request
+from backout.worker.snapshot_operations import SNAPSHOT_OPERATIONS
 
 _SHELLS = ("sh", "bash", "dash", "zsh")
 
@@ -27,7 +28,12 @@ async def status(engine: Engine, _: Request) -> Any:
 async def start_task(engine: Engine, request: Request) -> None:
     spec, submitted = TaskSpec.model_validate(request["spec"]), request["submitted"]
     start = engine.tasks.start(
-        request["task"], spec, request["env"], request["seed"], submitted=submitted
+        request["task"],
+        spec,
+        request["env"],
+        request["seed"],
+        submitted=submitted,
+        aside=bool(request.get("aside")),
     )
     await asyncio.shield(engine.runtime.spawn(start))
 
@@ -107,6 +113,7 @@ async def hand_over_environment(engine: Engine, request: Request) -> None:
 
 OPERATIONS: dict[str, Operation] = {
     **AGENT_OPERATIONS,
+    **SNAPSHOT_OPERATIONS,
     "status": status,
     "task.start": start_task,
     "task.env": set_task_environment,

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from backout.model.entries import Rejected
 from backout.model.rollback import WAITING, Item, RollbackState
@@ -100,7 +101,13 @@ def _signal(command: str, workflow_id: str, name: str, value: object) -> str:
 
 
 def _table(heads: Sequence[str], rows: Sequence[Iterable[object]], total: int = 0) -> str:
-    cells = [[markdown(shorten(str(cell), 160)) for cell in row] for row in rows[:MAX_ROWS]]
-    lines = [f"| {' | '.join(row)} |" for row in [heads, ["---"] * len(heads), *cells]]
-    more = total - len(cells)
+    lines = [f"| {' | '.join(row)} |" for row in (heads, ["---"] * len(heads))]
+    lines += [_line(tuple(map(str, row))) for row in rows[:MAX_ROWS]]
+    more = total - min(len(rows), MAX_ROWS)
     return "\n".join(lines) + (f"\n\nand {more:,} more" if more > 0 else "")
+
+
+@lru_cache(maxsize=1024)
+def _line(row: tuple[str, ...]) -> str:
+    """The page is drawn again for every step, and most of its rows stay as they were."""
+    return f"| {' | '.join(markdown(shorten(cell, 160)) for cell in row)} |"

@@ -190,12 +190,16 @@ class TaskSignals:
     def _on_note(self, given: Note) -> str | None:
         if given.kind not in ("pause", "resume", "remark"):
             return f"a {given.kind} has a signal of its own"
-        self._note(given.kind, given.text, given.by)
+        self._note(given.kind, given.text, given.by, given.data)
         return None
 
-    def _note(self, kind: NoteKind, text: str, by: str | None) -> Note:
+    def _note(
+        self, kind: NoteKind, text: str, by: str | None, data: dict[str, Any] | None = None
+    ) -> Note:
         last = self.progress.next_step - 1
-        note = Note(kind=kind, text=redact(text), by=by, after_step=last, at=workflow.now())
+        note = Note(
+            kind=kind, text=redact(text), by=by, after_step=last, at=workflow.now(), data=data or {}
+        )
         self.write(note)
         return note
 

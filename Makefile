@@ -1,0 +1,46 @@
+# Each target does its own set-up. All that it needs is Python 3.11+ and a package index.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PYTEST := $(BIN)/python -m tests.support.offline $(BIN)/pytest -n 2 --dist loadscope
+
+.PHONY: demo test test-slow test-all lint bench lock
+
+demo: $(VENV)/.runtime
+	$(BIN)/backout demo
+
+test: $(VENV)/.dev
+	$(BIN)/python -m tests.support.tools
+	$(PYTEST) -m "not slow"
+
+test-slow: $(VENV)/.dev
+	$(BIN)/python -m tests.support.tools --all
+	$(PYTEST) -m slow
+
+test-all: test test-slow
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.dev
+	$(BIN)/python -m tests.support.tools
+	$(BIN)/python -m benchmarks
+
+# Needs uv.
+lock:
+	uv pip compile -q pyproject.toml --extra dev --universal --python-version 3.11 \
+		--no-header --no-annotate -o requirements.lock
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.runtime: pyproject.toml requirements.lock | $(BIN)/python
+	$(BIN)/python -m pip install -q -c requirements.lock -e .
+	touch $@
+
+$(VENV)/.dev: pyproject.toml requirements.lock | $(BIN)/python
+	$(BIN)/python -m pip install -q -c requirements.lock -e '.[dev]'
+	touch $@ $(VENV)/.runtime

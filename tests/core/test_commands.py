@@ -1,0 +1,173 @@
+"""The commands, their JSON and their exit codes."""
+
+import json
+import os
+import signal
+import stat
+
+import pytest
+
+from tests.support.isolation import eventually
+from tests.support.product import BACKOUT
+from tests.support.trees import tree
+
+
+def test_run_keeps_the_callers_streams_environment_and_exit_code(backout):
+    script = 'read line; echo "$line $MINE"; echo err >&2; exit 7'
+    done = backout.using(MINE="yes")("run", "--", "sh", "-c", script, stdin="in\n", expect=7)
+    assert (done.stdout, done.stderr) == ("in yes\n", "err\n")
+    assert "no-such-program" in backout("run", "no-such-program", expect=127).stderr
+    assert "no task" in backout("run", "--task", "nope", "--", "touch", "a", expect=125).stderr
+    assert tree(backout.workspace) == {}
+
+
+def test_a_signal_for_run_reaches_the_command(backout):
+    running = backout.spawn("run", "--", "sh", "-c", "touch began; exec sleep 200")
+    eventually((backout.workspace / "began").exists)
+    running.terminate()
+    assert running.wait() == 128 + signal.SIGTERM
+    assert [change["label"] for change in backout.changes()] == ["created began"]
+
+
+def test_abort_interrupts_once_waits_and_blocks_further_steps(backout):
+    script = (
+        "trap 'echo x >> interrupts; sleep 1; touch cleaned; exit 9' INT; touch began; sleep 200"
+    )
+    running = backout.spawn("run", "--", "bash", "-c", script)
+    eventually((backout.workspace / "began").exists)
+    backout("abort")
+    backout("abort")
+    assert running.wait() == 9
+    assert "aborted" in backout.sh("touch late", expect=125).stderr
+    assert (backout.workspace / "interrupts").read_text() == "x\n"
+    (step,) = backout.json("log")["steps"]
+    assert (step["state"], step["interrupted"], len(step["changes"])) == ("failed", True, 3)
+
+
+def test_a_gate_is_denied_or_given_up_and_nothing_runs(backout):
+    denied = backout.spawn("run", "--irreversible", "test", "--", "touch", "a")
+    backout("deny", backout.waiting_step()["step"], "--reason", "not today")
+    assert "not today" in denied.communicate()[1] and denied.returncode == 125
+
+    given_up = backout.spawn("run", "--irreversible", "test", "--", "touch", "b")
+    backout.waiting_step()
+    given_up.kill()
+    eventually(lambda: backout.json("log")["steps"][1]["state"] == "denied")
+    backout("approve", "2", expect=2)
+    assert tree(backout.workspace) == {}
+
+
+def test_steps_and_agents_cannot_approve_or_see_a_digest(backout):
+    backout.sh("touch a")
+    state = backout.json("rollback", "all")
+    confirm = ("confirm", state["rollback"], "--plan", state["plan"])
+    assert "inside a step" in backout("run", "--", BACKOUT, *confirm, expect=3).stderr
+    agent = backout.using(CLAUDECODE="1")
+    agent(*confirm, expect=3)
+    agent("approve", "1", expect=3)
+    assert state["plan"] not in agent("show", state["rollback"]).stdout
+    assert agent.json("rollback", "all")["plan"] is None
+    assert (backout.workspace / "a").exists()
+
+
+def test_the_json_has_the_documented_shapes_and_filters_narrow_it(backout):
+    assert {"address", "namespace", "task_queue", "ui", "pids"} <= backout.json("status").keys()
+    backout.sh("touch Alpha beta")
+    log = backout.json("log", "created ALPHA")
+    assert {"task", "state", "steps"} <= log.keys()
+    (change,) = log["steps"][0]["changes"]
+    assert {"item", "id", "label", "reverse", "notes", "reversibility", "state"} <= change.keys()
+    assert change["id"] == f"file:{backout.workspace}/Alpha"
+    assert log["task"] in [task["task"] for task in backout.json("tasks")]
+
+    empty = backout.json("rollback", "infra")
+    assert (empty["rollback"], empty["phase"], empty["items"]) == (None, "empty", [])
+    offer = backout.json("rollback", "files")
+    assert (offer["phase"], offer["plan"], offer["rejected"]) == ("selecting", None, [])
+    assert {"selected", "result", "detail", "manual_command"} <= offer["items"][0].keys()
+    backout("select", offer["rollback"], "4", expect=2)
+    planned = backout.json("select", offer["rollback"], change["id"])
+    assert [item["item"] for item in planned["items"] if item["selected"]] == ["1.1"]
+    assert backout.json("select", offer["rollback"])["phase"] == "cancelled"
+    assert set(tree(backout.workspace)) == {"Alpha", "beta"}
+
+
+def test_a_conflict_exits_1_with_the_error_and_the_manual_command(backout):
+    backout.sh("echo 1 > a; echo 1 > b")
+    backout.outside("echo mine > a")
+    *_, confirm = backout("rollback", "--item", "1-1").stdout.splitlines()
+    report = backout(*confirm.split()[1:], expect=1).stdout
+    assert "1 ok, 1 failed" in report
+    assert f"To finish it by hand: rm -- {backout.workspace}/a" in report
+    assert "--force 1.1" in report
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        (["log"], "No task has"),
+        (["log", "--task", "nope"], "There is no task nope"),
+        (["show", "nope"], "There is no rollback nope"),
+        (["start", "--id", "a b"], "cannot be a task id"),
+        (["start", "--workspace", "missing"], "is not a folder"),
+        (["submit", "missing.yaml"], "Cannot read missing.yaml"),
+        (["rollback", "--yes"], "No such option"),
+    ],
+)
+def test_bad_input_exits_2_and_names_the_cause(backout, arguments, complaint):
+    assert complaint in backout(*arguments, expect=2).stderr
+
+
+def test_an_unknown_item_or_a_used_id_is_bad_input(backout):
+    task = backout("start").stdout.strip()
+    assert "in use" in backout("start", "--id", task, expect=2).stderr
+    backout.sh("touch a")
+    for arguments in (["rollback", "--item", "2"], ["keep", "1.2"], ["diff", "x"]):
+        assert "backout log" in backout(*arguments, expect=2).stderr
+
+
+def test_users_text_stays_text_and_secrets_stay_out_of_history(backout):
+    secrets = ["hunter2-in-env", "hunter2-as-flag", "hunter2-in-file", "hunter2-in-url"]
+    (backout.workspace / "[red]x").write_text("\x1b[2Jold\n")
+    backout.using(API_TOKEN=secrets[0]).sh(
+        f"true {secrets[0]} --password {secrets[1]} pg://me:{secrets[3]}@db; "
+        f"touch $'\\e[31mname'; echo new > '[red]x'; cat > .env <<EOF\n{secrets[2]}\nEOF"
+    )
+    state = backout.json("rollback", "all")
+    shown = (
+        backout("log").stdout + backout("diff").stdout + backout("show", state["rollback"]).stdout
+    )
+    assert "\x1b" not in shown and "edited [red]x" in shown and "-\\x1b[2Jold" in shown
+    recorded = backout.history_and_logs(state["rollback"])
+    assert "--password" in recorded
+    assert [secret for secret in secrets if secret in recorded] == []
+
+
+def test_commands_that_start_at_once_share_one_private_server(own_backout):
+    racing = [own_backout.spawn("start", "--json") for _ in range(3)]
+    started = {json.loads(each.communicate()[0])["task"] for each in racing}
+    assert {task["task"] for task in own_backout.json("tasks")} == started
+    assert (own_backout.home / "server.log").read_text().count("Temporal Server:") == 1
+    for name in (".", "worker.sock", "temporal.db", "store/store.db"):
+        assert stat.S_IMODE((own_backout.home / name).stat().st_mode) & 0o077 == 0, name
+    described = own_backout.temporal("operator", "namespace", "describe", "-n", "default")
+    assert "876000h" in described
+
+    pids = own_backout.json("status")["pids"]
+    os.kill(pids["server"], signal.SIGKILL)
+    own_backout.sh("touch a")
+    assert own_backout.json("status")["pids"]["worker"] == pids["worker"]
+    own_backout("down")
+    assert own_backout.json("status")["pids"] == {"worker": None, "server": None}
+    assert [change["label"] for change in own_backout.changes()] == ["created a"]
+
+
+def test_the_demo_plays_the_approver_and_restores_the_real_files(backout, tmp_path):
+    scratch = tmp_path / "scratch"
+    scratch.mkdir()
+    shown = backout.using(TMPDIR=str(scratch), CLAUDECODE="1")("demo").stdout
+    assert "plays the approver itself" in shown and "temporal workflow signal" in shown
+    (folder,) = scratch.glob("backout-demo-*")
+    assert (folder / "prices.csv").read_text() == "tea,4.50\ncake,3.20\n"
+    assert (folder / "secrets/.env").exists() and (folder / "CHANGES.md").exists()
+    assert (folder / "checkout.py").read_text() == "TIMEOUT = 5\n"
