@@ -88,7 +88,7 @@ class Account:
                 pages = list(client.get_paginator(name).paginate(**self._native(params)))
                 response = _joined(pages)
             else:
-                response = self.call(operation, **params)
+                response = _joined(list(self._pages(operation, params)))
         except ClientError as error:
             if is_missing(error):
                 return None
@@ -104,6 +104,17 @@ class Account:
     def arn(self, service: str, resource: str) -> str:
         region = "" if service == "iam" else self.place.region
         return f"arn:{self.partition}:{service}:{region}:{self.id}:{resource}"
+
+    def _pages(self, operation: str, params: dict[str, Any]) -> Iterator[dict[str, Any]]:
+        """botocore has no paginator for some lists that come in pages."""
+        tokens = {"NextToken", "nextToken"} & set(members_of(self.place.service, operation))
+        while True:
+            page = self.call(operation, **params)
+            yield page
+            more = {name: page[name] for name in tokens if page.get(name)}
+            if more.items() <= params.items():
+                return
+            params = params | more
 
     def _native(self, value: Any, files: ExitStack | None = None) -> Any:
         if isinstance(value, list):
