@@ -9,7 +9,7 @@ from temporalio.service import RPCError
 
 from backout.client.endpoint import Link, is_not_found
 from backout.client.history import read_history, read_ledger
-from backout.model.entries import Entry, Note, StepStart
+from backout.model.entries import Entry
 from backout.model.errors import BadInput
 from backout.model.ledger import Ledger
 from backout.model.text import one_line
@@ -66,7 +66,8 @@ async def _ledger_at(link: Link, task: str, until: datetime | None) -> Ledger:
     """The task as it was then, so that a record does not change with what came later."""
 
     def is_earlier(entry: Entry) -> bool:
-        return not (isinstance(entry, StepStart | Note) and entry.at and until and entry.at > until)
+        at = getattr(entry, "at", None)
+        return not (at and until and at > until)
 
     entries = takewhile(is_earlier, (await read_history(link, task)).entries)
     store = link.store

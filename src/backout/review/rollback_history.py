@@ -1,5 +1,6 @@
 """Reads what happened in a rollback from its history. No worker needs to run."""
 
+import asyncio
 import json
 from collections.abc import Sequence
 from contextlib import suppress
@@ -9,6 +10,7 @@ from datetime import UTC, datetime
 from pydantic import ValidationError
 from temporalio.api.common.v1 import Payloads
 from temporalio.api.history.v1 import HistoryEvent
+from temporalio.client import WorkflowFailureError
 
 from backout.client.endpoint import Link
 from backout.model.rollback import (
@@ -24,6 +26,7 @@ from backout.model.rollback import (
 from backout.model.text import count, one_line, summarize
 from backout.review.record_model import Moment
 
+_CLOSING_SECONDS = 5
 _STOPPED = ("terminated", "canceled", "timed_out", "failed")
 
 
@@ -49,12 +52,23 @@ class RollbackHistory:
 
 
 async def read_rollback(link: Link, rollback: str, run_id: str) -> RollbackHistory:
+    reader = await _read(link, rollback, run_id)
+    if reader.history.ended is None and {"forget", "report"} & set(reader.activities.values()):
+        # A command reports the outcome a moment before the workflow closes with it.
+        with suppress(TimeoutError, WorkflowFailureError):
+            handle = link.temporal.get_workflow_handle(rollback, run_id=run_id)
+            await asyncio.wait_for(handle.result(), _CLOSING_SECONDS)
+        reader = await _read(link, rollback, run_id)
+    return reader.history
+
+
+async def _read(link: Link, rollback: str, run_id: str) -> "_Reader":
     events: list[HistoryEvent] = []
     while run_id:
         handle = link.temporal.get_workflow_handle(rollback, run_id=run_id)
         events[:0] = (await handle.fetch_history()).events
         run_id = events[0].workflow_execution_started_event_attributes.continued_execution_run_id
-    return _Reader(rollback, events).history
+    return _Reader(rollback, events)
 
 
 class _Reader:

@@ -150,6 +150,8 @@ class StepRunner:
                 await asyncio.wait_for(drained.wait(), _DRAIN_SECONDS)
         finally:
             loop.remove_reader(reader)
-            if kept and self.session.store:
-                self.outputs[step] = self.session.store.blobs.put(bytes(kept))
+            if kept and (store := self.session.store):
+                self.outputs[step] = store.blobs.put(bytes(kept))
+                # The note keeps the copies for as long as the task.
+                store.blobs.remember(f"task:{self.task.id} outputs", self.outputs)
         return code if code >= 0 else 128 - code
