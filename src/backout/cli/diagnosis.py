@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import closing
 from pathlib import Path
 
+from backout.agents import health as agents
 from backout.client.endpoint import Endpoint, connect_temporal
 from backout.client.processes import is_alive
 from backout.client.session import client_endpoint, is_as_set, published_endpoint
@@ -67,14 +68,8 @@ async def diagnose(home: Path, *, copies: bool) -> list[Check]:
         else:
             await add("server", _server(home, published))
         await run("store", lambda: _store(home, settings, copies))
-    await run("agents", lambda: _agents(home))
+    await run("agents", lambda: agents.checks(home))
     return checks
-
-
-def _agents(home: Path) -> list[Check]:
-    from backout.agents.health import checks
-
-    return list(checks(home))
 
 
 def _privacy(home: Path) -> Iterator[Check]:

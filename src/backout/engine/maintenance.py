@@ -46,7 +46,7 @@ async def collect_beside(engine: Engine, request: GcRequest, *, idle: bool) -> C
             for workflow in await asyncio.to_thread(list, believed_open(store)):
                 if not await is_running(runtime.link, workflow):
                     ended.add(workflow)
-    around = Surroundings(settled, ended, lambda root: engine.capture._index(root).lock)
+    around = Surroundings(settled, ended, lambda root: engine.capture.index(root).lock)
     collected = await asyncio.to_thread(_collect, store, settings, request, around)
     touched = store.blobs.touched
     for ref in touched.copy():

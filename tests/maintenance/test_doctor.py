@@ -1,0 +1,94 @@
+import signal
+import zlib
+
+import pytest
+
+from backout.store.blobs import reference
+from backout.store.store import Store
+from backout.store.verify import verify
+from tests.maintenance.conftest import large_copies, sql
+
+
+def problems(product, expect=1):
+    report = product.json("doctor", expect=expect)
+    assert report["ok"] == (expect == 0)
+    return {c["name"]: c["detail"] for c in report["checks"] if c["result"] == "failed"}
+
+
+def damage(product, **options):
+    checks = verify(Store(product.home), **options)
+    return {check.name: check.detail for check in checks if check.result != "ok"}
+
+
+def test_before_first_use_it_passes_and_makes_nothing(own_backout):
+    shown = own_backout("doctor").stdout
+    assert "will be made by the first command" in shown
+    assert not own_backout.home.exists()
+
+
+def test_a_sound_home_passes_with_nothing_running(stopped):
+    assert "3 tasks" in stopped("doctor").stdout
+    assert not (stopped.home / "worker.sock").exists()
+
+
+def test_it_names_a_damaged_task_while_the_others_work(stopped):
+    sql(stopped.home, "UPDATE tasks SET body = x'00' WHERE id = 'old'")
+    sql(stopped.home, "UPDATE changes SET data = x'00' WHERE task = 'old' AND step = 2")
+    found = problems(stopped)
+    assert list(found) == ["task old"]
+    assert found["task old"].startswith("Damaged record: change 2.1, its record.")
+    assert "-new before\n+new after" in stopped("diff", "2", "--task", "new").stdout
+    assert list(problems(stopped)) == ["task old"], "the same with the services running"
+
+
+def test_it_names_the_change_whose_copy_is_damaged_or_missing(stopped):
+    wrong = zlib.compress(b"something else")
+    sql(
+        stopped.home, "UPDATE blobs SET body = ? WHERE ref = ?", wrong, reference([b"old before\n"])
+    )
+    sql(stopped.home, "DELETE FROM blobs WHERE ref = ?", reference([b"new before\n"]))
+    found = damage(stopped)
+    assert found.keys() == {"task old", "task new"}
+    assert found["task old"].startswith("Damaged copy: change 2.1.")
+    assert found["task new"].startswith("Missing copy: change 2.1.")
+    assert damage(stopped, copies=False).keys() == {"task new"}
+
+
+def test_it_finds_large_copies_that_are_gone_or_altered(stopped):
+    gone, altered, _ = large_copies(stopped.home)
+    gone.unlink()
+    altered.write_bytes(b"\0" * altered.stat().st_size)
+    found = sorted(detail.partition(".1.")[0] for detail in damage(stopped).values())
+    assert found == ["Damaged copy: change 1", "Missing copy: change 1"]
+
+
+def test_every_check_runs_however_many_fail(stopped):
+    for name in ("store/store.db", "temporal.db"):
+        for extra in stopped.home.glob(f"{name}-*"):
+            extra.unlink()
+        (stopped.home / name).write_bytes(b"not a database" * 1000)
+    (stopped.home / "settings.toml").write_text("[store]\nquota = 5\n")
+    stopped.home.chmod(0o755)
+    (stopped.home / "temporal.db").chmod(0o644)
+    found = problems(stopped)
+    assert found.keys() == {"home", "settings", "server", "store"}
+    assert found["home"].endswith(f"chmod go= {stopped.home} {stopped.home}/temporal.db")
+    assert "quota" in found["settings"]
+    assert "backup" in found["store"]
+
+
+def test_a_store_over_its_quota_fails(stopped):
+    (stopped.home / "settings.toml").write_text("[store]\nquota_mb = 1\n")
+    assert 'Run "backout gc"' in problems(stopped)["space"]
+
+
+@pytest.mark.slow
+def test_a_worker_that_hangs_is_named(own_backout):
+    own_backout("up")
+    assert problems(own_backout, expect=0) == {}
+    own_backout.kill("worker", signal.SIGSTOP)
+    try:
+        assert "does not answer" in problems(own_backout)["worker"]
+    finally:
+        own_backout.kill("worker", signal.SIGCONT)
+    assert problems(own_backout, expect=0) == {}
