@@ -65,7 +65,7 @@ BOMB = "a: &a [x, x]\n" + "".join(
         ("- shell: x", "t.yaml:1: expected keys and values"),
         ("title: !!python/object/apply:os.getcwd []", "t.yaml:1:8: could not determine"),
         ("title: caf\udce9", "t.yaml:1: this is not UTF-8"),
-        ("steps: " + "[" * 100_000, "nested deeper than the limit"),
+        ("steps: " + "[" * 100_000, "nested deeper than the limit|nesting depth"),
         (BOMB, "too large once its aliases"),
         ("a: &a [*a]", "too large once its aliases"),
         ("#" * (9 << 20), "over the limit of 8 MiB"),

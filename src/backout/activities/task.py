@@ -36,7 +36,8 @@ class TaskActivities:
 
     @activity.defn
     async def stop(self, stop: Stop) -> bool:
-        await self.engine.steps.stop(workflow_id(), interrupt=stop.interrupt)
+        if self.engine.runtime.store.tasks.find(workflow_id()):
+            await self.engine.steps.stop(workflow_id(), interrupt=stop.interrupt)
         return True
 
     @activity.defn

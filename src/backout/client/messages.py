@@ -67,9 +67,11 @@ async def update(
             if not attempts_left:
                 raise
         except RPCError as error:
-            if not is_not_found(error):
+            if is_not_found(error):
+                break
+            if error.status != RPCStatusCode.FAILED_PRECONDITION or not attempts_left:
                 raise
-            break
+            await asyncio.sleep(0.5)
     if not reopen:
         return Admission(refusal="the task is closed")
     start: WithStartWorkflowOperation[Any, Any] = WithStartWorkflowOperation(

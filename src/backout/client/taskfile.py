@@ -23,6 +23,8 @@ class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[mi
 
 
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: node.value)
+_TAG_MISUSE = (KeyError, IndexError, TypeError, AttributeError)
+"""What PyYAML raises for a value that does not fit its tag, such as `!!bool maybe`."""
 
 
 def read_task_file(path: str | os.PathLike[str]) -> TaskSpec:
@@ -73,7 +75,10 @@ def _parse(text: str) -> tuple[yaml.Node | None, Any]:
         value = json.loads(text)
     except (ValueError, RecursionError):
         root = _compose(text)
-        return root, root and _Loader("").construct_document(root)
+        try:
+            return root, root and _Loader("").construct_document(root)
+        except _TAG_MISUSE:
+            raise ValueError("a value does not fit its !!tag") from None
     escaped = text.replace("\t", " ").replace("\\ud", "\\u0").replace("\\uD", "\\u0")
     try:
         return _compose(escaped), value

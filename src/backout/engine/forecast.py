@@ -61,7 +61,7 @@ class Forecast:
             return [f"it is checked once {self._newer[item.id]} has been undone"]
         reversal = subject.compensation.check(subject.finding, subject.context, force=item.forced)
         self.binds[item.item] = reversal.binds
-        env = self.reversing.env
+        env = self.reversing.secrets
         summary = reversal.summary if item.kind == "file" else redact(reversal.summary, env)
         fields["reverse"] = shorten(printable(summary), 500)
         return [redact(note, env) for note in reversal.notes]
@@ -75,7 +75,7 @@ class Forecast:
             try:
                 self._access[key] = Access(target=target.label, runs_as=subject.preflight())
             except TargetUnavailable as error:
-                problem = shorten(describe(error, self.reversing.env), 1000)
+                problem = shorten(describe(error, self.reversing.secrets), 1000)
                 self._access[key] = Access(
                     target=target.label, problem=problem, login_command=error.login_command
                 )

@@ -45,10 +45,14 @@ class Reversing:
     ) -> None:
         """`env` is what the approver handed over, and `ids` are those of the selected changes."""
         self.store, self.task = runtime.store, record.request.task
-        self.env = env or runtime.environments.own
+        self._env = env or runtime.environments.own
         self._credentials = runtime.settings().credentials
+        self.secrets = dict(self._env)
+        """Every variable that an undo may use, for redaction."""
+        for number, variables in enumerate(self._credentials.values()):
+            self.secrets |= {f"{number}_{name}": value for name, value in variables.items()}
         self._context = runtime.context(
-            self.task, self.env, selected=ids, everything=is_all(record.request)
+            self.task, self._env, selected=ids, everything=is_all(record.request)
         )
 
     def forget(self) -> None:
@@ -59,14 +63,14 @@ class Reversing:
         finding = self.store.changes.finding(self.task, item.record or item.item)
         if not finding.reversible:
             raise BackoutError("Its record in this home has no undo.")
-        env = dict(self.env)
+        env = dict(self._env)
         for pattern, variables in self._credentials.items():
             if finding.target and fnmatchcase(finding.target.label, pattern):
                 env |= variables
         return Subject(finding, compensation_for(finding.kind), replace(self._context, env=env))
 
     def explain(self, item: Item, error: Exception) -> str:
-        text = describe(error, self.env)
+        text = describe(error, self.secrets)
         if isinstance(error, Conflict) and not item.forced:
             return (
                 f"conflict: {text.removeprefix('conflict: ').rstrip('.')}. Compare with "

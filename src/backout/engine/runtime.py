@@ -75,7 +75,11 @@ class Runtime:
 
 def describe(error: BaseException, env: Mapping[str, str] | None = None) -> str:
     """The whole error, fit for history."""
-    text = str(error) if isinstance(error, BackoutError) else f"{type(error).__name__}: {error}"
+    text = (
+        str(error)
+        if isinstance(error, BackoutError)
+        else f"{type(error).__name__}: {error}".removesuffix(": ")
+    )
     return shorten(printable(redact(text[:50_000], env)), 6000)
 
 

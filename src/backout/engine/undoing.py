@@ -80,7 +80,7 @@ class Undoing:
         with database.transaction():
             for each in attempts:
                 item = ended[each.undo.position]
-                task, env = self.reversing.task, self.reversing.env
+                task, env = self.reversing.task, self.reversing.secrets
                 self.store.changes.add(task, step, each.redo, env, undoes=item.item)
                 self.store.rollbacks.end(self.key, each.undo, item, attempt)
         return ended
@@ -124,7 +124,7 @@ class Undoing:
         attempt.end("ok", "; ".join([self._shown(item, reversal), *lost]))
 
     def _guarded(self, stage: Callable[[_Attempt], None], attempt: _Attempt, number: int) -> None:
-        item, env = attempt.undo.item, self.reversing.env
+        item, env = attempt.undo.item, self.reversing.secrets
         try:
             stage(attempt)
         except LeftAlone as error:
@@ -149,7 +149,7 @@ class Undoing:
         return (
             reversal.summary
             if item.kind == "file"
-            else redact(reversal.summary, self.reversing.env)
+            else redact(reversal.summary, self.reversing.secrets)
         )
 
 

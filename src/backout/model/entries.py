@@ -125,12 +125,14 @@ class Kept(Payload):
     type: Literal["kept"] = "kept"
     items: tuple[str, ...]
     """As `pack_items` writes them."""
+    at: datetime | None = None
 
 
 class Stopped(Payload):
     type: Literal["stopped"] = "stopped"
     state: TaskState
     reason: Text = ""
+    at: datetime | None = None
 
 
 class Note(Payload):

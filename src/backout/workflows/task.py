@@ -18,7 +18,7 @@ from backout.workflows.signals import read_signal, rejection
 from backout.workflows.task_signals import INPUTS, TaskSignals
 
 ROLL_OVER_WHEN_IDLE = 1_000
-ROLL_OVER_REGARDLESS = 4_000
+ROLL_OVER_REGARDLESS = 2_000
 """History events. Short runs keep a replay after a restart quick."""
 
 
@@ -45,7 +45,7 @@ class Task:
 
         while True:
             await workflow.wait_condition(self._has_work)
-            if self._should_roll_over():
+            if self._should_roll_over() and await self._fall_quiet():
                 progress.previous_run = workflow.info().run_id
                 workflow.continue_as_new({RESUME: progress})
             if self._is_between_planned_steps():
@@ -189,6 +189,18 @@ class Task:
         limit = ROLL_OVER_REGARDLESS if self.watched else ROLL_OVER_WHEN_IDLE
         due = info.get_current_history_length() > limit or info.is_continue_as_new_suggested()
         return due and not self.signals.chores
+
+    async def _fall_quiet(self) -> bool:
+        """Start no step until the short ones have ended. False if a chore came up meanwhile.
+
+        The server refuses a rollover that races a result, and the retry replays the whole run.
+        """
+        while running := len(self.watched):
+            try:
+                await workflow.wait_condition(lambda: len(self.watched) < running, timeout=0.5)
+            except TimeoutError:
+                break
+        return not self.signals.chores
 
     def _may_close(self) -> bool:
         return self.progress.closing and not self.progress.open and not self.signals.chores

@@ -82,7 +82,7 @@ class TaskSignals:
 
     def stop(self, state: TaskState, reason: str) -> None:
         self.progress.state, self.progress.planned = state, []
-        self.write(Stopped(state=state, reason=reason))
+        self.write(Stopped(state=state, reason=reason, at=workflow.now()))
         self.wind_down(interrupt=state == "aborted")
 
     def wind_down(self, *, interrupt: bool) -> None:
@@ -125,7 +125,8 @@ class TaskSignals:
 
     def _on_keep(self, given: signals.Keep) -> None:
         async def keep() -> None:
-            self.write(await call("keep", given, Kept, f"Keep {', '.join(given.items[:20])}"))
+            kept = await call("keep", given, Kept, f"Keep {', '.join(given.items[:20])}")
+            self.write(kept.model_copy(update={"at": workflow.now()}))
 
         self.chores.append(("keep", keep))
 

@@ -12,10 +12,9 @@ from backout.cli.common import (
     with_client,
 )
 from backout.cli.rollback_view import present
-from backout.cli.screen import is_interactive
+from backout.cli.waiting import see_through
 from backout.client.api import Client
-from backout.client.approver import inside
-from backout.model.rollback import WAITING, RollbackState
+from backout.model.rollback import RollbackState
 
 
 @click.command()
@@ -50,10 +49,4 @@ async def command(
     rollback = await found.rollback(wanted, items=items, force=force, turn=which)
     if rollback is None:
         return present(RollbackState(task=found.id, phase="empty"), as_json)
-    state = await rollback.state()
-    if state.phase in WAITING and is_interactive() and not (no_wait or as_json or inside()):
-        from backout.cli.checklist import drive
-
-        state = await drive(rollback, state, by)
-        click.echo()
-    return present(state, as_json)
+    return await see_through(rollback, by, no_wait=no_wait, as_json=as_json)
