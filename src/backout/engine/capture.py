@@ -32,17 +32,18 @@ class Capture:
         self._watches = Watches()
 
     def warm(self, workspace: str) -> None:
-        self._index(workspace).warm(self.runtime.settings().files)
+        self.index(workspace).warm(self.runtime.settings().files)
 
     def before(self, ticket: str, order: Order, workspace: str) -> dict[str, Any]:
-        """JSON for the ticket. Every copy that it refers to is durable."""
+        """JSON for the ticket. The copies that it refers to become durable with the claim."""
         settings = self.runtime.settings().files
         if order.rollback:
             return {}
         if order.paths is not None:
-            states = paths.capture(order.paths, self.store.blobs, settings, self.runtime.make_room)
-            return {"paths": states}
-        index = self._index(workspace)
+            with self.store.database.transaction(sync=False):
+                make_room = self.runtime.make_room
+                return {"paths": paths.capture(order.paths, self.store.blobs, settings, make_room)}
+        index = self.index(workspace)
         index.mark(ticket, settings)
         repositories = {*index.repositories(), *filter(None, [git.repository_of(workspace)])}
         return {"heads": {each: head for each in repositories if (head := git.read_head(each))}}
@@ -52,11 +53,12 @@ class Capture:
         if "paths" in before:
             for path in ticket.order.paths or ():
                 discard_temporary(path)
-            differences = paths.compare(saved_states(before), blobs, settings)
+            with self.store.database.transaction(sync=False):
+                differences = paths.compare(saved_states(before), blobs, settings)
             return Captured(file_findings(workspace, differences, {}, blobs))
         if "heads" not in before:
             return Captured()
-        differences = self._index(workspace).since(ticket.id, settings)
+        differences = self.index(workspace).since(ticket.id, settings)
         shared = self._set_aside_others(ticket, workspace, differences) if differences else set()
         heads = {repository: git.Head(*head) for repository, head in before["heads"].items()}
         found = file_findings(workspace, differences, heads, blobs, notes=(INFERRED,), tools=tools)
@@ -64,7 +66,15 @@ class Capture:
 
     def release(self, ticket: str, order: Order, workspace: str) -> None:
         if order.paths is None and not order.rollback:
-            self._index(workspace).release(ticket)
+            self.index(workspace).release(ticket)
+
+    def index(self, workspace: str) -> WorkspaceIndex:
+        if workspace not in self._indexes:
+            made = WorkspaceIndex(
+                workspace, self.store.blobs, self.runtime.make_room, self._watches
+            )
+            self._indexes.setdefault(workspace, made)
+        return self._indexes[workspace]
 
     def _set_aside_others(
         self, ticket: Ticket, workspace: str, differences: Differences
@@ -72,15 +82,18 @@ class Capture:
         """Drop what other steps are known to have done meanwhile, and say what they may have."""
         exact: dict[str, list[FileRecord]] = defaultdict(list)
         suspect: set[str] = set()
+        # A background step outlasts later steps, and is known to be one only after its claim.
+        detached = (self.store.tickets.find(ticket.id) or ticket).order.detached
         for other in self._neighbours(ticket, workspace):
-            if other.order.paths is None and not other.order.rollback:
+            inferring = other.order.paths is None and not other.order.rollback
+            if inferring and not (detached and other.result):
                 suspect |= differences.keys()
             elif other.result is None:
                 suspect.update(other.order.paths or ())
             for change in self.store.changes.of_step(
                 other.order.task, other.start.step if other.start else 0
             ):
-                if change.kind == "file" and INFERRED not in change.notes:
+                if change.kind == "file" and (detached or INFERRED not in change.notes):
                     record = FileRecord.of(
                         self.store.changes.finding(other.order.task, change.item)
                     )
@@ -99,14 +112,6 @@ class Capture:
                 if paths.is_inside(theirs, workspace) or paths.is_inside(workspace, theirs):
                     found.append(other)
         return sorted(found, key=lambda other: other.claimed or 0)
-
-    def _index(self, workspace: str) -> WorkspaceIndex:
-        if workspace not in self._indexes:
-            made = WorkspaceIndex(
-                workspace, self.store.blobs, self.runtime.make_room, self._watches
-            )
-            self._indexes.setdefault(workspace, made)
-        return self._indexes[workspace]
 
 
 def saved_states(before: dict[str, Any]) -> paths.States:

@@ -6,7 +6,12 @@ this process is killed the moment after. If this process dies first, the command
 
 import marshal
 import os
-import signal
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import signal
+else:
+    import _signal as signal  # `signal` only adds enums, which cost a third of the start-up.
 
 _FROM_THE_TERMINAL = (signal.SIGINT, signal.SIGQUIT)
 

@@ -3,18 +3,20 @@
 A connection carries one JSON line, `{"op": …}`. The worker sends any number of `{"notice": TEXT}`
 lines, and then `{"result": …}` or `{"error": TEXT, "exit_code": N}`. Closing it early withdraws
 the request. Every request is safe to repeat.
+
+Importing `json` and `socket` takes as long as starting Python, so this uses their C halves.
 """
 
-import json
+import _json
+import _socket
 import os
-import socket
 import sys
 
 from backout.local.home import socket_path
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterator
     from typing import Any
 
 ATTEMPTS = 4
@@ -64,28 +66,71 @@ def ask_once(
     timeout: float | None = None,
 ) -> "Any":
     """Raises `TimeoutError` if the worker is silent for `timeout` seconds."""
-    with socket.socket(socket.AF_UNIX) as connection:
+    connection = _socket.socket(_socket.AF_UNIX)
+    try:
         connection.settimeout(timeout)
-        try:
-            connection.connect(socket_path(home))
-            connection.sendall(encode(request))
-            with connection.makefile("rb") as lines:
-                for line in lines:
-                    if line.endswith(b"\n") and "result" in (reply := decode(line, notice)):
-                        return reply["result"]
-        except TimeoutError:
-            raise
-        except OSError as error:
-            raise unreachable(home, error.strerror or str(error)) from None
+        connection.connect(socket_path(home))
+        connection.sendall(encode(request))
+        for line in _lines(connection):
+            if "result" in (reply := decode(line, notice)):
+                return reply["result"]
+    except TimeoutError:
+        raise
+    except OSError as error:
+        raise unreachable(home, error.strerror or str(error)) from None
+    finally:
+        connection.close()
     raise unreachable(home, "it hung up")
 
 
+def _lines(connection: _socket.socket) -> "Iterator[bytes]":
+    parts: list[bytes] = []
+    while chunk := connection.recv(1 << 16):
+        *ends, rest = chunk.split(b"\n")
+        for end in ends:
+            yield b"".join([*parts, end])
+            parts = []
+        parts.append(rest)
+
+
+class _Grammar:
+    strict = True
+    object_hook = object_pairs_hook = None
+    parse_int = int
+    parse_float = parse_constant = float
+
+
+def loads(raw: bytes) -> "Any":
+    """`json.loads`, which is imported only for what is unusual or wrong."""
+    try:
+        text = raw.decode().strip(" \t\r\n")
+        value, end = _json.make_scanner(_Grammar)(text, 0)  # type: ignore[arg-type]
+        if end == len(text):
+            return value
+    except Exception:
+        pass
+    import json
+
+    return json.loads(raw)
+
+
+def dumps(value: "Any") -> str:
+    """`json.dumps`, with no spaces."""
+    quote = _json.encode_basestring_ascii
+    encoder = _json.make_encoder({}, _not_json, quote, None, ":", ",", False, False, True)
+    return "".join(encoder(value, 0))
+
+
+def _not_json(value: object) -> None:
+    raise TypeError(f"Object of type {type(value).__name__} is not JSON serializable")
+
+
 def encode(message: "dict[str, Any]") -> bytes:
-    return json.dumps(message).encode() + b"\n"
+    return dumps(message).encode() + b"\n"
 
 
 def decode(line: bytes, notice: "Callable[[str], None]") -> "dict[str, Any]":
-    reply: dict[str, Any] = json.loads(line)
+    reply: dict[str, Any] = loads(line)
     if "error" in reply:
         raise WorkerError(reply["error"], reply["exit_code"])
     if "notice" in reply:

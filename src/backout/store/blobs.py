@@ -8,17 +8,28 @@ import json
 import os
 import shutil
 import tempfile
+import time
 import zlib
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from isal import isal_zlib
+
 from backout.model.errors import StoreError
 from backout.store.database import Database, pack, unpack
 
 CHUNK = 1 << 20
 """Content up to this size lives in the database, where many copies share one sync."""
+_USUAL = 1 << 16
+"""Most files are smaller, and a buffer of `CHUNK` bytes takes longer to get than they to read."""
+_INSERT = (
+    "INSERT INTO blobs VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET body = excluded.body "
+    "WHERE body IS NOT excluded.body"
+)
+"""Storing a copy again mends a damaged one."""
+_Row = tuple[str, int, bytes]
 
 
 def reference(chunks: Iterable[bytes]) -> str:
@@ -39,23 +50,22 @@ class Blobs:
         self.temporary = database.folder / "tmp"
         for folder in (self.objects, self.temporary):
             folder.mkdir(mode=0o700, exist_ok=True)
+        self.touched: dict[str, float] = {}
+        """When this process last stored each copy. gc spares those that a record may yet name."""
 
     def put(self, content: bytes) -> str:
         if len(content) > CHUNK:
             return self._put_file([content])
         ref = reference([content])
-        body = zlib.compress(content, 1)
-        # Storing it again mends a damaged copy.
-        self.database.execute(
-            "INSERT INTO blobs VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET body = excluded.body "
-            "WHERE body IS NOT excluded.body",
-            *(ref, len(content), body),
-        )
+        # The format is zlib's, made in a third of the time.
+        self._insert((ref, len(content), isal_zlib.compress(content, 1)))
         return ref
 
     def put_stream(self, stream: BinaryIO) -> str:
         """Store content of any size in constant memory."""
-        head = stream.read(CHUNK + 1)
+        head = stream.read(_USUAL)
+        if len(head) == _USUAL:
+            head += stream.read(CHUNK + 1 - _USUAL)
         if len(head) <= CHUNK:
             return self.put(head)
         return self._put_file(chain([head], chunks_of(stream)))
@@ -110,6 +120,10 @@ class Blobs:
         large = self.database.row("SELECT coalesce(sum(size), 0) FROM blobs WHERE body IS NULL")
         return int((pages - free) * size + large[0])
 
+    def _insert(self, row: _Row) -> None:
+        self.touched[row[0]] = time.monotonic()
+        self.database.execute(_INSERT, *row)
+
     def _stored(self, ref: str) -> Iterator[bytes]:
         row = self.database.row("SELECT body FROM blobs WHERE ref = ?", ref)
         if row is None:
@@ -132,16 +146,35 @@ class Blobs:
                 os.fsync(descriptor)
                 size = copy.tell()
             ref = f"sha256:{digest.hexdigest()}"
-            os.replace(name, self.path(ref))
-            sync_folder(self.objects)
+            # In a transaction, so that gc cannot remove the file between the rename and the row.
+            with self.database.transaction():
+                self.touched[ref] = time.monotonic()
+                os.replace(name, self.path(ref))
+                sync_folder(self.objects)
+                self.database.execute("INSERT OR REPLACE INTO blobs VALUES (?, ?, NULL)", ref, size)
         except OSError as error:
             raise StoreError(
                 f'Cannot keep a copy in {self.objects}: {error}. Free space or run "backout gc".'
             ) from error
         finally:
             Path(name).unlink(missing_ok=True)
-        self.database.execute("INSERT OR REPLACE INTO blobs VALUES (?, ?, NULL)", ref, size)
         return ref
+
+
+class PendingBlobs(Blobs):
+    """Holds small copies in memory until `flush`, so that reading them holds no lock."""
+
+    def __init__(self, blobs: Blobs) -> None:
+        vars(self).update(vars(blobs))
+        self._rows: list[_Row] = []
+
+    def flush(self) -> None:
+        self.touched.update(dict.fromkeys((row[0] for row in self._rows), time.monotonic()))
+        self.database.execute_many(_INSERT, self._rows)
+        self._rows = []
+
+    def _insert(self, row: _Row) -> None:
+        self._rows.append(row)
 
 
 def sync_folder(folder: str | Path) -> None:

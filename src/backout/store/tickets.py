@@ -30,10 +30,12 @@ class Tickets:
         self.database = database
 
     def issue(self, ticket: str, order: Order) -> None:
-        self.database.execute(
-            "INSERT OR IGNORE INTO steps (ticket, task, body) VALUES (?, ?, ?)",
-            *(ticket, order.task, pack(order)),
-        )
+        """Not synced: a step whose ticket a power cut took does not run."""
+        with self.database.transaction(sync=False):
+            self.database.execute(
+                "INSERT OR IGNORE INTO steps (ticket, task, body) VALUES (?, ?, ?)",
+                *(ticket, order.task, pack(order)),
+            )
 
     def revoke(self, ticket: str) -> None:
         self.database.execute("DELETE FROM steps WHERE ticket = ? AND number IS NULL", ticket)

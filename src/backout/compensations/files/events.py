@@ -14,8 +14,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from inotify_simple import INotify, flags
-
 from backout.compensations.files.holders import Holders
 
 MAX_WORKSPACES = 8
@@ -23,20 +21,23 @@ _RETRY_SECONDS = 60
 _LOCAL = frozenset(("ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs", "zfs", "tmpfs", "overlay"))
 """Network and FUSE file systems change without this kernel's knowledge."""
 
-_NAMES = flags.CREATE | flags.DELETE | flags.MOVED_FROM | flags.MOVED_TO
-_CONTENT = flags.MODIFY | flags.ATTRIB | flags.CLOSE_WRITE
-FILE = _CONTENT | flags.DONT_FOLLOW
+# From inotify(7). The library that names them is installed only on Linux.
+_MODIFY, _ATTRIB, _CLOSE_WRITE, _MOVE, _CREATE, _DELETE = 0x2, 0x4, 0x8, 0xC0, 0x100, 0x200
+_UNMOUNT, _OVERFLOW, _IGNORED, _DONT_FOLLOW = 0x2000, 0x4000, 0x8000, 0x2000000
+
+FILE = _MODIFY | _ATTRIB | _CLOSE_WRITE | _DONT_FOLLOW
 """Each file has a watch of its own, since its folder's misses a write through another hard link."""
-FOLDER = _NAMES | flags.ATTRIB | flags.DONT_FOLLOW
+FOLDER = _CREATE | _DELETE | _MOVE | _ATTRIB | _DONT_FOLLOW
 _FOLDER_AND_FILES = FOLDER | FILE
 """For what is not copied, where one watch a file would cost more than it tells."""
-_INCOMPLETE = flags.Q_OVERFLOW | flags.UNMOUNT
 
 
 class Watch:
     """The events of one workspace. Paths are relative to it. Add a path before looking at it."""
 
     def __init__(self, root: str, budget: int) -> None:
+        from inotify_simple import INotify
+
         self.root, self.budget = root, budget
         self.exhausted = False
         self._prefix = os.path.join(root, "")
@@ -96,11 +97,11 @@ class Watch:
         paths = {path for path in self._holders.paths() if path in self._watch_of}
         paths, self._unwatched = paths | self._unwatched, set()
         for number, mask, _, name in self._queue.read(timeout=0):
-            if mask & _INCOMPLETE:
+            if mask & (_OVERFLOW | _UNMOUNT):
                 return None
             for path in self._paths_of.get(number, ()):
                 paths.add(os.path.join(path, name) if name else path)
-                if mask & flags.IGNORED:
+                if mask & _IGNORED:
                     self.forget(path)
         return None if "" in paths or self.exhausted else paths
 

@@ -15,16 +15,17 @@ from dataclasses import dataclass, field
 from backout.compensations.files.entry import COPIED, Entry, is_folder, read_entry, revive, same
 from backout.compensations.files.events import Watch, Watches
 from backout.compensations.files.scan import Scan, Suspect, TooLarge
+from backout.local.wire import dumps
 from backout.model.errors import StoreError
 from backout.model.settings import FileSettings
-from backout.store.blobs import CHUNK, Blobs
+from backout.store.blobs import CHUNK, Blobs, PendingBlobs
 
 Differences = dict[str, tuple[Entry | None, Entry | None]]
 """For each absolute path, its state before and after."""
 
 _KEY = "workspace = ? AND folder = ? AND name = ?"
-_encode = json.JSONEncoder(separators=(",", ":")).encode
-_BATCH_FILES = 500
+_BATCH_FILES = 2_000
+_BATCH_BYTES = 16_000_000
 _CLOCK_TICK_NS = 20_000_000
 _COARSE_TICK_NS = 2_000_000_000
 
@@ -143,13 +144,14 @@ class WorkspaceIndex:
         return suspects
 
     def _store(self, batch: Sequence[Suspect], cap: int, began: int, watch: Watch | None) -> None:
-        # A large file is copied before the transaction, which would hold up other steps.
-        early = {each.path: self._read(each, cap) for each in batch if each.size > CHUNK}
-        edits = _Edits()
+        edits, copies, prefix = _Edits(), PendingBlobs(self.blobs), os.path.join(self.root, "")
+        for each in batch:
+            entry = each.entry or (
+                read_entry(prefix + each.path, copies, cap) if each.stamp else None
+            )
+            self._put(each, _trusted(each, entry, began), entry, edits)
         with self.database.transaction(sync=False):
-            for each in batch:
-                entry = early[each.path] if each.path in early else self._read(each, cap)
-                self._put(each, _trusted(each, entry, began), entry, edits)
+            copies.flush()
             self.database.execute_many(f"DELETE FROM files WHERE {_KEY}", edits.gone)
             self.database.execute_many(
                 "INSERT OR REPLACE INTO files VALUES (?, ?, ?, ?, ?)", edits.present
@@ -170,11 +172,6 @@ class WorkspaceIndex:
             return False
         return True
 
-    def _read(self, suspect: Suspect, cap: int) -> Entry | None:
-        if suspect.entry or suspect.stamp is None:
-            return suspect.entry
-        return read_entry(os.path.join(self.root, suspect.path), self.blobs, cap)
-
     def _put(
         self, suspect: Suspect, stamp: str | None, entry: Entry | None, edits: "_Edits"
     ) -> None:
@@ -189,7 +186,7 @@ class WorkspaceIndex:
         if is_folder(old) and not is_folder(entry):
             for child in self._known(suspect.path, None):
                 self._put(Suspect(f"{suspect.path}/{child}", None), None, None, edits)
-        new = _encode(entry) if entry else None
+        new = dumps(entry) if entry else None
         if new is None:
             edits.gone.append(key)
         else:
@@ -228,5 +225,9 @@ def _trusted(suspect: Suspect, entry: Entry | None, began: int) -> str | None:
 
 
 def _batches(suspects: Sequence[Suspect]) -> Iterator[Sequence[Suspect]]:
-    for first in range(0, len(suspects), _BATCH_FILES):
-        yield suspects[first : first + _BATCH_FILES]
+    first = size = 0
+    for end, suspect in enumerate(suspects, 1):
+        size += suspect.size
+        if end == len(suspects) or end - first == _BATCH_FILES or size > _BATCH_BYTES:
+            yield suspects[first:end]
+            first, size = end, 0
