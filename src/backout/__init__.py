@@ -7,7 +7,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from backout.client.api import Client, connect
     from backout.client.rollback import Rollback
+    from backout.client.sync import SyncClient, SyncRollback, SyncTask, connect_sync
     from backout.client.task import Result, Task
+    from backout.compensations.custom import Action
     from backout.model.change import Change
     from backout.model.errors import BackoutError, BadInput, Refused, StepFailed, StepNotRun
     from backout.model.ledger import Ledger, Step
@@ -16,13 +18,16 @@ if TYPE_CHECKING:
 _MODULES = {
     "client.api": ("Client", "connect"),
     "client.rollback": ("Rollback",),
+    "client.sync": ("SyncClient", "SyncRollback", "SyncTask", "connect_sync"),
     "client.task": ("Result", "Task"),
+    "compensations.custom": ("Action",),
     "model.change": ("Change",),
     "model.errors": ("BackoutError", "BadInput", "Refused", "StepFailed", "StepNotRun"),
     "model.ledger": ("Ledger", "Step"),
     "model.rollback": ("RollbackState",),
 }
 __all__ = [
+    "Action",
     "BackoutError",
     "BadInput",
     "Change",
@@ -35,8 +40,12 @@ __all__ = [
     "Step",
     "StepFailed",
     "StepNotRun",
+    "SyncClient",
+    "SyncRollback",
+    "SyncTask",
     "Task",
     "connect",
+    "connect_sync",
 ]
 
 

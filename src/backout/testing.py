@@ -5,14 +5,15 @@ Subclass `Contract` in a test module and give it a `scenario` fixture:
     class TestTickets(Contract):
         @pytest.fixture
         def scenario(self, tmp_path):
-            return TicketScenario(scratch_context(tmp_path, os.environ))
+            return ActionScenario(OpenTicket(title="x"), tmp_path, observe=tickets, drift=retitle)
 """
 
 import json
+import os
 import tempfile
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal, TypeVar
@@ -20,8 +21,9 @@ from typing import Literal, TypeVar
 from pydantic import BaseModel
 
 from backout.compensations.context import Context
+from backout.compensations.custom import Action
 from backout.compensations.recorder import Call, Outcome
-from backout.compensations.registry import compensation_for, recorder_for
+from backout.compensations.registry import add_action, compensation_for, recorder_for
 from backout.model.change import Finding
 from backout.model.errors import Conflict, LeftAlone
 from backout.store.blobs import Blobs
@@ -50,6 +52,34 @@ class Scenario(ABC):
     def drift(self) -> None:
         """Change what the step changed, as a colleague would."""
         raise NotImplementedError
+
+
+class ActionScenario(Scenario):
+    """One run of an `Action`. `observe` and `drift` stand for the methods of those names."""
+
+    def __init__(
+        self,
+        action: Action,
+        folder: Path,
+        *,
+        observe: Callable[[], object],
+        drift: Callable[[], object] | None,
+        env: Mapping[str, str] | None = None,
+    ) -> None:
+        add_action(type(action))
+        self.context = scratch_context(folder, os.environ if env is None else env)
+        self.drifts = drift is not None
+        self._step, self._observe, self._drift = action._step(), observe, drift
+
+    def observe(self) -> object:
+        return self._observe()
+
+    def record(self, run: Run) -> Sequence[Finding]:
+        return record_call(Call(tool=self._step["name"], data=self._step), self.context, run)
+
+    def drift(self) -> None:
+        assert self._drift is not None
+        self._drift()
 
 
 def scratch_context(folder: Path, env: Mapping[str, str]) -> Context:

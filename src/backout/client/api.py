@@ -45,17 +45,13 @@ class Client:
         self, workspace: StrPath = ".", title: str = "", *, id: str | None = None, **policy: Any
     ) -> Task:
         """`policy` takes a task file's other keys: `owner`, `allow`, `evidence` and so on."""
-        given = {"workspace": os.path.realpath(workspace), "title": title, **policy}
-        spec = checked(TaskSpec, given)
-        if spec.steps:
-            raise BadInput('A started task takes its steps one by one. Use "submit" for a list.')
-        return await self._start(spec, id, submitted=False)
+        return await self._open({"workspace": workspace, "title": title, **policy}, id, new_id())
 
     async def submit(self, file: StrPath | Mapping[str, Any], *, id: str | None = None) -> Task:
         """Run a task file, or its contents. It stops at its first failed or denied step."""
         spec = checked(TaskSpec, file) if isinstance(file, Mapping) else read_task_file(file)
         spec = spec.model_copy(update={"workspace": os.path.realpath(spec.workspace)})
-        return await self._start(spec, id, submitted=True)
+        return await self._start(spec, id, new_id(), submitted=True)
 
     def task(self, id: str | None = None) -> Task:
         """By default BACKOUT_TASK, and then the newest task whose workspace holds this folder."""
@@ -89,12 +85,19 @@ class Client:
         await self._session.wake_worker()  # The UI's tables are queries.
         return self._session.endpoint.page(id)
 
-    async def _start(self, spec: TaskSpec, id: str | None, *, submitted: bool) -> Task:
+    async def _open(self, given: Mapping[str, Any], id: str | None, seed: str) -> Task:
+        """Repeating it with the same id and seed gives the same task."""
+        spec = checked(TaskSpec, {**given, "workspace": os.path.realpath(given["workspace"])})
+        if spec.steps:
+            raise BadInput('A started task takes its steps one by one. Use "submit" for a list.')
+        return await self._start(spec, id, seed, submitted=False)
+
+    async def _start(self, spec: TaskSpec, id: str | None, seed: str, *, submitted: bool) -> Task:
         session, task = self._session, new_task_id() if id is None else check_task_id(id)
         given = spec.model_dump(mode="json", exclude_unset=True)
         if session.store:
             fields = {"spec": given, "submitted": submitted, "env": dict(os.environ)}
-            await session.ask("task.start", task=task, seed=new_id(), **fields)
+            await session.ask("task.start", task=task, seed=seed, **fields)
         elif not session.endpoint.task_queue:
             raise BadInput("Name the worker's queue in BACKOUT_TASK_QUEUE or cluster.task_queue.")
         elif len(spec.model_dump_json(exclude_unset=True).encode()) > _MAX_REMOTE_TASK_BYTES:

@@ -1,7 +1,6 @@
 """One task: its steps, its ledger and its signals."""
 
 import asyncio
-import base64
 import os
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
@@ -18,28 +17,20 @@ from backout.client.endpoint import is_not_found
 from backout.client.history import read_ledger
 from backout.client.rollback import Rollback
 from backout.client.session import Session
+from backout.client.steps import Result, Steps, StrPath
 from backout.local.wire import new_id
 from backout.model import signals
-from backout.model.entries import Note, StepResult, Turn
+from backout.model.entries import Gate, Note, Turn
 from backout.model.errors import BadInput, StepFailed
 from backout.model.ledger import Ledger
 from backout.model.rollback import RollbackRequest
 from backout.model.spec import StepSpec
 from backout.model.task import Progress
 
-StrPath = str | os.PathLike[str]
+__all__ = ["Result", "StrPath", "Task"]
 
 
-class Result(StepResult):
-    """How an executed step ended. `changes` has the first 20 of `count`."""
-
-    stdout: Any = ""
-    stderr: Any = ""
-    response: Any = None
-    """What a typed step's service answered."""
-
-
-class Task:
+class Task(Steps):
     """A step that does not run raises `StepNotRun`. One that waits at a gate waits here too."""
 
     def __init__(self, session: Session, task_id: str) -> None:
@@ -50,42 +41,6 @@ class Task:
     def begin_turn(self, prompt: str) -> None:
         """Group the following steps under a request, which `rollback(turn="last")` undoes."""
         self._turn = Turn(id=new_id(), prompt=prompt)
-
-    async def write(self, path: StrPath, content: str | bytes) -> Result:
-        given = {"path": os.fspath(path), "content": content}
-        if isinstance(content, bytes):
-            given |= {"content": base64.b64encode(content).decode(), "encoding": "base64"}
-        return await self.execute({"write": given})
-
-    async def edit(self, path: StrPath, old: str, new: str, *, all: bool = False) -> Result:
-        given = {"path": os.fspath(path), "old": old, "new": new, "all": all}
-        return await self.execute({"edit": given})
-
-    async def remove(self, path: StrPath) -> Result:
-        return await self.execute({"remove": {"path": os.fspath(path)}})
-
-    async def shell(self, command: str, *, irreversible: str | None = None) -> Result:
-        """Run it with bash in the workspace. A non-zero `exit_code` is returned, not raised."""
-        return await self.execute({"shell": command, "irreversible": irreversible})
-
-    async def aws(
-        self, service: str, operation: str, params: Mapping[str, Any] | None = None, **where: str
-    ) -> Result:
-        """`where` takes `region`, `profile` and `endpoint_url`."""
-        call = {"service": service, "operation": operation, "params": params or {}, **where}
-        return await self.execute({"aws": call})
-
-    async def kubernetes(self, **step: Any) -> Result:
-        """Takes the keys of a task file's `kubernetes` step."""
-        return await self.execute({"kubernetes": step})
-
-    async def terraform(self, **step: Any) -> Result:
-        """Takes the keys of a task file's `terraform` step."""
-        return await self.execute({"terraform": step})
-
-    async def action(self, name: str, /, **params: Any) -> Result:
-        """Run an action that a plugin registered."""
-        return await self.execute({"action": {"name": name, "params": params}})
 
     async def execute(self, step: Mapping[str, Any], *, ticket: str | None = None) -> Result:
         """Run one step in a task file's form. Repeating a `ticket` returns the first result."""
@@ -112,27 +67,16 @@ class Task:
         """
         from backout.client.observing import observing
 
-        fields = self._ticket(None)
-        begun = await self._session.ask(
-            "step.begin",
-            **fields,
-            summary=summary,
-            irreversible=irreversible,
-            gate=ask,
-            env=dict(os.environ),
-        )
+        ticket, number = await self._begin(summary, irreversible, ask)
         error = None
         try:
-            with observing(str(self._session.home), self.id, fields["ticket"]):
-                yield begun["step"]
+            with observing(str(self._session.home), self.id, ticket):
+                yield number
         except BaseException as raised:
-            error = f"it raised {type(raised).__name__}"
+            error = raised
             raise
         finally:
-            end = self._session.ask("step.end", ticket=fields["ticket"], error=error)
-            result = await asyncio.shield(end)
-        if result["violations"]:
-            raise StepFailed(result["detail"])
+            await asyncio.shield(self._end(ticket, error))
 
     async def ledger(self) -> Ledger:
         session = self._session
@@ -204,9 +148,40 @@ class Task:
         given = checked(signals.Explained, {"by": approver(by), "reason": reason})
         await self._send("force-pass", given, reopen=True)
 
-    async def remark(self, text: str) -> None:
-        """Put a line into the ledger, between steps."""
-        await self._send("_note", Note(kind="remark", text=text), reopen=True)
+    async def remark(
+        self, text: str, *, by: str | None = None, data: Mapping[str, Any] | None = None
+    ) -> None:
+        """Put a line into the ledger, between steps. `data` goes into history as it is."""
+        note = Note(kind="remark", text=text, by=by, data=dict(data or {}))
+        await self._send("_note", note, reopen=True)
+
+    async def _begin(
+        self, summary: str, irreversible: str | None, ask: str | None
+    ) -> tuple[str, int]:
+        """An observed step's ticket and number."""
+        fields = self._ticket(None)
+        begun = await self._session.ask(
+            "step.begin",
+            **fields,
+            summary=summary,
+            irreversible=irreversible,
+            gate=ask,
+            env=dict(os.environ),
+        )
+        return fields["ticket"], begun["step"]
+
+    async def _end(self, ticket: str, raised: BaseException | None) -> None:
+        error = None if raised is None else f"it raised {type(raised).__name__}"
+        result = await self._session.ask("step.end", ticket=ticket, error=error)
+        if result["violations"] and raised is None:
+            raise StepFailed(result["detail"])
+
+    async def _gate(self, ticket: str) -> Gate | None:
+        """Where the step with this ticket waits, if it does."""
+        known = self._session.store and self._session.store.tickets.find(ticket)
+        if not (known and known.start) or known.result:
+            return None
+        return (await self._state()).gates.get(known.start.step)
 
     def _ticket(self, ticket: str | None) -> dict[str, Any]:
         turn = self._turn and self._turn.model_dump()
