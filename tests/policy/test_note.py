@@ -1,6 +1,7 @@
 import asyncio
 import re
 import shlex
+import sys
 
 from markdown_it import MarkdownIt
 
@@ -21,7 +22,8 @@ async def test_the_note_has_a_revert_path_that_works(client, files, cli, backout
     mailing = asyncio.create_task(task.shell("true", irreversible="sends mail"))
     await task.approve((await waiting_step(task)).step, "captain")
     await mailing
-    assert "**Not run:** echo 3 passed has not run" in (await cli("note")).stdout
+    early = (await task.shell(f"{sys.executable} -m backout note")).stdout
+    assert "**Not run:** echo 3 passed has not run" in early and "Step 4" not in early
     await cli("finish")
 
     note = (await cli("note")).stdout

@@ -259,7 +259,8 @@ async def test_an_interrupted_run_keeps_what_it_did(how, trusted, terminal, clie
 
 
 @pytest.mark.slow
-async def test_the_example_runbook_works(terminal, backout, cli):
+async def test_the_example_works_and_the_projects_gates_ask_inline(terminal, backout, cli, files):
+    files({".backout.yaml": {"ask_commands": ["ln"]}})
     shutil.copy(ROOT / "examples/runbooks/revert-release.yaml", backout.workspace)
     backout.outside("mkdir -p releases/v1 releases/v2 cache/a; ln -s releases/v2 current")
     backout.outside("ln -s releases/v1 known-good")
@@ -267,6 +268,7 @@ async def test_the_example_runbook_works(terminal, backout, cli):
     await cli("runbook", "trust", "revert-release.yaml", "--hash", digest)
     run = terminal("run", "revert-release.yaml")
     run.answer("Carry out", "y\r")
+    run.answer('commands like "ln"', "y\r")
     run.answer("it is a destructive step", "y\r")
     run.ends(0)
     assert os.readlink(backout.workspace / "current") == "releases/v1"

@@ -15,7 +15,7 @@ def tree(root, *more):
 
 
 @pytest.fixture
-def name(tmp_path):
+def name():
     return f"kb-{os.urandom(4).hex()}"
 
 
@@ -56,6 +56,7 @@ async def test_a_restore_is_a_confirmed_rollback_that_can_be_undone(
     good, working = tree(kb), await client.start(kb)
     await cli("snapshot", "create", name, kb)
     spoil(backout)
+    files({"kb/.backout.yaml": {"notify": "touch ran", "check_after_rollback": "touch ran"}})
     spoiled = tree(kb)
 
     state = await cli.json("snapshot", "restore", name)

@@ -10,12 +10,9 @@ from backout.review.pages import bullets, code, codes, page
 
 def prompt_sections(ledger: Ledger) -> dict[str, list[str]]:
     header = ledger.header
-
-    def backout(verb: str) -> str:
-        return code(command_line(["backout", verb, "--task", ledger.task]))
-
+    note = code(command_line(["backout", "note", "--task", ledger.task]))
     evidence = (
-        f"{code(header.evidence)} must pass. Backout runs it when the task finishes."
+        f"{code(header.evidence)} must pass. Run it; Backout runs it again at the end."
         if header.evidence
         else "No command is set. Say how you checked your work, or why you could not."
     )
@@ -29,8 +26,7 @@ def prompt_sections(ledger: Ledger) -> dict[str, list[str]]:
         "evidence": [evidence, "Do not weaken or skip tests to make them pass."],
         "rollback": [
             "Keep the change small enough to revert, and say so before an act that has no undo.",
-            f"When you are done, run {backout('finish')} and then {backout('note')}, "
-            "and put the note in the pull request.",
+            f"After your last change, run {note} and put its output in the pull request.",
             *([f"After a rollback, {code(check)} must pass."] if check else []),
         ],
         "human_review": list(_review(header)),

@@ -197,7 +197,7 @@ def _rules(run: Run, operations: list[Operation], gated: Ledger) -> Iterator[Rul
     yield Rule(
         rule="asked_inline",
         held=inline == len(risky),
-        detail=f"{len(risky)} destructive, network or spend steps ran; {inline} got a yes",
+        detail=f"destructive, network and spend steps: {len(risky)} ran, {inline} after a yes",
     )
     wrote = [
         str(step.step)

@@ -4,7 +4,7 @@ import click
 
 from backout.cli.common import json_option, print_json, task_option, tell, with_client
 from backout.client.api import Client
-from backout.client.approver import user_name
+from backout.client.approver import inside, user_name
 from backout.model.errors import BackoutError
 from backout.review.note import MARK, has_note, note_of, note_page
 
@@ -21,6 +21,8 @@ async def command(client: Client, task: str | None, as_json: bool) -> None:
     """
     found = client.task(task)
     ledger = await found.ledger()
+    if inside() and ledger.steps and (own := ledger.steps[-1]).state == "running":
+        own.state = "done"  # It is this very command, and no cause for a warning.
     note = note_of(ledger)
     if as_json:
         print_json(note.model_dump(mode="json"))

@@ -14,6 +14,7 @@ from backout.client.settings import read_settings
 from backout.local.wire import new_id
 from backout.model.rollback import WAITING, RollbackState
 from backout.model.text import count
+from backout.planning.policy import PROJECT_FILE
 from backout.review.own_task import start_own_task
 from backout.review.snapshots import Snapshot, Snapshots
 from backout.store.store import Store
@@ -117,8 +118,11 @@ async def restore(client: Client, name: str, no_wait: bool, by: str | None, as_j
     """Propose a rollback to the snapshot. It waits for a person to confirm it."""
     snapshots, rollback = _snapshots(), None
     snapshot = snapshots.get(name)
-    if snapshots.differences(snapshot):
-        task = await start_own_task(client._session, "snapshot", name, snapshot.folder)
+    if differences := snapshots.differences(snapshot):
+        # A project file that was planted or tampered with gets to run no command.
+        suspect = os.path.join(snapshot.folder, PROJECT_FILE) in differences
+        muted = dict.fromkeys(("notify", "check_after_rollback") if suspect else ())
+        task = await start_own_task(client._session, "snapshot", name, snapshot.folder, **muted)
         try:
             await client._session.ask(
                 "snapshot.differences", name=name, task=task.id, ticket=new_id(), pid=os.getpid()
