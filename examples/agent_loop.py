@@ -1,6 +1,6 @@
 """A plain agent loop whose tools are steps. Run it in a scratch folder."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import backout
@@ -16,7 +16,11 @@ def model() -> Iterator[tuple[str, dict[str, Any]]]:
 def main() -> None:
     with backout.connect_sync() as client:
         task = client.start(title="Tune the retries")
-        tools = {"write": task.write, "edit": task.edit, "shell": task.shell}
+        tools: dict[str, Callable[..., backout.Result]] = {
+            "write": task.write,
+            "edit": task.edit,
+            "shell": task.shell,
+        }
         for name, arguments in model():
             try:
                 result = tools[name](**arguments)

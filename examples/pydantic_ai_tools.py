@@ -8,7 +8,7 @@ from pydantic_ai.models.function import AgentInfo, FunctionModel
 
 import backout
 
-SCRIPT = [
+SCRIPT: list[ToolCallPart | TextPart] = [
     ToolCallPart("write", {"path": "../outside.txt", "content": "3\n"}),
     ToolCallPart("write", {"path": "pool.conf", "content": "size = 3\n"}),
     ToolCallPart("shell", {"command": "echo 'idle = 1' >> pool.conf"}),

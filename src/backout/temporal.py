@@ -82,7 +82,7 @@ def activities(client: Client) -> list[Callable[..., Any]]:
     async def rollback(request: _Request) -> str | None:
         task = client.task(request["task"])
         proposed = await task.rollback(request["filter"], items=request["items"])
-        return proposed and proposed.id
+        return proposed.id if proposed else None
 
     async def finish(request: _Request) -> None:
         await client.task(request["task"]).finish()

@@ -57,17 +57,17 @@ class Steps(ABC):
         return await self.execute({"shell": command, "irreversible": irreversible})
 
     async def aws(
-        self, service: str, operation: str, params: Mapping[str, Any] | None = None, **where: str
+        self, /, service: str, operation: str, params: Mapping[str, Any] | None = None, **where: str
     ) -> Result:
         """`where` takes `region`, `profile` and `endpoint_url`."""
         call = {"service": service, "operation": operation, "params": params or {}, **where}
         return await self.execute({"aws": call})
 
-    async def kubernetes(self, **step: Any) -> Result:
+    async def kubernetes(self, /, **step: Any) -> Result:
         """Takes the keys of a task file's `kubernetes` step."""
         return await self.execute({"kubernetes": step})
 
-    async def terraform(self, **step: Any) -> Result:
+    async def terraform(self, /, **step: Any) -> Result:
         """Takes the keys of a task file's `terraform` step."""
         return await self.execute({"terraform": step})
 

@@ -153,7 +153,7 @@ class SyncTask(_Twin[Task]):
         found = _run(
             self._loop, self._wrapped.rollback(filter, items=items, force=force, turn=turn)
         )
-        return found and SyncRollback(self._loop, found)
+        return SyncRollback(self._loop, found) if found else None
 
 
 class SyncClient(_Twin[Client]):
