@@ -15,7 +15,7 @@ from backout.client.rollback import Rollback
 from backout.client.session import Session, open_session
 from backout.client.starting import new_task_id, start_task_workflow
 from backout.client.task import StrPath, Task
-from backout.client.taskfile import read_task_file
+from backout.client.taskfile import read_document, read_task_file
 from backout.local.home import find_home
 from backout.local.wire import new_id
 from backout.model.errors import BadInput
@@ -48,9 +48,14 @@ class Client:
         return await self._open({"workspace": workspace, "title": title, **policy}, id, new_id())
 
     async def submit(self, file: StrPath | Mapping[str, Any], *, id: str | None = None) -> Task:
-        """Run a task file, or its contents. It stops at its first failed or denied step."""
-        spec = checked(TaskSpec, file) if isinstance(file, Mapping) else read_task_file(file)
-        spec = spec.model_copy(update={"workspace": os.path.realpath(spec.workspace)})
+        """Run a task file, or its contents. It stops at its first failed or denied step.
+
+        A client with no home sends the workspace as written, for the worker to find on its disk.
+        """
+        if isinstance(file, Mapping):
+            spec = checked(TaskSpec, file)
+        else:
+            spec = read_task_file(file) if self._session.store else read_document(file, TaskSpec)
         return await self._start(spec, id, new_id(), submitted=True)
 
     def task(self, id: str | None = None) -> Task:
@@ -87,7 +92,7 @@ class Client:
 
     async def _open(self, given: Mapping[str, Any], id: str | None, seed: str) -> Task:
         """Repeating it with the same id and seed gives the same task."""
-        spec = checked(TaskSpec, {**given, "workspace": os.path.realpath(given["workspace"])})
+        spec = checked(TaskSpec, {**given, "workspace": os.fspath(given["workspace"])})
         if spec.steps:
             raise BadInput('A started task takes its steps one by one. Use "submit" for a list.')
         return await self._start(spec, id, seed, submitted=False)
@@ -96,6 +101,7 @@ class Client:
         session, task = self._session, new_task_id() if id is None else check_task_id(id)
         given = spec.model_dump(mode="json", exclude_unset=True)
         if session.store:
+            given["workspace"] = os.path.realpath(spec.workspace)
             fields = {"spec": given, "submitted": submitted, "env": dict(os.environ)}
             await session.ask("task.start", task=task, seed=seed, **fields)
         elif not session.endpoint.task_queue:
