@@ -100,10 +100,10 @@ class _Grammar:
     parse_float = parse_constant = float
 
 
-def loads(raw: bytes) -> "Any":
+def loads(raw: bytes | str) -> "Any":
     """`json.loads`, which is imported only for what is unusual or wrong."""
     try:
-        text = raw.decode().strip(" \t\r\n")
+        text = (raw if isinstance(raw, str) else raw.decode()).strip(" \t\r\n")
         value, end = _json.make_scanner(_Grammar)(text, 0)  # type: ignore[arg-type]
         if end == len(text):
             return value
