@@ -37,6 +37,8 @@ async def test_records_say_what_was_undone_and_what_remains(client, files, cli, 
     assert "| 2.1 | edited b\\|b.txt | failed: " in (await cli("record", "incident")).stdout
     assert "| confirmed plan, by oncall | ok |" in (await cli("record", "operations")).stdout
 
+    await task.keep("2")
+    await task.abort("later")
     await roll_back(task, items=["4"], force=["2"])
     assert await records(report.rollback) == [operations, incident]
     _, earlier = await records(cancelled.id)

@@ -7,12 +7,13 @@ import click
 
 from backout.cli.common import acknowledge, by_option, home, json_option, print_json, with_client
 from backout.cli.rollback_view import present
-from backout.cli.screen import console, is_interactive, line, table, text
+from backout.cli.screen import console, line, table, text
+from backout.cli.waiting import see_through
 from backout.client.api import Client
-from backout.client.approver import approver, inside, user_name
+from backout.client.approver import approver, user_name
 from backout.client.settings import read_settings
 from backout.local.wire import new_id
-from backout.model.rollback import WAITING, RollbackState
+from backout.model.rollback import RollbackState
 from backout.model.text import count
 from backout.planning.policy import PROJECT_FILE
 from backout.review.own_task import start_own_task
@@ -132,12 +133,7 @@ async def restore(client: Client, name: str, no_wait: bool, by: str | None, as_j
         rollback = await task.rollback("all")
     if rollback is None:
         return present(RollbackState(phase="empty"), as_json)
-    state = await rollback.state()
-    if state.phase in WAITING and is_interactive() and not (no_wait or as_json or inside()):
-        from backout.cli.checklist import drive
-
-        state = await drive(rollback, state, by)
-    return present(state, as_json)
+    return await see_through(rollback, by, no_wait=no_wait, as_json=as_json)
 
 
 @command.command()
