@@ -2,15 +2,14 @@ import asyncio
 import os
 import shutil
 import sqlite3
-import tempfile
 from contextlib import closing
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
 from backout import connect
-from tests.support.team import new_home, within
+from tests.support.homes import own_home
+from tests.support.team import within
 
 MB = 1_000_000
 
@@ -45,15 +44,11 @@ async def _record_three_tasks(folder):
 @pytest.fixture(scope="session")
 def _three_tasks(proxy):
     """`old` and `new` are finished and `live` is not. Each deleted a 2 MB file and edited one."""
-    folder = Path(tempfile.mkdtemp(prefix="backout-"))
-    product = new_home(folder, proxy)
-    try:
+    with own_home(proxy) as product:
         with within(product):
             asyncio.run(_record_three_tasks(product.workspace))
-    finally:
         product("down")
-    yield product
-    shutil.rmtree(folder)
+        yield product
 
 
 @pytest.fixture
@@ -68,10 +63,8 @@ def stopped(_three_tasks, tmp_path):
 
 @pytest.fixture(scope="module")
 def _running_home(proxy):
-    with tempfile.TemporaryDirectory(prefix="backout-") as folder:
-        product = new_home(Path(folder), proxy)
+    with own_home(proxy) as product:
         yield product
-        product("down")
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from dataclasses import replace
 
 import pytest
 
@@ -11,6 +12,7 @@ from backout.store.store import Store
 from backout.store.verify import verify
 from backout.worker.maintenance_operations import collect
 from tests.maintenance.conftest import MB, sql, tasks_with_undo
+from tests.support.terraform import offline, resources
 
 
 @pytest.fixture
@@ -128,3 +130,30 @@ async def test_steps_that_store_again_what_gc_is_dropping_lose_nothing(running, 
         working = False
         await collecting
     assert [check.result for check in verify(Store(running.home))] == ["ok"]
+
+
+@pytest.mark.slow
+def test_terraform_needs_an_expired_tasks_configuration_and_a_plan_that_waits_at_a_gate(running):
+    product = replace(running, env=offline(running.env))
+    main, state = product.workspace / "main.tf", product.workspace / "terraform.tfstate"
+    main.write_text('resource "terraform_data" "a" { input = "one" }\n')
+    product.sh("terraform apply -auto-approve")
+    product("finish")
+    assert product.json("gc", "--older-than", "0")["tasks"]
+
+    main.write_text('resource "terraform_data" "a" { input = "two" }\n')
+    apply = ("terraform", "apply", "-auto-approve")
+    product("run", "--", *apply)
+    product("gc", "--older-than", "0")
+    product.rollback("--item", "1")
+    assert resources(state)["terraform_data.a"]["input"]["value"] == "one"
+
+    with product.spawn("run", "--", *apply, "-destroy") as waiting:
+        step = product.waiting_step()["step"]
+        product("gc", "--older-than", "0")
+        product("approve", step)
+        waiting.communicate(timeout=120)
+    assert resources(state) == {}
+    assert "terraform_data.a" in product("diff", step).stdout
+    assert "No diff" not in product("diff", step).stdout
+    assert [check.result for check in verify(Store(product.home))] == ["ok"]

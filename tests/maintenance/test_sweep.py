@@ -2,11 +2,12 @@
 
 import os
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
 from backout.model.settings import StoreSettings
-from backout.store.gc import Collector, Surroundings
+from backout.store.gc import Collector, Surroundings, without_gc
 from backout.store.gc_roots import Surveyor
 from backout.store.store import Store
 
@@ -30,3 +31,15 @@ def test_a_copy_that_no_record_names_yet_keeps_the_older_ones_that_it_names(tmp_
     store.blobs.put_json({"before": older})
     assert Collector(store, StoreSettings(), Surroundings(settled)).collect().copies == 0
     assert store.blobs.get(older) == b"older"
+
+
+def test_it_waits_for_another_process_to_name_what_it_has_stored(tmp_path):
+    blobs = Store(tmp_path).blobs
+    with ThreadPoolExecutor() as threads:
+        with without_gc(blobs):
+            ref = blobs.put(b"part of a snapshot")
+            gc = threads.submit(Collector(Store(tmp_path), StoreSettings(), Surroundings()).collect)
+            wait([gc], timeout=0.3)
+            blobs.remember("snapshot", ref)
+        gc.result()
+    assert blobs.get(ref) == b"part of a snapshot"

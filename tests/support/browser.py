@@ -38,9 +38,15 @@ def browser(width=1500, height=1400):
             chromium.close()
 
 
-def read(page, url, *wanted):
-    """Open the page, wait until it shows every wanted text, and return all that it shows."""
+def read(page, url, *wanted, tab=None):
+    """Open the page, wait until it shows every wanted text, and return all that it shows.
+
+    `tab` is one of a workflow's: "user-metadata" has Backout's tables, and "memo" the report.
+    """
     page.goto(url)
+    if tab:
+        page.locator(f'a[href*="/{tab}"]').first.click()
+        page.wait_for_url(f"**/{tab}*")
     shown = ""
 
     def complete():

@@ -11,16 +11,8 @@ from pathlib import Path
 from unittest import mock
 
 from tests.support.isolation import clean_env, eventually, free_port
-from tests.support.product import BACKOUT, Backout
+from tests.support.product import BACKOUT
 from tests.support.tools import need
-
-
-def new_home(folder, proxy):
-    """A home that is not started, with a workspace. Keep `folder` short, for the socket."""
-    workspace = folder / "workspace"
-    workspace.mkdir(parents=True)
-    env = {**clean_env(folder, proxy, need("temporal")), "BACKOUT_HOME": str(folder / "home")}
-    return Backout(env, workspace.resolve())
 
 
 @contextmanager

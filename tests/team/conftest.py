@@ -1,10 +1,10 @@
-import itertools
 import tempfile
 from pathlib import Path
 
 import pytest
 
-from tests.support.team import new_home, temporal_cluster
+from tests.support import homes
+from tests.support.team import temporal_cluster
 
 
 @pytest.fixture(scope="package")
@@ -19,11 +19,12 @@ def cluster(proxy):
 @pytest.fixture
 def machine(proxy):
     """Each call gives another machine's home and workspace."""
-    numbers, made = itertools.count(), []
+    made = []
     with tempfile.TemporaryDirectory(prefix="backout-") as folder:
 
         def make(settings=None):
-            made.append(product := new_home(Path(folder) / str(next(numbers)), proxy))
+            own = Path(tempfile.mkdtemp(dir=folder))
+            made.append(product := homes.product(own, own / "home", proxy))
             if settings:
                 product.home.mkdir(mode=0o700)
                 (product.home / "settings.toml").write_text(settings)

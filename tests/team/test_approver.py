@@ -54,9 +54,8 @@ def test_two_workers_and_a_rollback_across_a_restart(cluster, machine, with_ui):
         cluster.signal(rollback, "select", {"items": [item["item"] for item in offered]})
         plan = cluster.until(rollback, phase="confirming")["plan"]
         if page:
-            read(page, url)
-            page.get_by_text("User Metadata").first.click()
-            read(page, page.url, plan, "delete retry.py", "restore pay.py", "recreate legacy.py")
+            undos = "delete retry.py", "restore pay.py", "recreate legacy.py"
+            read(page, url, plan, *undos, tab="user-metadata")
 
         workers[east].process.kill()
         workers[east].process.wait()
@@ -76,7 +75,7 @@ def test_two_workers_and_a_rollback_across_a_restart(cluster, machine, with_ui):
                 "2.1\tedited pay.py\tok",
                 "3.1\tdeleted legacy.py\tok",
             )
-            read(page, page.url, "Confirmed by release-captain", *rows)
+            read(page, url, "Confirmed by release-captain", *rows, tab="user-metadata")
 
 
 @pytest.mark.slow

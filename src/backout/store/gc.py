@@ -14,9 +14,10 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from backout.local.launch import locked
 from backout.model.base import Text
 from backout.model.settings import StoreSettings
-from backout.store.blobs import CHUNK
+from backout.store.blobs import CHUNK, Blobs
 from backout.store.gc_liveness import Liveness, Use
 from backout.store.gc_roots import TASK_NOTES, Holder, Surveyor, snapshot
 from backout.store.store import Store
@@ -100,6 +101,11 @@ class _Tally:
         return [ref for ref in self.sizes if not self.holders[ref]]
 
 
+def without_gc(blobs: Blobs) -> AbstractContextManager[None]:
+    """Any process but the worker holds this from storing a copy until a record names it."""
+    return locked(str(blobs.database.folder / "gc.lock"))
+
+
 class Collector:
     """Only the holder of the home's lock may run one, since it alone knows what is being stored."""
 
@@ -111,6 +117,11 @@ class Collector:
 
     def collect(self, *, dry_run: bool = False, by_age_only: bool = False) -> Collected:
         self.report.dry_run = dry_run
+        with without_gc(self.blobs):
+            self._collect(dry_run, by_age_only)
+        return self.report
+
+    def _collect(self, dry_run: bool, by_age_only: bool) -> None:
         used = self.blobs.used_bytes()
         left_over = self._clear_leftovers()
         tally, candidates = self._survey()
@@ -143,7 +154,6 @@ class Collector:
         self._sweep(tally)
         self.report.used_bytes = max(used - tally.freed, 0) if dry_run else self._compact()
         self.report.freed_bytes = tally.freed + left_over
-        return self.report
 
     def _survey(self) -> tuple[_Tally, list[_Candidate]]:
         """Candidates come in the order of going: indexes first, since they can be rebuilt."""

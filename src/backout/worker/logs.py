@@ -10,7 +10,11 @@ from backout.model.text import one_line, redact
 
 events = logging.getLogger("backout.events")
 """A line for each step and each undo. A background worker leaves them to the ledger."""
-_CHATTY = ("botocore", "boto3", "urllib3", "kubernetes", "python_terraform")
+_CHATTY = (
+    *("botocore", "boto3", "urllib3", "kubernetes", "python_terraform"),
+    # It warns of every attempt that a rollover cancels, and the engine logs real failures itself.
+    "temporalio.activity",
+)
 
 
 def start_logging(*, as_json: bool, with_events: bool) -> None:
