@@ -15,7 +15,7 @@ from backout.client.rollback import Rollback
 from backout.client.session import Session, open_session
 from backout.client.starting import new_task_id, start_task_workflow
 from backout.client.task import StrPath, Task
-from backout.client.taskfile import read_document, read_task_file
+from backout.client.taskfile import read_task_file
 from backout.local.home import find_home
 from backout.local.wire import new_id
 from backout.model.errors import BadInput
@@ -48,14 +48,8 @@ class Client:
         return await self._open({"workspace": workspace, "title": title, **policy}, id, new_id())
 
     async def submit(self, file: StrPath | Mapping[str, Any], *, id: str | None = None) -> Task:
-        """Run a task file, or its contents. It stops at its first failed or denied step.
-
-        A client with no home sends the workspace as written, for the worker to find on its disk.
-        """
-        if isinstance(file, Mapping):
-            spec = checked(TaskSpec, file)
-        else:
-            spec = read_task_file(file) if self._session.store else read_document(file, TaskSpec)
+        """Run a task file, or its contents. It stops at its first failed or denied step."""
+        spec = checked(TaskSpec, file) if isinstance(file, Mapping) else read_task_file(file)
         return await self._start(spec, id, new_id(), submitted=True)
 
     def task(self, id: str | None = None) -> Task:

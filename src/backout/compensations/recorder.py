@@ -41,6 +41,9 @@ class Intent(Payload):
     """JSON for `settle`: the before-state and the target. It stays in the home."""
     gate: Text | None = None
     """Why a person must approve the call first."""
+    fixed: bool = False
+    """The call can do only what was approved, as with a saved plan. Otherwise `prepare` runs
+    again after a gate."""
     quiet: bool = False
     """The call writes nothing itself, so history hears of it only if `settle` finds something."""
     collects: bool = False

@@ -94,6 +94,11 @@ def markdown(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>|#!~&@])", r"\\\1", one_line(text))
 
 
+def markdown_label(text: str) -> str:
+    """For a label that is shown raw in one place and as Markdown in another: no link, no HTML."""
+    return re.sub(r"(\](?=[(\[:])|<(?=[a-zA-Z/!?])|\\(?=[\]<\\]))", r"\\\1", one_line(text))
+
+
 def fenced(text: str, language: str = "") -> str:
     """A Markdown code block that the text cannot close."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])

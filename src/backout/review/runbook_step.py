@@ -16,6 +16,7 @@ from backout.local.wire import new_id
 from backout.model.entries import StepResult
 from backout.model.errors import BadInput, StepNotRun
 from backout.model.task import Progress
+from backout.store.gc import without_gc
 
 _Result = TypeVar("_Result")
 _KEPT_OUTPUT = 1 << 20
@@ -151,7 +152,8 @@ class StepRunner:
         finally:
             loop.remove_reader(reader)
             if kept and (store := self.session.store):
-                self.outputs[step] = store.blobs.put(bytes(kept))
-                # The note keeps the copies for as long as the task.
-                store.blobs.remember(f"task:{self.task.id} outputs", self.outputs)
+                with without_gc(store.blobs):
+                    self.outputs[step] = store.blobs.put(bytes(kept))
+                    # The note keeps the copies for as long as the task.
+                    store.blobs.remember(f"task:{self.task.id} outputs", self.outputs)
         return code if code >= 0 else 128 - code

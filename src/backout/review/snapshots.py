@@ -18,6 +18,7 @@ from backout.model.errors import BadInput
 from backout.model.settings import FileSettings
 from backout.model.text import one_line
 from backout.store.blobs import CHUNK, Blobs
+from backout.store.gc import without_gc
 
 Drift = Literal["added", "removed", "tampered"]
 
@@ -66,20 +67,21 @@ class Snapshots:
             raise BadInput(f"{one_line(folder)} is inside Backout's home. Name another folder.")
         if name in self._index() and not replace:
             raise BadInput(f"The snapshot {name} exists. Choose another name, or add --replace.")
-        states = self._copy(self._scan(folder), folder, make_room)
-        snapshot = Snapshot(
-            name=name,
-            folder=folder,
-            created=datetime.now(UTC),
-            by=by,
-            manifest=self.blobs.put_json(states),
-            files=sum(entry.type == "file" for entry in states.values()),
-            not_copied=tuple(
-                path for path, entry in states.items() if entry.type not in (*COPIED, "git")
-            ),
-        )
-        with self.blobs.database.transaction():
-            self.blobs.remember(_INDEX, self._index() | {name: snapshot.model_dump()})
+        with without_gc(self.blobs):
+            states = self._copy(self._scan(folder), folder, make_room)
+            snapshot = Snapshot(
+                name=name,
+                folder=folder,
+                created=datetime.now(UTC),
+                by=by,
+                manifest=self.blobs.put_json(states),
+                files=sum(entry.type == "file" for entry in states.values()),
+                not_copied=tuple(
+                    path for path, entry in states.items() if entry.type not in (*COPIED, "git")
+                ),
+            )
+            with self.blobs.database.transaction():
+                self.blobs.remember(_INDEX, self._index() | {name: snapshot.model_dump()})
         return snapshot
 
     def delete(self, name: str) -> None:

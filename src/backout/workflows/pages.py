@@ -1,6 +1,7 @@
 """The Markdown that the Temporal web UI shows for a task and for a rollback."""
 
 import json
+import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
@@ -11,6 +12,7 @@ from backout.model.text import count, fenced, markdown, quote, shorten
 
 MAX_ROWS = 40
 _MAX_BYTES = 19_000
+_OPTION = re.compile(r"(?<!\S)--[a-z-]*")
 
 
 def task_page(task: str, progress: Progress) -> str:
@@ -88,7 +90,7 @@ def _report(state: RollbackState) -> list[str]:
 
 
 def _remarks(item: Item) -> str:
-    return "; ".join([item.reversibility, *item.forecast, *item.notes])
+    return "; ".join(each.rstrip(".") for each in (item.reversibility, *item.notes, *item.forecast))
 
 
 def _rejected(rejected: Sequence[Rejected]) -> list[str]:
@@ -96,12 +98,16 @@ def _rejected(rejected: Sequence[Rejected]) -> list[str]:
 
 
 def _signal(command: str, workflow_id: str, name: str, value: object) -> str:
-    given = quote(json.dumps(value))
-    return fenced(f"{command} -w {quote(workflow_id)} \\\n  --name {name} --input {given}")
+    lines = [
+        command,
+        f"-w {quote(workflow_id)} --name {name}",
+        f"--input {quote(json.dumps(value))}",
+    ]
+    return fenced(" \\\n  ".join(lines))
 
 
 def _table(heads: Sequence[str], rows: Sequence[Iterable[object]], total: int = 0) -> str:
-    lines = [f"| {' | '.join(row)} |" for row in (heads, ["---"] * len(heads))]
+    lines = [_line(tuple(heads)), "|" + " :-- |" * len(heads)]
     lines += [_line(tuple(map(str, row))) for row in rows[:MAX_ROWS]]
     more = total - min(len(rows), MAX_ROWS)
     return "\n".join(lines) + (f"\n\nand {more:,} more" if more > 0 else "")
@@ -110,4 +116,6 @@ def _table(heads: Sequence[str], rows: Sequence[Iterable[object]], total: int = 
 @lru_cache(maxsize=1024)
 def _line(row: tuple[str, ...]) -> str:
     """The page is drawn again for every step, and most of its rows stay as they were."""
-    return f"| {' | '.join(markdown(shorten(cell, 160)) for cell in row)} |"
+    # The UI pads no cell, and outside code it prints two hyphens as a dash.
+    cells = (_OPTION.sub(r"`\g<0>`", markdown(shorten(cell, 240))) + "&emsp;" for cell in row)
+    return f"| {' | '.join(cells)} |"

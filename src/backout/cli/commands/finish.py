@@ -1,5 +1,7 @@
 """`backout finish`."""
 
+import os
+
 import click
 
 from backout.cli.common import (
@@ -10,6 +12,7 @@ from backout.cli.common import (
     with_client,
 )
 from backout.client.api import Client
+from backout.model.errors import Refused
 
 
 @click.command()
@@ -22,6 +25,8 @@ async def command(client: Client, task: str | None, as_json: bool) -> int:
     A finished task can still be rolled back. It exits 1 if the evidence did not pass.
     """
     found = client.task(task)
+    if os.environ.get("BACKOUT_STEP") and os.environ.get("BACKOUT_TASK") == found.id:
+        raise Refused("A step cannot finish its own task, which waits for it. Run this afterwards.")
     if running := [str(start.step) for start in (await found.ledger()).unended]:
         tell(f"Waiting for step {', '.join(running)} to end.")
     await found.finish()
