@@ -13,15 +13,19 @@ _VARIABLES = ("shell_environment_policy", "set")
 _TRUST = ("hooks", "state")
 
 
+def trust_entry(
+    hooks_path: str, event: str, number: int, index: int, entry: dict[str, Any]
+) -> tuple[str, str]:
+    """The key and the hash that Codex keeps for a hook with no matcher, once it is reviewed."""
+    identity = {"event_name": _label(event), "hooks": [{**entry, "async": False}]}
+    raw = json.dumps(identity, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+    key = _key(hooks_path, event, number, index)
+    return key, f"sha256:{hashlib.sha256(raw.encode()).hexdigest()}"
+
+
 def trust_entries(hooks_path: str, hooks: str) -> dict[str, str]:
-    """For each of Backout's hooks, the hash that Codex keeps once it has been reviewed."""
-    entries = {}
-    for event, number, index, entry in ours(hooks):
-        identity = {"event_name": _label(event), "hooks": [{**entry, "async": False}]}
-        raw = json.dumps(identity, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
-        key = _key(hooks_path, event, number, index)
-        entries[key] = f"sha256:{hashlib.sha256(raw.encode()).hexdigest()}"
-    return entries
+    """Those of Backout's own hooks."""
+    return dict(trust_entry(hooks_path, *found) for found in ours(hooks))
 
 
 def lookup(config: Any, *path: str) -> Any:

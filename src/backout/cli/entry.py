@@ -1,5 +1,6 @@
 """The entry point. What runs before every step gets by without loading the rest of the CLI."""
 
+import os
 import sys
 
 
@@ -11,7 +12,8 @@ def main() -> None:
         if split == 1 + 2 * len(options) and options.keys() <= {"--task", "--irreversible"}:
             from backout.local.run import run
 
-            sys.exit(
+            # Tearing the interpreter down takes a tenth of the step.
+            os._exit(
                 run(arguments[split + 1 :], options.get("--task"), options.get("--irreversible"))
             )
 
@@ -22,7 +24,7 @@ def main() -> None:
             from backout.local.home import find_home
             from backout.local.hook import hook
 
-            sys.exit(hook(find_home(), arguments[1]))
+            os._exit(hook(find_home(), arguments[1]))
 
     from backout.cli.group import run_command
 

@@ -1,7 +1,8 @@
 """Reads each agent's hook input into the one shape that `engine.hooks.event.Event` describes."""
 
-import json
 import os
+
+from backout.local.wire import loads
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -76,7 +77,7 @@ def load(raw: bytes) -> "dict[str, Any]":
         raise Malformed(f"it is over {MAX_BYTES >> 20} MiB")
     too_deep = Malformed(f"it is nested more than {MAX_DEPTH} deep")
     try:
-        payload = json.loads(raw.decode(errors="surrogateescape"))
+        payload = loads(raw.decode(errors="surrogateescape"))
     except RecursionError:
         raise too_deep from None
     except ValueError:

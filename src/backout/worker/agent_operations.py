@@ -1,19 +1,16 @@
 """What agents' hooks ask of the worker."""
 
 import asyncio
-from functools import cache
 
-from backout.engine.attribution import StepFinder
 from backout.engine.engine import Engine
 from backout.engine.hooks.event import Caller, Event, Reply
-from backout.engine.hooks.handler import Hooks
 from backout.worker.broker import Operation, Request
 
 
 async def handle_event(engine: Engine, request: Request) -> Reply:
     event = Event.model_validate(request["event"])
     caller = Caller(request["id"], request["env"], request.processes(), request.notice)
-    work = _hooks(engine).handle(event, caller)
+    work = engine.hooks.handle(event, caller)
     # A hook that leaves withdraws a call that has not begun. Any other event still happened.
     reply: Reply = await (
         work if event.kind == "before" else asyncio.shield(engine.runtime.spawn(work))
@@ -22,14 +19,7 @@ async def handle_event(engine: Engine, request: Request) -> Reply:
 
 
 async def note_pause(engine: Engine, _: Request) -> None:
-    await asyncio.shield(engine.runtime.spawn(_hooks(engine).note_pause()))
+    await asyncio.shield(engine.runtime.spawn(engine.hooks.note_pause()))
 
 
 AGENT_OPERATIONS: dict[str, Operation] = {"hook": handle_event, "hook.pause": note_pause}
-
-
-@cache
-def _hooks(engine: Engine) -> Hooks:
-    finder = engine.calls.attribution
-    assert isinstance(finder, StepFinder)
-    return Hooks(engine.runtime, engine.steps, finder.conversations)

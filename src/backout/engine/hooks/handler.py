@@ -109,10 +109,12 @@ class Hooks:
         return Reply(tell="\n".join(filter(None, [news, _violations(closed)])))
 
     async def _ready(self, conversation: Conversation, caller: Caller) -> Conversation:
-        """With a task, whose ledger shows any pause so far."""
+        """With a task that shows any pause so far, and is the default of `backout rollback`."""
         start = self.runtime.spawn(self.conversations.with_task(conversation, caller.env))
         ready: Conversation = await asyncio.shield(start)
         await self._note_gaps(ready)
+        if self.store.tasks.newest_holding(ready.workspace) != ready.task:
+            await asyncio.to_thread(self.store.tasks.bring_forward, ready.task)
         return ready
 
     async def _note_gaps(self, known: Conversation) -> None:

@@ -42,7 +42,7 @@ class ToolSteps:
             summary=_summary(call, conversation.workspace, caller.env),
             command=call.command,
             cwd=call.cwd,
-            paths=[] if call.remote else call.paths,
+            paths=_captured(call),
             manual=_why_manual(call, conversation.workspace),
             turn=_turn(conversation, event),
             detached=call.background,
@@ -165,6 +165,13 @@ class ToolSteps:
 def _ticket(conversation: Conversation, call: ToolCall) -> str:
     """With no id, a call is known by what it does, and each run of it adds its own suffix."""
     return conversation.ticket(call.id or [call.tool, call.command, call.paths])
+
+
+def _captured(call: ToolCall) -> list[str] | None:
+    if call.remote:
+        return []
+    # A file tool that names a folder is about to fail, and all that is under it must not be copied.
+    return None if any(map(os.path.isdir, call.paths or ())) else call.paths
 
 
 def _turn(conversation: Conversation, event: Event) -> Turn | None:
