@@ -189,3 +189,43 @@ def test_a_ledger_outlives_its_history(backout):
     assert backout.json("log") == whole
     backout.rollback("--item", "1")
     assert len(tree(backout.workspace)) == 199 and not (backout.workspace / "f0").exists()
+
+
+PLUGIN = """
+import pathlib, time, backout
+
+class Mark(backout.Action, name="mark", reversibility="exact"):
+    path: str
+
+    def locate(self):
+        return self.path
+
+    def run(self):
+        with open(self.path, "a") as marks:
+            marks.write("x")
+        time.sleep(600)
+
+    def read(self, id):
+        return pathlib.Path(id).read_text()
+
+    def restore(self, id, state):
+        pathlib.Path(id).write_text(state)
+"""
+
+
+def test_a_call_whose_outcome_never_arrived_is_read_back_and_not_repeated(own_backout, tmp_path):
+    outside, plugin, file = tmp_path / "marks", tmp_path / "marking.py", own_backout.workspace / "t"
+    outside.write_text("")
+    plugin.write_text(PLUGIN)
+    own_backout.home.mkdir()
+    (own_backout.home / "settings.toml").write_text(f'plugins = ["{plugin}"]')
+    file.write_text(
+        json.dumps({"steps": [{"action": {"name": "mark", "params": {"path": str(outside)}}}]})
+    )
+    own_backout("submit", file)
+    eventually(outside.read_text)
+    own_backout.kill("worker")
+    (step,) = settled(own_backout)["steps"]
+    assert (step["state"], len(step["changes"]), outside.read_text()) == ("in_doubt", 1, "x")
+    own_backout.rollback("all")
+    assert outside.read_text() == ""
