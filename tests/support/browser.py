@@ -2,14 +2,15 @@
 
 import shutil
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from urllib.parse import urlsplit
 
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import Error, sync_playwright
 
 from tests.support.isolation import eventually
 from tests.support.tools import need
 
+_TEXT = "document.body?.innerText ?? ''"
 _FLAGS = [
     "--no-sandbox",
     "--no-proxy-server",
@@ -51,9 +52,9 @@ def read(page, url, *wanted, tab=None):
 
     def complete():
         nonlocal shown
-        # The UI renders Markdown in frames of their own.
-        frames = [frame for frame in page.frames if not frame.is_detached()]
-        shown = "\n".join(frame.evaluate("document.body?.innerText ?? ''") for frame in frames)
+        # The UI renders Markdown in frames of their own, and may replace one while it is read.
+        with suppress(Error):
+            shown = "\n".join(frame.evaluate(_TEXT) for frame in page.frames)
         return all(text in shown for text in wanted)
 
     try:

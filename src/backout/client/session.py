@@ -92,10 +92,11 @@ def stop_services(home: Path) -> bool:
     with suppress(BadInput):
         patience = _EXIT_SECONDS + read_settings(home).worker.shutdown_seconds
     ran = False
-    for name in ("worker", "server"):
+    # The server idles for seconds before it exits, and all that it acknowledged is on disk.
+    for name, seconds in (("worker", patience), ("server", 1)):
         process = getattr(published_endpoint(home), name, None)
         ran |= is_alive(process)
-        stop(process, patience)
+        stop(process, seconds)
     return ran
 
 

@@ -24,7 +24,8 @@ class Maintenance:
 
     async def gc(self, _: Engine, request: Request) -> Collected:
         wanted = GcRequest.model_validate(request.fields)
-        return await asyncio.shield(self.engine.runtime.spawn(self._collect(wanted)))
+        done: Collected = await asyncio.shield(self.engine.runtime.spawn(self._collect(wanted)))
+        return done
 
     async def daily(self) -> None:
         """Only the age limit acts unattended: a person decides what a full disk may cost."""
