@@ -10,9 +10,9 @@ from tests.support.isolation import eventually
 from tests.support.team import foreground_worker, within
 
 
-def task_file(client, *steps):
+def task_file(client, server, *steps):
     path = client.workspace / "task.json"
-    path.write_text(json.dumps({"steps": steps}))
+    path.write_text(json.dumps({"workspace": str(server.workspace), "steps": steps}))
     return path
 
 
@@ -26,7 +26,7 @@ async def test_it_submits_reads_and_approves(cluster, machine):
     client = machine().using(BACKOUT_ADDRESS=cluster.address, BACKOUT_TASK_QUEUE="remote")
     steps = {"shell": "echo one > a"}, {"shell": "echo two > b", "irreversible": "sends mail"}
     with serving(cluster, server, "remote"), within(client):
-        client("submit", task_file(client, *steps), "--id", "remote")
+        client("submit", task_file(client, server, *steps), "--id", "remote")
         eventually(lambda: cluster.state("remote").get("gates"), "the gate")
         assert not (server.workspace / "b").exists()
         async with connect() as api:
@@ -54,7 +54,7 @@ def test_a_rollback_whose_home_is_offline_says_so_and_then_carries_on(cluster, m
         f'[cluster]\naddress = "{cluster.address}"\ntask_queue = "offline"\nclient_only = true\n'
     )
     with serving(cluster, server, "offline"):
-        path = task_file(client, {"shell": "touch a"})
+        path = task_file(client, server, {"shell": "touch a"})
         client("submit", path, "--id", "offline", "--wait")
     said = client("rollback", "all", "--task", "offline", expect=1).stderr
     assert "offline: no worker answers on task queue offline" in said
