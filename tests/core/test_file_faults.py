@@ -266,6 +266,15 @@ async def test_a_path_that_leaves_the_workspace_is_refused(task, here, tmp_path,
     assert tree(tmp_path) == before
 
 
+async def test_remove_refuses_what_it_could_not_copy(task, here, in_process):
+    in_process.outside("git init -q inner; touch inner/a")
+    with pytest.raises(StepFailed, match=r"No copy of .*inner/\.git"):
+        await task.remove("inner")
+    assert (here / "inner/a").exists() and (here / "inner/.git").exists()
+    await task.shell("mv inner moved")
+    assert [c.manual_command for c in await changes(task) if not c.reversible] == [None, None]
+
+
 async def test_removing_a_link_removes_only_the_link(task, here, tmp_path):
     (tmp_path / "precious").write_text("1")
     (here / "link").symlink_to(tmp_path / "precious")

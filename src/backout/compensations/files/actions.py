@@ -20,6 +20,7 @@ def perform(step: StepSpec, path: str, before: States, blobs: Blobs) -> None:
         raise StepFailed(f"{name} does not exist.")
     try:
         if step.remove:
+            _check_copies(step, before)
             shutil.rmtree(path) if is_real_folder(path) else os.unlink(path)
         else:
             if entry and entry.type != "file":
@@ -33,6 +34,15 @@ def perform(step: StepSpec, path: str, before: States, blobs: Blobs) -> None:
         sync_folder(os.path.dirname(path))
     except OSError as error:
         raise StepFailed(f"Cannot change {name}: {error.strerror}.") from error
+
+
+def _check_copies(step: StepSpec, before: States) -> None:
+    lost = [path for path, e in before.items() if e and e.type not in (*COPIED, "regenerable")]
+    if lost and not step.irreversible:
+        raise StepFailed(
+            f"No copy of {one_line(min(lost))} can be kept, so nothing was removed. "
+            'To remove it anyway, give the step an "irreversible" reason.'
+        )
 
 
 def _edited(edit: Edit | None, entry: Entry | None, blobs: Blobs) -> bytes:

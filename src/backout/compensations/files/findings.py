@@ -120,9 +120,11 @@ def _is_locked(entry: Entry) -> bool:
 
 def _uncopied(root: str, path: str, old: Entry | None, new: Entry | None, kind: str) -> Finding:
     verb = "created" if old is None else "deleted" if new is None else "changed"
+    # Anything else that appears may be the only copy of something that was moved.
+    removable = old is None and kind == "regenerable"
     return manual(
         f"{verb} {display(root, path)}",
         _NOT_COPIED[kind],
-        command=command_line(["rm", "-r", "--", path]) if old is None else None,
+        command=command_line(["rm", "-r", "--", path]) if removable else None,
         change_id=None if kind == "state" else file_id(path),
     )
