@@ -35,6 +35,8 @@ NOT_A_CASE = {
     # moto does not implement them. They share their code with a role's boundary.
     ("iam", "PutUserPermissionsBoundary"),
     ("iam", "DeleteUserPermissionsBoundary"),
+    # Nor this one, which shares its code with a metric alarm.
+    ("cloudwatch", "PutCompositeAlarm"),
 }
 
 

@@ -3,6 +3,9 @@
 import pytest
 
 from backout.compensations.aws.services import s3_objects
+from backout.compensations.recorder import Call
+from backout.compensations.registry import recorder_for
+from backout.testing import scratch_context
 from tests.aws.world import TABLE
 
 MAIL = {
@@ -79,3 +82,40 @@ def test_replacing_code_that_cannot_be_downloaded_waits(world):
     for each in world.outside("s3 ListObjectsV2", Bucket=bucket)["Contents"]:
         world.outside("s3 DeleteObject", Bucket=bucket, Key=each["Key"])
     assert "could not be downloaded" in world.gate("lambda DeleteFunction", FunctionName="resize")
+
+
+def test_hurrying_the_deletion_of_a_secret_waits(world):
+    call, hurry = "secretsmanager DeleteSecret", {"ForceDeleteWithoutRecovery": True}
+    assert world.gate(call, SecretId="missing", **hurry) is None
+    world.outside(call, SecretId="$secret")
+    assert "secret db" in world.gate(call, SecretId="db", **hurry)
+
+
+def test_deleting_a_version_of_a_function_waits(world):
+    for about in ({"FunctionName": "resize", "Qualifier": "1"}, {"FunctionName": "resize:1"}):
+        assert "function resize" in world.gate("lambda DeleteFunction", **about)
+
+
+def test_a_colleagues_table_under_the_name_of_the_tasks_own_waits(world):
+    world.record("dynamodb CreateTable", TableName="scratch", **TABLE)
+    world.outside("dynamodb DeleteTable", TableName="scratch")
+    world.outside("dynamodb CreateTable", TableName="scratch", **TABLE)
+    assert "did not create" in world.gate("dynamodb DeleteTable", TableName="scratch")
+
+
+@pytest.mark.parametrize(
+    ("words", "waits"),
+    [
+        ("ec2 terminate-instances", True),
+        ("s3 sync a s3://b --delete", True),
+        ("ses send-email", True),
+        ("s3 rm s3://b/a --dryrun", False),
+        ("s3 mb s3://b", False),
+    ],
+)
+def test_a_cli_that_cannot_load_the_plugin_waits_before_it_destroys(env, tmp_path, words, waits):
+    wrapper = tmp_path / "aws"
+    wrapper.write_text("#!/bin/sh\n")
+    wrapper.chmod(0o755)
+    call = Call(tool="aws", argv=[str(wrapper), *words.split()], folder=str(tmp_path))
+    assert bool(recorder_for("aws").prepare(call, scratch_context(tmp_path, env)).gate) == waits

@@ -246,3 +246,14 @@ def test_no_secret_is_in_what_history_or_a_diff_shows(world):
 def test_a_bad_step_is_explained(world, call, params, message):
     with pytest.raises(BadInput, match=message):
         world.call_for(call, params)
+
+
+def test_the_redo_that_is_stored_before_an_undo_brings_its_work_back(world):
+    about = {"Name": world.fill("$parameter"), "Type": "SecureString", "Overwrite": True}
+    world.record("ssm PutParameter", **about, Value="new-value")
+    world.record("ssm PutParameter", Name="/fresh", Type="String", Value="fresh")
+    redo = [each for change in world.ledger for each in world.plan(change).redo]
+    world.undo()
+    world.undo(redo)
+    found = world.outside("ssm GetParameters", Names=["/app/db", "/fresh"], WithDecryption=True)
+    assert {each["Value"] for each in found["Parameters"]} == {"new-value", "fresh"}

@@ -208,7 +208,6 @@ CASES += [
     case(op("DeleteAlarms", AlarmNames=["$alarm"]), drift=RAISE),
     case(op("DisableAlarmActions", AlarmNames=["$alarm"])),
     case(op("EnableAlarmActions", AlarmNames=["$alarm"]), but(RAISE, ActionsEnabled=False)),
-    case(op("PutCompositeAlarm", AlarmName="any", AlarmRule="ALARM(errors)"), RAISE),
     *tagging(case, {"ResourceARN": arn("cloudwatch", "alarm:errors")}, RAISE),
 ]
 

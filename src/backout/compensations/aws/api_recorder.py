@@ -123,7 +123,7 @@ def _look_before(
             saved["why"] = f"Backout does not record what {', '.join(missed)} changed."
         elif not any(row.role == "create" or seen[row.name]["things"] for row in rows):
             saved["why"] = "Backout does not record this use of the call."
-        gates = (watching.gate_for(row, account, seen[row.name]) for row in rows)
+        gates = (watching.gate_for(row, account, params, seen[row.name]) for row in rows)
         return next(filter(None, gates), None)
     saved["why"] = _NO_INVERSE
     try:

@@ -8,6 +8,7 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
+from backout.compensations.aws import uncovered
 from backout.compensations.aws.credentials import config_files
 from backout.compensations.aws.manifest import folded
 from backout.compensations.context import Context
@@ -39,6 +40,7 @@ class CliRecorder(Recorder):
         operation = verb.title().replace("-", "")
         reads = verb in _READS or botocore_capture.is_read(words[0], operation)
         loaded = Path(call.folder, "loaded")
+        env = _plugin_env(call, context, loaded)
         return Intent(
             # The arguments may hold secrets in any shape. Each API call names what it changes.
             summary=summarize(command_line(["aws", *words[:2]])),
@@ -49,7 +51,8 @@ class CliRecorder(Recorder):
             },
             quiet=reads,
             collects=True,
-            env=_plugin_env(call, context, loaded),
+            env=env,
+            gate=None if env or words[-1] == "help" else _blind_gate(words[0], operation, call),
         )
 
     def settle(self, intent: Intent, outcome: Outcome, context: Context) -> Sequence[Finding]:
@@ -61,6 +64,16 @@ class CliRecorder(Recorder):
             'calls. "backout diff" shows the command.'
         )
         return [manual(intent.summary, why, details=saved["command"])]
+
+
+def _blind_gate(service: str, operation: str, call: Call) -> str | None:
+    """Without the plugin no API call can wait, so the command is judged by its words."""
+    if {"--dryrun", "--dry-run"} & set(call.argv):
+        return None
+    removes = service == "s3" and (operation in ("Rm", "Rb") or "--delete" in call.argv)
+    if removes or uncovered.gate_for(service, operation, {}):
+        return "It deletes or sends something, and Backout's plugin cannot load in this AWS CLI."
+    return None
 
 
 def _command_words(arguments: Sequence[str]) -> list[str]:

@@ -87,6 +87,7 @@ class RowCompensation(AwsCompensation):
             change.reverse,
             notes=tuple(plan.notes),
             binds=plan.binds(change.data["salt"]),
+            redo=_foreseen(plan, change),
             data=plan,
         )
 
@@ -129,10 +130,7 @@ class RowCompensation(AwsCompensation):
                 for api in refill(thing, read_parts(thing), wanted):
                     _send(thing, api)
                 parts = read_parts(thing)
-            assert change.target
-            redo = Transition(thing, now, state, way.part, parts)
-            extra = {"recipe": change.data["recipe"]} if "recipe" in change.data else None
-            return [redo.finding(change.target, extra)] if redo.changes_anything else []
+            return _redo(Transition(thing, now, state, way.part, parts), change)
 
     def verify(self, change: Finding, reversal: Reversal, context: Context) -> None:
         recorded = self._transition(change, context)
@@ -205,6 +203,23 @@ class DerivedCompensation(RowCompensation):
 
     def resource_of(self, change: Finding) -> Resource:
         return derived.Recipe(**change.data["recipe"]).resource()
+
+
+def _redo(made: Transition, change: Finding) -> list[Finding]:
+    assert change.target
+    extra = {"recipe": change.data["recipe"]} if "recipe" in change.data else None
+    return [made.finding(change.target, extra)] if made.changes_anything else []
+
+
+def _foreseen(plan: Plan, change: Finding) -> list[Finding]:
+    """The redo that stands if the worker dies in mid-undo. There is none for a recreated thing,
+    whose identity is unknown, nor where it would take a download for every plan."""
+    way = plan.way
+    if way.effect == "delete" or (way.part or way.thing.resource).keep:
+        return []
+    parts = way.parts if way.effect == "create" else {}
+    with _explained():
+        return _redo(Transition(way.thing, way.after, way.before, way.part, parts), change)
 
 
 def _send(thing: Thing, api: Api) -> Any:

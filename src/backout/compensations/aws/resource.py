@@ -157,6 +157,8 @@ class Resource:
     creates: Operations = field(default_factory=dict)
     updates: Operations = field(default_factory=dict)
     deletes: Operations = field(default_factory=dict)
+    erases: Locate | None = None
+    """For uses of a delete that `deletes` does not locate: the things that lose data for good."""
     covers: Mapping[str, str] = field(default_factory=dict)
     """For operations that can change more than `read` sees: the parameters that it does see."""
     parts: tuple[Part, ...] = ()

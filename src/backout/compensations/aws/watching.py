@@ -22,6 +22,7 @@ from backout.compensations.aws.resource import (
     absent,
 )
 from backout.compensations.aws.services import RESOURCES
+from backout.compensations.aws.states import birth
 
 
 @dataclass(frozen=True)
@@ -90,11 +91,13 @@ def look_before(row: Row, account: Account, params: dict[str, Any]) -> dict[str,
     return {"things": things, "existing": existing}
 
 
-def gate_for(row: Row, account: Account, seen: dict[str, Any]) -> str | None:
+def gate_for(
+    row: Row, account: Account, params: dict[str, Any], seen: dict[str, Any]
+) -> str | None:
     """Why the call must wait: it destroys what Backout cannot bring back."""
     for each in seen["things"]:
         thing, before = _thing(row, account, each["key"]), each["before"]
-        if absent(before) or account.context.made(thing.id):
+        if absent(before) or _is_the_tasks(thing, before):
             continue
         deletes = row.role == "delete"
         change = Transition(thing, before, None if deletes else {}, row.part, each["parts"])
@@ -104,7 +107,24 @@ def gate_for(row: Row, account: Account, seen: dict[str, Any]) -> str | None:
         contents = row.resource.contents
         if deletes and row.resource.precious and contents and any(contents.find(thing)):
             return f"{what}, which this task did not create, and every {contents.noun} in it."
+    erases = row.resource.erases if row.role == "delete" else None
+    for key in erases(account, params) if erases else ():
+        thing = Thing(row.resource, account, key)
+        if not account.context.made(thing.id):
+            what = f"{row.resource.noun} {thing.name}"
+            return f"It erases data of {what}, which this task did not create. No copy is kept."
     return None
+
+
+def _is_the_tasks(thing: Thing, state: State) -> bool:
+    """Someone may have made another under the name of one that the task created."""
+    context = thing.account.context
+    if not context.made(thing.id):
+        return False
+    if "_born" not in state or not thing.resource.update:
+        return True
+    known = (change.data.get("after") for change in context.recorded(thing.id))
+    return any(birth(thing, after) == birth(thing, state) for after in known)
 
 
 def look_after(

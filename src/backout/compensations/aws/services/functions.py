@@ -4,16 +4,18 @@ import base64
 import hashlib
 import json
 from collections.abc import Iterator
+from typing import Any
 from urllib.parse import urlsplit
 
 import jmespath
 from botocore.awsrequest import AWSRequest
 from botocore.httpsession import URLLib3Session
 
-from backout.compensations.aws.account import is_aws, proxies_for
+from backout.compensations.aws.account import Account, is_aws, proxies_for
 from backout.compensations.aws.parts import tags
 from backout.compensations.aws.resource import (
     Api,
+    Key,
     Part,
     Resource,
     State,
@@ -124,6 +126,11 @@ def _unqualified(name_or_arn: str) -> str | None:
     return None if ":" in name else name
 
 
+def _of_version(_account: Account, params: dict[str, Any]) -> list[Key]:
+    name, _, version = params["FunctionName"].rpartition("function:")[2].partition(":")
+    return [{"FunctionName": name}] if version or params.get("Qualifier") else []
+
+
 _NAMED = at("FunctionName", "!Qualifier && FunctionName", _unqualified)
 
 FUNCTION = Resource(
@@ -135,6 +142,7 @@ FUNCTION = Resource(
     creates=on("CreateFunction", locate=_NAMED),
     updates=on("UpdateFunctionConfiguration", locate=_NAMED),
     deletes=on("DeleteFunction", locate=_NAMED),
+    erases=_of_version,
     covers={
         "UpdateFunctionConfiguration": f"{_SETTINGS} RevisionId",
         "UpdateFunctionCode": "ZipFile S3Bucket S3Key S3ObjectVersion ImageUri "

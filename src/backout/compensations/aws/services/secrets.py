@@ -43,6 +43,12 @@ def _not_yet_scheduled(account: Account, params: dict[str, Any]) -> list[Key]:
     ]
 
 
+def _hurried(account: Account, params: dict[str, Any]) -> list[Key]:
+    """Until then, a secret that is scheduled for deletion could have been restored."""
+    forced = params.get("ForceDeleteWithoutRecovery")
+    return _named(account, params) if forced and not _not_yet_scheduled(account, params) else []
+
+
 def _restore(thing: Thing, now: State | None, wanted: State | None) -> Calls | None:
     """A secret that is scheduled for deletion is absent, yet still there."""
     if now and absent(now) and not absent(wanted):
@@ -78,6 +84,7 @@ SECRET = Resource(
     creates={"CreateSecret": at("SecretId", "Name"), "RestoreSecret": _named},
     updates={"UpdateSecret": _named},
     deletes={"DeleteSecret": _not_yet_scheduled},
+    erases=_hurried,
     restore=_restore,
     create=lambda t, s: [call("CreateSecret", Name=t.first, **s)],
     update=_update,
