@@ -180,3 +180,21 @@ def test_the_suggestion_for_a_push_shows_what_the_remote_had_before(tmp_path, en
 def test_arguments_stay_out_of_history(text):
     [item] = review(text, "/w", ())
     assert "hunter22" not in item.model_dump_json(exclude={"data"})
+
+
+@pytest.mark.parametrize(
+    ("text", "labels"),
+    [
+        ("python3 -u ops/deploy.py -c x", ["ran deploy.py, which uses boto3"]),
+        ("cd ops && uv run ./deploy.py", ["ran deploy.py, which uses boto3"]),
+        ("python -c 'import os, boto3; go()'", ["ran Python code, which uses boto3"]),
+        ("python - <<E\nfrom kubernetes import a\nE", ["ran Python code, which uses kubernetes"]),
+        ("python ops/own.py; python gone.py; python ops; cat ops/deploy.py; python", []),
+        ("python -c 'print(\"import boto3\")'; python -m pytest ops/deploy.py", []),
+    ],
+)
+def test_a_python_program_that_uses_a_cloud_library_is_listed(tmp_path, text, labels):
+    (tmp_path / "ops").mkdir()
+    (tmp_path / "ops/deploy.py").write_text("import sys\nimport boto3\n")
+    (tmp_path / "ops/own.py").write_text("import backout\nimport boto3\n")
+    assert [item.label for item in review(text, str(tmp_path), ())] == labels

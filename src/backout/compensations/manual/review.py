@@ -3,7 +3,16 @@
 import os
 from collections.abc import Collection, Iterator
 
-from backout.compensations.manual import databases, git, machine, manual, network, packages, unseen
+from backout.compensations.manual import (
+    databases,
+    git,
+    machine,
+    manual,
+    network,
+    packages,
+    scripts,
+    unseen,
+)
 from backout.compensations.manual.rules import Effect, Use
 from backout.local.shell_syntax import Command, Script
 from backout.local.shell_text import parse
@@ -64,7 +73,8 @@ def _effect(use: Use, cwd: str | None, seen: Collection[str]) -> Effect | None:
     if use.name in _TASK_RUNNERS and (effect := databases.scripted_migration(use)):
         return effect
     rule = _RULES.get(use.name)
-    return rule(use) if rule else None
+    found = rule(use) if rule else None
+    return found or (scripts.effect(use, cwd) if cwd else None)
 
 
 def _with_remote_gate(use: Use, effect: Effect) -> Effect:
