@@ -71,3 +71,9 @@ def test_a_secret_is_neither_shown_nor_used_to_read(az):
     intent = az.prepare("storage container create -n logs --account-name a --account-key hunter2")
     assert intent.summary == "az storage container create --name=logs"
     assert "hunter2" not in intent.model_dump_json()
+
+
+def test_a_blob_sync_waits_since_it_deletes_by_default(az):
+    line = "storage blob sync -c logs --account-name a -s ."
+    assert az.prepare(line).gate
+    assert az.prepare(f"{line} --delete-destination false").gate is None

@@ -25,6 +25,8 @@ def test_down_with_volumes_waits_even_for_the_tasks_own(world):
     world.step("compose up -d db")
     (world.folder / "db.env").unlink()
     assert world.prepare("compose down").gate is None
+    assert world.prepare("compose down --rmi local").gate is None
+    assert f"image {IMAGE}" in world.prepare("compose down --rmi all").gate
     assert "volume shop_data" in world.prepare("compose down -v").gate
     found = {change.label: change.reversibility for change in world.step("compose down -v")}
     assert found == {

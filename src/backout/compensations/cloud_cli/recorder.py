@@ -40,6 +40,7 @@ _READ_GROUPS = {
 _DESTROYS = re.compile(r"(.+-)?(delete|purge|destroy)(-.+)?|rm")
 _DESTROYS_BY_FLAG = re.compile(
     r"^storage remove |--delete-unmatched-destination-objects|--mode[= ]complete"
+    r"|^storage blob sync (?!.*--delete-destination[= ]false)"
     r"|^rest .*(-m|--method)[= ]delete",
     re.I,
 )

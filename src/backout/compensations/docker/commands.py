@@ -149,8 +149,10 @@ def _load(command: Command) -> Plan:
 
 
 def _remove_images(command: Command) -> Plan:
-    engine = command.engine
-    named = parse(command.args, valued="--platform").words
+    return removing_images(command.engine, parse(command.args, valued="--platform").words)
+
+
+def removing_images(engine: Engine, named: list[str]) -> Plan:
     references = set(map(tags.normal, named))
     watched: list[str] = []
     gate = []

@@ -7,7 +7,7 @@ from subprocess import CompletedProcess
 
 from backout.compensations.docker import containers, tags
 from backout.compensations.docker.arguments import Arguments, parse
-from backout.compensations.docker.commands import RUN_SWITCHES, Command, pushed
+from backout.compensations.docker.commands import RUN_SWITCHES, Command, pushed, removing_images
 from backout.compensations.docker.compensation import container_id
 from backout.compensations.docker.engine import Json
 from backout.compensations.docker.watch import (
@@ -243,6 +243,10 @@ class Project:
             volumes = list(engine.volumes([*named, *anonymous_volumes(doomed)]))
             gate = (volumes_with_data(volumes) or [f"the volumes of {self.name}"]) + gate
         used = [tags.normal(each["image"]) for each in doomed.values()]
+        images = [*self._images(), *used] if self.args.values("--rmi") else []
+        if self.args.values("--rmi")[-1:] == ["local"]:
+            images = [tag for tag in images if tag.startswith(f"{self.name}-")]
+        gate += removing_images(engine, list(dict.fromkeys(images))).gate if images else []
         watch = Watch(
             effects=["update", "delete"],
             containers=doomed,
