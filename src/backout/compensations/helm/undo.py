@@ -36,7 +36,6 @@ from backout.compensations.kubernetes.objects import (
 from backout.compensations.kubernetes.ownership import drift
 from backout.compensations.kubernetes.undo import (
     OnCluster,
-    beyond_force,
     fingerprint,
     refuse_unless_forced,
     wait_until_gone,
@@ -57,7 +56,7 @@ class _OnRelease(OnCluster):
         if _is_back(before, now):
             summary = f"put back edits by hand: {listed(lost)}" if lost else "already as it was"
             return Reversal(summary, done=not lost, data=now)
-        _require_own_history(before, now, force)
+        _require_own_history(before, now)
         problems = list(_problems(cluster, before, after, now, context.selected))
         notes = refuse_unless_forced(before, problems, force)
         if lost:
@@ -168,7 +167,7 @@ def _is_back(before: Release, now: Release) -> bool:
     return latest.status == "deployed" and latest.content == wanted.content
 
 
-def _require_own_history(before: Release, now: Release, force: bool) -> None:
+def _require_own_history(before: Release, now: Release) -> None:
     """Force cannot help here: the revision's number now means something else."""
     wanted = before.in_use
     if wanted is None or not now.revisions:
@@ -177,10 +176,9 @@ def _require_own_history(before: Release, now: Release, force: bool) -> None:
     if now.revisions[-1].number < wanted.number or any(
         each.content != wanted.content for each in same_number
     ):
-        raise beyond_force(
+        raise BackoutError(
             f"{before} was installed anew since the step, and has another history. "
-            "Uninstall that one, then roll back again.",
-            force,
+            "Uninstall that one, then roll back again."
         )
 
 

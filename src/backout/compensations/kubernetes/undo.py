@@ -67,7 +67,7 @@ class _OnObject(OnCluster):
                 return None
             if current.data is None or current.binds != reversal.binds:
                 break
-        raise Conflict(f"{_ref(change)} keeps changing. Roll back again when it has settled.")
+        raise BackoutError(f"{_ref(change)} keeps changing. Roll back again when it has settled.")
 
 
 class CreatedObject(_OnObject):
@@ -132,7 +132,7 @@ class UpdatedObject(_OnObject):
             if context.selected.intersection(ids(cluster, after)[1:]):
                 later = "It is gone now, and is checked once its Helm release has been undone."
                 return Reversal(change.reverse, notes=(later,))
-            raise _deleted_since(ref, force)
+            raise _deleted_since(ref)
         old, now = settings(before), settings(live)
         touched = list(edits(old, settings(after)))
         # A later apply's record of itself is not a setting, and is theirs to keep.
@@ -161,7 +161,7 @@ class UpdatedObject(_OnObject):
 
     def dry_run(self, change: Finding, reversal: Reversal, context: Context) -> None:
         if reversal.data is None:
-            raise _deleted_since(_ref(change), force=False)
+            raise _deleted_since(_ref(change))
         cluster = reach(change.target, context)
         self._guarded(change, reversal, context, lambda data: cluster.patch(*data, dry=True))
 
@@ -235,11 +235,6 @@ def refuse_unless_forced(thing: object, problems: Sequence[str], force: bool) ->
     return (f"Forced: {told}",)
 
 
-def beyond_force(message: str, force: bool) -> BackoutError:
-    """A conflict that force does not settle. Once it was tried, it is not suggested again."""
-    return BackoutError(message) if force else Conflict(message)
-
-
 def fingerprint(*shown: object) -> str:
     return hashlib.sha256(json.dumps(shown, sort_keys=True).encode()).hexdigest()[:16]
 
@@ -271,10 +266,9 @@ def _ref(change: Finding) -> Ref:
     return Ref(*change.data["ref"])
 
 
-def _deleted_since(ref: Ref, force: bool) -> BackoutError:
-    return beyond_force(
-        f"{ref} was deleted since the step. Recreate it, then roll back again.", force
-    )
+def _deleted_since(ref: Ref) -> BackoutError:
+    """No `Conflict`, since the report would suggest force, which cannot help."""
+    return BackoutError(f"{ref} was deleted since the step. Recreate it, then roll back again.")
 
 
 def _recreate(cluster: Cluster, before: Json, live: Json | None, *, dry: bool) -> Json:

@@ -19,7 +19,9 @@ class RevertUpdated(ByPlan):
         subject = Subject(change, context)
         address, old, new = subject.address, change.data["old"], change.data["new"]
         if address not in subject.state().instances:
-            raise Conflict(f"{address} is no longer in the state, so there is nothing to update.")
+            raise BackoutError(
+                f"{address} is no longer in the state, so there is nothing to update."
+            )
         with subject.stage(change.data["restore"]) as stage:
             saved = stage.plan(address)
         planned = saved.plan.resources.get(address)
