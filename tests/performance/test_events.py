@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from backout.compensations.files import events
+from backout.compensations.files import events, holders
 from backout.compensations.files.events import MAX_WORKSPACES, Watches, mounts_of
 from backout.compensations.files.index import WorkspaceIndex
 from backout.compensations.files.scan import Scan, TooLarge
@@ -107,10 +107,15 @@ def test_a_write_deep_in_a_regenerable_folder_names_the_folder(root, index, full
     assert len(full_scans) == 1
 
 
-def test_a_write_through_another_process_s_map_is_seen_while_it_runs(root, index):
+@pytest.mark.parametrize("kernel", ["this", "older"])
+def test_a_write_through_another_process_s_map_is_seen(kernel, root, index, monkeypatch):
+    if kernel == "older":
+        monkeypatch.setattr(holders, "PROCMAP_QUERY", 0)
     script = (
         "import mmap, sys; stream = open(sys.argv[1], 'r+b'); view = mmap.mmap(stream.fileno(), 0)"
+        "; import os; os.closerange(3, 99)"  # Python keeps a descriptor beside each map.
         "; print(flush=True); input(); view[:3] = b'NEW'; print(flush=True); input()"
+        "; os._exit(0)"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
     with subprocess.Popen([sys.executable, "-c", script, root / "top"], **pipes) as writer:

@@ -3,9 +3,18 @@
 A write through a memory map has no event until the file is closed, so these get a stat anyway.
 """
 
+import fcntl
 import os
+import re
+import struct
+from collections.abc import Iterator
 from contextlib import suppress
 
+PROCMAP_QUERY = 0xC0686611
+_QUERY = struct.Struct("5Q64x")
+"""From linux/fs.h: its size, what to look for and from where, and the mapping's start and end."""
+_NEXT_SHARED_FILE = 0x38
+_SHARED = re.compile(rb"^(\w+)-(\w+) ...s ", re.MULTILINE)
 _KERNEL_THREAD = 0x00200000
 _Process = tuple[str, int]
 """Its id, and the inode of its folder in /proc, which a later process with that id does not get."""
@@ -14,7 +23,7 @@ _Process = tuple[str, int]
 class Holders:
     def __init__(self, prefix: str) -> None:
         """`prefix` is the workspace's path, with a final slash."""
-        self._prefix = os.fsencode(prefix)
+        self._prefix = prefix
         self._held: dict[_Process, tuple[bytes, set[str]]] = {}
         self._skipped: set[_Process] = set()
 
@@ -25,7 +34,7 @@ class Holders:
         self._skipped &= running
         earlier, self._held = self._held, {}
         for process in running - self._skipped:
-            with suppress(OSError, IndexError):  # It has ended, or it is not ours.
+            with suppress(OSError, IndexError):  # It has ended.
                 self._look(process, earlier.get(process))
         return {path for _, paths in self._held.values() for path in paths}
 
@@ -42,15 +51,43 @@ class Holders:
         self._held[process] = earlier
 
     def _files(self, folder: str) -> set[str]:
-        names = []
-        if self._prefix.replace(b"\n", rb"\012") in (maps := _read(f"{folder}/maps")):
-            shared = (line.split(None, 5) for line in maps.split(b"\n") if b"s " in line[:40])
-            names = [fields[-1].replace(rb"\012", b"\n") for fields in shared]
-        for number in os.listdir(f"{folder}/fd"):
-            with suppress(OSError):
-                names.append(os.readlink(f"{folder}/fd/{number}".encode()))
+        try:
+            names = [*_mapped(folder), *_links(f"{folder}/fd")]
+        except PermissionError:
+            return set()
         inside = (name for name in names if name.startswith(self._prefix))
-        return {os.fsdecode(name[len(self._prefix) :]) for name in inside}
+        return {name[len(self._prefix) :] for name in inside}
+
+
+def _mapped(folder: str) -> list[str]:
+    """The files of a process's shared mappings."""
+    try:
+        places = list(_query_shared(f"{folder}/maps"))
+    except OSError:  # Before Linux 6.11 there is only the text, which is ten times as slow.
+        found = _SHARED.findall(_read(f"{folder}/maps"))
+        places = [(int(start, 16), int(end, 16)) for start, end in found]
+    names = [f"{start:x}-{end:x}" for start, end in places]
+    return _links(f"{folder}/map_files", names) if names else []
+
+
+def _query_shared(maps: str) -> Iterator[tuple[int, int]]:
+    with open(maps, "rb", buffering=0) as stream, suppress(FileNotFoundError):
+        end = 0
+        while True:
+            query = _QUERY.pack(_QUERY.size, _NEXT_SHARED_FILE, end, 0, 0)
+            *_, start, end = _QUERY.unpack(fcntl.ioctl(stream, PROCMAP_QUERY, query))
+            yield start, end
+
+
+def _links(folder: str, names: list[str] | None = None) -> list[str]:
+    descriptor, found = os.open(folder, os.O_RDONLY), []
+    try:
+        for name in names or os.listdir(descriptor):
+            with suppress(FileNotFoundError):
+                found.append(os.readlink(name, dir_fd=descriptor))
+    finally:
+        os.close(descriptor)
+    return found
 
 
 def _read(path: str) -> bytes:
