@@ -43,8 +43,8 @@ def in_process(conversation, name, raw):
 
 
 @pytest.mark.parametrize("agent", AGENTS)
-def test_reading_any_mutation_gives_an_event_or_names_the_fault(backout, agent):
-    conversation, rng, outcomes = Conversation(backout, agent), random.Random(5), set()
+def test_reading_any_mutation_gives_an_event_or_names_the_fault(offline, agent):
+    conversation, rng, outcomes = Conversation(offline, agent), random.Random(5), set()
     payloads = conversation.payloads()
     for _ in range(3000):
         raw = json.dumps(mutated(rng.choice(payloads), rng)).encode()
@@ -104,20 +104,20 @@ def _writes(agent, payload):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_unreadable_input_denies_a_tool_and_blocks_nothing_else(own_backout, raw, why):
-    install(own_backout, "claude-code")
-    claude = Conversation(own_backout, "claude-code")
+def test_unreadable_input_denies_a_tool_and_blocks_nothing_else(offline, raw, why):
+    install(offline, "claude-code")
+    claude = Conversation(offline, "claude-code")
 
     before, stop = (claude.raw(name, raw) for name in ("PreToolUse", "Stop"))
 
     assert why in denial(json.loads(before.stdout))
     assert (stop.returncode, list(json.loads(stop.stdout))) == (0, ["systemMessage"])
-    assert not (own_backout.home / "worker.log").exists()
+    assert not (offline.home / "worker.log").exists()
 
 
-def test_the_hook_command_ignores_an_unknown_event_and_refuses_an_unnamed_one(own_backout):
-    install(own_backout, "gemini")
+def test_the_hook_command_ignores_an_unknown_event_and_refuses_an_unnamed_one(offline):
+    install(offline, "gemini")
 
-    assert own_backout("hook", "gemini", stdin='{"hook_event_name": "New"}').stdout == ""
-    assert "not JSON" in own_backout("hook", "gemini", stdin="{", expect=2).stderr
-    assert "claude-code" in own_backout("hook", "other", expect=2).stderr
+    assert offline("hook", "gemini", stdin='{"hook_event_name": "New"}').stdout == ""
+    assert "not JSON" in offline("hook", "gemini", stdin="{", expect=2).stderr
+    assert "claude-code" in offline("hook", "other", expect=2).stderr

@@ -23,8 +23,8 @@ CONFIG = '# mine\nmodel = "m"  # pinned\n\n[shell_environment_policy]\nset = { A
 
 
 @pytest.fixture
-def user(own_backout):
-    return Path(own_backout.env["HOME"])
+def user(offline):
+    return Path(offline.env["HOME"])
 
 
 def put(path, text):
@@ -44,17 +44,17 @@ def doctor(backout, monkeypatch):
 
 @pytest.mark.parametrize("agent", AGENTS)
 @pytest.mark.parametrize("kind", [None, *SETTINGS])
-def test_install_twice_then_uninstall_leaves_every_byte(own_backout, user, agent, kind):
-    path = settings_file(own_backout, agent)
+def test_install_twice_then_uninstall_leaves_every_byte(offline, user, agent, kind):
+    path = settings_file(offline, agent)
     if kind:
         put(path, SETTINGS[kind])
         put(user / ".codex/config.toml", CONFIG)
         put(user / ".gemini/.env", "KEY=1")
     before = snapshot(user)
 
-    install(own_backout, agent)
+    install(offline, agent)
     once = snapshot(user)
-    install(own_backout, agent)
+    install(offline, agent)
 
     assert snapshot(user) == once
     now, old = documents.parse(path.read_text()), documents.parse(SETTINGS.get(kind) or "{}")
@@ -62,47 +62,47 @@ def test_install_twice_then_uninstall_leaves_every_byte(own_backout, user, agent
     for name, groups in old.pop("hooks", {}).items():
         assert now["hooks"][name][: len(groups)] == groups
     assert old.items() <= now.items()
-    assert cli(own_backout, "uninstall", agent) == 0
+    assert cli(offline, "uninstall", agent) == 0
     assert snapshot(user) == before
 
 
 @pytest.mark.parametrize("agent", AGENTS)
-def test_edits_made_after_install_survive_uninstall(own_backout, agent):
-    path = settings_file(own_backout, agent)
+def test_edits_made_after_install_survive_uninstall(offline, agent):
+    path = settings_file(offline, agent)
     put(path, SETTINGS["comments"])
-    install(own_backout, agent)
+    install(offline, agent)
     text = documents.add(path.read_bytes().decode(), ["hooks", "SessionStart"], None, THEIRS)
     put(path, text.replace("http://x", "http://z"))
 
-    assert cli(own_backout, "uninstall", agent) == 0
+    assert cli(offline, "uninstall", agent) == 0
 
     left = path.read_text()
     assert documents.parse(left) == {"url": "http://z/*y", "hooks": {"SessionStart": [THEIRS]}}
     assert "// why" in left and "// last" in left
 
 
-def test_trust_in_the_users_codex_hook_follows_it_to_its_new_position(own_backout, user):
-    hooks, config = settings_file(own_backout, "codex"), user / ".codex/config.toml"
+def test_trust_in_the_users_codex_hook_follows_it_to_its_new_position(offline, user):
+    hooks, config = settings_file(offline, "codex"), user / ".codex/config.toml"
     put(config, CONFIG)
-    install(own_backout, "codex")
+    install(offline, "codex")
     put(hooks, documents.add(hooks.read_text(), ["hooks", "Stop"], None, THEIRS))
     put(config, config.read_text() + f'[hooks.state."{hooks}:stop:1:0"]\ntrusted_hash = "mine"\n')
 
-    assert cli(own_backout, "uninstall", "codex") == 0
+    assert cli(offline, "uninstall", "codex") == 0
 
     trust = {"hooks": {"state": {f"{hooks}:stop:0:0": {"trusted_hash": "mine"}}}}
     assert tomllib.loads(config.read_text()) == tomllib.loads(CONFIG) | trust
     assert "# pinned" in config.read_text()
 
 
-def test_linked_settings_stay_linked_and_keep_their_mode(own_backout, user):
-    real, path = user / "dotfiles/claude.json", settings_file(own_backout, "claude-code")
+def test_linked_settings_stay_linked_and_keep_their_mode(offline, user):
+    real, path = user / "dotfiles/claude.json", settings_file(offline, "claude-code")
     put(real, "{}\n")
     real.chmod(0o640)
     path.parent.mkdir()
     path.symlink_to(real)
 
-    install(own_backout, "claude-code")
+    install(offline, "claude-code")
 
     assert path.is_symlink() and "PreToolUse" in real.read_text()
     assert real.stat().st_mode & 0o777 == 0o640
@@ -119,21 +119,21 @@ def test_linked_settings_stay_linked_and_keep_their_mode(own_backout, user):
         ("config.toml", "hooks = 1"),
     ],
 )
-def test_unreadable_settings_are_named_and_nothing_changes(own_backout, user, capsys, name, text):
+def test_unreadable_settings_are_named_and_nothing_changes(offline, user, capsys, name, text):
     put(user / ".codex" / name, text)
 
-    assert cli(own_backout, "install", "codex") == 2
+    assert cli(offline, "install", "codex") == 2
 
     assert f"Cannot edit {user}/.codex/{name}" in capsys.readouterr().err
     assert tree(user) == {f".codex/{name}": text}
 
 
-def test_the_users_own_command_and_dotenv_are_not_replaced_or_hidden(own_backout, user, capsys):
+def test_the_users_own_command_and_dotenv_are_not_replaced_or_hidden(offline, user, capsys):
     put(user / ".claude/commands/rollback.md", "mine")
     put(user / ".env", "GEMINI_API_KEY=1\n")
 
     for agent in ("claude-code", "gemini"):
-        install(own_backout, agent)
+        install(offline, agent)
 
     assert (user / ".claude/commands/rollback.md").read_text() == "mine"
     assert not (user / ".gemini/.env").exists()
@@ -141,11 +141,11 @@ def test_the_users_own_command_and_dotenv_are_not_replaced_or_hidden(own_backout
     assert "in place of your own" in said and "Start Gemini CLI as: BASH_ENV=" in said
 
 
-def test_a_second_home_takes_the_hooks_over_and_uninstall_removes_them(own_backout, user, tmp_path):
-    other = own_backout.using(BACKOUT_HOME=str(tmp_path / "it's another home"))
-    for backout in (own_backout, other):
+def test_a_second_home_takes_the_hooks_over_and_uninstall_removes_them(offline, user, tmp_path):
+    other = offline.using(BACKOUT_HOME=str(tmp_path / "it's another home"))
+    for backout in (offline, other):
         install(backout, "claude-code")
-    assert str(own_backout.home) not in settings_file(other, "claude-code").read_text()
+    assert str(offline.home) not in settings_file(other, "claude-code").read_text()
 
     assert cli(other, "uninstall", "claude-code") == 0
 
@@ -154,13 +154,13 @@ def test_a_second_home_takes_the_hooks_over_and_uninstall_removes_them(own_backo
 
 @pytest.mark.parametrize("command", [["pause"], ["uninstall", "codex"]])
 @pytest.mark.parametrize("marker", ["CLAUDECODE", "CODEX_THREAD_ID", "GEMINI_CLI"])
-def test_an_agent_cannot_stop_its_own_recording(own_backout, user, command, marker):
-    install(own_backout, "codex")
-    before = snapshot(user), snapshot(own_backout.home)
+def test_an_agent_cannot_stop_its_own_recording(offline, user, command, marker):
+    install(offline, "codex")
+    before = snapshot(user), snapshot(offline.home)
 
-    assert cli(own_backout.using(**{marker: "1"}), *command) == 3
+    assert cli(offline.using(**{marker: "1"}), *command) == 3
 
-    assert (snapshot(user), snapshot(own_backout.home)) == before
+    assert (snapshot(user), snapshot(offline.home)) == before
 
 
 @pytest.mark.parametrize(
@@ -175,29 +175,29 @@ def test_an_agent_cannot_stop_its_own_recording(own_backout, user, command, mark
         ("claude-code", ".claude/settings.json", "PreToolUse", "Pre", "failed", "lacks"),
         ("claude-code", ".claude/settings.json", "{", '{"disableAllHooks":true,', "failed", "off"),
         ("gemini", ".gemini/settings.json", "{", "{{", "failed", "cannot be read"),
-        ("gemini", ".gemini/.env", "BASH_ENV=", "#\n", "warning", "Start Gemini CLI as"),
+        ("gemini", ".gemini/.env", "BASH_ENV=", "# BASH_ENV=", "warning", "Start Gemini CLI as"),
         ("gemini", "../home/agents/hook", " -ISc", "-gone -ISc", "failed", "does not run"),
     ],
 )
 def test_doctor_says_whether_recording_works(
-    own_backout, user, monkeypatch, agent, name, old, new, result, said
+    offline, user, monkeypatch, agent, name, old, new, result, said
 ):
-    install(own_backout, agent)
+    install(offline, agent)
     (user / name).write_text((user / name).read_text().replace(old, new, 1))
 
-    found, detail = doctor(own_backout, monkeypatch)[0]
+    found, detail = doctor(offline, monkeypatch)[0]
 
     assert found == result and said in detail
 
 
-def test_doctor_names_a_pause_a_disabled_folder_and_a_deleted_home(own_backout, monkeypatch):
-    assert "None is set up" in doctor(own_backout, monkeypatch)[0][1]
-    install(own_backout, "claude-code")
-    assert cli(own_backout, "pause") == 0
-    assert cli(own_backout, "uninstall", "claude-code", "--workspace", ".") == 0
+def test_doctor_names_a_pause_a_disabled_folder_and_a_deleted_home(offline, monkeypatch):
+    assert "None is set up" in doctor(offline, monkeypatch)[0][1]
+    install(offline, "claude-code")
+    assert cli(offline, "pause") == 0
+    assert cli(offline, "uninstall", "claude-code", "--workspace", ".") == 0
 
-    (_, folder), (_, paused) = doctor(own_backout, monkeypatch)
+    (_, folder), (_, paused) = doctor(offline, monkeypatch)
 
     assert "This folder is not recorded" in folder and "backout resume" in paused
-    shutil.rmtree(own_backout.home)
-    assert doctor(own_backout, monkeypatch)[0][0] == "failed"
+    shutil.rmtree(offline.home)
+    assert doctor(offline, monkeypatch)[0][0] == "failed"

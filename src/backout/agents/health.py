@@ -10,7 +10,7 @@ from typing import Literal
 
 from backout.agents import codex
 from backout.agents.hook_settings import has_hooks, ours, read_settings
-from backout.agents.install import ROLLBACK_COMMAND
+from backout.agents.install import GEMINI_BASH_ENV, ROLLBACK_COMMAND
 from backout.agents.launcher import launcher_path
 from backout.agents.places import gemini_env_file, hooks_file, read_text, user_folder
 from backout.local import hook_state as state
@@ -145,7 +145,8 @@ def _gemini(home: str, workspace: str) -> Iterator[Problem]:
     if sandboxed:
         yield "failed", f"In the sandbox that {path} enables, hooks cannot reach Backout's home."
     script, env_file = shell_script(home), gemini_env_file(workspace)
-    if script not in (os.environ.get("BASH_ENV") or read_text(env_file)):
+    assigned = GEMINI_BASH_ENV.findall(read_text(env_file))
+    if script not in (os.environ.get("BASH_ENV") or "".join(assigned[-1:])):
         yield (
             "warning",
             "Files are recorded, but infrastructure commands are not, since your own environment "

@@ -29,6 +29,7 @@ Backout's hook answers /rollback itself, so you see this only when it is not rec
 Run nothing. Tell the user that Backout is paused or not enabled in this workspace, and that
 "backout doctor" in their own terminal says which.
 """
+GEMINI_BASH_ENV = re.compile(r"^[ \t]*(?:export\s+)?BASH_ENV\s*=.*", re.M)
 _GEMINI_LINE = re.compile(r"^BASH_ENV=.*/agents/shell\.sh'\n?", re.M)
 
 Texts = dict[Path, str]
@@ -136,7 +137,7 @@ def _codex_shims(config: str, home: str) -> str:
 def _gemini_shims(text: str, home: str) -> str:
     line = f"BASH_ENV='{shell_script(home)}'\n"
     others = _GEMINI_LINE.sub("", text)
-    if line in text or re.search(r"^\s*(?:export\s+)?BASH_ENV\s*=", others, re.M):
+    if f"\n{line}" in f"\n{text}" or GEMINI_BASH_ENV.search(others):
         return text
     return line + others
 

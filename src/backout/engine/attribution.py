@@ -32,6 +32,8 @@ class StepFinder:
                 each
                 for each in self.store.tickets.running()
                 if each.order.processes and each.order.processes[-1].pid in parents
+                # A hook starts no command, and its process id is soon someone else's.
+                if not each.order.loose
             ]
             ticket = max(starters, key=lambda each: each.claimed or 0, default=None)
             ticket = ticket or self._of_conversation(request.env, parents)
