@@ -152,3 +152,13 @@ def test_claude_code_with_a_subagent_the_background_a_refusal_and_the_rollback_c
     assert len(model.requests) == asked
     assert "[x] 4.1" in shown and "1.1" not in shown
     assert f"backout rollback --task {client.conversation().task} ready" in shown
+
+
+def test_codex_in_its_sandbox_still_records_files(backout, model):
+    client = Client(backout, "codex", model)
+
+    client.ask("Work", [story.shell("codex", "echo 1 > made")], "--sandbox", "workspace-write")
+
+    assert tree(backout.workspace) == {"made": "1\n"}
+    backout.rollback("all")
+    assert tree(backout.workspace) == {}
