@@ -100,7 +100,9 @@ class Lane:
         began = time.monotonic()
         if self.victim:
             await asyncio.wait([running], timeout=self.rng.random() * self.took[self.work])
-        if self.victim and not running.done():
+        if running.done():
+            self.took[self.work] = time.monotonic() - began
+        elif self.victim:
             self.kills[self.victim, self.work] += 1
             if self.victim == "caller":
                 with suppress(ProcessLookupError):

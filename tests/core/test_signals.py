@@ -46,7 +46,8 @@ def state(backout, workflow, **expected):
 def test_one_change_of_an_aborted_task_is_undone_with_signals_alone(backout, inbox):
     port, mails = inbox
     backout.outside("echo old > one; echo old > two; echo old > three")
-    mail = f"import smtplib; smtplib.SMTP('127.0.0.1', {port}, 'test').sendmail('a@b.c', 'd@e.f', 'hi')"
+    server = f"smtplib.SMTP('127.0.0.1', {port}, 'test')"
+    mail = f"import smtplib; {server}.sendmail('a@example.com', 'b@example.com', 'hi')"
     steps = [
         {"write": {"path": "one", "content": "new\n"}},
         {"edit": {"path": "two", "old": "old", "new": "new"}},

@@ -106,7 +106,7 @@ def print_plan(state: RollbackState) -> None:
     if any(INFERRED in item.notes for item in chosen):
         line(
             text(
-                f"[{INFERRED}]: it changed while the step ran, so an edit saved just then counts too.",
+                f"[{INFERRED}]: it changed during the step, whoever saved it.",
                 "dim",
             )
         )
@@ -200,7 +200,7 @@ def _print_report(state: RollbackState) -> None:
     if state.phase == "done" and state.counts.get("ok"):
         line(
             text(
-                f"To undo this in turn: backout rollback --task {quote(state.task)} --item {state.step}",
+                f"Undo this in turn: backout rollback --task {state.task} --item {state.step}",
                 "dim",
             )
         )

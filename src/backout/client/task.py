@@ -3,11 +3,11 @@
 import asyncio
 import os
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from typing import Any, Literal
 
 from pydantic import BaseModel
-from temporalio.client import WorkflowExecutionStatus, WorkflowFailureError
+from temporalio.client import WorkflowExecutionStatus
 from temporalio.service import RPCError
 
 from backout.client import messages
@@ -219,5 +219,6 @@ class Task(Steps):
         return False
 
     async def _closed(self) -> None:
-        with suppress(WorkflowFailureError):
-            await self._session.temporal.get_workflow_handle(self.id).result()
+        while await self._is_open():
+            await self._state()  # It restarts a worker that died, or says that the home is offline.
+            await asyncio.sleep(0.1)

@@ -35,9 +35,10 @@ class Context:
     """Scratch memory that lasts for one plan, one batch of undos or one recorded call."""
 
     def made(self, change_id: str) -> bool:
-        """Whether this task created the thing."""
-        earlier = self.recorded(change_id)
-        return bool(earlier) and earlier[0].effect == "create"
+        """Whether this task created the thing. Once it is deleted, its name may be anyone's."""
+        effects = [change.effect for change in self.recorded(change_id)]
+        lives = [effect for effect in effects if effect in ("create", "delete")]
+        return effects[:1] == ["create"] and lives[-1] == "create"
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:

@@ -43,8 +43,8 @@ def file_findings(
         after = head_now(repository)
         if after and before[:2] != after[:2]:
             size = len(differences)
-            for path, clean in _fold(repository, before, after, differences, blobs):
-                destroyed[path] = (before.branch, clean)
+            for path, object_id in _fold(repository, before, after, differences, blobs):
+                destroyed[path] = (before.branch, object_id)
             found.append(git.head_finding(repository, before, after, size - len(differences)))
 
     repository_of = cache(git.repository_of)
