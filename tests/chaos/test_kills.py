@@ -80,7 +80,7 @@ class Lane:
         waiting = asyncio.ensure_future(patiently(rollback.wait))
         await self.strike(waiting)
         report = waiting.result()
-        assert (report.phase, report.counts) == ("done", {"ok": state.selected}), report
+        assert (report.phase, report.counts) == ("done", {"ok": state.selected}), report.detail
         assert tree(self.folder) == self.before
         return task
 

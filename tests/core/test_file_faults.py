@@ -4,6 +4,7 @@ import os
 import sqlite3
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -11,6 +12,7 @@ import pytest
 
 from backout import StepFailed, StepNotRun
 from backout.store.blobs import reference
+from tests.support.isolation import eventually
 from tests.support.trees import changes, confirm, plan, results, tree, undo
 
 LINES = "".join(f"line {n}\n" for n in range(1, 51))
@@ -303,3 +305,62 @@ async def test_overlapping_steps_do_not_claim_each_others_known_work(client, tas
     assert (await changes(task))[-1].doubtful
     offer = await (await task.rollback()).state()
     assert {item.item: item.selected for item in offer.items} == {"1.1": True, "2.1": False}
+
+
+async def test_a_private_folder_comes_back_private_even_for_one_of_its_files(task, here):
+    (here / "keys").mkdir(0o700)
+    (here / "keys/id").write_text("1")
+    before = tree(here)
+    await task.shell("rm -r keys")
+    await undo(task, "1.1")
+    assert tree(here) == before
+
+
+async def test_the_workspaces_own_mode_is_a_change_too(task, here):
+    mode = here.stat().st_mode
+    await task.shell("chmod 777 .")
+    await undo(task)
+    assert here.stat().st_mode == mode
+
+
+async def test_deleted_terraform_workspaces_and_an_outgrown_file_are_listed(task, here, in_process):
+    in_process.outside(
+        "mkdir -p terraform.tfstate.d/p; touch terraform.tfstate.d/p/terraform.tfstate"
+    )
+    (here / "grows").write_text("small\n")
+    await task.shell("rm -r terraform.tfstate.d; truncate -s 1G grows")
+    state, grown = await changes(task)
+    assert state.label == "deleted terraform.tfstate.d/p/terraform.tfstate"
+    in_process.using(Path(sys.executable).parents[1]).outside(grown.manual_command)
+    assert (here / "grows").read_text() == "small\n"
+
+
+async def test_a_file_planned_as_a_conflict_is_not_written_unseen(task, here):
+    (here / "a").write_text(LINES)
+    await task.edit("a", "line 2\n", "agent\n")
+    edit(here / "a", "agent", "person")
+    rollback, state = await plan(task, "1")
+    edit(here / "a", "person", "agent")
+    assert results(await confirm(rollback, state)) == {"1.1": "failed"}
+    assert "agent" in (here / "a").read_text()
+
+
+def test_another_tasks_damaged_record_costs_a_step_nothing(own_backout, tmp_path):
+    waiting = own_backout.spawn("run", "--", "sh", "-c", "touch began; exec sleep 200")
+    eventually((own_backout.workspace / "began").exists)
+    with sqlite3.connect(own_backout.home / "store/store.db", timeout=60) as store:
+        store.execute("UPDATE tasks SET body = x'00'")
+    other = replace(own_backout, workspace=tmp_path)
+    try:
+        other.sh("touch made")
+        other.rollback("all")
+        assert not (tmp_path / "made").exists()
+    finally:
+        waiting.terminate()
+        waiting.wait()
+
+
+def test_a_parent_folders_task_does_not_take_over_a_project_with_limits(backout):
+    backout.sh("mkdir project; echo 'block: [x]' > project/.backout.yaml")
+    project = replace(backout, workspace=backout.workspace / "project")
+    assert "x is blocked" in project.sh("touch x", expect=125).stderr

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -16,8 +16,9 @@ from backout.cli.screen import console, line, table, text, word
 from backout.client.rollback import Rollback
 from backout.model.change import INFERRED
 from backout.model.errors import Refused
-from backout.model.rollback import Item, RollbackState
+from backout.model.rollback import RollbackState
 from backout.model.text import count, quote
+from backout.planning.selection import notable_first
 
 ROWS = 200
 _PUBLIC = {
@@ -90,7 +91,7 @@ def print_plan(state: RollbackState) -> None:
     chosen = [item for item in state.items if item.selected]
     line(text(f"Plan of {state.rollback}: {count(state.selected, 'item')}, newest first", "bold"))
     rows = table("#", "Change", "Undo")
-    for item in _first(chosen, [item for item in chosen if item.trouble or item.forecast]):
+    for item in notable_first(chosen, ROWS):
         undo = (
             text(item.reverse) if item.reversible else text(f"skip: {item.reversibility}", "yellow")
         )
@@ -110,6 +111,8 @@ def print_plan(state: RollbackState) -> None:
                 "dim",
             )
         )
+    if state.header.check_after_rollback:
+        line(f"Afterwards it runs: {state.header.check_after_rollback}")
     for access in state.targets:
         if access.problem:
             login = f" Log in with: {access.login_command}" if access.login_command else ""
@@ -162,7 +165,7 @@ def _print_report(state: RollbackState) -> None:
     by = " and ".join(state.confirmed_by)
     line(text(f"Rollback {state.rollback}, confirmed by {by}", "bold"))
     rows = table("#", "Item", "Result", "Detail")
-    for item in _first(chosen, [item for item in chosen if item.result != "ok"]):
+    for item in notable_first(chosen, ROWS):
         detail = item.detail.partition("\n")[0]
         detail = detail if len(detail) < 200 or item.result != "failed" else f"{detail[:200]}…"
         rows.add_row(
@@ -218,13 +221,6 @@ def _print_left(state: RollbackState) -> None:
         line("  ", text(item.item, "cyan"), f"  {item.label} [", word(item.reversibility), "]")
     if len(left) > 20:
         line(f"  and {len(left) - 20:,} more")
-
-
-def _first(items: Sequence[Item], notable: Sequence[Item]) -> list[Item]:
-    """As many as fit, in their order, with the notable ones sure of a place."""
-    wanted = dict.fromkeys(item.item for item in [*notable, *items])
-    shown = set(list(wanted)[:ROWS])
-    return [item for item in items if item.item in shown]
 
 
 def _print_cut(state: RollbackState, shown: int) -> None:

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 from temporalio.client import (
+    RPCTimeoutOrCancelledError,
     WithStartWorkflowOperation,
     WorkflowExecutionStatus,
     WorkflowQueryFailedError,
@@ -26,6 +27,7 @@ from backout.planning.fold import fold
 
 _State = TypeVar("_State", bound=BaseModel)
 _QUERY_SECONDS = 20
+_UPDATE_ATTEMPTS = 6
 _NO_ANSWER = (
     RPCStatusCode.DEADLINE_EXCEEDED,
     RPCStatusCode.CANCELLED,
@@ -57,19 +59,18 @@ async def signal(link: Link, task: str, name: str, value: Any, *, reopen: bool =
 async def update(
     link: Link, task: str, name: str, value: BaseModel, *, reopen: bool = False
 ) -> Admission:
-    """Both updates are safe to repeat, and one may be dropped by a run that is just ending."""
+    """Both updates are safe to repeat, and a run that ends or a server that dies may drop one."""
     handle = link.temporal.get_workflow_handle(task)
-    for attempts_left in (3, 2, 1, 0):
+    for attempts_left in reversed(range(_UPDATE_ATTEMPTS)):
         try:
             answer: Admission = await handle.execute_update(name, value, result_type=Admission)
             return answer
-        except WorkflowUpdateFailedError:
-            if not attempts_left:
-                raise
-        except RPCError as error:
-            if is_not_found(error):
+        except (WorkflowUpdateFailedError, RPCTimeoutOrCancelledError, RPCError) as error:
+            if isinstance(error, RPCError) and is_not_found(error):
                 break
-            if error.status != RPCStatusCode.FAILED_PRECONDITION or not attempts_left:
+            # The SDK reports this task's own cancellation as such an error too.
+            cancelled = (current := asyncio.current_task()) and current.cancelling()
+            if cancelled or not attempts_left:
                 raise
             await asyncio.sleep(0.5)
     if not reopen:

@@ -23,7 +23,7 @@ from backout.local.tools import without_shims
 from backout.model.base import Payload
 from backout.model.change import Finding
 from backout.model.entries import Recorded
-from backout.model.errors import StepNotRun
+from backout.model.errors import BackoutError, StepNotRun
 from backout.model.order import Process
 from backout.model.text import command_line, hide_values, summarize
 from backout.planning.policy import judge_command
@@ -140,7 +140,12 @@ class Calls:
             if not any(map(is_alive, call.processes)) or (caller and call.processes == caller):
                 wrote = not call.intent.get("quiet") or self.store.calls.children(call.id)
                 any_wrote |= call.released and bool(wrote)
-                await (self.end(call.id, Outcome()) if call.released else self._drop(call.id))
+                try:
+                    await (self.end(call.id, Outcome()) if call.released else self._drop(call.id))
+                except Exception as error:
+                    if ticket:
+                        raise
+                    report(error)  # One task's trouble must not hold up the others' calls.
         return any_wrote
 
     async def watch(self) -> None:
@@ -293,8 +298,12 @@ class Calls:
     async def _deliver(self) -> None:
         async with self._posting:
             for number, task, entry in self.store.calls.outbox():
-                await messages.signal(self.runtime.link, task, "_record", entry, reopen=True)
-                await asyncio.to_thread(self.store.calls.delivered, number)
+                try:
+                    await messages.signal(self.runtime.link, task, "_record", entry, reopen=True)
+                except BackoutError as error:
+                    report(error)  # It stays in the outbox, and other tasks' entries go on.
+                else:
+                    await asyncio.to_thread(self.store.calls.delivered, number)
 
     async def _drop(self, call_id: str) -> None:
         """Forget a call that was never let go."""

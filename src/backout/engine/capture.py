@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from backout.compensations.files import git, paths
-from backout.compensations.files.entry import revive, same
+from backout.compensations.files.entry import is_folder, read_entry, revive, same
 from backout.compensations.files.events import Watches
 from backout.compensations.files.findings import file_findings
 from backout.compensations.files.index import Differences, WorkspaceIndex
@@ -14,6 +15,7 @@ from backout.compensations.files.record import FileRecord, file_id
 from backout.compensations.files.write import discard_temporary
 from backout.engine.runtime import Runtime
 from backout.model.change import INFERRED, Finding
+from backout.model.errors import Damaged
 from backout.model.order import Order
 from backout.store.tickets import Ticket
 
@@ -46,7 +48,8 @@ class Capture:
         index = self.index(workspace)
         index.mark(ticket, settings)
         repositories = {*index.repositories(), *filter(None, [git.repository_of(workspace)])}
-        return {"heads": {each: head for each in repositories if (head := git.read_head(each))}}
+        heads = {each: head for each in repositories if (head := git.read_head(each))}
+        return {"heads": heads, "root": read_entry(workspace, None, 0)}
 
     def after(self, ticket: Ticket, workspace: str, tools: Collection[str]) -> Captured:
         settings, blobs, before = self.runtime.settings().files, self.store.blobs, ticket.before
@@ -58,7 +61,10 @@ class Capture:
             return Captured(file_findings(workspace, differences, {}, blobs))
         if "heads" not in before:
             return Captured()
-        differences = self.index(workspace).since(ticket.id, settings)
+        differences = _without_state_folders(self.index(workspace).since(ticket.id, settings))
+        root = revive(before.get("root")), read_entry(workspace, None, 0)
+        if all(map(is_folder, root)) and not same(*root):
+            differences[workspace] = root
         shared = self._set_aside_others(ticket, workspace, differences) if differences else set()
         heads = {repository: git.Head(*head) for repository, head in before["heads"].items()}
         found = file_findings(workspace, differences, heads, blobs, notes=(INFERRED,), tools=tools)
@@ -90,28 +96,44 @@ class Capture:
                 suspect |= differences.keys()
             elif other.result is None:
                 suspect.update(other.order.paths or ())
-            for change in self.store.changes.of_step(
-                other.order.task, other.start.step if other.start else 0
-            ):
-                if change.kind == "file" and (detached or INFERRED not in change.notes):
-                    record = FileRecord.of(
-                        self.store.changes.finding(other.order.task, change.item)
-                    )
+            try:
+                for record in self._records(other, inferred=detached):
                     exact[record.path].append(record)
+            except Damaged:
+                suspect |= differences.keys()
         for path in exact.keys() & differences.keys():
             old, new = differences[path]
             if same(old, exact[path][0].before) and same(new, exact[path][-1].after):
                 del differences[path]
         return {file_id(path) for path in (suspect | exact.keys()) & differences.keys()}
 
+    def _records(self, other: Ticket, *, inferred: bool) -> list[FileRecord]:
+        task, changes = other.order.task, self.store.changes
+        return [
+            FileRecord.of(changes.finding(task, change.item))
+            for change in changes.of_step(task, other.start.step if other.start else 0)
+            if change.kind == "file" and (inferred or INFERRED not in change.notes)
+        ]
+
     def _neighbours(self, ticket: Ticket, workspace: str) -> list[Ticket]:
         found = []
         for other in self.store.tickets.running_since(ticket.claimed or 0):
-            if other.id != ticket.id and not other.order.detached:
+            if other.id == ticket.id or other.order.detached:
+                continue
+            with suppress(Damaged):  # Another task's damage must not cost this one its changes.
                 theirs = self.store.tasks.get(other.order.task).workspace
                 if paths.is_inside(theirs, workspace) or paths.is_inside(workspace, theirs):
                     found.append(other)
         return sorted(found, key=lambda other: other.claimed or 0)
+
+
+def _without_state_folders(differences: Differences) -> Differences:
+    """Terraform makes and removes these with its workspaces. Only the state in them counts."""
+    return {
+        path: states
+        for path, states in differences.items()
+        if not ("/terraform.tfstate.d/" in f"{path}/" and any(map(is_folder, states)))
+    }
 
 
 def saved_states(before: dict[str, Any]) -> paths.States:

@@ -52,8 +52,9 @@ class Closing:
         def doubt(finding: Finding) -> str | None:
             return _UNENDED if unended else _UNSURE if finding.id in captured.shared else None
 
+        listed = _listed_by_hand(order, task, flight)
         with self.store.database.transaction():
-            self.store.changes.add(task.id, start.step, _listed_by_hand(order, task, flight))
+            self.store.changes.add(task.id, start.step, listed)
             changes: list[Change] = []
             for note, group in groupby(captured.findings, doubt):
                 noted = [
@@ -118,9 +119,11 @@ def _result(step: int, order: Order, ending: Ending, flight: Flight) -> StepResu
 
 
 def _listed_by_hand(order: Order, task: TaskRecord, flight: Flight) -> list[Finding]:
-    found = (
-        review(order.command, order.cwd or task.workspace, flight.tools) if order.command else []
-    )
+    try:
+        folder = order.cwd or task.workspace
+        found = review(order.command, folder, flight.tools) if order.command else []
+    except Exception as error:
+        found = [manual(order.summary, f"Backout could not read its command: {report(error)}")]
     if order.irreversible:
         found = [finding for finding in found if finding.reversibility != "irreversible"]
         label = f"{order.irreversible}: {order.summary}"

@@ -11,6 +11,9 @@ from backout.model.errors import LeftAlone, TargetUnavailable
 from backout.model.rollback import Access, Item
 from backout.model.text import printable, redact, shorten
 
+_NO_WRITE = "nothing"
+"""Binds a file for which the plan showed no write, so that none happens unseen."""
+
 
 class Forecast:
     def __init__(self, reversing: Reversing, dependents: Mapping[str, Sequence[str]]) -> None:
@@ -49,6 +52,10 @@ class Forecast:
             notes = [f"will be skipped: {describe(error)}"]
         except Exception as error:
             notes, fields["trouble"] = [self.reversing.explain(item, error)], True
+        if item.kind == "file" and not self.binds.get(item.item):
+            self.binds[item.item] = _NO_WRITE
+        if item.state == "kept":
+            notes.append("it was marked to keep")
         if later := self.dependents.get(item.item):
             notes.append(f"later changes that stay depend on it: {', '.join(later)}")
         self._newer[item.id] = item.item

@@ -15,7 +15,7 @@ from backout.engine.scripts import notify, run_check
 from backout.engine.steps import Steps, Unrecorded
 from backout.engine.undoing import Undoing, next_cursor
 from backout.local.tools import without_shims
-from backout.model.errors import BadInput, StepNotRun
+from backout.model.errors import BackoutError, BadInput, StepNotRun
 from backout.model.ledger import Ledger
 from backout.model.order import Ending, Order
 from backout.model.rollback import (
@@ -100,8 +100,12 @@ class Rollbacks:
                 step = await self.steps.begin(record.ticket, order, lambda _text: None)
             except StepNotRun as error:
                 return Begun(refusal=error.reason if isinstance(error, Unrecorded) else str(error))
-        ledger = await read_ledger(self.runtime.link, task)
-        await asyncio.to_thread(self._skip_the_overtaken, record, ledger)
+        try:
+            ledger = await read_ledger(self.runtime.link, task)
+            await asyncio.to_thread(self._skip_the_overtaken, record, ledger)
+        except BackoutError as error:
+            # Its step is open, so the rollback must end, or the task's other steps would wait.
+            return Begun(refusal=str(error))
         passed = [note for note in ledger.notes if note.kind == "force-pass"]
         remark = (
             f"the quality gate was force-passed by {passed[-1].by}: {passed[-1].text}"

@@ -194,24 +194,34 @@ class Steps:
         return result
 
     async def _claim(self, ticket: Ticket, start: StepStart, flight: Flight) -> Ticket:
-        order = await self.admission.admit(ticket, start, flight)
-        if order.action:
-            flight.executing = True
-            self.execution.check(order)
+        while True:
+            order = await self.admission.admit(ticket, start, flight)
+            if order.action:
+                flight.executing = True
+                self.execution.check(order)
+            if claimed := await asyncio.to_thread(self._capture, ticket, start, order, flight):
+                return claimed
 
-        def claim() -> Ticket:
-            task = self.store.tasks.get(order.task)
-            before, now = self.capture.before(ticket.id, order, task.workspace), time.time()
-            if flight.caller_is_gone(order):
-                raise BackoutError(CALLER_GONE)
-            with self.store.database.transaction():
-                if self.store.tasks.get(order.task).aborted and not order.rollback:
-                    raise Denied("the task was aborted")
-                if not self.store.tickets.claim(start, order, before, now):
-                    raise BackoutError("its ticket was revoked")
-            return replace(ticket, order=order, start=start, claimed=now, before=before)
-
-        return await asyncio.to_thread(claim)
+    def _capture(
+        self, ticket: Ticket, start: StepStart, order: Order, flight: Flight
+    ) -> Ticket | None:
+        """Capture and claim. None if a rollback began meanwhile, so that the step must wait."""
+        task = self.store.tasks.get(order.task)
+        before, now = self.capture.before(ticket.id, order, task.workspace), time.time()
+        if flight.caller_is_gone(order):
+            raise BackoutError(CALLER_GONE)
+        with self.store.database.transaction():
+            others = [each for each in self.store.tickets.open(task.id) if each.id != ticket.id]
+            if order.rollback:
+                if any(each.claimed and not each.order.detached for each in others):
+                    raise BackoutError("another step has just begun. Roll back again when it ends")
+            elif self.store.tasks.get(task.id).aborted:
+                raise Denied("the task was aborted")
+            elif any(each.order.rollback for each in others):
+                return None
+            if not self.store.tickets.claim(start, order, before, now):
+                raise BackoutError("its ticket was revoked")
+        return replace(ticket, order=order, start=start, claimed=now, before=before)
 
     async def _ending(self, order: Order, flight: Flight) -> Ending:
         while flight.ending is None:

@@ -65,9 +65,13 @@ class Tasks:
         async with self._starting:
             task = self.store.tasks.newest_holding(folder)
             record = self.store.tasks.get(task) if task else None
+            if record and _is_another_project(folder, record.workspace):
+                record = None
             if record and not record.closed:
                 return record
-            workspace = record.workspace if record else folder
+            top = repository_of(os.path.realpath(folder))
+            inherits = record and (top is None or is_inside(record.workspace, top))
+            workspace = record.workspace if record and inherits else folder
             return await self.start(
                 new_task_id(), checked(TaskSpec, {"workspace": workspace}), env, new_id()
             )
@@ -172,6 +176,12 @@ class Tasks:
         if not is_inside(workspace, root):
             raise Refused(f"This worker accepts only workspaces under {one_line(root)}.")
         return workspace
+
+
+def _is_another_project(folder: str, workspace: str) -> bool:
+    """A task on a parent folder must not take over a project that has limits of its own."""
+    project, root = _project_policy(os.path.realpath(folder))
+    return project is not None and root != workspace and is_inside(root, workspace)
 
 
 def _project_policy(workspace: str) -> tuple[Policy | None, str]:

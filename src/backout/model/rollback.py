@@ -40,6 +40,15 @@ class Item(Change):
     unreachable: bool = False
     """It was skipped because its target could not be reached with the right credentials."""
 
+    @property
+    def urgency(self) -> int:
+        """How much an approver needs to see it, when not every item can be shown."""
+        if self.result:
+            return {"failed": 4, "skipped": 2, "ok": 1}[self.result]
+        return (
+            4 if self.forced else 3 if self.trouble else 2 if self.forecast else int(self.selected)
+        )
+
 
 class Access(Payload):
     """Whether a target can be reached now, and as whom."""

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from backout.model.change import Change
 from backout.model.errors import BadInput
 from backout.model.ledger import Ledger, Step
+from backout.model.rollback import Item
 from backout.model.signals import Scope, Select
 from backout.planning.items import resolve
 
@@ -69,6 +70,12 @@ def dependents(changes: Iterable[Change], selected: set[str]) -> dict[str, list[
             for needed in (change.id, *change.depends_on):
                 staying[needed].append(change.item)
     return found
+
+
+def notable_first(items: Sequence[Item], limit: int) -> list[Item]:
+    """As many as fit, in their order. The forced and the troubled are the last to be cut."""
+    shown = {item.item for item in sorted(items, key=lambda item: -item.urgency)[:limit]}
+    return [item for item in items if item.item in shown]
 
 
 def digest(

@@ -41,7 +41,7 @@ class Rollbacks:
 
     def put(self, record: RollbackRecord, items: Sequence[Item], binds: Mapping[str, str]) -> None:
         rows = [
-            (record.key, place, item.id, item.selected, pack(item), binds.get(item.item, ""))
+            (record.key, place, item.id, item.urgency, pack(item), binds.get(item.item, ""))
             for place, item in enumerate(items)
         ]
         with self.database.transaction():
@@ -78,27 +78,27 @@ class Rollbacks:
         return [undo.item for undo in self._where("key = ? ORDER BY position", key)]
 
     def sheet(self, key: str) -> Sheet:
-        """As many items as fit in a payload: failures first, then the other selected ones."""
-        ranking = "key = ? ORDER BY result IS 'failed' DESC, selected DESC, position LIMIT ?"
+        """As many items as fit in a payload: the most urgent first."""
+        ranking = "key = ? ORDER BY urgency DESC, position LIMIT ?"
         shown, size = [], 0
         for undo in self._where(ranking, key, SHEET_ITEMS):
             size += len(undo.item.model_dump_json())
             if size > SHEET_BYTES:
                 break
             shown.append(undo)
-        sql = "SELECT count(*), coalesce(sum(selected), 0) FROM undos WHERE key = ?"
+        sql = "SELECT count(*), coalesce(sum(urgency > 0), 0) FROM undos WHERE key = ?"
         total, selected = self.database.row(sql, key)
         items = tuple(undo.item for undo in sorted(shown, key=lambda undo: undo.position))
         return Sheet(items=items, omitted=total - len(items), selected=selected)
 
     def selected_ids(self, key: str) -> frozenset[str]:
-        sql = "SELECT id FROM undos WHERE key = ? AND selected"
+        sql = "SELECT id FROM undos WHERE key = ? AND urgency > 0"
         return frozenset(row[0] for row in self.database.rows(sql, key))
 
     def due(self, key: str, attempt: int, position: int, limit: int) -> list[Undo]:
         """What this pass has left from the position on. A repeated call gets the same items."""
         return self._where(
-            "key = ? AND position >= ? AND selected AND (result IS NULL OR attempt = ?)"
+            "key = ? AND position >= ? AND urgency > 0 AND (result IS NULL OR attempt = ?)"
             " ORDER BY position LIMIT ?",
             *(key, position, attempt, limit),
         )
@@ -106,7 +106,7 @@ class Rollbacks:
     def newer_unfinished(self, key: str, undo: Undo, before: int) -> Item | None:
         """A selected change to the same thing, placed before `before`, that did not end ok."""
         found = self._where(
-            "key = ? AND id = ? AND +position < ? AND selected AND result IS NOT 'ok' LIMIT 1",
+            "key = ? AND id = ? AND +position < ? AND urgency > 0 AND result IS NOT 'ok' LIMIT 1",
             *(key, undo.item.id, before),
         )
         return found[0].item if found else None
@@ -121,9 +121,9 @@ class Rollbacks:
 
     def end(self, key: str, undo: Undo, item: Item, attempt: int) -> None:
         self.database.execute(
-            "UPDATE undos SET item = ?, result = ?, attempt = ?, redo = NULL"
+            "UPDATE undos SET item = ?, urgency = ?, result = ?, attempt = ?, redo = NULL"
             " WHERE key = ? AND position = ?",
-            *(pack(item), item.result, attempt, key, undo.position),
+            *(pack(item), item.urgency, item.result, attempt, key, undo.position),
         )
 
     def _where(self, condition: str, *values: object) -> list[Undo]:

@@ -31,8 +31,9 @@ MIGRATIONS: list[list[str]] = [
         "CREATE TABLE grants (name TEXT NOT NULL, expires REAL NOT NULL, answer BLOB NOT NULL)",
         "CREATE TABLE rollbacks (key TEXT PRIMARY KEY, task TEXT NOT NULL, closed REAL,"
         " body BLOB NOT NULL)",
+        # An urgency of 0 means that the item is not selected.
         "CREATE TABLE undos (key TEXT, position INTEGER, id TEXT NOT NULL,"
-        " selected INTEGER NOT NULL, item BLOB NOT NULL, binds TEXT, redo BLOB, result TEXT,"
+        " urgency INTEGER NOT NULL, item BLOB NOT NULL, binds TEXT, redo BLOB, result TEXT,"
         " attempt INTEGER, PRIMARY KEY (key, position))",
         "CREATE INDEX undos_by_id ON undos (key, id)",
         # The last known state of each workspace, and what it replaced while a step was open.

@@ -92,8 +92,12 @@ class Tickets:
         return [row[0] for row in self.database.rows(sql)]
 
     def running_since(self, moment: float) -> list[Ticket]:
-        """Every step, of any task, that ran at some time after the moment."""
-        return self.running() + self._where("closed > ? AND claimed IS NOT NULL", moment)
+        """Every step, of any task, that ran at some time after the moment, and is not damaged."""
+        found, sql = self.running(), "SELECT ticket FROM steps WHERE closed > ? AND claimed NOTNULL"
+        for (ticket,) in self.database.rows(sql, moment):
+            with suppress(Damaged):
+                found += self._where("ticket = ?", ticket)
+        return found
 
     def numbers(self, task: str) -> list[int]:
         sql = "SELECT number FROM steps WHERE task = ? AND number IS NOT NULL ORDER BY number"

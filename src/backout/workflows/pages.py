@@ -9,6 +9,7 @@ from backout.model.entries import Rejected
 from backout.model.rollback import WAITING, Item, RollbackState
 from backout.model.task import Progress
 from backout.model.text import count, fenced, markdown, quote, shorten
+from backout.planning.selection import notable_first
 
 MAX_ROWS = 40
 _MAX_BYTES = 19_000
@@ -47,7 +48,7 @@ def rollback_page(state: RollbackState) -> str:
 
 def report_lines(state: RollbackState) -> list[str]:
     """The report for the memo, which stays readable when no worker runs."""
-    chosen = [item for item in state.items if item.selected][:MAX_ROWS]
+    chosen = notable_first([item for item in state.items if item.selected], MAX_ROWS)
     return [
         shorten(f"{each.item} {each.label}: {each.result}, {each.detail}", 300) for each in chosen
     ]
@@ -66,11 +67,13 @@ def _waiting(state: RollbackState) -> list[str]:
             _table(("#", "Ticked", "Change", "Undo is"), rows, len(rows) + state.omitted),
         ]
     confirm = {"plan": state.plan, "by": state.header.owner or "NAME"}
-    plan = [(item.item, item.label, item.reverse, _remarks(item)) for item in chosen]
+    plan = [(i.item, i.label, i.reverse, _remarks(i)) for i in notable_first(chosen, MAX_ROWS)]
+    check = state.header.check_after_rollback
     return [
         "Nothing is undone until this plan is confirmed:",
         _signal(state.signal_command, rollback, "confirm", confirm),
         _table(("#", "Change", "Undo", "Notes"), plan, state.selected),
+        f"Afterwards it runs: {markdown(check)}" if check else "",
         *(
             markdown(f"{access.target}: {access.problem or f'runs as {access.runs_as}'}")
             for access in state.targets
@@ -80,7 +83,8 @@ def _waiting(state: RollbackState) -> list[str]:
 
 def _report(state: RollbackState) -> list[str]:
     chosen = [item for item in state.items if item.selected]
-    rows = [(item.item, item.label, item.result or "pending", item.detail) for item in chosen]
+    shown = notable_first(chosen, MAX_ROWS)
+    rows = [(item.item, item.label, item.result or "pending", item.detail) for item in shown]
     blocks = [_table(("#", "Item", "Result", "Detail"), rows, state.selected)]
     if state.check:
         blocks.append(f"Check after rollback: {markdown(state.check.text)}")
@@ -117,5 +121,8 @@ def _table(heads: Sequence[str], rows: Sequence[Iterable[object]], total: int = 
 def _line(row: tuple[str, ...]) -> str:
     """The page is drawn again for every step, and most of its rows stay as they were."""
     # The UI pads no cell, and outside code it prints two hyphens as a dash.
-    cells = (_OPTION.sub(r"`\g<0>`", markdown(shorten(cell, 240))) + "&emsp;" for cell in row)
+    cells = (
+        _OPTION.sub(r"`\g<0>`", markdown(shorten(cell, 240))) + "\N{NO-BREAK SPACE}" * 3
+        for cell in row
+    )
     return f"| {' | '.join(cells)} |"

@@ -51,7 +51,8 @@ def file_findings(
     for path, old, new in _in_order(differences):
         if kind := next((e.type for e in (old, new) if e and e.type not in COPIED), None):
             recorded = "terraform" in tools or "tofu" in tools
-            if kind != "state" or (old and path.endswith(".tfstate") and not recorded):
+            by_hand = old and path.endswith(".tfstate") and (new is None or not recorded)
+            if kind != "state" or by_hand:
                 found.append(_uncopied(root, path, old, new, kind))
             continue
         holder = repository_of(os.path.dirname(path))
@@ -120,10 +121,15 @@ def _is_locked(entry: Entry) -> bool:
 
 def _uncopied(root: str, path: str, old: Entry | None, new: Entry | None, kind: str) -> Finding:
     verb = "created" if old is None else "deleted" if new is None else "changed"
+    label = f"{verb} {display(root, path)}"
+    if old and old.type == "file":
+        command = FileRecord(root, path, old, new).by_hand()
+        why = "what is there now was not copied; the command overwrites it with the earlier file"
+        return manual(label, why, command=command, change_id=file_id(path), details=old.content)
     # Anything else that appears may be the only copy of something that was moved.
     removable = old is None and kind == "regenerable"
     return manual(
-        f"{verb} {display(root, path)}",
+        label,
         _NOT_COPIED[kind],
         command=command_line(["rm", "-r", "--", path]) if removable else None,
         change_id=None if kind == "state" else file_id(path),

@@ -4,9 +4,9 @@ import os
 from dataclasses import dataclass
 from typing import Self
 
-from backout.compensations.files.entry import Entry, revive
+from backout.compensations.files.entry import Entry, is_folder, revive
 from backout.model.change import Effect, Finding, Target
-from backout.model.text import one_line
+from backout.model.text import command_line, one_line, quote
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,21 @@ class FileRecord:
             },
         )
 
+    def by_hand(self) -> str:
+        """A shell command that puts the before-state back."""
+        path, before = quote(self.path), self.before
+        if before is None:
+            return f"{'rmdir' if is_folder(self.after) else 'rm'} -- {path}"
+        if before.type == "link":
+            return command_line(["ln", "-sfn", "--", before.content, self.path])
+        if before.type == "folder":
+            return f"mkdir -p -- {path} && chmod {before.mode:o} {path}"
+        copy = quote(f"{self.path}.before")
+        return (
+            f"backout cat {before.content} > {copy} && chmod {before.mode:o} {copy}"
+            f" && mv -f -- {copy} {path}"
+        )
+
     def _words(self) -> tuple[Effect, str, str]:
         before, after = self.before, self.after
         either = after or before
@@ -79,4 +94,4 @@ def file_id(path: str) -> str:
 
 
 def display(root: str, path: str) -> str:
-    return one_line(path.removeprefix(root.rstrip("/") + "/"))
+    return "." if path == root else one_line(path.removeprefix(root.rstrip("/") + "/"))

@@ -8,21 +8,22 @@ from backout.compensations.context import Context
 from backout.compensations.diffs import text_diff
 from backout.compensations.files import git, merge, write
 from backout.compensations.files.entry import COPIED, Entry, is_folder, read_entry, same
-from backout.compensations.files.record import FileRecord, display
+from backout.compensations.files.record import FileRecord, display, file_id
 from backout.compensations.files.view import View, is_real_folder
 from backout.model.change import Finding
 from backout.model.errors import BackoutError, Conflict, LeftAlone
-from backout.model.text import command_line, count, one_line, quote
+from backout.model.text import count, one_line
 from backout.store.blobs import Blobs, reference
 
 _READ_AT_LEAST = 100_000_000
+_NEW_FOLDER = Entry("folder", 0o755)
 
 
 @dataclass(frozen=True)
 class _Work:
     found: Entry | None
     wanted: Entry | None
-    missing_parents: list[str]
+    missing_parents: dict[str, Entry]
 
 
 class FileCompensation(Compensation):
@@ -62,9 +63,9 @@ class FileCompensation(Compensation):
         if merged:
             notes.append("merges with later changes, which stay")
 
-        redo = []
-        for parent in missing:
-            view.assume(parent, made := Entry("folder", 0o755))
+        redo, parents = [], {parent: _as_it_was(parent, context) for parent in missing}
+        for parent, made in parents.items():
+            view.assume(parent, made)
             redo.append(replace(record, path=parent, before=None, after=made, clean=None).finding())
         view.assume(record.path, wanted)
         head = view.head(record.repository) if record.repository else None
@@ -76,15 +77,15 @@ class FileCompensation(Compensation):
             notes=tuple(notes),
             binds=reference([repr(found and found[:3]).encode()])[7:27],
             redo=[*redo, undoing.finding()],
-            data=_Work(found, wanted, missing),
+            data=_Work(found, wanted, parents),
         )
 
     def undo(self, change: Finding, reversal: Reversal, context: Context) -> None:
         record, work = FileRecord.of(change), reversal.data
         try:
-            for parent in work.missing_parents:
+            for parent, made in work.missing_parents.items():
                 if is_real_folder(os.path.dirname(parent)) and not os.path.lexists(parent):
-                    write.put(parent, Entry("folder", 0o755), None, context.blobs)
+                    write.put(parent, made, None, context.blobs)
             if not is_real_folder(os.path.dirname(record.path)):
                 raise BackoutError("Its folder is missing, or has become a link.")
             if _differs(read_entry(record.path, None, _limit(record)), work.found):
@@ -105,19 +106,7 @@ class FileCompensation(Compensation):
             )
 
     def by_hand(self, change: Finding) -> str:
-        record = FileRecord.of(change)
-        path, before = quote(record.path), record.before
-        if before is None:
-            return f"{'rmdir' if is_folder(record.after) else 'rm'} -- {path}"
-        if before.type == "link":
-            return command_line(["ln", "-sfn", "--", before.content, record.path])
-        if before.type == "folder":
-            return f"mkdir -p -- {path} && chmod {before.mode:o} {path}"
-        copy = quote(f"{record.path}.before")
-        return (
-            f"backout cat {before.content} > {copy} && chmod {before.mode:o} {copy}"
-            f" && mv -f -- {copy} {path}"
-        )
+        return FileRecord.of(change).by_hand()
 
     def diff(self, change: Finding, context: Context) -> str:
         record = FileRecord.of(change)
@@ -141,11 +130,13 @@ def _wanted(record: FileRecord, found: Entry | None, blobs: Blobs) -> Entry | No
     if not alike and not _differs(found, after):
         return before
     if not alike and not _differs(found, before):
-        return found
+        return before
     if record.clean and git.is_object(found, record.clean, blobs):
         return before
     if is_folder(found) and None in (before, after) and is_folder(before or after):
-        return found if before else None
+        if before and found and found.mode != _NEW_FOLDER.mode:
+            raise Conflict("made again since the step, with another mode")
+        return before
     if not (before and after and found and before.type == after.type == found.type):
         what = "deleted" if found is None else "changed" if after else "made again"
         raise Conflict(f"{what} since the step")
@@ -159,6 +150,14 @@ def _wanted(record: FileRecord, found: Entry | None, blobs: Blobs) -> Entry | No
                 raise Conflict(f"its {name} changed since the step")
             fields[name] = _merged(before, after, found, blobs)
     return found._replace(size=before.size, **fields)
+
+
+def _as_it_was(folder: str, context: Context) -> Entry:
+    """A missing parent comes back as the task found it, so a private folder stays private."""
+    earlier = (
+        FileRecord.of(c).before for c in context.recorded(file_id(folder)) if c.kind == "file"
+    )
+    return next((entry for entry in earlier if entry and is_folder(entry)), _NEW_FOLDER)
 
 
 def _merged(before: Entry, after: Entry, found: Entry, blobs: Blobs) -> str:
