@@ -74,10 +74,10 @@ class Editor(ExitStack):
         os.symlink(aside, path)
 
     def edit_mode(self):
-        os.chmod(self._pick(self.root, _is_plain), self.random.choice((0o700, 0o750, 0o755)))
+        os.chmod(self._plain(), self.random.choice((0o700, 0o750, 0o755)))
 
     def edit_attribute(self):
-        os.setxattr(self._pick(self.root, _is_plain), "user.note", self.random.randbytes(4))
+        os.setxattr(self._plain(), "user.note", self.random.randbytes(4))
 
     def edit_through_a_passing_hard_link(self):
         name = self.random.choice((self._fresh(NAMES), self._outside_name()))
@@ -109,10 +109,15 @@ class Editor(ExitStack):
     def _any(self):
         return self._pick(self.root, os.path.lexists)
 
+    def _plain(self):
+        return self._pick(self.root, lambda path: _is_plain(path) and not self._has_twin(path))
+
     def _file(self, *, copied=False):
-        return self._pick(
-            self.root, lambda path: _is_file(path) and not (copied and self._in_regenerable(path))
-        )
+        unfit = self._in_regenerable if copied else self._has_twin
+        return self._pick(self.root, lambda path: _is_file(path) and not unfit(path))
+
+    def _has_twin(self, path):
+        return _is_file(path) and os.stat(path).st_nlink > 1 and self._in_regenerable(path)
 
     def _folder(self):
         return self.random.choice([self.root, *filter(_is_folder, _everything(self.root))])

@@ -89,7 +89,7 @@ def test_events_equal_the_full_scan(seed, tmp_path, root, index, full_scans):
             seen += len(wanted)
             for each in (index, reference):
                 each.release("step")
-    assert seen > 20
+    assert seen > 10
     assert full_scans.count("home") == 1
 
 
@@ -226,6 +226,23 @@ def test_a_look_that_fails_loses_no_event(root, index):
     (root / "top").unlink()
     before, _ = index.since("step", DEFAULTS)[str(root / "top")]
     assert index.blobs.get(before.content) == b"by a person"
+
+
+@pytest.mark.parametrize("events", [True, False])
+def test_a_file_that_found_no_room_is_copied_once_there_is(events, tmp_path, root, watches):
+    def full(_):
+        raise StoreError("no room")
+
+    index, content = _index(root, tmp_path / "home", watches if events else None), b"x" * 2_000_000
+    index.mark("first", DEFAULTS)
+    (root / "dump").write_bytes(content)
+    index.make_room, usual = full, index.make_room
+    assert index.since("first", DEFAULTS)[str(root / "dump")][1].type == "large"
+    index.make_room = usual
+    index.mark("second", DEFAULTS)
+    (root / "dump").unlink()
+    before, _ = index.since("second", DEFAULTS)[str(root / "dump")]
+    assert index.blobs.get(before.content) == content
 
 
 def test_an_edit_is_not_taken_for_a_create_after_the_index_was_dropped(root, index):

@@ -49,7 +49,7 @@ class Watch:
         self._watch_of: dict[str, int] = {}
         self._paths_of: dict[int, tuple[str, ...]] = {}
         self._parts: dict[str, set[str]] = {}
-        self._unwatched: set[str] = set()
+        self._again: set[str] = set()
 
     def __len__(self) -> int:
         return len(self._paths_of)
@@ -60,7 +60,7 @@ class Watch:
         try:
             number = self._queue.add_watch(self._prefix + path, events)
         except (FileNotFoundError, NotADirectoryError, PermissionError):
-            self._unwatched.add(path)
+            self.look_again(path)
             return
         except OSError:
             self.exhausted = True
@@ -75,6 +75,10 @@ class Watch:
         """Watch a folder inside one that is not copied, until `top` is forgotten."""
         self.add(folder, _FOLDER_AND_FILES)
         self._parts.setdefault(top, set()).add(folder)
+
+    def look_again(self, path: str) -> None:
+        """Name it at the next look, with or without an event."""
+        self._again.add(path)
 
     def forget(self, path: str) -> None:
         for part in self._parts.pop(path, ()):
@@ -94,8 +98,9 @@ class Watch:
         if self._watch_of.get("") != root or _mounts(self.root) != self._mounts:
             return None
         # These come before the queue is read, since a file that is closed meanwhile has an event.
-        paths = {path for path in self._holders.paths() if path in self._watch_of}
-        paths, self._unwatched = paths | self._unwatched, set()
+        held = (self._watch_of.get(path, 0) for path in self._holders.paths())
+        paths = {path for number in held for path in self._paths_of.get(number, ())}
+        paths, self._again = paths | self._again, set()
         for number, mask, _, name in self._queue.read(timeout=0):
             if mask & (_OVERFLOW | _UNMOUNT):
                 return None

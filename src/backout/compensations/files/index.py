@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 
 from backout.compensations.files.entry import COPIED, Entry, is_folder, read_entry, revive, same
 from backout.compensations.files.events import Watch, Watches
-from backout.compensations.files.scan import Scan, Suspect, TooLarge
+from backout.compensations.files.scan import OVER_THE_CAP, Scan, Suspect, TooLarge
 from backout.local.wire import dumps
 from backout.model.errors import StoreError
 from backout.model.settings import FileSettings
@@ -149,7 +149,10 @@ class WorkspaceIndex:
             entry = each.entry or (
                 read_entry(prefix + each.path, copies, cap) if each.stamp else None
             )
-            self._put(each, _trusted(each, entry, began), entry, edits)
+            missed = _copy_was_missed(each, entry)
+            self._put(each, None if missed else _trusted(each, entry, began), entry, edits)
+            if missed and watch is not None:
+                watch.look_again(each.path)
         with self.database.transaction(sync=False):
             copies.flush()
             self.database.execute_many(f"DELETE FROM files WHERE {_KEY}", edits.gone)
@@ -215,6 +218,13 @@ class _Edits:
 
 def _entry(stored: str | None) -> Entry | None:
     return revive(json.loads(stored)) if stored else None
+
+
+def _copy_was_missed(suspect: Suspect, entry: Entry | None) -> bool:
+    """For a reason that may pass with no change to the file: a full store, or an error."""
+    if entry is None or suspect.stamp is None or suspect.stamp.endswith(OVER_THE_CAP):
+        return False
+    return entry.type in ("large", "unreadable")
 
 
 def _trusted(suspect: Suspect, entry: Entry | None, began: int) -> str | None:

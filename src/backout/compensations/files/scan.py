@@ -18,6 +18,8 @@ from backout.model.text import one_line
 Known = Callable[[str, list[str] | None], dict[str, str | None]]
 """For a folder, the index's stamp of each of those names, or of all its names. A stamp of None
 means that the path must be read again."""
+OVER_THE_CAP = " large"
+"""Ends the stamp of a file that is too large to copy, so that a change of the cap takes effect."""
 _Children = Iterable[tuple[str, bool]]
 """Each name, and whether it is a folder."""
 
@@ -96,7 +98,7 @@ class Scan:
             entry = self._uncopied(path, name, status)
             now = f"{entry.type} {entry.content}" if entry else stamp(status)
             if size > self._cap:
-                now += " large"  # So that a change of the cap takes effect.
+                now += OVER_THE_CAP
             indexed = name in known
             differs = known.pop(name, None) != now
             if differs:
@@ -168,7 +170,8 @@ class Scan:
     def _refuse(self, limit: str, setting: str) -> None:
         raise TooLarge(
             f"The workspace {one_line(self.root)} is over the limit of {limit}. Use a smaller "
-            f"workspace, or raise files.{setting} in {self.home}/settings.toml."
+            'workspace (run "backout start" in the project), '
+            f"or raise files.{setting} in {self.home}/settings.toml."
         )
 
 
@@ -190,7 +193,7 @@ def is_terraform_state(name: str) -> bool:
 
 def _is_ignored(name: str, is_folder: bool, settings: FileSettings) -> bool:
     if is_folder:
-        return name in settings.ignored or name == "terraform.tfstate.d"
+        return name in settings.ignored
     return name.startswith(".backout-") and name.endswith(".tmp")
 
 
