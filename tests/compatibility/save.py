@@ -1,0 +1,113 @@
+"""Saves this version's home and histories: `python -m tests.compatibility.save N`.
+
+Run it once for each release that changes a stored format or a workflow. Never change a saved one.
+"""
+
+import asyncio
+import json
+import os
+import shutil
+import sys
+import tarfile
+from pathlib import Path
+
+from backout import StepNotRun, connect
+from backout.client.session import stop_services
+from tests.support.tools import need
+from tests.support.trees import confirm, plan, undo
+
+# Records hold absolute paths, so the tests unpack it at the same place.
+PLACE = Path("/tmp/backout-saved-home")
+SAVED = Path(__file__).parent / "saved"
+ORIGINAL = {"edited": "one\ntwo\n", "folder/deleted": "gone\n"}
+TASKS = ("running", "finished", "aborted", "long")
+
+
+async def at_gate(task):
+    while not (waiting := [s.step for s in (await task.ledger()).steps if s.state == "waiting"]):
+        await asyncio.sleep(0.1)
+    return waiting[0]
+
+
+async def fill(client):
+    for name in TASKS:
+        for path, content in ORIGINAL.items():
+            (PLACE / name / path).parent.mkdir(parents=True, exist_ok=True)
+            (PLACE / name / path).write_text(content)
+
+    running = await client.start(PLACE / "running", "Still running", id="running", owner="sam")
+    running.begin_turn("change things")
+    await running.edit("edited", "two", "2")
+    await running.shell("rm -r folder; touch made{1..30}; ln -s edited link")
+    for answer in (running.approve, running.deny):
+        gated = asyncio.create_task(running.shell("true", irreversible="sends mail"))
+        await answer(await at_gate(running), "sam")
+        await asyncio.gather(gated, return_exceptions=True)
+        assert isinstance(gated.exception(), StepNotRun) == (answer == running.deny)
+    await running.keep("1")
+    await running.widen("more/**", by="sam")
+    await running.quality("block", "tests fail", "ci")
+    await (await running.rollback("all")).wait()
+    await running.force_pass("sam", "known flake")
+    await (await running.rollback()).cancel("sam")
+
+    finished = await client.start(
+        PLACE / "finished", id="finished", evidence="true", check_after_rollback="true"
+    )
+    await finished.write("new/file", "1\n")
+    await finished.remove("folder")
+    await finished.finish()
+    rollback, state = await plan(finished, "2")
+    state = await rollback.select(["1"])
+    await client._session.temporal.get_workflow_handle(rollback.id).signal("nonsense")
+    await undo(finished, str((await confirm(rollback, state)).step))
+
+    failing = [
+        {"write": {"path": "edited", "content": "x"}},
+        {"shell": "exit 1"},
+        {"shell": "true"},
+    ]
+    many = [{"write": {"path": f"f{n}", "content": str(n)}} for n in range(200)]
+    for name, steps in (("aborted", failing), ("long", many)):
+        await (
+            await client.submit({"workspace": str(PLACE / name), "steps": steps}, id=name)
+        ).wait()
+
+
+async def record():
+    async with connect(PLACE / "home") as client:
+        await fill(client)
+        await asyncio.sleep(3)
+        (PLACE / "histories").mkdir()
+        temporal = client._session.temporal
+        async for run in temporal.list_workflows():
+            history = await temporal.get_workflow_handle(run.id, run_id=run.run_id).fetch_history()
+            (PLACE / "histories" / f"{run.id} {run.run_id}.json").write_text(history.to_json())
+        ledgers = {
+            name: (await client.task(name).ledger()).model_dump(mode="json") for name in TASKS
+        }
+        (PLACE / "ledgers.json").write_text(json.dumps(ledgers))
+
+
+def without_what_ran(member):
+    transient = (
+        member.name.endswith((".log", ".lock", ".sock", "server.json")) or "shims" in member.name
+    )
+    return None if transient else member
+
+
+if __name__ == "__main__":
+    shutil.rmtree(PLACE, ignore_errors=True)
+    (PLACE / "bin").mkdir(parents=True)
+    (PLACE / "bin/temporal").symlink_to(need("temporal") / "bin/temporal")
+    os.environ.clear()
+    os.environ.update(PATH=f"{PLACE}/bin:/usr/bin:/bin", HOME=str(PLACE))
+    try:
+        asyncio.run(record())
+    finally:
+        stop_services(PLACE / "home")
+    SAVED.mkdir(exist_ok=True)
+    with tarfile.open(SAVED / f"format-{sys.argv[1]}.tar.xz", "x:xz") as archive:
+        for name in ("home", "histories", "ledgers.json", *TASKS):
+            archive.add(PLACE / name, name, filter=without_what_ran)
+    shutil.rmtree(PLACE)
