@@ -70,6 +70,10 @@ def test_steps_and_agents_cannot_approve_or_see_a_digest(backout):
     assert (backout.workspace / "a").exists()
 
 
+def test_a_step_cannot_wait_for_its_own_task_to_finish(backout):
+    assert "cannot finish its own task" in backout("run", "--", BACKOUT, "finish", expect=3).stderr
+
+
 def test_the_json_has_the_documented_shapes_and_filters_narrow_it(backout):
     assert {"address", "namespace", "task_queue", "ui", "pids"} <= backout.json("status").keys()
     backout.sh("touch Alpha beta")

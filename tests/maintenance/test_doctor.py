@@ -26,6 +26,12 @@ def test_before_first_use_it_passes_and_makes_nothing(own_backout):
     assert not own_backout.home.exists()
 
 
+def test_it_names_a_plugin_that_does_not_load(own_backout):
+    own_backout.home.mkdir(0o700)
+    (own_backout.home / "settings.toml").write_text('plugins = ["no_such_plugin"]')
+    assert "no_such_plugin" in problems(own_backout)["plugins"]
+
+
 def test_a_sound_home_passes_with_nothing_running(stopped):
     assert "3 tasks" in stopped("doctor").stdout
     assert not (stopped.home / "worker.sock").exists()

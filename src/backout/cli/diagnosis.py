@@ -14,7 +14,7 @@ from backout.client.endpoint import Endpoint, connect_temporal
 from backout.client.processes import is_alive
 from backout.client.session import client_endpoint, is_as_set, published_endpoint
 from backout.client.settings import cluster_settings, read_settings
-from backout.compensations.registry import add_plugin
+from backout.compensations.registry import add_plugin, plugin_problems
 from backout.engine.runtime import describe
 from backout.local import wire
 from backout.local.home import socket_path
@@ -53,6 +53,8 @@ async def diagnose(home: Path, *, copies: bool) -> list[Check]:
         path = home / "settings.toml"
         detail = str(path) if path.exists() else f"the defaults, since there is no {path}"
         yield Check(name="settings", result="ok", detail=detail)
+        for problem in plugin_problems():
+            yield Check(name="plugins", result="failed", detail=problem)
 
     await run("home", lambda: _privacy(home))
     await run("settings", read)
