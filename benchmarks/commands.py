@@ -97,12 +97,16 @@ async def hook(bench):
         with tree.file(number).open("a") as stream:
             stream.write("# one more line\n")
 
-    def ours(number):
+    def both(number):
         given = {"file_path": str(tree.file(number)), "old_string": "a", "new_string": "b"}
-        call = {"tool_name": "Edit", "tool_input": given, "tool_use_id": f"call-{number}"}
+        call = {"tool_name": "Edit", "tool_input": given, "tool_use_id": bench.name("call")}
         fire("PreToolUse", **call, prompt_id="turn")
         edit(number)
         fire("PostToolUse", **call, prompt_id="turn", tool_response={})
+        return call
+
+    def all_three(number):
+        fire("PostToolBatch", tool_calls=[both(number)], prompt_id="turn")
 
     def git(number):
         edit(number)
@@ -110,10 +114,13 @@ async def hook(bench):
 
     fire("SessionStart", source="startup")
     fire("UserPromptSubmit", prompt="edit some files", prompt_id="turn")
-    bare, hooked, checkpointed = await interleave(bench.sizes.rounds, edit, ours, git)
-    _expect_changes(home, tree, bench.sizes.rounds)
-    work = f"A hooked edit (both hooks), {tree.size:,} files"
-    return [Row(work, less(hooked, bare), GIT, less(checkpointed, bare), 1.0)]
+    bare, *times = await interleave(bench.sizes.rounds, edit, both, all_three, git)
+    _expect_changes(home, tree, 2 * bench.sizes.rounds)
+    two, three, checkpoint = (less(each, bare) for each in times)
+    return [
+        Row(f"A hooked edit (both hooks), {tree.size:,} files", two, GIT, checkpoint, 1.0),
+        Row("The same, with Claude Code's hook after a batch of calls", three, GIT, checkpoint),
+    ]
 
 
 def _capture_row(tree, times):
