@@ -114,10 +114,24 @@ def test_parallel_shell_calls_with_no_ids_each_find_their_end(backout):
 def test_a_subagents_step_outlasts_the_main_agents_stop(backout, claude):
     call = claude.begin("make", agent_id="helper")
     claude.send("stop")
+    claude.prompt("Meanwhile, a question")
     backout.outside("touch built")
     claude.end(call)
 
     assert items(claude) == [("done", ["built"])]
+
+
+def test_gc_may_take_a_conversation_only_once_it_has_ended(backout, claude):
+    claude.write("a", "")
+
+    def would_expire():
+        report = backout.json("gc", "--dry-run", "--older-than", "0")
+        return claude.task in [each["name"] for each in report["tasks"]]
+
+    assert not would_expire()
+    claude.send("end")
+    assert would_expire()
+    backout.using(CLAUDECODE="1")("gc", "--older-than", "36500", expect=3)
 
 
 @pytest.mark.parametrize("outlives_turn", [False, True])

@@ -61,6 +61,14 @@ def test_limits_reach_the_agent_and_an_approved_edit_is_bound_to_its_content(bac
     assert "broke the task's limits" in context(claude.sh("mkdir locked; touch locked/b"))
 
 
+def test_finishing_a_held_task_does_not_shed_the_projects_limits(backout, claude):
+    (backout.workspace / ".backout.yaml").write_text("block: [locked]\n")
+    assert "broke the task's limits" in context(claude.sh("echo {} > .backout.yaml"))
+    claude.api(lambda task: task.finish())
+
+    assert "had broken its limits" in attempt(claude, "touch locked")
+
+
 def test_an_aborted_conversation_changes_nothing_more(claude):
     claude.write("first", "")
     claude.api(lambda task: task.abort())

@@ -6,11 +6,10 @@ import time
 
 import pytest
 
-from backout.engine.maintenance import GcRequest
+from backout.engine.maintenance import GcRequest, collect
 from backout.model.errors import StoreError
 from backout.store.store import Store
 from backout.store.verify import verify
-from backout.worker.maintenance_operations import collect
 from tests.maintenance.conftest import MB, large_copies, sql, tasks_with_undo
 
 DAY = 86_400

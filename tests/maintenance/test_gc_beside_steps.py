@@ -7,10 +7,9 @@ from dataclasses import replace
 import pytest
 
 from backout import connect
-from backout.engine.maintenance import GcRequest
+from backout.engine.maintenance import GcRequest, collect
 from backout.store.store import Store
 from backout.store.verify import verify
-from backout.worker.maintenance_operations import collect
 from tests.maintenance.conftest import MB, sql, tasks_with_undo
 from tests.support.terraform import offline, resources
 

@@ -189,6 +189,9 @@ async def test_the_quality_gate_applies_also_in_mid_run(
     refused, _ = await records(terminal("run", name).ends(3))
     assert "eval 12 regressed" in refused["detail"] and state(backout) == UNTOUCHED
 
+    other = await client.start(backout.workspace.parent / "user")
+    terminal("run", name, "--task", other.id).ends(3)
+
     await release.force_pass("captain", "the outage is worse")
     run = terminal("run", name)
     run.answer("Carry out", "y\r")

@@ -6,7 +6,11 @@ import pytest
 
 from backout.compensations.manual.review import gate_for, review
 from backout.local.shell_syntax import MAX_STEPS
-from backout.local.shell_text import commands, only_reads, parse
+from backout.local.shell_text import only_reads, parse
+
+
+def commands(text):
+    return [command.words for command in parse(text).commands if command.words]
 
 
 @pytest.mark.parametrize(

@@ -79,7 +79,7 @@ def uninstall(home: str, agent: str) -> list[Path]:
             untouched = earlier and earlier["installed"] == current
             original = earlier["original"] if earlier and untouched else text
             # What was there before may itself have held the hooks of another home.
-            if original and "/agents/" in original and "/agents/" not in text:
+            if original and original.count("/agents/") > text.count("/agents/"):
                 original = text
             if original or (original == "" and untouched):
                 _write(path, original)

@@ -170,7 +170,7 @@ class Tools:
         async with self._opening:
             store = client._session.store
             known = store.tasks.find(self._own.id) if store and self._own else None
-            if self._own is None or (known and known.closed and not known.aborted):
+            if self._own is None or (known and known.makes_way):
                 self._own = await client.start(self._workspace, "MCP client")
             return self._own
 

@@ -26,6 +26,7 @@ from backout.model.ledger import Ledger
 from backout.model.rollback import RollbackRequest
 from backout.model.spec import StepSpec
 from backout.model.task import Progress
+from backout.model.text import hide_values
 
 __all__ = ["Result", "StrPath", "Task"]
 
@@ -40,7 +41,7 @@ class Task(Steps):
 
     def begin_turn(self, prompt: str) -> None:
         """Group the following steps under a request, which `rollback(turn="last")` undoes."""
-        self._turn = Turn(id=new_id(), prompt=prompt)
+        self._turn = Turn(id=new_id(), prompt=hide_values(prompt, os.environ))
 
     async def execute(self, step: Mapping[str, Any], *, ticket: str | None = None) -> Result:
         """Run one step in a task file's form. Repeating a `ticket` returns the first result."""

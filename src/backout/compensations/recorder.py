@@ -91,7 +91,7 @@ class Recorder(ABC):
     def settle(self, intent: Intent, outcome: Outcome, context: Context) -> Sequence[Finding]:
         """Read the real state and say what changed, in the order in which it changed.
 
-        If this raises, the call becomes a manual item.
+        If this raises, the call becomes a manual change.
         """
 
     def call_for(self, step: dict[str, Any], blank: Call, context: Context) -> Call:

@@ -36,6 +36,10 @@ class Capture:
     def warm(self, workspace: str) -> None:
         self.index(workspace).warm(self.runtime.settings().files)
 
+    @property
+    def is_scanning(self) -> bool:
+        return any(index.lock.locked() for index in self._indexes.copy().values())
+
     def before(self, ticket: str, order: Order, workspace: str) -> dict[str, Any]:
         """JSON for the ticket. The copies that it refers to become durable with the claim."""
         settings = self.runtime.settings().files

@@ -12,6 +12,8 @@ from temporalio.service import RPCError
 from backout.client.messages import is_running
 from backout.client.settings import read_settings
 from backout.engine.engine import Engine
+from backout.local import wire
+from backout.local.launch import START_SECONDS, locked
 from backout.model.base import Payload
 from backout.model.errors import Damaged
 from backout.model.settings import Settings
@@ -37,7 +39,8 @@ async def collect_beside(engine: Engine, request: GcRequest, *, idle: bool) -> C
     """`idle` says that the worker has no request and no activity in hand at this moment."""
     runtime, store = engine.runtime, engine.runtime.store
     settings, settled = runtime.settings(), time.monotonic()
-    if not idle or engine.steps.flights or store.database.row("SELECT 1 FROM calls"):
+    busy = not idle or engine.capture.is_scanning or engine.steps.flights
+    if busy or store.database.row("SELECT 1 FROM calls"):
         # A call's before-state is in no record while the call waits at a gate.
         settled -= settings.gate_timeout_seconds + _LONGEST_CAPTURE_SECONDS
     ended = set()
@@ -74,3 +77,20 @@ def _collect(
         limits = limits.model_copy(update={"max_age_days": request.older_than_days})
     collector = Collector(store, limits, around)
     return collector.collect(dry_run=request.dry_run, by_age_only=request.by_age_only)
+
+
+def collect(home: Path, request: GcRequest) -> Collected:
+    """For a command: the worker does it, or else this process does. It starts nothing."""
+    if not (home / "store" / "store.db").exists():
+        return Collected(dry_run=request.dry_run)
+    deadline = time.monotonic() + START_SECONDS
+    while True:
+        with suppress(BlockingIOError), locked(str(home / "worker.lock"), wait=False):
+            return collect_alone(home, request)
+        try:
+            answer = wire.ask_once(str(home), {"op": "gc", **request.model_dump()})
+            return Collected.model_validate(answer)
+        except wire.Unreachable:
+            if time.monotonic() > deadline:
+                raise
+        time.sleep(0.1)

@@ -76,11 +76,6 @@ _SED_PRINTS = (
 )
 
 
-def commands(text: str) -> list[list[str]]:
-    """The words of every simple command, without assignments, redirections and wrappers."""
-    return [command.words for command in parse(text).commands if command.words]
-
-
 def only_reads(text: str) -> bool:
     """True only if the text certainly changes nothing, given that programs are what they say."""
     script = parse(text)
@@ -88,7 +83,7 @@ def only_reads(text: str) -> bool:
 
 
 def parse(text: str) -> Script:
-    """The commands, with what `commands` leaves out."""
+    """Every simple command, with its assignments, redirections and wrappers set apart."""
     script = Script()
     _add(text, script, Command(""), 0)
     return script

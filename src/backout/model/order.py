@@ -94,3 +94,8 @@ class TaskRecord(Payload):
     closed: bool = False
     first_run: str | None = None
     last_run: str | None = None
+
+    @property
+    def makes_way(self) -> bool:
+        """Whether an agent may go on in a new task. After a hold, that could read looser limits."""
+        return self.closed and not (self.aborted or self.held_by)

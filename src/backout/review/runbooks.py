@@ -134,7 +134,9 @@ class _Run:
 
     async def _guard(self) -> None:
         """A block may arrive at any time, so this comes just before each command too."""
-        for task in filter(None, (self.attempt.subject, self.task.id)):
+        store = self.session.store
+        newest = store.tasks.newest_holding(self.steps.cwd) if store else None
+        for task in filter(None, dict.fromkeys((self.attempt.subject, newest, self.task.id))):
             if block := (await read_ledger(self.session, task)).quality_block:
                 raise Refused(f"task {task}: {quality_refusal(block)}")
 

@@ -1,6 +1,7 @@
 """When each task and each workspace was last used, and why it may not expire yet."""
 
 import os
+import time
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import PurePath
@@ -8,6 +9,7 @@ from pathlib import PurePath
 from backout.model.errors import Damaged
 from backout.store.store import Store
 
+_IDLE_SECONDS = 7 * 86_400
 _LAST_USED = (
     "SELECT max(moment) FROM (SELECT created AS moment FROM tasks WHERE id = ?1"
     " UNION ALL SELECT closed FROM steps WHERE task = ?1"
@@ -53,11 +55,17 @@ class Liveness:
         needed = marked or any(use.needed for use in uses)
         return Use(max((use.last for use in uses), default=0.0), "it is in use" if needed else None)
 
+    def _is_left(self, task: str, last: float) -> bool:
+        """Nobody finishes a conversation's task, and Codex does not even report its end."""
+        known = self.store.blobs.recall(f"conversation:{task.partition('.')[0]}")
+        return bool(known and (known.get("ended") or last < time.time() - _IDLE_SECONDS))
+
     def _why_needed(self, task: str, last: float) -> str | None:
         record = self.store.tasks.find(task)
         if record is None:
             return "its record is missing"
-        if not (record.closed or record.aborted or task in self.ended):
+        ended = record.closed or record.aborted or task in self.ended
+        if not (ended or self._is_left(task, last)):
             return "it is still running"
         if any(each.id not in self.ended for each in self.store.rollbacks.unclosed(task)):
             return "it has a rollback that has not ended"

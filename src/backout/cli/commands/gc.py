@@ -4,10 +4,10 @@ import click
 
 from backout.cli.common import home, json_option, print_json
 from backout.cli.screen import line, text
-from backout.engine.maintenance import GcRequest
+from backout.client.approver import approver
+from backout.engine.maintenance import GcRequest, collect
 from backout.model.text import count, one_line
 from backout.store.gc import Collected
-from backout.worker.maintenance_operations import collect
 
 _WHY = {"age": "too old", "quota": "over the quota", "free_space": "the disk is nearly full"}
 _SHOWN = 20
@@ -29,6 +29,8 @@ def command(dry_run: bool, older_than: float | None, as_json: bool) -> int:
     limit, and then the oldest until the quota and the free-space floor hold. Ledgers stay, and so
     does whatever a running task or a waiting rollback needs. It exits 1 if a limit cannot be met.
     """
+    if older_than is not None and not dry_run:
+        approver(None)
     collected = collect(home(), GcRequest(dry_run=dry_run, older_than_days=older_than))
     if as_json:
         print_json(collected.model_dump(mode="json"))

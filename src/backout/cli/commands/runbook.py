@@ -3,19 +3,19 @@
 import asyncio
 import os
 import sys
-import termios
 from typing import Any
 
 import click
 
 from backout.cli.common import acknowledge, by_option, home, json_option, print_json, with_client
+from backout.cli.runbook_terminal import Terminal
 from backout.cli.screen import console, is_interactive, line, table, text, word
 from backout.client.api import Client
 from backout.client.approver import approver, inside, user_name
 from backout.client.checked import checked
 from backout.model.errors import BadInput, Refused
 from backout.model.signals import Plain
-from backout.model.text import one_line, printable, quote
+from backout.model.text import one_line, quote
 from backout.review.records import read_records
 from backout.review.runbooks import Attempt, run_runbook
 from backout.review.trust import Loaded, Trust, hash_of, load_runbook
@@ -24,38 +24,6 @@ from backout.store.store import Store
 _SHORTEST_HASH = 12
 _EXIT_CODES = {"failed": 1, "refused": Refused.exit_code}
 runbook_argument = click.argument("given", metavar="NAME|FILE")
-
-
-class Terminal:
-    """It talks on stderr, which leaves stdout to the report."""
-
-    def show(self, text: str) -> None:
-        click.echo(printable(text), err=True)
-
-    def output(self, chunk: bytes) -> None:
-        sys.stderr.buffer.write(chunk)
-        sys.stderr.buffer.flush()
-
-    async def agrees(self, question: str) -> bool:
-        import questionary
-        from prompt_toolkit.input import create_input
-        from prompt_toolkit.input.typeahead import clear_typeahead
-        from prompt_toolkit.output import create_output
-
-        # What was typed before the question is no answer to it.
-        termios.tcflush(sys.stdin, termios.TCIFLUSH)
-        clear_typeahead(keys := create_input())
-        asked = questionary.confirm(
-            one_line(question),
-            default=False,
-            auto_enter=False,
-            input=keys,
-            output=create_output(sys.stderr),
-        )
-        try:
-            return bool(await asked.ask_async(kbi_msg=""))
-        except EOFError:
-            return False
 
 
 @click.group()

@@ -37,7 +37,7 @@ def gate_for(command: str) -> str | None:
 
 
 def review(command: str, cwd: str, seen: Collection[str]) -> list[Finding]:
-    """The manual items for a command that ran. `seen` names the tools whose calls a shim saw."""
+    """The manual changes for a command that ran. `seen` names the tools whose calls a shim saw."""
     script = parse(command)
     found: dict[str, Finding] = {}
     for source, effect in [*_effects(script, cwd, seen), *_left_running(script)]:

@@ -1,4 +1,4 @@
-"""Commands that write without a plan. Each becomes a manual item."""
+"""Commands that write without a plan. Each becomes a manual change."""
 
 from backout.compensations.context import Context
 from backout.compensations.diffs import state_diff

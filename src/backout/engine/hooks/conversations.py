@@ -13,7 +13,6 @@ from backout.engine.tasks import Tasks
 from backout.local.hook_state import AGENTS
 from backout.model.base import Payload, Text
 from backout.model.entries import Turn
-from backout.model.order import TaskRecord
 from backout.model.spec import TaskSpec
 from backout.store.tickets import Ticket
 
@@ -72,7 +71,7 @@ class Conversations:
         """Starts its task if need be. An aborted one stays, so that it refuses further steps."""
         async with self._locks[known.name]:
             known = self.find(known.name) or known
-            if known.tasks and not _is_finished(self.store.tasks.get(known.task)):
+            if known.tasks and not self.store.tasks.get(known.task).makes_way:
                 return known
             task = known.model_copy(update={"tasks": known.tasks + 1}).task
             title = AGENTS[known.agent] + (f": {known.turn.prompt}" if known.turn else "")
@@ -89,7 +88,3 @@ class Conversations:
 
 def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
-
-
-def _is_finished(task: TaskRecord) -> bool:
-    return task.closed and not task.aborted

@@ -65,7 +65,13 @@ class Hooks:
         if call.command and await asyncio.to_thread(answers_for_a_person, call.command):
             return Reply(deny=_NOT_YOURS)
         conversation = await self._ready(conversation, caller)
-        if self.store.tasks.get(conversation.task).aborted:
+        task = self.store.tasks.get(conversation.task)
+        if task.closed and task.held_by:
+            return Reply(
+                deny=f"Backout: task {task.id} was finished while a step had broken its limits. "
+                "Tell the user: they roll that step back, or start a new conversation."
+            )
+        if task.aborted:
             return Reply(
                 deny=f"Backout: a person aborted task {conversation.task}, so nothing more "
                 "may change in this conversation. Stop, and tell the user."

@@ -30,6 +30,7 @@ class ToolSteps:
         self.store, self.steps, self.conversations = runtime.store, steps, conversations
         self._actors: dict[str, str] = {}
         self._outlived_turn: set[str] = set()
+        self._stopped: set[str] = set()
 
     async def begin(
         self, conversation: Conversation, event: Event, call: ToolCall, caller: Caller
@@ -105,6 +106,12 @@ class ToolSteps:
         # Claude Code alone reports the end of a background command.
         reported = conversation.agent == "claude-code"
         batch = {conversation.ticket(call) for call in event.ended}
+        # Esc fires no stop, so a subagent that runs on after one is in the background.
+        stopped = reported and conversation.name in self._stopped
+        if event.kind == "stop" and not event.actor:
+            self._stopped.add(conversation.name)
+        elif event.kind == "prompt":
+            self._stopped.discard(conversation.name)
 
         def is_over(ticket: Ticket) -> bool:
             if event.kind == "batch":
@@ -112,6 +119,8 @@ class ToolSteps:
             if event.kind in ("stop", "prompt") and ticket.order.detached and reported:
                 if not event.actor:
                     self._outlived_turn.add(ticket.id)
+                return False
+            if event.kind == "prompt" and stopped and ticket.id in self._actors:
                 return False
             return event.kind != "stop" or self._actors.get(ticket.id, "") == event.actor
 
