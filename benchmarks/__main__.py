@@ -30,11 +30,9 @@ PAGE = Path(__file__).parents[1] / "docs/performance.md"
 def main():
     options = _options()
     try:
-        rows = asyncio.run(_measure(options.rows or list(ROWS), options.sizes))
+        asyncio.run(_measure(options.rows or list(ROWS), options.sizes, options.docs))
     except pytest.skip.Exception as missing:
         sys.exit(f"{missing}.")
-    if options.docs:
-        report.write_docs(options.docs, rows)
 
 
 def _options():
@@ -63,7 +61,7 @@ def _options():
     return options
 
 
-async def _measure(names, sizes):
+async def _measure(names, sizes, page):
     rows = []
     async with Bench(sizes) as bench:
         print(report.HEAD, flush=True)
@@ -71,7 +69,9 @@ async def _measure(names, sizes):
             for row in await ROWS[name](bench):
                 rows.append(row)
                 print(report.line(row), flush=True)
-    return rows
+        if page:
+            report.write_docs(page, rows)
+        print("Removing the trees.", file=sys.stderr)
 
 
 if __name__ == "__main__":

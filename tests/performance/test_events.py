@@ -93,6 +93,18 @@ def test_events_equal_the_full_scan(seed, tmp_path, root, index, full_scans):
     assert full_scans.count("home") == 1
 
 
+def test_every_batch_of_a_large_change_is_stored(root, index, monkeypatch):
+    monkeypatch.setattr("backout.compensations.files.index._BATCH_FILES", 3)
+    texts = {str(root / f"file-{number}"): b"text %d" % number for number in range(20)}
+    for path, text in texts.items():
+        Path(path).write_bytes(text)
+    index.mark("step", DEFAULTS)
+    for path in texts:
+        os.unlink(path)
+    found = index.since("step", DEFAULTS)
+    assert {path: index.blobs.get(old.content) for path, (old, _) in found.items()} == texts
+
+
 def test_a_step_looks_only_at_what_changed(root, index, monkeypatch):
     index.warm(DEFAULTS)
     looked, lstat = [], os.lstat

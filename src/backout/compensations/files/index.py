@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from backout.compensations.files.entry import COPIED, Entry, is_folder, read_entry, revive, same
@@ -24,7 +25,7 @@ Differences = dict[str, tuple[Entry | None, Entry | None]]
 """For each absolute path, its state before and after."""
 
 _KEY = "workspace = ? AND folder = ? AND name = ?"
-_BATCH_FILES = 2_000
+_BATCH_FILES = 1_000
 _BATCH_BYTES = 16_000_000
 _CLOCK_TICK_NS = 20_000_000
 _COARSE_TICK_NS = 2_000_000_000
@@ -123,8 +124,7 @@ class WorkspaceIndex:
                 make_room(needed)
             elif not self._has_room(needed):
                 cap = min(cap, CHUNK)
-            for batch in _batches(suspects):
-                self._store(batch, cap, began, watch)
+            self._store(suspects, cap, began, watch)
             self._filled = self._has_rows()
 
     def _has_rows(self) -> bool:
@@ -143,7 +143,22 @@ class WorkspaceIndex:
         self._size = scan.files, scan.bytes
         return suspects
 
-    def _store(self, batch: Sequence[Suspect], cap: int, began: int, watch: Watch | None) -> None:
+    def _store(self, suspects: list[Suspect], cap: int, began: int, watch: Watch | None) -> None:
+        """While one batch is on its way to the disk, the next is read."""
+        batches, written = list(_batches(suspects)), None
+        with ThreadPoolExecutor(1) as writer:
+            for batch in batches:
+                rows = self._read(batch, cap, began, watch)
+                if written:
+                    written.result()
+                if batch is batches[-1]:
+                    self._write(*rows)
+                else:
+                    written = writer.submit(self._write, *rows)
+
+    def _read(
+        self, batch: Sequence[Suspect], cap: int, began: int, watch: Watch | None
+    ) -> tuple["_Edits", PendingBlobs]:
         edits, copies, prefix = _Edits(), PendingBlobs(self.blobs), os.path.join(self.root, "")
         for each in batch:
             entry = each.entry or (
@@ -153,6 +168,12 @@ class WorkspaceIndex:
             self._put(each, None if missed else _trusted(each, entry, began), entry, edits)
             if missed and watch is not None:
                 watch.look_again(each.path)
+        if watch is not None:
+            for _, folder, name in edits.gone:
+                watch.forget(os.fsdecode(os.path.join(folder, name)))
+        return edits, copies
+
+    def _write(self, edits: "_Edits", copies: PendingBlobs) -> None:
         with self.database.transaction(sync=False):
             copies.flush()
             self.database.execute_many(f"DELETE FROM files WHERE {_KEY}", edits.gone)
@@ -164,9 +185,6 @@ class WorkspaceIndex:
                     "INSERT INTO replaced (workspace, path, old, new) VALUES (?, ?, ?, ?)",
                     edits.replaced,
                 )
-        if watch is not None:
-            for _, folder, name in edits.gone:
-                watch.forget(os.fsdecode(os.path.join(folder, name)))
 
     def _has_room(self, needed: int) -> bool:
         try:
