@@ -82,7 +82,7 @@ async def test_forty_open_steps_and_a_gate_survive_a_rollover(task, here, backou
         await asyncio.gather(*(task.write(f"f{written + n}", "1") for n in range(100)))
         written += 100
     (waiting,) = [step for step in (await task.ledger()).steps if step.state == "waiting"]
-    await task.approve(waiting.step)
+    await asyncio.to_thread(backout, "approve", waiting.step)
     await gated
     release.set()
     await asyncio.gather(*opened)

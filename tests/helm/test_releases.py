@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from backout.model.errors import BackoutError, Conflict, TargetUnavailable
+from backout.model.errors import Conflict, TargetUnavailable
 from backout.testing import undo_all
 from tests.helm.chart import summary
 from tests.kubernetes.bench import config_map, definition, documents, in_history, manifest, unique
@@ -28,9 +28,8 @@ def test_a_releases_whole_life_is_undone_step_by_step(kube):
         states.append((summary(kube), kube.state("deployment", "web")))
         assert len(kube.record(command)) == 1
     assert "checked once" in kube.check(kube.ledger[2], selected=kube.ledger).notes[0]
-    with pytest.raises(BackoutError, match="was deleted since") as failure:
+    with pytest.raises(Conflict, match="was deleted since"):
         undo_all(kube.ledger[:3], kube.context)
-    assert not isinstance(failure.value, Conflict)
     for change in reversed(kube.ledger):
         kube.undo([change])
         assert (summary(kube), kube.state("deployment", "web")) == states.pop()

@@ -131,7 +131,7 @@ def test_force_overrides_drift_and_never_takes_a_replacement(project):
     updated = project.apply(data("a", '"2"') + data("b"))
     project.write(data("a", '"theirs"') + data("b"))
     project.by_hand("apply -auto-approve -replace terraform_data.b")
-    with pytest.raises(BackoutError, match="replaced since"):
+    with pytest.raises(Conflict, match="replaced since"):
         project.undo(created[1:], force=True)
     with pytest.raises(Conflict, match='"1" → "theirs"'):
         project.undo(created[:1])
@@ -151,9 +151,9 @@ def test_a_resource_that_only_left_its_address_is_not_called_gone(project):
     first, second = project.apply(data("a") + data("b"))
     project.record("state rm terraform_data.a")
     project.by_hand("state mv terraform_data.b terraform_data.c")
-    with pytest.raises(BackoutError, match="not destroyed"):
+    with pytest.raises(Conflict, match="not destroyed"):
         project.undo([first])
-    with pytest.raises(BackoutError, match=r"moved to terraform_data\.c"):
+    with pytest.raises(Conflict, match=r"moved to terraform_data\.c"):
         project.undo([second])
 
 

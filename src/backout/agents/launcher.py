@@ -1,17 +1,14 @@
 """The script that agents' settings call. Its path stays the same when Backout is upgraded."""
 
-import os
 import re
-import sys
 from shlex import quote
 
-import backout
 from backout.local import hook_state as state
 from backout.local.hook import DEADLINE_SECONDS
 from backout.local.hook_shell import AGENT_PID_VARIABLE
+from backout.local.tools import bare_python
 
 TIMEOUT_SECONDS = DEADLINE_SECONDS + 20
-_START = "import sys; sys.path.append(sys.argv[1]); from backout.local.hook import main; main()"
 _OURS = re.compile(r"\[ ! -e (.+/agents/hook'?) \] \|\| exec \1 [\w-]+ \w+", re.S)
 
 
@@ -32,8 +29,7 @@ def is_hook_command(command: object) -> bool:
 
 def write_launcher(home: str) -> None:
     """If Python cannot even start, the shell denies the tool, in enabled workspaces only."""
-    package = os.path.dirname(os.path.dirname(os.path.abspath(backout.__file__)))
-    python = " ".join(map(quote, [sys.executable, "-ISc", _START, package, home]))
+    python = bare_python("backout.local.hook", home)
     paused = quote(state.state_path(home, "paused"))
     broken = (
         "Backout itself is broken, so this did not run. Tell the user: reinstalling Backout and "

@@ -23,6 +23,8 @@ from backout.model.rollback import FINAL, WAITING, RollbackRequest, RollbackStat
 from backout.model.text import markdown, one_line
 from backout.planning.selection import candidates, chosen_items
 
+_PROGRESS_SECONDS = 1
+
 
 class Rollback:
     """A rollback workflow. Nothing is undone until a person confirms its current plan."""
@@ -70,6 +72,14 @@ class Rollback:
                 progress(now)
             return now.phase in FINAL
 
+        # Asking for the state costs the worker time that it would spend undoing.
+        closed = asyncio.create_task(self._handle.result())
+        try:
+            while not (is_final(await self._read()) or closed.done()):
+                await asyncio.wait([closed], timeout=_PROGRESS_SECONDS)
+        finally:
+            closed.cancel()
+            await asyncio.gather(closed, return_exceptions=True)
         return await self._until(is_final)
 
     async def _send(self, name: str, given: BaseModel) -> RollbackState:

@@ -75,6 +75,9 @@ class Compensation(ABC):
         if not self.check(change, context, force=False).done:
             raise BackoutError("The undo was accepted, but reading it back shows no such change.")
 
+    def flush(self, context: Context) -> None:  # noqa: B027
+        """Make a batch of undos durable. It runs before any of their results is recorded."""
+
     def by_hand(self, change: Finding) -> str | None:
         """A shell-quoted command that finishes a failed undo."""
         return change.manual_command

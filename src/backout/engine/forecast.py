@@ -43,9 +43,12 @@ class Forecast:
         fields: dict[str, Any] = {}
         try:
             # What history says of a change could be forged, so the plan shows the home's record.
-            own = self.reversing.store.changes.finding(self.reversing.task, item.item)
+            subject, changes = self.reversing.subject(item), self.reversing.store.changes
+            own = (
+                changes.finding(self.reversing.task, item.item) if item.record else subject.finding
+            )
             fields |= {"label": own.label, "reverse": own.reverse, "kind": own.kind}
-            notes = self._check(item, self.reversing.subject(item), fields)
+            notes = self._check(item, subject, fields)
         except TargetUnavailable as error:
             notes, fields["trouble"] = [f"will be skipped: {error}"], True
         except LeftAlone as error:

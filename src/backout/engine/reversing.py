@@ -9,7 +9,7 @@ from backout.compensations.context import Context
 from backout.compensations.registry import compensation_for
 from backout.engine.runtime import Runtime, describe
 from backout.model.change import Finding
-from backout.model.errors import BackoutError, Conflict, TargetUnavailable
+from backout.model.errors import BackoutError, Conflict, FirmConflict, TargetUnavailable
 from backout.model.rollback import Item
 from backout.planning.selection import is_all
 from backout.store.rollbacks import RollbackRecord
@@ -71,7 +71,7 @@ class Reversing:
 
     def explain(self, item: Item, error: Exception) -> str:
         text = describe(error, self.secrets)
-        if isinstance(error, Conflict) and not item.forced:
+        if isinstance(error, Conflict) and not (item.forced or isinstance(error, FirmConflict)):
             return (
                 f"conflict: {text.removeprefix('conflict: ').rstrip('.')}. Compare with "
                 f'"backout diff {item.item}", or select it with --force {item.item}.'

@@ -74,6 +74,9 @@ class Undoing:
         for each in attempts:
             if not each.fields:
                 self._guarded(self._apply, each, attempt)
+        for each in attempts:
+            if each.subject and each.reversal:
+                each.subject.compensation.flush(each.subject.context)
         ended = {
             each.undo.position: each.undo.item.model_copy(update=each.fields) for each in attempts
         }

@@ -77,6 +77,15 @@ def shim_folder(home: str, path: str) -> str:
     return folder
 
 
+def bare_python(module: str, home: str) -> str:
+    """A shell command that runs the module's `main`, in a Python that loads nothing else."""
+    from shlex import join
+
+    package = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+    start = f"import sys; sys.path.append(sys.argv[1]); from {module} import main; main()"
+    return join([sys.executable, "-ISc", start, package, home])
+
+
 def _holds_shims(folder: str) -> bool:
     return "/shims/" in folder and os.path.exists(os.path.join(folder, MARKER))
 
@@ -90,9 +99,7 @@ def _write_shims(home: str, folder: str, tools: list[str]) -> None:
 
     make_private(home)
     os.makedirs(os.path.dirname(folder), 0o700, exist_ok=True)
-    package = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
-    start = "import sys; sys.path.append(sys.argv[1]); from backout.local.shim import main; main()"
-    python = " ".join(map(quote, [sys.executable, "-ISc", start, package, home]))
+    python = bare_python("backout.local.shim", home)
     files = {
         # A login shell resets PATH, and then reads this.
         "env.sh": f"case $PATH in {quote(folder)}:*) ;; *) PATH={quote(folder)}:$PATH ;; esac\n"

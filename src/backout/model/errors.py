@@ -43,6 +43,10 @@ class Conflict(BackoutError):
     """The thing changed since the step. The item fails and is left alone, unless it is forced."""
 
 
+class FirmConflict(Conflict):
+    """A conflict that force does not settle, so the report does not suggest it."""
+
+
 class LeftAlone(BackoutError):
     """Undoing would take other people's work with it, and leaving it is harmless. It is skipped."""
 

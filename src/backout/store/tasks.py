@@ -3,6 +3,7 @@
 import os
 import time
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 from backout.model.entries import Part
@@ -75,6 +76,12 @@ class Tasks:
         """A run's stored entries, if they are whole. `ref` is the hash that history has."""
         row = self.database.row("SELECT ref FROM parts WHERE task = ? AND run_id = ?", task, run_id)
         try:
-            return Part.model_validate_json(self.blobs.get(ref or row[0])) if row else None
+            return _parsed(self.blobs.get(ref or row[0])) if row else None
         except StoreError:
             return None
+
+
+@lru_cache(maxsize=32)
+def _parsed(stored: bytes) -> Part:
+    """A rollback reads its task's ledger several times, and a stored part never changes."""
+    return Part.model_validate_json(stored)

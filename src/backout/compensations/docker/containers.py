@@ -8,7 +8,7 @@ from backout.compensations.docker.compensation import GONE, DockerCompensation, 
 from backout.compensations.docker.engine import Engine, Json
 from backout.compensations.manual import manual
 from backout.model.change import Finding
-from backout.model.errors import Conflict
+from backout.model.errors import Conflict, FirmConflict
 from backout.model.text import REDACTED, command_line, redact
 
 _STATES = {"running": "running", "restarting": "running", "paused": "paused"}
@@ -191,7 +191,7 @@ def _still_there(change: Finding, engine: Engine) -> Json | None:
     """None if it is the task's own and is gone, which leaves nothing to put back."""
     now = _now(change, engine)
     if now is None and is_older(engine, change.data):
-        raise Conflict("The container has been removed since. It must be made again by hand.")
+        raise FirmConflict("The container has been removed since. It must be made again by hand.")
     return now
 
 

@@ -14,7 +14,7 @@ from backout.compensations.docker.compensation import (
 )
 from backout.compensations.docker.engine import Engine, Json
 from backout.model.change import Finding
-from backout.model.errors import Conflict
+from backout.model.errors import Conflict, FirmConflict
 
 _SWITCHES = {
     "Internal": "--internal",
@@ -97,7 +97,7 @@ class Network(DockerCompensation):
             return Reversal(change.reverse, data=Work([_create_command(then)]))
         if same or _create_command(then) in map(_create_command, named.values()):
             return Reversal("already there", done=True)
-        raise Conflict(
+        raise FirmConflict(
             f"Another network named {then['Name']} was made since the step, with other settings. "
             "Remove it first if the earlier one should come back."
         )

@@ -8,7 +8,7 @@ from backout.compensations.docker.compensation import DockerCompensation, Work, 
 from backout.compensations.docker.engine import Engine
 from backout.compensations.manual import manual
 from backout.model.change import Finding
-from backout.model.errors import BackoutError, Conflict, LeftAlone
+from backout.model.errors import Conflict, FirmConflict, LeftAlone
 
 
 def normal(reference: str) -> str:
@@ -82,7 +82,7 @@ class ImageTag(DockerCompensation):
                 f"Tag {tag} was {how} since the step. Force this item to undo it anyway."
             )
         if wanted and wanted not in tags.values():
-            raise BackoutError(f"Image {_short(wanted)} has been removed. Pull or build it again.")
+            raise FirmConflict(f"Image {_short(wanted)} has been removed. Pull or build it again.")
         if wanted is None and list(tags.values()).count(tags[tag]) == 1:
             return self._with_its_image(change, engine, tags[tag], force)
         return Reversal(

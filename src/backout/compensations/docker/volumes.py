@@ -13,7 +13,7 @@ from backout.compensations.docker.compensation import (
 from backout.compensations.docker.engine import Engine, Json
 from backout.compensations.manual import manual
 from backout.model.change import Finding
-from backout.model.errors import Conflict
+from backout.model.errors import Conflict, FirmConflict
 
 
 def _described(volume: Json) -> Json:
@@ -75,7 +75,7 @@ class NewVolume(DockerCompensation):
             return GONE
         users = engine.containers(f"volume={name}")
         if others := unselected(engine, users):
-            raise Conflict(
+            raise FirmConflict(
                 f"Volume {name} is used by {listing(others)}, which this rollback leaves in "
                 "place. Select or remove that first."
             )

@@ -1,6 +1,7 @@
 """Undoing one path's change: restore it, merge, or report a conflict."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from backout.compensations.base import Compensation, Reversal
@@ -13,7 +14,7 @@ from backout.compensations.files.view import View, is_real_folder
 from backout.model.change import Finding
 from backout.model.errors import BackoutError, Conflict, LeftAlone
 from backout.model.text import count, one_line
-from backout.store.blobs import Blobs, reference
+from backout.store.blobs import Blobs, reference, sync_folder
 
 _READ_AT_LEAST = 100_000_000
 _NEW_FOLDER = Entry("folder", 0o755)
@@ -82,6 +83,8 @@ class FileCompensation(Compensation):
 
     def undo(self, change: Finding, reversal: Reversal, context: Context) -> None:
         record, work = FileRecord.of(change), reversal.data
+        written = (*work.missing_parents, record.path)
+        context.memo.setdefault("unsynced", set()).update(map(os.path.dirname, written))
         try:
             for parent, made in work.missing_parents.items():
                 if is_real_folder(os.path.dirname(parent)) and not os.path.lexists(parent):
@@ -104,6 +107,12 @@ class FileCompensation(Compensation):
                 f"Its content is back, but not its owner ({wanted.owner}) or extended attributes. "
                 "Set those as root."
             )
+
+    def flush(self, context: Context) -> None:
+        for folder in context.memo.pop("unsynced", ()):
+            # A later undo of the batch may have removed or locked it.
+            with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+                sync_folder(folder)
 
     def by_hand(self, change: Finding) -> str:
         return FileRecord.of(change).by_hand()

@@ -7,11 +7,11 @@ from collections.abc import Iterable
 
 from backout.compensations.files.entry import Entry
 from backout.model.settings import BYTE_CODE_AND_CACHES
-from backout.store.blobs import Blobs, reference, sync_folder
+from backout.store.blobs import Blobs, reference
 
 
 def put(path: str, entry: Entry | None, current: Entry | None, blobs: Blobs) -> None:
-    """Turn `current` into `entry`."""
+    """Turn `current` into `entry`. The caller syncs its folder."""
     was_folder = current is not None and current.type == "folder"
     if entry is None:
         _remove_folder(path) if was_folder else os.unlink(path)
@@ -25,7 +25,6 @@ def put(path: str, entry: Entry | None, current: Entry | None, blobs: Blobs) -> 
         # A restored edit gets a new time, as with git, so that build tools notice it.
         content = blobs.stream(entry.content) if entry.type == "file" else ()
         replace(path, content, entry, was_folder=was_folder, keep_time=current is None)
-    sync_folder(os.path.dirname(path))
 
 
 def replace(

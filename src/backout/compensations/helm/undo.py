@@ -41,7 +41,7 @@ from backout.compensations.kubernetes.undo import (
     wait_until_gone,
 )
 from backout.model.change import Finding
-from backout.model.errors import BackoutError, DependencyError
+from backout.model.errors import BackoutError, DependencyError, FirmConflict
 from backout.model.text import shorten
 
 _HELM_SECONDS = 1800
@@ -176,7 +176,7 @@ def _require_own_history(before: Release, now: Release) -> None:
     if now.revisions[-1].number < wanted.number or any(
         each.content != wanted.content for each in same_number
     ):
-        raise BackoutError(
+        raise FirmConflict(
             f"{before} was installed anew since the step, and has another history. "
             "Uninstall that one, then roll back again."
         )

@@ -27,7 +27,7 @@ from backout.compensations.kubernetes.objects import (
 )
 from backout.compensations.kubernetes.ownership import drift, handed_back
 from backout.model.change import Finding, Target
-from backout.model.errors import BackoutError, Conflict, DependencyError
+from backout.model.errors import BackoutError, Conflict, DependencyError, FirmConflict
 
 PATIENCE = 60.0
 """Seconds to wait for finalizers, and for a recreated definition to be served."""
@@ -67,7 +67,7 @@ class _OnObject(OnCluster):
                 return None
             if current.data is None or current.binds != reversal.binds:
                 break
-        raise BackoutError(f"{_ref(change)} keeps changing. Roll back again when it has settled.")
+        raise FirmConflict(f"{_ref(change)} keeps changing. Roll back again when it has settled.")
 
 
 class CreatedObject(_OnObject):
@@ -267,8 +267,7 @@ def _ref(change: Finding) -> Ref:
 
 
 def _deleted_since(ref: Ref) -> BackoutError:
-    """No `Conflict`, since the report would suggest force, which cannot help."""
-    return BackoutError(f"{ref} was deleted since the step. Recreate it, then roll back again.")
+    return FirmConflict(f"{ref} was deleted since the step. Recreate it, then roll back again.")
 
 
 def _recreate(cluster: Cluster, before: Json, live: Json | None, *, dry: bool) -> Json:

@@ -14,7 +14,7 @@ from backout.compensations.terraform.stage import SavedPlan
 from backout.compensations.terraform.state import State, Values, differing, same_object
 from backout.compensations.terraform.undo import ByPlan, Pending, Subject, fingerprint
 from backout.model.change import Finding
-from backout.model.errors import BackoutError, Conflict
+from backout.model.errors import BackoutError, Conflict, FirmConflict
 from backout.model.text import count
 
 _NOT_FOUND = (
@@ -143,7 +143,7 @@ def _untouched(subject: Subject, address: str, plan: Plan) -> bool:
 
 def _refuse_if_another(address: str, expected: Values, found: Values) -> None:
     if not same_object(expected, found):
-        raise BackoutError(
+        raise FirmConflict(
             f"{address} was replaced since the step. Backout never destroys what the task did not "
             "make, even with --force. Use the manual command if it should go."
         )
@@ -153,7 +153,7 @@ def _refuse_if_it_lives_on(subject: Subject, expected: Values, state: State) -> 
     """An address can leave the state while its resource goes on existing."""
     recorded = subject.context.recorded(subject.change.id)
     if recorded and recorded[-1].data.get("forgotten"):
-        raise BackoutError(
+        raise FirmConflict(
             f"{subject.address} was taken out of the state, not destroyed. "
             "Import it and roll back again, or delete it by hand."
         )
@@ -165,7 +165,7 @@ def _refuse_if_it_lives_on(subject: Subject, expected: Values, state: State) -> 
             and same_object(expected, instance.values)
         ):
             back = subject.site.by_hand("state mv", [address, subject.address])
-            raise BackoutError(
+            raise FirmConflict(
                 f"{subject.address} was moved to {address}. First move it back: {back}"
             )
 

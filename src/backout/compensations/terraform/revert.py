@@ -9,7 +9,7 @@ from backout.compensations.terraform.findings import UPDATED, by_hand
 from backout.compensations.terraform.state import differing
 from backout.compensations.terraform.undo import ByPlan, Pending, Subject, fingerprint
 from backout.model.change import Finding
-from backout.model.errors import BackoutError, Conflict
+from backout.model.errors import BackoutError, Conflict, FirmConflict
 
 
 class RevertUpdated(ByPlan):
@@ -19,7 +19,7 @@ class RevertUpdated(ByPlan):
         subject = Subject(change, context)
         address, old, new = subject.address, change.data["old"], change.data["new"]
         if address not in subject.state().instances:
-            raise BackoutError(
+            raise FirmConflict(
                 f"{address} is no longer in the state, so there is nothing to update."
             )
         with subject.stage(change.data["restore"]) as stage:
