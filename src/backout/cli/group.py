@@ -1,5 +1,6 @@
 """Finds a command, runs it, and turns whatever goes wrong into a message and an exit code."""
 
+import io
 import os
 import pkgutil
 import sys
@@ -60,6 +61,8 @@ def backout() -> None:
 
 
 def run_command(arguments: list[str]) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # The terminal may not be UTF-8.
     try:
         return int(backout.main(arguments, "backout", standalone_mode=False) or 0)
     except click.ClickException as error:

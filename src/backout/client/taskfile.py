@@ -43,7 +43,9 @@ def read_document(path: str | os.PathLike[str], model: type[_Model]) -> _Model:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         place = f"{name}:{mark.line + 1}:{mark.column + 1}" if mark else name
-        raise BadInput(f"{place}: {one_line(str(error.problem))}. Nothing was run.") from None
+        problem = one_line(str(error.problem))
+        hint = ", such as a tab; indent with spaces" if "cannot start any token" in problem else ""
+        raise BadInput(f"{place}: {problem}{hint}. Nothing was run.") from None
     except ValidationError as error:
         lines = [f"{name}:{_line(root, where)}: {what}" for where, what in problems(error)]
         raise BadInput("\n".join([*lines, "Correct the file. Nothing was run."])) from None
