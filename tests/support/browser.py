@@ -55,6 +55,7 @@ def read(page, url, *wanted, tab=None):
         # The UI renders Markdown in frames of their own, and may replace one while it is read.
         with suppress(Error):
             shown = "\n".join(frame.evaluate(_TEXT) for frame in page.frames)
+        shown = shown.replace("\N{NO-BREAK SPACE}", "")  # Backout pads its cells with these.
         return all(text in shown for text in wanted)
 
     try:
