@@ -10,6 +10,7 @@ from typing import Any
 
 from backout.compensations.base import Reversal
 from backout.compensations.manual import manual
+from backout.compensations.shared.drift import hold_to_plan
 from backout.engine.reversing import BATCH, Reversing, Subject, is_batched, why_not
 from backout.engine.runtime import Runtime, describe, report
 from backout.local.launch import locked
@@ -107,11 +108,7 @@ class Undoing:
             attempt.redo = undo.redo or ()
             attempt.end("ok", item.reverse if undo.redo else self._shown(item, reversal))
             return
-        if (undo.binds or item.forced) and reversal.binds != undo.binds:
-            raise BackoutError(
-                "It changed after the plan was made, so it was left alone. "
-                "Roll back again for a new plan."
-            )
+        hold_to_plan(undo.binds, reversal, forced=item.forced)
         attempt.reversal = reversal
         self.store.rollbacks.intend(self.key, undo, reversal.redo or _no_redo(item))
 
