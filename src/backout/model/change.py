@@ -11,6 +11,9 @@ ChangeState = Literal["applied", "kept", "undone"]
 Effect = Literal["create", "update", "delete", "other"]
 INFERRED = "inferred"
 """The note on a change that was found by comparing the workspace before and after a step."""
+UNCHANGED = "unchanged"
+"""The kind that takes a placeholder's place when its call turns out to have changed nothing.
+A ledger leaves it out."""
 ItemNumber = Annotated[str, StringConstraints(pattern=r"^[0-9]{1,9}\.[0-9]{1,9}$")]
 
 
@@ -72,6 +75,9 @@ class Change(Described):
     """On a rollback's own change: the item that it undid."""
     record: ItemNumber | None = None
     """The item whose record undoes this change, when that is not its own. See `renews`."""
+    settles: ItemNumber | None = None
+    """The placeholder that stood for this change until its call could be read. The first of
+    a call's changes takes over that item number."""
 
     @property
     def step(self) -> int:

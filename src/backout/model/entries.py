@@ -126,6 +126,8 @@ class Kept(Payload):
     items: tuple[str, ...]
     """As `pack_items` writes them."""
     at: datetime | None = None
+    steps: tuple[int, ...] = ()
+    """Steps that were named whole, so that what they record later is kept too."""
 
 
 class Stopped(Payload):

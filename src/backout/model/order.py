@@ -92,6 +92,8 @@ class TaskRecord(Payload):
     """The items that broke the limits, until a person answers."""
     aborted: bool = False
     closed: bool = False
+    lost: bool = False
+    """It closed with no finish: its workflow was terminated, or its history is gone."""
     first_run: str | None = None
     last_run: str | None = None
 

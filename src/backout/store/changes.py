@@ -23,11 +23,15 @@ class Changes:
         step: int,
         findings: Sequence[Finding],
         env: Mapping[str, str] | None = None,
+        at: int | None = None,
         **marks: Any,
     ) -> list[Change]:
-        """Number the findings after the step's earlier changes. `marks` are `Change` fields."""
+        """Number the findings after the step's earlier changes. `marks` are `Change` fields.
+
+        With `at`, the one finding replaces the step's change of that number.
+        """
         with self.database.transaction():
-            first = self.count(task, step) + 1
+            first = at or self.count(task, step) + 1
             changes = [
                 Change(item=f"{step}.{number}", **_public(finding, env), **marks)
                 for number, finding in enumerate(findings, first)
@@ -36,7 +40,8 @@ class Changes:
                 (task, *change.position, change.id, pack(change), pack(finding.data))
                 for change, finding in zip(changes, findings, strict=True)
             ]
-            self.database.execute_many("INSERT INTO changes VALUES (?, ?, ?, ?, ?, ?)", rows)
+            sql = "INSERT OR REPLACE INTO changes VALUES (?, ?, ?, ?, ?, ?)"
+            self.database.execute_many(sql, rows)
         return changes
 
     def count(self, task: str, step: int) -> int:
@@ -79,7 +84,7 @@ def _finding(public: bytes, data: bytes) -> Finding:
 
 def _public(finding: Finding, env: Mapping[str, str] | None) -> dict[str, Any]:
     fields = {name: getattr(finding, name) for name in Described.model_fields}
-    if finding.kind == "file":
+    if finding.kind.partition(":")[0] == "file":
         return fields
     return fields | {
         "label": shorten(redact(finding.label, env), 500),
