@@ -38,10 +38,19 @@ def with_client(body: Callable[..., Coroutine[Any, Any, int | None]]) -> Callabl
     """Run an async command with a client as its first argument. It returns the exit code."""
 
     async def connected(**options: Any) -> int | None:
+        from temporalio.service import RPCError
+
         from backout.client.api import connect
+        from backout.client.messages import disconnected, is_disconnection
 
         async with connect(notice=tell) as client:
-            return await body(client, **options)
+            try:
+                return await body(client, **options)
+            except RPCError as error:
+                if not is_disconnection(error):
+                    raise
+                then = 'Try again, or run "backout doctor".'
+                raise disconnected(client._session, then) from None
 
     @wraps(body)
     def command(**options: Any) -> int | None:

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -19,19 +20,30 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from backout.client.endpoint import Link, is_not_found
 from backout.client.history import read_history
+from backout.client.session import Session
+from backout.client.standing import REOPENED, corrected
 from backout.model.entries import Rejected
 from backout.model.errors import BackoutError, BadInput, Refused
 from backout.model.task import RESUME, Admission, Progress
 from backout.model.text import markdown, one_line
 from backout.planning.fold import fold
+from backout.planning.items import position
 
 _State = TypeVar("_State", bound=BaseModel)
+_Read = TypeVar("_Read")
+RECONNECT_SECONDS = 60
 _QUERY_SECONDS = 20
 _UPDATE_ATTEMPTS = 6
 _NO_ANSWER = (
     RPCStatusCode.DEADLINE_EXCEEDED,
     RPCStatusCode.CANCELLED,
     RPCStatusCode.FAILED_PRECONDITION,
+)
+_DISCONNECTED = (
+    RPCStatusCode.UNAVAILABLE,
+    RPCStatusCode.UNKNOWN,
+    RPCStatusCode.CANCELLED,
+    RPCStatusCode.DEADLINE_EXCEEDED,
 )
 
 
@@ -125,6 +137,31 @@ async def poll(read: Callable[[], Awaitable[_State]], ready: Callable[[_State], 
     return state
 
 
+async def reconnecting(session: Session, read: Callable[[], Awaitable[_Read]], then: str) -> _Read:
+    """Repeat a read while the server is away. `then` says what to do if it does not come back."""
+    deadline = None
+    while True:
+        try:
+            return await read()
+        except RPCError as error:
+            if not is_disconnection(error):
+                raise
+            deadline = deadline or time.monotonic() + RECONNECT_SECONDS
+            if time.monotonic() > deadline:
+                raise disconnected(session, then) from None
+        with suppress(BackoutError):
+            await session.wake_worker()  # It starts the embedded server again.
+        await asyncio.sleep(0.5)
+
+
+def is_disconnection(error: RPCError) -> bool:
+    return error.status in _DISCONNECTED
+
+
+def disconnected(link: Link, then: str) -> BackoutError:
+    return BackoutError(f"The connection to Temporal at {link.endpoint.address} was lost. {then}")
+
+
 def raise_rejection(name: str, new: int, rejected: list[Rejected]) -> None:
     """Raise if one of the `new` latest rejections is of this signal."""
     for each in rejected[::-1][: max(new, 0)]:
@@ -141,6 +178,8 @@ async def _reopening(link: Link, task: str) -> dict[str, Any]:
     queue = link.endpoint.task_queue
     if record is None:
         queue = (await link.temporal.get_workflow_handle(task).describe()).task_queue
+    else:
+        record = await corrected(link, task)
     progress = Progress(
         header=record.header if record else ledger.header,
         state="aborted" if ledger.state == "running" else ledger.state,
@@ -148,13 +187,16 @@ async def _reopening(link: Link, task: str) -> dict[str, Any]:
         concluded=True,
         previous_run=history.last_run,
         next_step=ledger.steps[-1].step + 1 if ledger.steps else 1,
-        open={start.step: start for start in ledger.unended},
+        # A planned step has no deadline: only a home that knows of the end keeps it from running.
+        open={start.step: start for start in ledger.unended if record or not start.position},
+        held_by=position(record.held_by[0])[0] if record and record.held_by else None,
         quality_block=ledger.quality_block,
     )
     return {
         "arg": {RESUME: progress},
         "id": task,
         "task_queue": queue,
+        "memo": {REOPENED: True},
         "id_conflict_policy": WorkflowIDConflictPolicy.USE_EXISTING,
         "static_summary": markdown(ledger.header.title or f"Task {task}"),
     }

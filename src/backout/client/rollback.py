@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from itertools import count
 
 from pydantic import BaseModel
@@ -18,9 +19,9 @@ from backout.client.endpoint import is_not_found
 from backout.client.history import read_ledger
 from backout.client.session import Session
 from backout.model import signals
-from backout.model.errors import BackoutError, BadInput, Refused
+from backout.model.errors import BackoutError, BadInput, Damaged, Refused
 from backout.model.rollback import FINAL, WAITING, RollbackRequest, RollbackState
-from backout.model.text import markdown, one_line
+from backout.model.text import markdown, one_line, quote
 from backout.planning.selection import candidates, chosen_items
 
 _PROGRESS_SECONDS = 1
@@ -87,6 +88,10 @@ class Rollback:
         try:
             await self._handle.signal(name, given)
         except RPCError as error:
+            if messages.is_disconnection(error):
+                # Sent again, it could be refused as a repeat of itself.
+                unsure = f"The {name} may or may not have arrived. {self._how_to_look}"
+                raise messages.disconnected(self._session, unsure) from None
             if not is_not_found(error):
                 raise
             ended = await self._read()
@@ -100,17 +105,21 @@ class Rollback:
 
     async def _until(self, ready: Callable[[RollbackState], bool]) -> RollbackState:
         state, store = await messages.poll(self._read, ready), self._session.store
-        if (
-            state.omitted
-            and store
-            and (items := await asyncio.to_thread(store.rollbacks.items, state.key))
-        ):
+        if store and (items := await asyncio.to_thread(store.rollbacks.items, state.key)):
             state.items, state.omitted = items, 0
         if inside():
             state.plan = None
         return state
 
+    @property
+    def _how_to_look(self) -> str:
+        return f'"backout show {quote(self.id)} --wait" gives its state or its result.'
+
     async def _read(self) -> RollbackState:
+        then = f"A rollback that was confirmed goes on. {self._how_to_look}"
+        return await messages.reconnecting(self._session, self._read_once, then)
+
+    async def _read_once(self) -> RollbackState:
         try:
             described = await self._handle.describe()
         except RPCError as error:
@@ -151,9 +160,10 @@ class Rollback:
         queue = session.endpoint.task_queue
         if not (session.store and session.store.tasks.find(request.task)):
             queue = (await session.temporal.get_workflow_handle(request.task).describe()).task_queue
-        for number in count(
-            len(session.store.rollbacks.ids(request.task)) + 1 if session.store else 1
-        ):
+        known = 0
+        with suppress(Damaged):  # It is only where the search for a free id begins.
+            known = len(session.store.rollbacks.ids(request.task)) if session.store else 0
+        for number in count(known + 1):
             rollback = cls(session, f"{request.task}-rollback-{number}")
             try:
                 await rollback._handle.describe()

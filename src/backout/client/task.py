@@ -2,9 +2,9 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel
 from temporalio.client import WorkflowExecutionStatus
@@ -17,18 +17,21 @@ from backout.client.endpoint import is_not_found
 from backout.client.history import read_ledger
 from backout.client.rollback import Rollback
 from backout.client.session import Session
+from backout.client.standing import corrected
 from backout.client.steps import Result, Steps, StrPath
 from backout.local.wire import new_id
 from backout.model import signals
 from backout.model.entries import Gate, Note, Turn
-from backout.model.errors import BadInput, StepFailed
+from backout.model.errors import BackoutError, BadInput, StepFailed
 from backout.model.ledger import Ledger
 from backout.model.rollback import RollbackRequest
 from backout.model.spec import StepSpec
 from backout.model.task import Progress
-from backout.model.text import hide_values
+from backout.model.text import hide_values, quote
 
 __all__ = ["Result", "StrPath", "Task"]
+
+_Read = TypeVar("_Read")
 
 
 class Task(Steps):
@@ -83,7 +86,7 @@ class Task(Steps):
         session = self._session
         if session.store and session.store.tickets.open(self.id):
             await session.recover(self.id)
-        return await read_ledger(session, self.id)
+        return await self._patiently(lambda: read_ledger(session, self.id))
 
     async def rollback(
         self,
@@ -107,9 +110,13 @@ class Task(Steps):
         ledger = await self.ledger()
         if ledger.state == "running" or (ledger.state == "finished" and ledger.unended):
             await self._send("abort", given)
+        elif await self._is_lost():
+            await self._mend(aborted=True)  # Otherwise its agent would go on in a new task.
 
     async def finish(self) -> None:
         """Allow no further steps, wait for the open ones, run the evidence, and close."""
+        if await self._is_lost():
+            await self._mend(lost=False)
         if not await self._is_open():
             return
         if self._session.store:
@@ -123,7 +130,11 @@ class Task(Steps):
         def has_stopped(now: Progress) -> bool:
             return now.state != "running" and not now.open and not now.busy
 
-        if await self._is_open() and (await messages.poll(self._state, has_stopped)).closing:
+        async def state() -> Progress:
+            # A terminated workflow would answer for ever with the state that it had.
+            return await self._state() if await self._is_open() else Progress(state="aborted")
+
+        if (await messages.poll(state, has_stopped)).closing:
             await self._closed()
         return await self.ledger()
 
@@ -173,7 +184,9 @@ class Task(Steps):
 
     async def _end(self, ticket: str, raised: BaseException | None) -> None:
         error = None if raised is None else f"it raised {type(raised).__name__}"
-        result = await self._session.ask("step.end", ticket=ticket, error=error)
+        result = await self._session.ask(
+            "step.end", ticket=ticket, error=error, env=dict(os.environ)
+        )
         if result["violations"] and raised is None:
             raise StepFailed(result["detail"])
 
@@ -190,7 +203,27 @@ class Task(Steps):
 
     async def _answer(self, name: str, model: type[signals.Deny], given: dict[str, Any]) -> None:
         gate = (await self._state()).gates.get(given["step"]) if await self._is_open() else None
-        await self._send(name, checked(model, {**given, "gate": gate and gate.key}))
+        held = name == "approve" and await self._is_lost()
+        await self._send(name, checked(model, {**given, "gate": gate and gate.key}), reopen=held)
+
+    async def _makes_way(self) -> bool:
+        """Whether its agent should go on in a new task."""
+        store = self._session.store
+        if not (store and store.tasks.has(self.id)):
+            return False
+        await self._session.recover(self.id)  # The worker corrects the record from history.
+        return store.tasks.get(self.id).makes_way
+
+    async def _is_lost(self) -> bool:
+        session = self._session
+        if not (session.store and session.store.tasks.has(self.id)):
+            return False
+        return (await self._patiently(lambda: corrected(session, self.id))).lost
+
+    async def _mend(self, **fields: bool) -> None:
+        """A person's decision about a task that has no workflow left to tell the home."""
+        assert self._session.store is not None
+        await asyncio.to_thread(self._session.store.tasks.update, self.id, **fields)
 
     async def _send(self, name: str, given: BaseModel, *, reopen: bool = False) -> None:
         """Signal, wait until the workflow has acted on it, and raise if it rejected it."""
@@ -201,14 +234,36 @@ class Task(Steps):
                 before = 0
         except messages.Closed as error:
             raise BadInput(f"{error} It takes no {name} any more.") from None
-        after = await messages.poll(self._state, lambda now: not now.busy)
+        except RPCError as error:
+            if not messages.is_disconnection(error):
+                raise
+            unsure = f"The {name} may or may not have arrived. {self._how_to_look}"
+            raise messages.disconnected(self._session, unsure) from None
+
+        async def state() -> Progress:
+            now = await self._state()
+            if now.busy and not await self._is_open() and (now := await self._state()).busy:
+                raise BackoutError(f"The task's workflow ended before the {name}. Try again.")
+            return now
+
+        after = await messages.poll(state, lambda now: not now.busy)
         messages.raise_rejection(name, after.rejections - before, after.rejected)
 
     async def _state(self) -> Progress:
         await self._session.wake_worker()
-        return await messages.query(self._session, self.id, Progress)
+        return await self._patiently(lambda: messages.query(self._session, self.id, Progress))
+
+    @property
+    def _how_to_look(self) -> str:
+        return f'"backout log --task {quote(self.id)}" shows where the task stands.'
+
+    async def _patiently(self, read: Callable[[], Awaitable[_Read]]) -> _Read:
+        return await messages.reconnecting(self._session, read, self._how_to_look)
 
     async def _is_open(self) -> bool:
+        return await self._patiently(self._is_open_now)
+
+    async def _is_open_now(self) -> bool:
         try:
             described = await self._session.temporal.get_workflow_handle(self.id).describe()
             if described.workflow_type == "Task":

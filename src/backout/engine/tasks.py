@@ -2,28 +2,33 @@
 
 import asyncio
 import os
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from typing import Any, TypeVar
 
 from temporalio.service import RPCError
 
 from backout.client.checked import checked
 from backout.client.history import read_ledger, read_run
+from backout.client.standing import corrected
 from backout.client.starting import new_task_id, start_task_workflow
 from backout.client.taskfile import read_document
 from backout.compensations.files.git import repository_of
 from backout.compensations.files.paths import confine, is_inside
+from backout.engine.admission import hold_reason
 from backout.engine.runtime import Runtime
+from backout.engine.steps import Unrecorded
 from backout.local.wire import new_id
 from backout.model.entries import Kept, Opened, Sealed
-from backout.model.errors import BadInput, Refused
+from backout.model.errors import BadInput, Damaged, Refused, StepNotRun
 from backout.model.order import Order, TaskRecord
 from backout.model.spec import Policy, TaskSpec, check_task_id
 from backout.model.text import one_line, shorten
-from backout.planning.items import pack_items, resolve
+from backout.planning.items import pack_items, resolve, steps_named
 from backout.planning.policy import PROJECT_FILE, check_patterns, combine
 
 _PLANNED_SUMMARY_BYTES = 100
+_Result = TypeVar("_Result")
 
 
 class Tasks:
@@ -40,13 +45,14 @@ class Tasks:
         *,
         submitted: bool = False,
         aside: bool = False,
+        after: TaskRecord | None = None,
     ) -> TaskRecord:
-        """Repeating it with the same seed is harmless."""
+        """Repeating it with the same seed is harmless. `after` is the task whose place it takes."""
         record = self.store.tasks.find(check_task_id(task))
         repeated = record is not None and record.seed == seed
         if record is None or not repeated:
             record = await asyncio.to_thread(
-                self._register, task, spec, env, seed, submitted, aside
+                self._register, task, spec, env, seed, submitted, aside, after
             )
         header = record.header
         given = {"title": header.title, "workspace": header.workspace, "owner": header.owner}
@@ -67,14 +73,42 @@ class Tasks:
             record = self.store.tasks.get(task) if task else None
             if record and _is_another_project(folder, record.workspace):
                 record = None
-            if record and not record.closed:
+            if record and record.lost:
+                record = await corrected(self.runtime.link, record.id)
+            if record and record.lost and record.held_by:
+                raise StepNotRun(f"Task {record.id} is held: {hold_reason(record)}.")
+            finished = record and record.closed and not record.lost
+            if record and not (finished or self.makes_way(record)):
                 return record
             top = repository_of(os.path.realpath(folder))
             inherits = record and (top is None or is_inside(record.workspace, top))
             workspace = record.workspace if record and inherits else folder
-            return await self.start(
-                new_task_id(), checked(TaskSpec, {"workspace": workspace}), env, new_id()
-            )
+            spec = checked(TaskSpec, {"workspace": workspace})
+            return await self.start(new_task_id(), spec, env, new_id(), after=record)
+
+    def makes_way(self, record: TaskRecord) -> bool:
+        """Whether it can take no more steps, and nobody has said that the agent must stop."""
+        try:
+            self.store.tickets.open(record.id)
+        except Damaged:  # Every later step would have to read that record.
+            return not (record.aborted or record.held_by)
+        return record.makes_way
+
+    async def in_open_task(
+        self, choose: Callable[[], Awaitable[str]], begin: Callable[[str], Awaitable[_Result]]
+    ) -> _Result:
+        """Begin a step in the chosen task. If history says that it has closed, choose again.
+
+        The refusal is how the home finds out, so an ordinary step pays for no extra question.
+        """
+        task = await choose()
+        try:
+            return await begin(task)
+        except Unrecorded:
+            with suppress(RPCError):
+                if (await corrected(self.runtime.link, task)).closed:
+                    return await begin(await choose())
+            raise
 
     def accept(self, task: str, run: str, given: Any) -> Opened:
         """Let a workflow run a task: one that this home registered, or one that it may take on."""
@@ -102,6 +136,8 @@ class Tasks:
         )
         if part is None:
             raise BadInput("the history of its earlier run expired before it could be stored")
+        if final:
+            await corrected(self.runtime.link, task)  # A reopened run's end is no finish.
 
         def put() -> str:
             with self.store.database.transaction():
@@ -112,9 +148,18 @@ class Tasks:
         return Sealed(run_id=run_id, part=await asyncio.to_thread(put))
 
     async def keep(self, task: str, names: list[str]) -> Kept:
-        every = list((await read_ledger(self.runtime.link, task)).changes())
+        """A step that is named whole is kept with whatever it has yet to record."""
+        ledger = await read_ledger(self.runtime.link, task)
+        every, unended = list(ledger.changes()), {start.step for start in ledger.unended}
         standing = [change for change in every if change.state != "undone"]
-        return Kept(items=pack_items(resolve(names, standing, every)))
+        steps = {name: steps_named(name, ledger.steps) for name in names}
+        ended = [name for name in names if not unended & steps[name]]
+        kept = Kept(
+            items=pack_items(resolve(ended, standing, every)),
+            steps=tuple(sorted(set[int]().union(*steps.values()))),
+        )
+        await asyncio.to_thread(self.store.tasks.add_keep, task, kept)
+        return kept
 
     def widen(self, task: str, allow: list[str]) -> None:
         check_patterns(allow)
@@ -130,6 +175,7 @@ class Tasks:
         seed: str,
         submitted: bool,
         aside: bool = False,
+        after: TaskRecord | None = None,
     ) -> TaskRecord:
         """The project's limits are read now and never again, so no step can loosen them."""
         workspace = os.path.realpath(spec.workspace)
@@ -143,10 +189,15 @@ class Tasks:
                     confine(workspace, step.path, follow=not step.remove)
             except BadInput as error:
                 raise BadInput(f"steps[{number}]: {error} Nothing was run.") from None
-        project, root = _project_policy(workspace)
-        policy, header = combine(
-            project, spec, spec.title, workspace, os.path.relpath(workspace, root)
-        )
+        widened: tuple[str, ...] = ()
+        if after and after.workspace == workspace and (after.lost or not after.closed):
+            # Nobody finished that task, so its owner and its limits still stand.
+            policy, header, widened = after.policy, after.header, after.widened
+        else:
+            project, root = _project_policy(workspace)
+            policy, header = combine(
+                project, spec, spec.title, workspace, os.path.relpath(workspace, root)
+            )
         with self.store.database.transaction():
             record = TaskRecord(
                 id=task,
@@ -158,6 +209,7 @@ class Tasks:
                 planned=len(spec.steps),
                 submitted=submitted,
                 aside=aside,
+                widened=widened,
             )
             self.store.tasks.add(record)
             for number, step in enumerate(spec.steps, 1):

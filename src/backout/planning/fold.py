@@ -1,8 +1,12 @@
-"""Turns a task's entries into its ledger."""
+"""Turns a task's entries into its ledger.
+
+A result is durable in the home before it reaches history, so a keep or a rollback can name a
+change that history lists only later. States are therefore worked out last, from all the entries.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 
-from backout.model.change import Change, ChangeState
+from backout.model.change import UNCHANGED, Change, ChangeState
 from backout.model.entries import (
     Answer,
     Entry,
@@ -26,7 +30,8 @@ StoredChanges = Callable[[int], Sequence[Change]]
 def fold(task: str, entries: Iterable[Entry], stored: StoredChanges = lambda _step: ()) -> Ledger:
     """An entry may repeat, since an open step is carried from run to run."""
     folding = _Fold(task, stored)
-    for entry in entries:
+    # The starts that only the home remembers come last, though their steps may be the oldest.
+    for entry in sorted(entries, key=lambda e: (0, e.step) if isinstance(e, StepStart) else (1, 0)):
         folding.take(entry)
     return folding.finish()
 
@@ -39,7 +44,10 @@ class _Fold:
         self.unended: dict[int, StepStart] = {}
         self.changes: dict[str, Change] = {}
         self.counts: dict[int, int] = {}
+        self.undone: dict[int, tuple[str, ...]] = {}
+        self.keeps: list[Kept] = []
         self.planned: dict[int, str] = {}
+        self.started: set[int | None] = set()
         self.turns: dict[str, int] = {}
 
     def take(self, entry: Entry) -> None:
@@ -63,9 +71,7 @@ class _Fold:
                 if step.gate and step.gate.key == entry.key:
                     step.gate = None
             case Kept():
-                for item in unpack_items(entry.items):
-                    if item in self.changes and self.changes[item].state == "applied":
-                        self._set(item, state="kept")
+                self.keeps.append(entry)
             case Stopped() if self.ledger.state == "running":
                 self.ledger.state, self.ledger.reason = entry.state, entry.reason
             case Note():
@@ -75,16 +81,25 @@ class _Fold:
 
     def finish(self) -> Ledger:
         ledger = self.ledger
+        self._apply_rollbacks()
+        self._apply_keeps()
         for item in sorted(self.changes, key=position):
             self.steps[self.changes[item].step].changes.append(self.changes[item])
-        ledger.steps = [self.steps[number] for number in sorted(self.steps)]
+        ledger.steps = list(self.steps.values())
         for step in ledger.steps:
             step.omitted = max(0, self.counts.get(step.step, 0) - len(step.changes))
+            step.changes = [change for change in step.changes if change.kind != UNCHANGED]
+            if ledger.state != "running":
+                step.gate = None  # A terminated workflow leaves its questions unanswered.
             if step.gate:
                 step.state, step.detail = "waiting", step.gate.reason
         ledger.unended = list(self.unended.values())
         if ledger.state != "running":
-            ledger.never_ran = [Unrun(position=n, summary=text) for n, text in self.planned.items()]
+            ledger.never_ran = [
+                Unrun(position=number, summary=text)
+                for number, text in self.planned.items()
+                if number not in self.started
+            ]
         return ledger
 
     def _start(self, start: StepStart) -> None:
@@ -99,7 +114,7 @@ class _Fold:
             turn=self.turns[start.turn.id] if start.turn else None,
         )
         self.unended[start.step] = start
-        self.planned.pop(start.position or 0, None)
+        self.started.add(start.position)
 
     def _end(self, result: StepResult) -> None:
         step, start = self.steps[result.step], self.unended.pop(result.step)
@@ -108,25 +123,40 @@ class _Fold:
         step.violations = list(result.violations)
         if step.gate and step.gate.key == start.ticket:
             step.gate = None
-        for item in unpack_items(result.undone):
-            self._toggle(item)
-        for change in self._add(result):
-            undid = self.changes.get(change.undoes or "")
-            if change.renews and undid and undid.undoes in self.changes:
-                self._set(undid.undoes or "", record=change.item, id=change.id)
+        self.undone[result.step] = result.undone
+        self._add(result)
 
-    def _add(self, entry: StepResult | Recorded) -> list[Change]:
+    def _add(self, entry: StepResult | Recorded) -> None:
         self.counts[entry.step] = max(entry.count, self.counts.get(entry.step, 0))
         listed = entry.changes
         if listed and (last := listed[-1].position[1]) < entry.count:
             listed = (*listed, *self.stored(entry.step)[last : entry.count])
-        new = [
-            change
-            for change in listed
-            if change.item.startswith(f"{entry.step}.") and change.item not in self.changes
-        ]
-        self.changes.update((change.item, change) for change in new)
-        return new
+        for change in listed:
+            known = self.changes.get(change.item)
+            is_new = known is None or (change.settles and not known.settles)
+            if is_new and change.item.startswith(f"{entry.step}."):
+                self.changes[change.item] = change
+
+    def _apply_rollbacks(self) -> None:
+        """A task has one rollback at a time, so their numbers give the order in which they ran."""
+        for number in sorted(self.undone):
+            for item in unpack_items(self.undone[number]):
+                self._toggle(item)
+        renewing = [item for item, change in self.changes.items() if change.renews]
+        for item in sorted(renewing, key=position):
+            change = self.changes[item]
+            undid = self.changes.get(change.undoes or "")
+            if undid and undid.undoes in self.changes:
+                self._set(undid.undoes or "", record=change.item, id=change.id)
+
+    def _apply_keeps(self) -> None:
+        """A keep is never taken back: a kept change that is undone and redone is kept again."""
+        items = {item for keep in self.keeps for item in unpack_items(keep.items)}
+        steps = {step for keep in self.keeps for step in keep.steps}
+        for item, change in self.changes.items() if self.keeps else ():
+            named = item in items or change.settles in items or change.step in steps
+            if named and change.state == "applied":
+                self._set(item, state="kept")
 
     def _toggle(self, item: str | None) -> None:
         """Undoing an undo applies the original again, and so on down the chain."""

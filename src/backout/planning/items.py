@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from backout.model.change import Change
 from backout.model.errors import BadInput
+from backout.model.ledger import Step
 from backout.model.text import one_line
 
 _STEPS = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9}))?")
@@ -51,6 +52,15 @@ def resolve(names: Sequence[str], offered: Sequence[Change], every: Sequence[Cha
             raise BadInput(f'"{one_line(name[:200])}" {why}. See "backout log".')
         items.update(change.item for change in found)
     return items
+
+
+def steps_named(name: str, steps: Sequence[Step]) -> set[int]:
+    """The steps that a number or a range means. A range leaves rollbacks out."""
+    found = _STEPS.fullmatch(name.strip())
+    if not found:
+        return set()
+    low, high = int(found[1]), int(found[2] or found[1])
+    return {s.step for s in steps if low <= s.step <= high and not (found[2] and s.rollback)}
 
 
 def position(item: str) -> tuple[int, int]:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-from backout.model.entries import Part
+from backout.model.entries import Kept, Part, TaskState
 from backout.model.errors import BadInput, Damaged, StoreError
 from backout.model.order import TaskRecord
 from backout.store.blobs import Blobs
@@ -32,6 +32,9 @@ class Tasks:
         row = self.database.row("SELECT body FROM tasks WHERE id = ?", task)
         return load(TaskRecord, row[0]) if row else None
 
+    def has(self, task: str) -> bool:
+        return bool(self.database.row("SELECT 1 FROM tasks WHERE id = ?", task))
+
     def get(self, task: str) -> TaskRecord:
         if record := self.find(task):
             return record
@@ -41,6 +44,25 @@ class Tasks:
         with self.database.transaction():
             record = self.get(task).model_copy(update=fields)
             self.database.execute("UPDATE tasks SET body = ? WHERE id = ?", pack(record), task)
+
+    def close(self, task: str, state: TaskState | None) -> None:
+        """For a workflow that ended without saying so. `state` is what it had decided by then."""
+        with self.database.transaction():
+            if not (record := self.get(task)).closed:
+                aborted = record.aborted or state == "aborted"
+                self.update(task, closed=True, lost=state != "finished", aborted=aborted)
+
+    def add_keep(self, task: str, keep: Kept) -> None:
+        """A copy of history's entry, so that no lost history leaves a kept change ticked."""
+        with self.database.transaction():
+            earlier: list[Kept] = []
+            with suppress(Damaged):
+                earlier = self.keeps(task)
+            every = dict.fromkeys([*earlier, keep])
+            self.blobs.remember(f"kept:{task}", [each.model_dump(mode="json") for each in every])
+
+    def keeps(self, task: str) -> list[Kept]:
+        return [Kept.model_validate(each) for each in self.blobs.recall(f"kept:{task}") or ()]
 
     def bring_forward(self, task: str) -> None:
         """Make it the newest, as a conversation's task is whenever its agent takes it up again."""

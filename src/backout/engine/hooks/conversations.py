@@ -5,14 +5,19 @@ import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from backout.client.checked import checked
+from backout.client.history import read_ledger
+from backout.client.standing import corrected
 from backout.engine.runtime import Runtime
 from backout.engine.tasks import Tasks
 from backout.local.hook_state import AGENTS
 from backout.model.base import Payload, Text
 from backout.model.entries import Turn
+from backout.model.errors import Damaged
+from backout.model.order import TaskRecord
 from backout.model.spec import TaskSpec
 from backout.store.tickets import Ticket
 
@@ -36,7 +41,10 @@ class Conversation(Payload):
 
     @property
     def task(self) -> str:
-        return self.name if self.tasks < 2 else f"{self.name}.{self.tasks}"
+        return self.numbered(self.tasks)
+
+    def numbered(self, number: int) -> str:
+        return self.name if number < 2 else f"{self.name}.{number}"
 
     def ticket(self, call: object) -> str:
         return _TICKET + digest(self.name, call)[:32]
@@ -44,11 +52,14 @@ class Conversation(Payload):
 
 class Conversations:
     def __init__(self, runtime: Runtime, tasks: Tasks) -> None:
-        self.store, self.tasks = runtime.store, tasks
+        self.link, self.store, self.tasks = runtime.link, runtime.store, tasks
         self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     def find(self, name: str) -> Conversation | None:
-        stored = self.store.blobs.recall(f"conversation:{name}")
+        """A damaged record counts as none. `with_task` finds the conversation's tasks again."""
+        stored = None
+        with suppress(Damaged):
+            stored = self.store.blobs.recall(f"conversation:{name}")
         return Conversation.model_validate(stored) if stored else None
 
     def update(self, known: Conversation, **fields: Any) -> Conversation:
@@ -60,30 +71,51 @@ class Conversations:
 
     def active(self) -> list[Conversation]:
         """Those that have a running task and have not said that they ended."""
-        found = ((task, self.find(task.partition(".")[0])) for task in self.store.tasks.ids())
-        return [
-            each
-            for task, each in found
-            if each and each.task == task and not (each.ended or self.store.tasks.get(task).closed)
-        ]
+        found = []
+        for task in self.store.tasks.ids():
+            each = self.find(task.partition(".")[0])
+            with suppress(Damaged):
+                if each and each.task == task:
+                    found += [] if each.ended or self.store.tasks.get(task).closed else [each]
+        return found
 
     async def with_task(self, known: Conversation, env: Mapping[str, str]) -> Conversation:
         """Starts its task if need be. An aborted one stays, so that it refuses further steps."""
         async with self._locks[known.name]:
             known = self.find(known.name) or known
-            if known.tasks and not self.store.tasks.get(known.task).makes_way:
-                return known
-            task = known.model_copy(update={"tasks": known.tasks + 1}).task
+            number, after = max(known.tasks, 1), None
+            while self.store.tasks.has(task := known.numbered(number)):
+                after = await self._record(task)
+                if after and not self.tasks.makes_way(after):
+                    return known if number == known.tasks else self.update(known, tasks=number)
+                number += 1
             title = AGENTS[known.agent] + (f": {known.turn.prompt}" if known.turn else "")
             spec = checked(TaskSpec, {"workspace": known.workspace, "title": title.rstrip(": ")})
-            await self.tasks.start(task, spec, env, seed=digest(task))
-            return self.update(known, tasks=known.tasks + 1, told_through=0)
+            await self.tasks.start(task, spec, env, seed=digest(task), after=after)
+            return self.update(known, tasks=number, told_through=0)
 
     def running(self, conversation: Conversation) -> list[Ticket]:
-        """The steps of its tools that have begun and not ended, oldest first."""
-        tickets = self.store.tickets.open(conversation.task)
+        """The steps of its tools that have begun and not ended, oldest first.
+
+        A task that was lost leaves its steps open, so this looks in the earlier ones too.
+        """
+        tickets: list[Ticket] = []
+        for number in range(1, conversation.tasks + 1):
+            with suppress(Damaged):
+                tickets += self.store.tickets.open(conversation.numbered(number))
         own = (each for each in tickets if each.claimed and each.id.startswith(_TICKET))
         return sorted(own, key=lambda each: each.claimed or 0)
+
+    async def _record(self, task: str) -> TaskRecord | None:
+        """None if it is damaged, unless history shows that the agent may have been stopped."""
+        try:
+            record = self.store.tasks.get(task)
+        except Damaged:
+            ledger = await read_ledger(self.link, task)
+            if ledger.state == "aborted" or any(step.violations for step in ledger.steps):
+                raise
+            return None
+        return await corrected(self.link, task) if record.lost else record
 
 
 def digest(*parts: object) -> str:

@@ -34,7 +34,7 @@ def notes_since(home: str, conversation: str, moment: float) -> list[tuple[float
     for line in state.read_state(home, "gaps").splitlines():
         with suppress(ValueError, TypeError):
             at, kind, by = json.loads(line)
-            marks.append((at, kind, by))
+            marks.append((float(at), kind, by))
     marks += filter(None, [_current(home)])
     if not marks or marks[-1][0] <= moment:
         return []

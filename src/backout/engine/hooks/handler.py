@@ -2,10 +2,11 @@
 
 import asyncio
 import re
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 
 from backout.client import messages
 from backout.client.history import read_ledger
+from backout.engine.admission import hold_reason
 from backout.engine.hooks import briefing, gaps
 from backout.engine.hooks.conversations import Conversation, Conversations
 from backout.engine.hooks.event import Caller, Event, Reply, ToolCall
@@ -64,8 +65,18 @@ class Hooks:
     ) -> Reply:
         if call.command and await asyncio.to_thread(answers_for_a_person, call.command):
             return Reply(deny=_NOT_YOURS)
-        conversation = await self._ready(conversation, caller)
+        return await self._in_open_task(
+            conversation, caller, lambda ready: self._begin(ready, event, call, caller)
+        )
+
+    async def _begin(
+        self, conversation: Conversation, event: Event, call: ToolCall, caller: Caller
+    ) -> Reply:
         task = self.store.tasks.get(conversation.task)
+        if task.lost and task.held_by:
+            return Reply(
+                deny=f"Backout: task {task.id} is held. Tell the user that {hold_reason(task)}."
+            )
         if task.closed and task.held_by:
             return Reply(
                 deny=f"Backout: task {task.id} was finished while a step had broken its limits. "
@@ -86,9 +97,12 @@ class Hooks:
         try:
             return Reply(tell=_violations([await self.tools.end(conversation, event, call)]))
         except NeverBegan:
-            conversation = await self._ready(conversation, caller)
-            await self.tools.list_missed(conversation, event, call, caller.env)
-            return Reply(warn=f"Backout missed the start of {call.tool}, so it has no undo.")
+
+            async def list_missed(ready: Conversation) -> Reply:
+                await self.tools.list_missed(ready, event, call, caller.env)
+                return Reply(warn=f"Backout missed the start of {call.tool}, so it has no undo.")
+
+            return await self._in_open_task(conversation, caller, list_missed)
 
     async def _prompt(self, conversation: Conversation, event: Event, caller: Caller) -> Reply:
         prompt, prompt_id = event.prompt.strip(), event.turn or caller.request
@@ -113,6 +127,16 @@ class Hooks:
             conversation, turn=turn, prompt_id=prompt_id, told_through=told, ended=False
         )
         return Reply(tell="\n".join(filter(None, [news, _violations(closed)])))
+
+    async def _in_open_task(
+        self, known: Conversation, caller: Caller, begin: Callable[[Conversation], Awaitable[Reply]]
+    ) -> Reply:
+        async def choose() -> str:
+            nonlocal known
+            known = await self._ready(known, caller)
+            return known.task
+
+        return await self.conversations.tasks.in_open_task(choose, lambda _: begin(known))
 
     async def _ready(self, conversation: Conversation, caller: Caller) -> Conversation:
         """With a task that shows any pause so far, and is the default of `backout rollback`."""
