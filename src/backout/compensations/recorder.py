@@ -61,6 +61,8 @@ class Intent(Payload):
     """Run nothing: exit with this code after printing this to standard error."""
     wants_stdout: bool = False
     """Copy the command's standard output into the outcome. It is then a pipe, not a terminal."""
+    report_file: str = ""
+    """Set by the worker: where a caller leaves the outcome if no worker is there to take it."""
 
 
 class Outcome(Payload):
@@ -91,8 +93,15 @@ class Recorder(ABC):
     def settle(self, intent: Intent, outcome: Outcome, context: Context) -> Sequence[Finding]:
         """Read the real state and say what changed, in the order in which it changed.
 
-        If this raises, the call becomes a manual change.
+        If this raises, the call is listed as a manual change, and this runs again whenever
+        someone brings credentials. Where `Intent.saved["target"]` is a `Target`, it then gets
+        their whole environment, and must raise if that leads elsewhere. Otherwise it gets the
+        call's own, with their values for the secrets that were lost.
         """
+
+    def credentials(self, call: Call) -> dict[str, str]:
+        """Credentials that the call holds outside its environment, as variables."""
+        return {}
 
     def call_for(self, step: dict[str, Any], blank: Call, context: Context) -> Call:
         """The call that a typed step stands for. `blank` has the workspace as its `cwd`."""

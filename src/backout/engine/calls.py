@@ -1,11 +1,11 @@
 """Writes found in mid-step: store the before-state, tell history, act, record the outcome."""
 
 import asyncio
-import shutil
+import json
+import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Annotated, Any, Protocol
 
 from pydantic import Field, StringConstraints
@@ -19,19 +19,22 @@ from backout.compensations.registry import recorder_for
 from backout.engine.flight import Notice
 from backout.engine.gates import Gates
 from backout.engine.runtime import Runtime, report
+from backout.engine.settling import Settling
 from backout.local.tools import without_shims
 from backout.model.base import Payload
 from backout.model.change import Finding
 from backout.model.entries import Recorded
-from backout.model.errors import BackoutError, StepNotRun
+from backout.model.errors import StepNotRun
 from backout.model.order import Process
 from backout.model.text import command_line, hide_values, summarize
 from backout.planning.policy import judge_command
 from backout.store.calls import OpenCall
-from backout.store.changes import LISTED_IN_HISTORY
 from backout.store.tickets import Ticket
 
 _LOOK_SECONDS = 2
+_OFFER_SECONDS = 20
+"""How long whoever brings credentials waits for the reading, which then goes on without them."""
+_REPORT = "outcome.json"
 _STORED = {"summary", "saved", "quiet", "collects"}
 
 
@@ -69,8 +72,10 @@ class Calls:
 
     def __init__(self, runtime: Runtime, gates: Gates) -> None:
         self.runtime, self.store, self.gates = runtime, runtime.store, gates
+        self.settling = Settling(runtime)
         self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._posting = asyncio.Lock()
+        self._watched: set[str] = set()
+        """The open calls that this worker began."""
 
     async def begin(
         self,
@@ -87,9 +92,12 @@ class Calls:
         task = ticket.order.task if ticket else self.store.tasks.newest_holding(request.cwd)
         env = without_shims(request.env)
         context = self.runtime.context(task, env)
-        call, intent, uncaptured = await asyncio.to_thread(self._prepare, request, typed, context)
+        call = await asyncio.to_thread(self._call, request, typed, context)
+        if task:
+            await self.offer(task, env | recorder_for(call.tool).credentials(call))
+        intent, uncaptured = await asyncio.to_thread(self._prepare, call, context)
         if intent is None:
-            shutil.rmtree(call.folder, ignore_errors=True)
+            self.settling.tidy(request.id)
             return Prepared(call, None, context)
 
         summary = summarize(intent.summary, env)
@@ -104,6 +112,7 @@ class Calls:
             env=await asyncio.to_thread(self.runtime.environments.keep, env),
             uncaptured=uncaptured,
         )
+        self._watched.add(request.id)
         try:
             if not (intent.quiet and ticket is None):
                 record = await self._announce(record, intent, request.argv, notice)
@@ -118,42 +127,65 @@ class Calls:
             if not self.runtime.stopping:
                 self.runtime.spawn(self._drop(request.id))
             raise
-        return Prepared(call, intent, context)
+        report_file = os.path.join(call.folder, _REPORT)
+        return Prepared(call, intent.model_copy(update={"report_file": report_file}), context)
 
-    async def end(self, call_id: str, outcome: Outcome) -> None:
-        """Record what the call changed. An outcome with no exit code leaves it in doubt."""
-        async with self._locks[call_id]:
-            call = self.store.calls.find(call_id)
-            if call is not None and call.found is None:
-                await self._settle(call, outcome)
-            self._locks.pop(call_id, None)
-        if call is None or call.parent is None:
-            shutil.rmtree(self._folder(call_id), ignore_errors=True)
+    async def end(
+        self, call_id: str, outcome: Outcome, env: Mapping[str, str] | None = None
+    ) -> None:
+        """Record what the call changed. An outcome with no exit code leaves it in doubt.
+
+        `env` is the caller's, whose secrets a restart may have taken from the worker.
+        """
+        await self._end(call_id, outcome, without_shims(env or {}), late=False)
+
+    async def offer(self, task: str, env: Mapping[str, str], *, insist: bool = False) -> None:
+        """Read the task's unread calls with these credentials, before their bearer acts.
+
+        Without `insist`, credentials that have just failed are not tried again.
+        """
+        inherited = [
+            call
+            for call in self.store.calls.outermost_of_task(task)
+            if call.id not in self._watched and self._is_over(call)
+        ]
+        if not (inherited or self.store.calls.unread(task)):
+            return
+
+        async def settle() -> None:
+            for call in inherited:
+                await self._abandon(call)
+            await self.settling.read_again(task, without_shims(env), insist=insist)
+
+        await asyncio.wait([self.runtime.spawn(settle())], timeout=_OFFER_SECONDS)
 
     async def settle_orphans(self, ticket: Ticket | None = None) -> bool:
-        """Settle the calls that nobody will end, of one step or of all. True if any wrote."""
+        """Settle the calls that nobody will end, of one step or of all.
+
+        True if any wrote, and left no word of how it went.
+        """
         caller = ticket.order.processes[:1] if ticket else ()
-        any_wrote = False
+        in_doubt = False
         for call in self.store.calls.outermost(ticket.id if ticket else None):
             if call.owns_step and ticket:
                 continue
-            if not any(map(is_alive, call.processes)) or (caller and call.processes == caller):
+            if self._is_over(call) or (caller and call.processes == caller):
                 wrote = not call.intent.get("quiet") or self.store.calls.children(call.id)
-                any_wrote |= call.released and bool(wrote)
+                in_doubt |= call.released and bool(wrote) and self._left_behind(call) is None
                 try:
-                    await (self.end(call.id, Outcome()) if call.released else self._drop(call.id))
+                    await self._abandon(call)
                 except Exception as error:
                     if ticket:
                         raise
                     report(error)  # One task's trouble must not hold up the others' calls.
-        return any_wrote
+        return in_doubt
 
     async def watch(self) -> None:
         """For as long as the worker runs."""
         while True:
             try:
                 await self.settle_orphans()
-                await self._deliver()
+                await self.settling.deliver()
             except Exception as error:
                 report(error)
             await asyncio.sleep(_LOOK_SECONDS)
@@ -162,26 +194,25 @@ class Calls:
         why = "it went on after its step was closed, and what it did then was not captured"
         found = [manual(ticket.order.summary, why)]
         await asyncio.to_thread(
-            self._record, ticket, ticket.id, ticket.order.summary, found, {}, False
+            self.settling.record, ticket, ticket.id, ticket.order.summary, found, {}
         )
-        await self._deliver()
+        await self.settling.deliver()
 
-    def _prepare(
-        self, request: CallRequest, typed: dict[str, Any] | None, context: Context
-    ) -> tuple[Call, Intent | None, str | None]:
-        folder = self._folder(request.id)
+    def _call(self, request: CallRequest, typed: dict[str, Any] | None, context: Context) -> Call:
+        folder = self.settling.folder(request.id)
         folder.mkdir(mode=0o700, exist_ok=True)
         fields = request.model_dump(include={"id", "tool", "argv", "cwd", "stdin", "data"})
         call, recorder = Call(**fields, folder=str(folder)), recorder_for(request.tool)
-        if typed is not None:
-            call = recorder.call_for(typed, call, context)
+        return call if typed is None else recorder.call_for(typed, call, context)
+
+    def _prepare(self, call: Call, context: Context) -> tuple[Intent | None, str | None]:
         try:
-            return call, recorder.prepare(call, context), None
+            return recorder_for(call.tool).prepare(call, context), None
         except Exception as error:
             why = f"its before-state could not be read: {report(error, context.env)}"
         named = [str(call.data[key]) for key in ("service", "operation") if key in call.data]
-        summary = command_line([request.tool, *call.argv[1:], *named])
-        return call, Intent(summary=summary, gate=f"it would run with no undo, since {why}"), why
+        summary = command_line([call.tool, *call.argv[1:], *named])
+        return Intent(summary=summary, gate=f"it would run with no undo, since {why}"), why
 
     def _afresh(self, call: Call, approved: Intent, context: Context) -> Intent:
         """A gate can take an hour, so the before-state is read again once it opens."""
@@ -233,85 +264,68 @@ class Calls:
             owner if owner.id == call.id else call.model_copy(update={"ticket": ticket.id})
         ), ticket
 
-    async def _settle(self, call: OpenCall, outcome: Outcome) -> None:
-        nested: list[Finding] = []
+    def _is_over(self, call: OpenCall) -> bool:
+        return not any(map(is_alive, call.processes)) or self._left_behind(call) is not None
+
+    def _left_behind(self, call: OpenCall) -> Outcome | None:
+        """The outcome, if its caller found no worker to report to."""
+        try:
+            report_file = self.settling.folder(call.id) / _REPORT
+            return Outcome.model_validate(json.loads(report_file.read_bytes()))
+        except (OSError, ValueError):
+            return None
+
+    async def _abandon(self, call: OpenCall) -> None:
+        if not call.released:
+            await self._drop(call.id)
+            return
+        # A worker that watched the call sees its end at once. Any other may come hours later.
+        late = call.id not in self._watched
+        await self._end(call.id, self._left_behind(call) or Outcome(), {}, late=late)
+
+    async def _end(
+        self, call_id: str, outcome: Outcome, offered: Mapping[str, str], *, late: bool
+    ) -> None:
+        async with self._locks[call_id]:
+            call = self.store.calls.find(call_id)
+            if call is not None and call.found is None:
+                await self._settle(call, outcome, offered, late)
+            self._locks.pop(call_id, None)
+        self._watched.discard(call_id)
+
+    async def _settle(
+        self, call: OpenCall, outcome: Outcome, offered: Mapping[str, str], late: bool
+    ) -> None:
+        settling, nested = self.settling, list[Finding]()
         for child in self.store.calls.children(call.id):
             if child.found is None and child.released:
-                await self.end(child.id, Outcome())
+                await self._end(child.id, self._left_behind(child) or Outcome(), offered, late=late)
                 child = self.store.calls.find(child.id) or child
             nested += child.found or ()
-            shutil.rmtree(self._folder(child.id), ignore_errors=True)
-        env = self.runtime.environments.known(call.env)
-        found = await asyncio.to_thread(self._findings, call, outcome, nested, env)
+            settling.tidy(child.id, child.found or ())
+        env = self.runtime.environments.refilled(call.env, offered)
+        found = await asyncio.to_thread(settling.read, call, outcome, nested, env)
         if call.parent and self.store.calls.find(call.parent):
             await asyncio.to_thread(self.store.calls.put, call.model_copy(update={"found": found}))
             return
         if found or not call.intent.get("quiet"):
             call, ticket = await self._with_step(call, lambda _text: None)
             summary, in_doubt = call.intent["summary"], outcome.exit_code is None
-            await asyncio.to_thread(self._record, ticket, call.id, summary, found, env, in_doubt)
-            await self._deliver()
+            await asyncio.to_thread(
+                settling.record, ticket, call.id, summary, found, env, in_doubt=in_doubt, late=late
+            )
+            await settling.deliver()
         else:
             await asyncio.to_thread(self.store.calls.remove, call.id)
+        settling.tidy(call.id, found)
         if call.owns_step:
             await self.attribution.close_step(call.ticket, outcome.exit_code)
-
-    def _findings(
-        self, call: OpenCall, outcome: Outcome, nested: list[Finding], env: dict[str, str]
-    ) -> list[Finding]:
-        intent, ticket = Intent.model_validate(call.intent), self.store.tickets.find(call.ticket)
-        if call.uncaptured:
-            return [manual(intent.summary, call.uncaptured)]
-        try:
-            context = self.runtime.context(ticket.order.task if ticket else None, env)
-            outcome = outcome.model_copy(update={"nested": nested})
-            return list(recorder_for(call.tool).settle(intent, outcome, context))
-        except Exception as error:
-            why = f"what it changed could not be read: {report(error, env)}"
-            return [*nested, manual(intent.summary, why)]
-
-    def _record(
-        self,
-        ticket: Ticket,
-        call_id: str,
-        summary: str,
-        found: list[Finding],
-        env: dict[str, str],
-        in_doubt: bool,
-    ) -> None:
-        assert ticket.start is not None
-        task, step, changes = ticket.order.task, ticket.start.step, self.store.changes
-        with self.store.database.transaction():
-            added = changes.add(task, step, found, env, doubtful=ticket.order.unattributed)
-            entry = Recorded(
-                step=step,
-                call=call_id,
-                summary=summary,
-                settled=True,
-                in_doubt=in_doubt,
-                changes=tuple(added[:LISTED_IN_HISTORY]),
-                count=changes.count(task, step),
-            )
-            self.store.calls.post(task, entry)
-            self.store.calls.remove(call_id)
-
-    async def _deliver(self) -> None:
-        async with self._posting:
-            for number, task, entry in self.store.calls.outbox():
-                try:
-                    await messages.signal(self.runtime.link, task, "_record", entry, reopen=True)
-                except BackoutError as error:
-                    report(error)  # It stays in the outbox, and other tasks' entries go on.
-                else:
-                    await asyncio.to_thread(self.store.calls.delivered, number)
 
     async def _drop(self, call_id: str) -> None:
         """Forget a call that was never let go."""
         call = self.store.calls.find(call_id)
         await asyncio.to_thread(self.store.calls.remove, call_id)
-        shutil.rmtree(self._folder(call_id), ignore_errors=True)
+        self._watched.discard(call_id)
+        self.settling.tidy(call_id)
         if call and call.owns_step:
             await self.attribution.close_step(call.ticket, StepNotRun.exit_code)
-
-    def _folder(self, call_id: str) -> Path:
-        return self.store.blobs.temporary / f"call-{call_id}"

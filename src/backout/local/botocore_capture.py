@@ -169,6 +169,7 @@ class _Write:
         self.params: dict[str, Any] = {}
         self.response: Any = None
         self.begun = False
+        self.report_file = ""
 
     def __enter__(self) -> _Write:
         events = self.client.meta.events
@@ -183,10 +184,16 @@ class _Write:
         if not self.begun:
             return
         data = failure_of(error) if error else plain(self.response, _LONGEST_KEY)
+        outcome = {"exit_code": 1 if error else 0, "data": data}
         try:
-            self.ask({"op": "call.end", "exit_code": 1 if error else 0, "data": data})
+            self.ask({"op": "call.end", **outcome, "env": dict(os.environ)})
         except (OSError, CallRefused) as problem:
-            _say(f"could not report the end of {self.operation} ({problem}). It is in doubt.")
+            try:
+                # The response may hold the only word of a new thing's id.
+                with open(self.report_file, "x") as left:
+                    json.dump(outcome, left)
+            except OSError:
+                _say(f"could not report the end of {self.operation} ({problem}). It is in doubt.")
 
     def begin(self, model: Any) -> None:
         request = {
@@ -200,12 +207,14 @@ class _Write:
             "data": self.describe(model),
         }
         try:
-            self.begun = self.ask(request) is not None
+            intent = self.ask(request)
         except OSError as error:
             raise CallRefused(
                 f"Backout cannot record {self.operation}, so it did not run: {error}. "
                 'Run "backout doctor".'
             ) from None
+        if intent is not None:
+            self.begun, self.report_file = True, intent.get("report_file", "")
 
     def describe(self, model: Any) -> dict[str, Any]:
         members = model.input_shape.members if model.input_shape else {}

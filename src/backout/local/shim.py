@@ -92,8 +92,10 @@ def _record(home: str, tool: str, argv: list[str], spool: _Spool) -> int:
         code = child.wait()
     else:
         child.dismiss()
+    ending = {"op": "call.end", "id": call, "exit_code": code, "stdout": os.fsdecode(output)}
     try:
-        ask(home, {"op": "call.end", "id": call, "exit_code": code, "stdout": os.fsdecode(output)})
+        # A worker that has restarted meanwhile no longer has the credentials.
+        ask(home, {**ending, "env": dict(os.environ)})
     except WorkerError as error:
         say(f"{tool} ran, but what it changed is not recorded yet. {error}")
     return code

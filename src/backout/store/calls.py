@@ -1,12 +1,18 @@
 """Writes in mid-step that have not settled, and settled ones that history has not heard of."""
 
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 from backout.model.base import Payload
 from backout.model.change import Finding
 from backout.model.entries import Recorded
+from backout.model.errors import Damaged
 from backout.model.order import Process
-from backout.store.database import Database, load, pack
+from backout.store.database import Database, load, pack, unpack
+
+UNREAD = "unread:"
+"""Starts the id of the placeholder for a call that could not be read. The call's id follows."""
 
 
 class OpenCall(Payload):
@@ -26,6 +32,17 @@ class OpenCall(Payload):
     owns_step: bool = False
     found: list[Finding] | None = None
     """Set once it has settled, while its parent has not."""
+
+
+@dataclass(frozen=True)
+class Unread:
+    """A call that waits for credentials. Its placeholder holds it, so it expires with its task."""
+
+    task: str
+    step: int
+    number: int
+    call: OpenCall
+    outcome: dict[str, Any]
 
 
 class Calls:
@@ -52,8 +69,37 @@ class Calls:
     def outermost(self, ticket: str | None = None) -> list[OpenCall]:
         return self._where("parent IS NULL AND coalesce(ticket = ?, 1)", ticket)
 
+    def outermost_of_task(self, task: str) -> list[OpenCall]:
+        owner = "(SELECT task FROM steps WHERE steps.ticket = calls.ticket)"
+        return self._where(f"parent IS NULL AND {owner} = ?", task)
+
     def remove(self, call_id: str) -> None:
         self.database.execute("DELETE FROM calls WHERE id = ?1 OR parent = ?1", call_id)
+
+    def unread(self, task: str | None = None) -> list[Unread]:
+        """Of one task or of all, oldest first, but for any whose record is damaged."""
+        rows = self.database.rows(
+            "SELECT task, step, number, data FROM changes INDEXED BY changes_by_id"
+            f" WHERE id GLOB '{UNREAD}*' AND coalesce(task = ?, 1) AND data IS NOT NULL"
+            " ORDER BY step, number",
+            task,
+        )
+        found = []
+        for owner, step, number, packed in rows:
+            with suppress(Damaged):
+                data = unpack(packed)
+                call = OpenCall.model_validate(data["call"])
+                found.append(Unread(owner, step, number, call, data["outcome"]))
+        return found
+
+    def changed_after(self, unread: Unread, change_id: str) -> str | None:
+        """The first item after the placeholder that changed this thing."""
+        row = self.database.row(
+            "SELECT step || '.' || number FROM changes"
+            " WHERE id = ? AND +task = ? AND (step, number) > (?, ?) ORDER BY step, number",
+            *(change_id, unread.task, unread.step, unread.number),
+        )
+        return str(row[0]) if row else None
 
     def post(self, task: str, entry: Recorded) -> None:
         self.database.execute("INSERT INTO outbox (task, body) VALUES (?, ?)", task, pack(entry))
