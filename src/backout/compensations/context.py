@@ -33,6 +33,8 @@ class Context:
     """In a rollback: whether the filter is `all`."""
     memo: dict[str, Any] = field(default_factory=dict)
     """Scratch memory that lasts for one plan, one batch of undos or one recorded call."""
+    started: Callable[[int], None] = lambda _pid: None
+    """Told the process id of each program that `run` starts."""
 
     def made(self, change_id: str) -> bool:
         """Whether this task created the thing. Once it is deleted, its name may be anyone's."""
@@ -62,18 +64,24 @@ class Context:
         """Run a program with no terminal. `env`, if given, replaces the whole environment."""
         name = Path(argv[0]).name
         try:
-            done = subprocess.run(
+            with subprocess.Popen(
                 argv,
                 cwd=cwd,
                 env=dict(self.env if env is None else env),
-                input=stdin,
-                capture_output=True,
-                timeout=timeout,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
                 start_new_session=True,
-            )
+            ) as process:
+                try:
+                    self.started(process.pid)
+                    streams = process.communicate(stdin, timeout)
+                except BaseException:
+                    process.kill()
+                    raise
         except subprocess.TimeoutExpired:
             raise BackoutError(f"{name} gave no answer in {timeout:g} seconds.") from None
         except OSError as error:
             raise BackoutError(f"Cannot run {name}: {error}. Check that it is on PATH.") from None
-        out, err = (raw.decode(errors="surrogateescape") for raw in (done.stdout, done.stderr))
-        return subprocess.CompletedProcess(argv, done.returncode, out, err)
+        out, err = (raw.decode(errors="surrogateescape") for raw in streams)
+        return subprocess.CompletedProcess(argv, process.returncode, out, err)

@@ -37,6 +37,11 @@ class ApiRecorder(Recorder):
         """The callers' keys, from `prepare` until `settle`. They are never stored."""
         self._lock = threading.Lock()
 
+    def credentials(self, call: Call) -> dict[str, str]:
+        names = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+        keys = call.data.get("keys")
+        return {name: value or "" for name, value in zip(names, keys, strict=True)} if keys else {}
+
     def prepare(self, call: Call, context: Context) -> Intent | None:
         service, operation, params = (call.data[n] for n in ("service", "operation", "params"))
         if is_read(service, operation) or params.get("DryRun") is True:

@@ -25,7 +25,7 @@ from backout.compensations.terraform.plan import Plan
 from backout.compensations.terraform.site import Site
 from backout.compensations.terraform.state import State
 from backout.model.change import Finding
-from backout.model.errors import BackoutError, BadInput
+from backout.model.errors import BackoutError, BadInput, TargetUnavailable
 from backout.model.typed_steps import TerraformStep
 
 _VARIABLES = ("var", "var-file")
@@ -146,6 +146,10 @@ class TerraformRecorder(Recorder):
             return other_writes.findings(site, saved, intent.summary, states, context)
         applied = Applied.load(saved["applied"], context)
         applied = applied.model_copy(update={"after": site.state(program)})
+        if applied.before.instances and applied.after.lineage != applied.before.lineage:
+            raise TargetUnavailable(
+                f"The state of {site.folder} is not the one that the step changed."
+            )
         if outcome.exit_code == 1 and not _STARTED.search(outcome.stdout):
             # Declined, locked out, or stale: what changed meanwhile is not the step's to undo.
             if applied.after.instances == applied.before.instances:
