@@ -10,28 +10,36 @@ Subclass `Contract` in a test module and give it a `scenario` fixture:
 
 import json
 import os
+import re
+import subprocess
+import sysconfig
 import tempfile
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal, TypeVar
 
 from pydantic import BaseModel
 
+from backout.compensations.base import Reversal
 from backout.compensations.context import Context
 from backout.compensations.custom import Action
 from backout.compensations.recorder import Call, Outcome
 from backout.compensations.registry import add_action, compensation_for, recorder_for
+from backout.compensations.shared.by_hand import finishing_command
+from backout.compensations.shared.drift import NOTHING, hold_to_plan
 from backout.model.change import Finding
-from backout.model.errors import Conflict, LeftAlone
+from backout.model.errors import BackoutError, Conflict, LeftAlone
 from backout.store.blobs import Blobs
 from backout.store.database import Database
 
 Run = Literal["whole", "never", "half"]
 """How far a step got. `half` reached the world, but its caller never reported back."""
 _Model = TypeVar("_Model", bound=BaseModel)
+_PATH = re.compile(r"(?:^| )(/.*)$", re.M)
 
 
 class Scenario(ABC):
@@ -40,6 +48,11 @@ class Scenario(ABC):
     context: Context
     drifts = True
     """False only where nothing about the thing can change short of deleting it."""
+    drift_again: Callable[[], object] | None = None
+    """After `drift`, give what it changed yet another value. Without this, the tests of force and
+    of the manual command are skipped."""
+    holds_drift: Callable[[Path], bool] | None = None
+    """Whether this copy has what `drift_again` wrote. Needed if a conflict has a manual command."""
 
     @abstractmethod
     def observe(self) -> object:
@@ -53,9 +66,24 @@ class Scenario(ABC):
         """Change what the step changed, as a colleague would."""
         raise NotImplementedError
 
+    def paste(self, command: str) -> str:
+        """Run a manual command as a person would, and return what it printed."""
+        env = self.context.env
+        path = [env.get("PATH", os.environ["PATH"]), sysconfig.get_path("scripts")]
+        own = {
+            "PATH": os.pathsep.join(path),
+            "HOME": tempfile.mkdtemp(dir=self.context.blobs.temporary),
+            "BACKOUT_HOME": str(self.context.blobs.database.folder.parent),
+        }
+        done = subprocess.run(
+            ["bash", "-c", command], env={**env, **own}, input="", capture_output=True, text=True
+        )
+        assert done.returncode == 0, f"{command}\n{done.stderr}"
+        return done.stdout + done.stderr
+
 
 class ActionScenario(Scenario):
-    """One run of an `Action`. `observe` and `drift` stand for the methods of those names."""
+    """One run of an `Action`. `observe`, `drift` and `drift_again` are as in `Scenario`."""
 
     def __init__(
         self,
@@ -65,10 +93,11 @@ class ActionScenario(Scenario):
         observe: Callable[[], object],
         drift: Callable[[], object] | None,
         env: Mapping[str, str] | None = None,
+        drift_again: Callable[[], object] | None = None,
     ) -> None:
         add_action(type(action))
         self.context = scratch_context(folder, os.environ if env is None else env)
-        self.drifts = drift is not None
+        self.drifts, self.drift_again = drift is not None, drift_again
         self._step, self._observe, self._drift = action._step(), observe, drift
 
     def observe(self) -> object:
@@ -101,21 +130,74 @@ def record_call(call: Call, context: Context, run: Run = "whole") -> list[Findin
     return [_stored(finding) for finding in found]
 
 
-def undo_all(changes: Sequence[Finding], context: Context, *, force: bool = False) -> list[Finding]:
-    """Undo the reversible changes, newest first. Returns the changes that doing so made."""
+def plan_all(changes: Sequence[Finding], context: Context, *, force: bool = False) -> list[str]:
+    """What a plan binds for each reversible change, newest first. Empty for one that is refused."""
+    fresh, plan = _fresh(changes, context), []
+    for change in _newest_first(changes):
+        binds = ""
+        with suppress(Conflict, LeftAlone):
+            binds = compensation_for(change.kind).check(change, fresh, force=force).binds or NOTHING
+        plan.append(binds)
+    return plan
+
+
+def undo_all(
+    changes: Sequence[Finding],
+    context: Context,
+    *,
+    force: bool = False,
+    plan: Sequence[str] | None = None,
+) -> list[Finding]:
+    """Undo the reversible changes, newest first, and within `plan` if `plan_all` gave one.
+
+    Returns the changes that doing so made.
+    """
     redo: list[Finding] = []
-    for change in reversed([change for change in changes if change.reversible]):
-        fresh = replace(context, memo={}, selected=frozenset(each.id for each in changes))
-        compensation = compensation_for(change.kind)
-        if change.target:
-            compensation.preflight(change.target, fresh)
-        reversal = compensation.check(change, fresh, force=force)
-        if not reversal.done:
+    planned = iter(plan or ())
+    for batch in _batches(_newest_first(changes)):
+        undone: list[tuple[Finding, Reversal]] = []
+        for change in batch:
+            compensation, fresh = compensation_for(change.kind), _fresh(changes, context)
+            if change.target:
+                compensation.preflight(change.target, fresh)
+            reversal, binds = compensation.check(change, fresh, force=force), next(planned, None)
+            undone.append((change, reversal))
+            if reversal.done:
+                continue
+            if binds is not None:
+                hold_to_plan(binds, reversal, forced=force)
             compensation.dry_run(change, reversal, fresh)
             made = compensation.undo(change, reversal, fresh)
-            compensation.verify(change, reversal, fresh)
+            compensation.flush(fresh)
             redo += map(_stored, reversal.redo if made is None else made)
+        for change, reversal in undone:
+            compensation, fresh = compensation_for(change.kind), _fresh(changes, context)
+            if not reversal.done:
+                compensation.verify(change, reversal, fresh)
+            elif not compensation.check(change, fresh, force=force).done:
+                raise BackoutError(f"{change.id} seemed undone, but does not read back so.")
     return redo
+
+
+def _newest_first(changes: Sequence[Finding]) -> list[Finding]:
+    return [change for change in reversed(changes) if change.reversible]
+
+
+def _fresh(changes: Sequence[Finding], context: Context) -> Context:
+    return replace(context, memo={}, selected=frozenset(each.id for each in changes))
+
+
+def _batches(changes: Sequence[Finding]) -> list[list[Finding]]:
+    """As the engine reads them back: changes of batched kinds together, if to different things."""
+    batches: list[list[Finding]] = []
+    for change in changes:
+        together = [*batches[-1], change] if batches else []
+        distinct = len({each.id for each in together}) == len(together) > 0
+        if distinct and all(compensation_for(each.kind).batched for each in together):
+            batches[-1] = together
+        else:
+            batches.append([change])
+    return batches
 
 
 class Contract:
@@ -172,6 +254,69 @@ class Contract:
             _assert_equal(scenario.observe(), drifted)
         else:
             raise AssertionError("the undo went ahead over a colleague's change")
+
+    def test_a_change_after_the_plan_is_left_alone_even_by_force(self, scenario: Scenario) -> None:
+        drift_again, context = _second_drift(scenario), scenario.context
+        changes = scenario.record("whole")
+        clean = plan_all(changes, context)
+        scenario.drift()
+        _assert_left_alone(scenario, changes, clean, force=False)
+        _assert_left_alone(scenario, changes, clean, force=True)
+        forced = plan_all(changes, context, force=True)
+        drift_again()
+        _assert_left_alone(scenario, changes, forced, force=True)
+        # A plan that is still true must go through, unless force cannot settle the conflict.
+        renewed = plan_all(changes, context, force=True)
+        if all(renewed):
+            undo_all(changes, context, force=True, plan=renewed)
+
+    def test_the_manual_command_for_a_conflict_loses_nothing(self, scenario: Scenario) -> None:
+        drift_again = _second_drift(scenario)
+        changes = scenario.record("whole")
+        scenario.drift()
+        change, refusal = next(_refusals(changes, scenario.context))
+        compensation = compensation_for(change.kind)
+        command = finishing_command(compensation, change, refusal)
+        if command is None or isinstance(refusal, LeftAlone):
+            return
+        # It is pasted later, so a copy from the time of the report would not do.
+        drift_again()
+        drifted = scenario.observe()
+        printed = scenario.paste(command)
+        if scenario.observe() != drifted:
+            assert scenario.holds_drift, f"no copy is known for: {command}"
+            copies = [Path(path) for path in _PATH.findall(printed) if os.path.lexists(path)]
+            assert "copy" in printed and any(map(scenario.holds_drift, copies)), printed
+            finished = compensation.check(change, _fresh(changes, scenario.context), force=False)
+            assert finished.done, f"it did not finish the undo: {command}"
+
+
+def _second_drift(scenario: Scenario) -> Callable[[], object]:
+    import pytest
+
+    return scenario.drift_again or pytest.skip("the scenario has no drift_again")
+
+
+def _refusals(changes: Sequence[Finding], context: Context) -> Iterator[tuple[Finding, Exception]]:
+    fresh = _fresh(changes, context)
+    for change in _newest_first(changes):
+        try:
+            compensation_for(change.kind).check(change, fresh, force=False)
+        except (Conflict, LeftAlone) as refusal:
+            yield change, refusal
+    raise AssertionError("a colleague's change was no conflict")
+
+
+def _assert_left_alone(
+    scenario: Scenario, changes: Sequence[Finding], plan: Sequence[str], *, force: bool
+) -> None:
+    drifted = scenario.observe()
+    try:
+        undo_all(changes, scenario.context, force=force, plan=plan)
+    except (Conflict, LeftAlone):
+        _assert_equal(scenario.observe(), drifted)
+    else:
+        raise AssertionError("the undo went ahead over a change that its plan did not see")
 
 
 def _stored(model: _Model) -> _Model:

@@ -93,3 +93,26 @@ def test_a_running_worker_finds_new_plugins_and_says_what_is_wrong(in_process, t
             assert flag.read_text() == name
         assert [item.result for item in undo(task, "all")] == ["ok"] * 3
         assert not flag.exists()
+
+
+def test_async_methods_run_and_a_generator_is_refused_before_the_step(in_process, tmp_path):
+    plain = FLAG.replace("self.restore(self.locate(), ", 'Path(self.env["FLAG_FILE"]).write_text(')
+    sources = {
+        "later": plain.replace("    def ", "    async def "),
+        "lazy-run": plain.replace("def run(self) -> None:", "def run(self):\n        yield"),
+        "lazy-undo": f"{plain}        yield\n".replace("def restore", "async def restore"),
+    }
+    for name, source in sources.items():
+        (tmp_path / f"{name}.py").write_text(source.replace("NAME", name))
+    set_plugins(in_process, *(tmp_path / f"{name}.py" for name in sources))
+    flag = tmp_path / "flag"
+    with connect_sync() as client:
+        task = client.start()
+        for name, method in (("lazy-run", "run"), ("lazy-undo", "restore")):
+            with pytest.raises(StepFailed, match=f"SetFlag.{method} is a generator"):
+                task.action(name, value="x")
+        assert not flag.exists()
+        task.action("later", value="on")
+        assert flag.read_text() == "on"
+        assert [item.result for item in undo(task, "all")] == ["ok"]
+        assert not flag.exists()

@@ -25,13 +25,16 @@ class Reversal:
     notes: tuple[str, ...] = ()
     """More for the plan: what is detached first, what force would destroy. Never a secret."""
     binds: str = ""
-    """A fingerprint of what the approver was shown. It must be set when force destroys
-    something. If it differs at undo from what it was in the plan, the item fails."""
+    """A fingerprint of the values that force would destroy, from `shared.drift.judge_drift`. If
+    the undo would destroy any that the plan did not see, the item fails."""
     redo: Sequence[Finding] = ()
     """The changes that the undo itself will make, durable before it runs. With none, the
     ledger gets a manual change that says that this undo cannot be undone."""
     data: Any = None
     """Whatever `check` wants to hand to `dry_run`, `undo` and `verify`. It stays in memory."""
+    preview: str = ""
+    """A unified diff from what is there now to what the undo will leave, when that is not simply
+    the earlier state. It stays in the home."""
 
 
 class Compensation(ABC):
@@ -41,6 +44,8 @@ class Compensation(ABC):
     batched = False
     """`check` follows its own earlier answers through `Context.memo`, so many changes may be
     checked before any is undone."""
+    by_hand_repeats_undo = False
+    """`by_hand` makes the calls that `undo` makes, so it helps only someone with more rights."""
 
     def preflight(self, target: Target, context: Context) -> str:
         """Really call the service, and return who the undo will run as.
@@ -71,7 +76,10 @@ class Compensation(ABC):
         """
 
     def verify(self, change: Finding, reversal: Reversal, context: Context) -> None:
-        """Read the real state back, and raise unless the undo took effect."""
+        """Read the real state afresh, and raise unless it is as before the step.
+
+        It runs after the whole batch, with an empty `Context.memo`.
+        """
         if not self.check(change, context, force=False).done:
             raise BackoutError("The undo was accepted, but reading it back shows no such change.")
 
@@ -79,8 +87,13 @@ class Compensation(ABC):
         """Make a batch of undos durable. It runs before any of their results is recorded."""
 
     def by_hand(self, change: Finding) -> str | None:
-        """A shell-quoted command that finishes a failed undo."""
+        """A shell-quoted command that finishes a failed undo of a thing that has not drifted."""
         return change.manual_command
+
+    def by_hand_with_copy(self, change: Finding) -> str | None:
+        """One that first copies whatever it overwrites, and prints where. No other is offered
+        for a conflict. None where a copy could not hold all that would be lost."""
+        return None
 
     def diff(self, change: Finding, context: Context) -> str:
         """A unified diff of the change for `backout diff`, from saved states alone. No secrets."""

@@ -1,10 +1,12 @@
 """A user's own action, and the recorder and compensation that follow from it."""
 
-import hashlib
+import asyncio
+import inspect
 import json
 import re
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, Self
 
@@ -16,8 +18,9 @@ from backout.compensations.context import Context
 from backout.compensations.diffs import state_diff
 from backout.compensations.manual import manual
 from backout.compensations.recorder import Call, Intent, Outcome, Recorder
+from backout.compensations.shared.drift import judge_drift
 from backout.model.change import Effect, Finding, Target
-from backout.model.errors import BackoutError, BadInput, Conflict, TargetUnavailable
+from backout.model.errors import BackoutError, BadInput, TargetUnavailable
 from backout.model.spec import explain
 from backout.model.text import redact
 
@@ -44,6 +47,7 @@ class Action(BaseModel):
     """One act on one thing in your own system. Its fields are its parameters.
 
     Its methods run in the worker, on an instance that is rebuilt from the fields for each use.
+    Any of them may be `async`. Each such call has an event loop of its own.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -84,12 +88,12 @@ class Action(BaseModel):
         """The caller's environment in a step, and the approver's in a rollback."""
         return self._env
 
-    def locate(self) -> str | None:
+    def locate(self) -> str | Awaitable[str | None] | None:
         """The id of the thing that `run` will touch. None if `run` makes it and returns its id."""
         return None
 
     @abstractmethod
-    def run(self) -> str | None:
+    def run(self) -> str | Awaitable[str | None] | None:
         """Do it. With no id from `locate`, return the id of the new thing."""
 
     @abstractmethod
@@ -97,15 +101,16 @@ class Action(BaseModel):
         """The thing's state as JSON, or None if it does not exist. Raise if that is not known."""
 
     @abstractmethod
-    def restore(self, id: str, state: Any, /) -> None:
+    def restore(self, id: str, state: Any, /) -> Awaitable[None] | None:
         """Make `read` return this state. For None, remove the thing."""
 
-    def where(self) -> str:
+    def where(self) -> str | Awaitable[str]:
         """The server or account that is reached now. An undo goes only to the recorded one."""
         return ""
 
-    def by_hand(self, id: str, state: Any, /) -> str | None:
-        """A shell-quoted command that does what `restore` would, for when it fails."""
+    def by_hand(self, id: str, state: Any, /) -> str | Awaitable[str | None] | None:
+        """A shell-quoted command that does what `restore` would, for when it fails. It keeps no
+        copy, so it is not offered for a conflict."""
         return None
 
     def _step(self) -> dict[str, Any]:
@@ -131,14 +136,17 @@ class ActionRecorder(Recorder):
 
     def call_for(self, step: dict[str, Any], blank: Call, context: Context) -> Call:
         action = self.action._rebuilt(step["params"], context)
+        for method in (action.run, action.restore):
+            if inspect.isgeneratorfunction(method) or inspect.isasyncgenfunction(method):
+                raise _never_runs(action, method.__name__)
         return blank.model_copy(update={"data": action._step()})
 
     def prepare(self, call: Call, context: Context) -> Intent:
         action = self.action._rebuilt(call.data["params"], context)
-        id = _text(action.locate())
+        id = _text(_call(action, "locate"))
         saved = {
             "params": call.data["params"],
-            "where": action.where(),
+            "where": _call(action, "where"),
             "id": id,
             "before": None if id is None else _state(action, id),
         }
@@ -147,7 +155,7 @@ class ActionRecorder(Recorder):
     def perform(self, call: Call, intent: Intent | None, context: Context) -> Outcome:
         action = self.action._rebuilt(call.data["params"], context)
         try:
-            made = _text(action.run())
+            made = _text(_call(action, "run"))
         except Exception as error:
             return Outcome(exit_code=1, stderr=f"{type(error).__name__}: {error}")
         return Outcome(exit_code=0, data={"id": made or (intent and intent.saved.get("id"))})
@@ -158,6 +166,7 @@ class ActionRecorder(Recorder):
             self.action._rebuilt(saved["params"], context),
             self.action.__declared__.thing,
         )
+        _require_target(action, saved["where"])
         id = saved["id"] or returned
         if id is None:
             return [manual(intent.summary, f"it may have made a {thing} whose id never arrived")]
@@ -179,31 +188,23 @@ class ActionCompensation(Compensation):
     def check(self, change: Finding, context: Context, *, force: bool) -> Reversal:
         data, action = change.data, self.action._rebuilt(change.data["params"], context)
         # Not in `preflight`, since reaching the target may take the change's parameters.
-        if (where := action.where()) != data["where"]:
-            raise TargetUnavailable(
-                f"It was recorded at {data['where']}, but this leads to {where}."
-            )
+        _require_target(action, data["where"])
         now, name = _state(action, data["id"]), _name(action, data["id"])
         if now == data["before"]:
             return Reversal("already gone" if now is None else "already as it was", done=True)
         redo = [_finding(action, {**data, "before": now, "after": data["before"]})]
-        if now == data["after"]:
-            return Reversal(change.reverse, redo=redo, data=action)
         drift = f"{name} {'was removed' if now is None else 'changed'} since the step"
-        if not force:
-            raise Conflict(drift)
-        # A newer change of this task may be undone first, which alters what is there by then.
-        own = any(now == each.data.get("after") for each in context.recorded(change.id))
-        binds = "" if own else hashlib.sha256(json.dumps(now, sort_keys=True).encode()).hexdigest()
-        notes = (f"{drift}; force overwrites that",)
+        notes, binds = judge_drift([] if now == data["after"] else [drift], now, force=force)
         return Reversal(change.reverse, notes=notes, binds=binds, redo=redo, data=action)
 
     def undo(self, change: Finding, reversal: Reversal, context: Context) -> None:
-        reversal.data.restore(change.data["id"], _copy(change.data["before"]))
+        _call(reversal.data, "restore", change.data["id"], _copy(change.data["before"]))
 
     def verify(self, change: Finding, reversal: Reversal, context: Context) -> None:
-        if _state(reversal.data, change.data["id"]) != change.data["before"]:
-            name = _name(reversal.data, change.data["id"])
+        # The instance that restored it may remember what it wrote.
+        action = self.action._rebuilt(change.data["params"], context)
+        if _state(action, change.data["id"]) != change.data["before"]:
+            name = _name(action, change.data["id"])
             raise BackoutError(f"restore() returned, but {name} does not read back as it was.")
 
     def diff(self, change: Finding, context: Context) -> str:
@@ -232,7 +233,7 @@ def _finding(action: Action, data: dict[str, Any]) -> Finding:
         reversibility=declared.reversibility,
         notes=(declared.loses,) if declared.reversibility == "lossy" else (),
         target=target,
-        manual_command=action.by_hand(id, _copy(data["before"])),
+        manual_command=_call(action, "by_hand", id, _copy(data["before"])),
         data=data,
     )
 
@@ -251,7 +252,36 @@ def _text(id: object) -> str | None:
 
 
 def _state(action: Action, id: str) -> Any:
-    return _copy(action.read(id))
+    return _copy(_call(action, "read", id))
+
+
+def _require_target(action: Action, recorded: str) -> None:
+    if (where := _call(action, "where")) != recorded:
+        raise TargetUnavailable(f"It was recorded at {recorded}, but this leads to {where}.")
+
+
+def _call(action: Action, method: str, *arguments: object) -> Any:
+    """Run a method to its end. Its result tells how, since a decorator can hide its kind."""
+    result = getattr(action, method)(*arguments)
+    while inspect.isawaitable(result):
+        # This thread may have a running loop already, as in a user's async test.
+        with ThreadPoolExecutor(1) as pool:
+            result = pool.submit(asyncio.run, _awaited(result)).result()
+    # What `read` yields is taken as a list.
+    if inspect.isasyncgen(result) or (inspect.isgenerator(result) and method != "read"):
+        raise _never_runs(action, method)
+    return result
+
+
+async def _awaited(result: Awaitable[Any]) -> Any:
+    return await result
+
+
+def _never_runs(action: Action, method: str) -> BadInput:
+    return BadInput(
+        f"{type(action).__name__}.{method} is a generator, so calling it runs none of its code. "
+        'Take out its "yield".'
+    )
 
 
 def _copy(state: Any) -> Any:

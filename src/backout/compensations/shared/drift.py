@@ -9,7 +9,16 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from backout.compensations.base import Reversal
-from backout.model.errors import BackoutError, Conflict
+from backout.model.errors import Conflict, FirmConflict
+
+NOTHING = "nothing"
+"""What a plan binds for an item that it checked, and found to destroy nobody's work."""
+_SEVERAL = "several:"
+
+
+class Several(list[object]):
+    """Values that are each destroyed by themselves. An undo may destroy fewer than its plan saw,
+    as when a newer item of the same rollback has put some back."""
 
 
 class Override(NamedTuple):
@@ -23,7 +32,7 @@ def judge_drift(problems: Sequence[str], seen: object, *, force: bool) -> Overri
     """Raise a conflict, unless there are no `problems` or they are forced.
 
     `problems` say what drifted, and hold no secret. `seen` is the live values that the undo would
-    destroy: the values themselves, not their names.
+    destroy: the values themselves, not their names, and nothing that changes by itself.
     """
     if not problems:
         return Override()
@@ -35,13 +44,20 @@ def judge_drift(problems: Sequence[str], seen: object, *, force: bool) -> Overri
 
 def fingerprint(seen: object) -> str:
     """For `Reversal.binds`. It stays in the home, so `seen` may hold secrets."""
+    if isinstance(seen, Several):
+        return " ".join([_SEVERAL, *sorted(set(map(fingerprint, seen)))])
     return hashlib.sha256(json.dumps(seen, sort_keys=True, default=str).encode()).hexdigest()[:32]
 
 
 def hold_to_plan(planned: str, reversal: Reversal, *, forced: bool) -> None:
-    """Raise unless the undo would destroy just what its plan, which bound `planned`, showed."""
-    if (planned or forced) and reversal.binds != planned:
-        raise BackoutError(
+    """Raise if the undo would destroy anything that its plan, which bound `planned`, did not see.
+
+    `planned` is empty for an item that could not be checked until newer ones were undone.
+    """
+    now = reversal.binds
+    fewer = now.startswith(_SEVERAL) and set(now.split()) <= set(planned.split())
+    if (planned or forced) and now not in ("", planned) and not fewer:
+        raise FirmConflict(
             "It changed after the plan was made, so it was left alone. "
             "Roll back again for a new plan."
         )
