@@ -6,12 +6,13 @@ import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Annotated, Any, Protocol
 
 from pydantic import Field, StringConstraints
 
 from backout.client import messages
-from backout.client.processes import is_alive
+from backout.client.processes import identify, is_alive
 from backout.compensations.context import Context
 from backout.compensations.manual import manual
 from backout.compensations.recorder import Call, Intent, Outcome
@@ -127,6 +128,8 @@ class Calls:
             if not self.runtime.stopping:
                 self.runtime.spawn(self._drop(request.id))
             raise
+        if typed is not None:
+            context = replace(context, started=partial(self._follow, request.id))
         report_file = os.path.join(call.folder, _REPORT)
         return Prepared(call, intent.model_copy(update={"report_file": report_file}), context)
 
@@ -263,6 +266,18 @@ class Calls:
         return (
             owner if owner.id == call.id else call.model_copy(update={"ticket": ticket.id})
         ), ticket
+
+    def _follow(self, call_id: str, pid: int) -> None:
+        """A typed step's program outlives a killed worker, so the next one must wait for it."""
+        call, program = self.store.calls.find(call_id), identify(pid)
+        if not (call and program and (ticket := self.store.tickets.find(call.ticket))):
+            return
+        worker = call.processes[:1]
+        caller = ticket.order.processes[:1] or worker
+        with self.store.database.transaction(sync=False):
+            self.store.calls.put(call.model_copy(update={"processes": (*worker, program)}))
+            amended = ticket.order.model_copy(update={"processes": (*caller, program)})
+            self.store.tickets.amend(ticket.id, amended)
 
     def _is_over(self, call: OpenCall) -> bool:
         return not any(map(is_alive, call.processes)) or self._left_behind(call) is not None

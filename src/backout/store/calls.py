@@ -67,11 +67,10 @@ class Calls:
         return bool(self.database.row("SELECT 1 FROM calls WHERE parent = ? LIMIT 1", call_id))
 
     def outermost(self, ticket: str | None = None) -> list[OpenCall]:
-        return self._where("parent IS NULL AND coalesce(ticket = ?, 1)", ticket)
+        return self._outermost("coalesce(ticket = ?, 1)", ticket)
 
     def outermost_of_task(self, task: str) -> list[OpenCall]:
-        owner = "(SELECT task FROM steps WHERE steps.ticket = calls.ticket)"
-        return self._where(f"parent IS NULL AND {owner} = ?", task)
+        return self._outermost("(SELECT task FROM steps WHERE ticket = calls.ticket) = ?", task)
 
     def remove(self, call_id: str) -> None:
         self.database.execute("DELETE FROM calls WHERE id = ?1 OR parent = ?1", call_id)
@@ -105,11 +104,22 @@ class Calls:
         self.database.execute("INSERT INTO outbox (task, body) VALUES (?, ?)", task, pack(entry))
 
     def outbox(self) -> list[tuple[int, str, Recorded]]:
-        rows = self.database.rows("SELECT id, task, body FROM outbox ORDER BY id")
-        return [(number, task, load(Recorded, body)) for number, task, body in rows]
+        rows, found = self.database.rows("SELECT id, task, body FROM outbox ORDER BY id"), []
+        for number, task, body in rows:
+            with suppress(Damaged):
+                found.append((number, task, load(Recorded, body)))
+        return found
 
     def delivered(self, number: int) -> None:
         self.database.execute("DELETE FROM outbox WHERE id = ?", number)
+
+    def _outermost(self, condition: str, value: object) -> list[OpenCall]:
+        """One damaged record must not hold up every task."""
+        sql, found = f"SELECT body FROM calls WHERE parent IS NULL AND {condition}", []
+        for (body,) in self.database.rows(f"{sql} ORDER BY rowid", value):
+            with suppress(Damaged):
+                found.append(load(OpenCall, body))
+        return found
 
     def _where(self, condition: str, *values: object) -> list[OpenCall]:
         sql = f"SELECT body FROM calls WHERE {condition} ORDER BY rowid"
