@@ -1,4 +1,4 @@
-"""What every activity has in common: heartbeats, one attempt at a time, and error translation."""
+"""What activities have in common: heartbeats, one attempt at a time, safe text, and errors."""
 
 import asyncio
 from typing import Any
@@ -7,8 +7,10 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError
 from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, Interceptor
 
+from backout.client.boundary import for_history, whole
 from backout.engine.runtime import report
 from backout.model.errors import BackoutError, Damaged
+from backout.store.store import Store
 
 _BEAT_SECONDS = 1
 _MUST_SUCCEED = frozenset(("step", "answer", "stop", "undo", "report", "forget"))
@@ -19,17 +21,20 @@ _Running = dict[tuple[str | None, str], asyncio.Task[Any]]
 
 
 class Supervisor(Interceptor):
-    def __init__(self) -> None:
+    def __init__(self, store: Store | None = None) -> None:
+        self.store = store
         self.running: _Running = {}
 
     def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
-        return _Supervised(next, self.running)
+        return _Supervised(next, self.running, self.store)
 
 
 class _Supervised(ActivityInboundInterceptor):
-    def __init__(self, next: ActivityInboundInterceptor, running: _Running) -> None:
+    def __init__(
+        self, next: ActivityInboundInterceptor, running: _Running, store: Store | None
+    ) -> None:
         super().__init__(next)
-        self.running = running
+        self.running, self.store = running, store
 
     async def execute_activity(self, input: ExecuteActivityInput) -> Any:
         """The work outlives a cancelled attempt, and the next attempt joins it."""
@@ -44,14 +49,17 @@ class _Supervised(ActivityInboundInterceptor):
         return work.result()
 
     async def _translated(self, input: ExecuteActivityInput, info: activity.Info) -> Any:
+        names = (info.workflow_id or "",)
         try:
-            return await self.next.execute_activity(input)
+            input.args = [whole(self.store, each) for each in input.args]
+            return await for_history(self.store, await self.next.execute_activity(input), *names)
         except Exception as error:
             final = isinstance(error, Damaged)
             if info.activity_type not in _MUST_SUCCEED:
                 foreseen = isinstance(error, BackoutError)
                 final = foreseen or info.attempt >= _ATTEMPTS_AT_THE_UNFORESEEN
-            raise ApplicationError(report(error), non_retryable=final) from None
+            message = await for_history(self.store, report(error), *names)
+            raise ApplicationError(message, non_retryable=final) from None
 
     def _forget(self, key: tuple[str | None, str], done: asyncio.Task[Any]) -> None:
         del self.running[key]

@@ -51,6 +51,9 @@ class TaskActivities:
 
     @activity.defn
     async def recheck(self, _: Any) -> bool:
+        # Stored, so that a quality block outlives a lost history.
+        run_id = activity.info().workflow_run_id or ""
+        await self.engine.tasks.seal(workflow_id(), run_id, final=False)
         await self.engine.rollbacks.recheck(workflow_id())
         return True
 

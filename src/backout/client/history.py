@@ -7,9 +7,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from pydantic import TypeAdapter, ValidationError
+from temporalio.api.common.v1 import Payload
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.service import RPCError
 
+from backout.client.boundary import whole, whole_json
 from backout.client.endpoint import Link, is_not_found
 from backout.model.change import Change
 from backout.model.entries import Entry, Opened, Part, Recorded, Sealed, StepResult, Stopped
@@ -52,7 +54,7 @@ async def read_history(link: Link, task: str) -> History:
         if not (store and record):
             raise BadInput(f'There is no task {one_line(task)}. See "backout tasks".')
         part = store.tasks.part(task, record.last_run) if record.last_run else None
-        if part is None or not record.closed:
+        if part is None or not record.closed or record.lost:
             history.warnings.append(
                 "Its newest history is gone, so this comes from the home alone."
             )
@@ -89,40 +91,48 @@ async def read_run(link: Link, task: str, run_id: str | None = None) -> Part | N
         if is_not_found(error):
             return None
         raise
-    previous = None
+    previous, ended = None, []
     with suppress(LookupError, TypeError, ValueError, RecursionError):
         given = events[0].workflow_execution_started_event_attributes.input.payloads[0]
-        previous = str(json.loads(given.data)[RESUME]["previous_run"] or "") or None
+        resumed = json.loads(given.data)[RESUME]
+        previous = str(resumed["previous_run"] or "") or None
+        if resumed["state"] != "running":
+            # The first one stands, so this counts only if the run that stopped it cannot be read.
+            ended = [Stopped(state=resumed["state"], reason="its history is gone")]
     wanted: set[int] = set()
-    entries = tuple(entry for event in events for entry in _entries(event, wanted))
-    return Part(run_id=run_id, previous_run=previous, entries=entries)
+    entries = tuple(entry for event in events for entry in _entries(event, wanted, link.store))
+    return Part(run_id=run_id, previous_run=previous, entries=(*ended, *entries))
 
 
-def _entries(event: HistoryEvent, wanted: set[int]) -> Iterator[Entry]:
+def _entries(event: HistoryEvent, wanted: set[int], store: Store | None) -> Iterator[Entry]:
     """`wanted` collects the scheduled activities whose result is an entry."""
+
+    def read(payload: Payload) -> Entry:
+        return _ENTRY.validate_json(whole_json(store, payload.data))
+
     kind = event.WhichOneof("attributes") or ""
     if kind == "activity_task_scheduled_event_attributes":
         scheduled = event.activity_task_scheduled_event_attributes
         if scheduled.activity_type.name in _ACTIVITIES_WITH_ENTRIES:
             wanted.add(event.event_id)
         if scheduled.activity_type.name == "step":
-            yield _ENTRY.validate_json(scheduled.input.payloads[0].data)
+            yield read(scheduled.input.payloads[0])
     elif kind == "activity_task_completed_event_attributes":
         completed = event.activity_task_completed_event_attributes
         if completed.scheduled_event_id in wanted:
-            yield _ENTRY.validate_json(completed.result.payloads[0].data)
+            yield read(completed.result.payloads[0])
     elif kind == "workflow_properties_modified_event_attributes":
         memo = event.workflow_properties_modified_event_attributes.upserted_memo.fields
         if "entry" in memo:
-            yield _ENTRY.validate_json(memo["entry"].data)
+            yield read(memo["entry"])
     elif kind == "workflow_execution_signaled_event_attributes":
         signal = event.workflow_execution_signaled_event_attributes
         if signal.signal_name == "_record" and len(signal.input.payloads) == 1:
             with suppress(ValidationError):
-                yield Recorded.model_validate_json(signal.input.payloads[0].data)
+                yield Recorded.model_validate_json(whole_json(store, signal.input.payloads[0].data))
     elif kind == "workflow_execution_failed_event_attributes":
         failure = event.workflow_execution_failed_event_attributes.failure
-        yield Stopped(state="aborted", reason=failure.message)
+        yield Stopped(state="aborted", reason=whole(store, failure.message))
     elif kind in _ENDED_BY:
         yield Stopped(state="aborted", reason=_ENDED_BY[kind])
 
@@ -146,7 +156,7 @@ def _assemble(task: str, history: History, store: Store | None) -> Ledger:
 
 
 def _known_only_at_home(task: str, history: History, store: Store) -> Iterator[Entry]:
-    """Results still on their way to history, and steps that a reset or an expiry cut out of it."""
+    """Results on their way to history, and steps and keeps that a reset or an expiry cut out."""
     opened = any(isinstance(entry, Opened) for entry in history.entries)
     if not opened and (record := store.tasks.find(task)):
         yield Opened(header=record.header)
@@ -156,3 +166,4 @@ def _known_only_at_home(task: str, history: History, store: Store) -> Iterator[E
             yield ticket.start
             if ticket.result:
                 yield store.changes.listed(task, ticket.result)
+    yield from store.tasks.keeps(task)

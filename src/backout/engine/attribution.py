@@ -43,19 +43,19 @@ class StepFinder:
 
     async def open_step(self, call: OpenCall, notice: Notice) -> Ticket:
         env = self.runtime.environments.known(call.env)
-        if conversation := self.conversations.find(env.get(CONVERSATION_VARIABLE, "")):
-            task = (await self.conversations.with_task(conversation, env)).task
-        else:
+
+        async def choose() -> str:
+            if conversation := self.conversations.find(env.get(CONVERSATION_VARIABLE, "")):
+                return (await self.conversations.with_task(conversation, env)).task
             named = self.store.tasks.find(env.get("BACKOUT_TASK", ""))
-            task = (named or await self.tasks.default(call.cwd, env)).id
-        order = Order(
-            task=task,
-            summary=f"{call.intent['summary']} (unattributed)",
-            paths=[],
-            unattributed=True,
-            loose=True,
-        )
-        await self.steps.begin(f"call.{call.id}", order, notice)
+            return (named or await self.tasks.default(call.cwd, env)).id
+
+        async def begin(task: str) -> int:
+            summary = f"{call.intent['summary']} (unattributed)"
+            order = Order(task=task, summary=summary, paths=[], unattributed=True, loose=True)
+            return await self.steps.begin(f"call.{call.id}", order, notice)
+
+        await self.tasks.in_open_task(choose, begin)
         ticket = self.store.tickets.find(f"call.{call.id}")
         assert ticket is not None
         return ticket

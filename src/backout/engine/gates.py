@@ -6,8 +6,12 @@ from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import count
+
+from temporalio.service import RPCError
 
 from backout.client import messages
+from backout.client.standing import LOST, takes_steps
 from backout.engine.runtime import Runtime
 from backout.engine.scripts import notify
 from backout.model.entries import Answer, Gate
@@ -19,6 +23,7 @@ Moot = Callable[[], tuple[bool, str] | None]
 
 CALLER_GONE = "its caller stopped waiting"
 _POLL_SECONDS = 0.25
+_POLLS_A_LOOK = 8
 _GRACE_SECONDS = 30
 
 
@@ -46,11 +51,14 @@ class Gates:
                 if refusal := await self._put(task, step, key, reason, deadline):
                     return ruling(False, refusal)
             notice(self._instructions(task, step, reason))
+            polls = count(1)
             try:
                 while not (answer := self.store.gates.answer(key)):
                     overdue = time.time() > deadline + _GRACE_SECONDS
                     if settled := (False, "nobody answered in time") if overdue else moot():
                         await self._withdraw(task, ruling(*settled))
+                    elif next(polls) % _POLLS_A_LOOK == 0 and await self._is_lost(task):
+                        await self._withdraw(task, ruling(False, LOST))
                     else:
                         await asyncio.sleep(_POLL_SECONDS)
             except asyncio.CancelledError:
@@ -64,6 +72,12 @@ class Gates:
             self.store.tasks.update(task, held_by=())
         else:
             self.store.gates.put_answer(answer)
+
+    async def _is_lost(self, task: str) -> bool:
+        """A gate whose workflow is gone can get no answer."""
+        with suppress(RPCError):
+            return not await takes_steps(self.runtime.link, task)
+        return False
 
     async def _withdraw(self, task: str, ruling: Answer) -> None:
         await asyncio.to_thread(self.store.gates.put_answer, ruling)

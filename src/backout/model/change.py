@@ -37,7 +37,9 @@ class Described(Payload):
     """Stable, and equal for all changes to one thing: `aws:ec2-instance:i-0abc:us-east-1`."""
     effect: Effect
     label: Text
-    """What happened: `created bucket logs`."""
+    """What happened: `created bucket logs`. History gets its names, so it holds no value."""
+    safe_label: Text | None = None
+    """What history gets in its place, for a label with names that were guessed from a command."""
     reverse: Text
     """What undo does: `delete bucket logs`."""
     reversibility: Reversibility

@@ -16,6 +16,8 @@ class Process(Payload):
 
     pid: int
     started: float
+    birth: str = ""
+    """When it started, in terms that no change of the clock moves. The first release has none."""
 
 
 class Order(Payload):

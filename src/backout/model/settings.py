@@ -1,5 +1,7 @@
 """A home's settings.toml."""
 
+from typing import Literal
+
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from backout.model.base import Input
@@ -41,6 +43,11 @@ class WorkerSettings(Input):
     """How long a worker that is told to stop waits for the steps and undos that it carries out."""
 
 
+class HistorySettings(Input):
+    text: Literal["safe", "whole"] = "safe"
+    """`whole` sends commands, prompts and errors to history, redacted only by patterns."""
+
+
 class ClusterSettings(Input):
     """A shared cluster. With no address and no profile, the home runs an embedded server."""
 
@@ -63,6 +70,7 @@ class Settings(Input):
     files: FileSettings = Field(default_factory=FileSettings)
     store: StoreSettings = Field(default_factory=StoreSettings)
     worker: WorkerSettings = Field(default_factory=WorkerSettings)
+    history: HistorySettings = Field(default_factory=HistorySettings)
     cluster: ClusterSettings = Field(default_factory=ClusterSettings)
     credentials: dict[str, dict[str, str]] = Field(default_factory=dict)
     """For targets whose label matches a pattern: variables to undo with, such as AWS_PROFILE."""

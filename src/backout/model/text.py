@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Iterable, Mapping
 
 REDACTED = "[redacted]"
+_WITHHELD = re.compile(r"⟦([^⟦⟧]*) #([0-9a-f]{16})⟧")
 
 _SECRET_WORD = (
     r"(?:passw(?:or)?d|passphrase|secret|token|credentials?|(?:api|access|private|account)[-_]?key)"
@@ -39,6 +40,7 @@ _SECRETS = [
     ),
     re.compile(r"(-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----)[^-]+"),
 ]
+_ESCAPES = {"\n": r"\n", "\t": r"\t", "\\": r"\\", "'": r"\047", "!": r"\041"}
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
 
@@ -62,6 +64,16 @@ def redact(text: str, env: Mapping[str, str] | None = None) -> str:
     for pattern in _SECRETS:
         text = pattern.sub(rf"\1{REDACTED}", text)
     return text
+
+
+def withheld(safe: str, ref: str) -> str:
+    """How history holds a text of which only a part is safe. `ref` finds the whole in its home."""
+    return f"⟦{safe} #{ref}⟧"
+
+
+def safe_part(text: str) -> str:
+    """A text from history, without the references that only its home can follow."""
+    return _WITHHELD.sub(r"\1", text)
 
 
 def printable(text: str) -> str:
@@ -109,7 +121,16 @@ def quote(word: str) -> str:
     """One shell word. Control characters and undecodable bytes use `$'…'`."""
     if one_line(word) == word:
         return shlex.quote(word)
-    return "$'" + "".join(f"\\x{b:02x}" for b in word.encode("utf-8", "surrogateescape")) + "'"
+    return f"$'{''.join(map(_escaped, word))}'"
+
+
+def _escaped(character: str) -> str:
+    """The rest stays readable, so that a secret in it can be found and hidden."""
+    if character in _ESCAPES:
+        return _ESCAPES[character]
+    if one_line(character) == character:
+        return character
+    return "".join(f"\\{byte:03o}" for byte in character.encode("utf-8", "surrogateescape"))
 
 
 def command_line(words: Iterable[str]) -> str:

@@ -12,6 +12,7 @@ from temporalio.api.common.v1 import Payloads
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.client import WorkflowFailureError
 
+from backout.client.boundary import whole, whole_json
 from backout.client.endpoint import Link
 from backout.model.rollback import (
     Batch,
@@ -25,6 +26,7 @@ from backout.model.rollback import (
 )
 from backout.model.text import count, one_line, summarize
 from backout.review.record_model import Moment
+from backout.store.store import Store
 
 _CLOSING_SECONDS = 5
 _STOPPED = ("terminated", "canceled", "timed_out", "failed")
@@ -68,16 +70,17 @@ async def _read(link: Link, rollback: str, run_id: str) -> "_Reader":
         handle = link.temporal.get_workflow_handle(rollback, run_id=run_id)
         events[:0] = (await handle.fetch_history()).events
         run_id = events[0].workflow_execution_started_event_attributes.continued_execution_run_id
-    return _Reader(rollback, events)
+    return _Reader(rollback, events, link.store)
 
 
 class _Reader:
-    def __init__(self, rollback: str, events: Sequence[HistoryEvent]) -> None:
+    def __init__(self, rollback: str, events: Sequence[HistoryEvent], store: Store | None) -> None:
+        self.store = store
         self.now = events[0].event_time.ToDatetime(UTC)
         self.history = history = RollbackHistory(rollback, self.now)
         self.activities: dict[int, str] = {}
         with suppress(ValidationError):
-            given = _first(events[0].workflow_execution_started_event_attributes.input)
+            given = self._first(events[0].workflow_execution_started_event_attributes.input)
             history.request = RollbackRequest.model_validate_json(given)
         self._tell("the rollback was requested")
         for event in events:
@@ -93,17 +96,19 @@ class _Reader:
             case "activity_task_scheduled":
                 self.activities[event.event_id] = found.activity_type.name
                 if found.activity_type.name == "begin_undo":
-                    history.confirmed = Confirmed.model_validate_json(_first(found.input))
+                    history.confirmed = Confirmed.model_validate_json(self._first(found.input))
                     history.confirmed_at = self.now
             case "activity_task_completed":
-                self._result(self.activities[found.scheduled_event_id], _first(found.result))
+                self._result(self.activities[found.scheduled_event_id], self._first(found.result))
             case "signaled" if not found.signal_name.startswith("_"):
-                self._signal(found.signal_name, _first(found.input))
+                self._signal(found.signal_name, self._first(found.input))
             case "workflow_properties_modified" if "rejected" in found.upserted_memo.fields:
-                newest = json.loads(found.upserted_memo.fields["rejected"].data)[-1]
+                newest = whole(
+                    self.store, json.loads(found.upserted_memo.fields["rejected"].data)[-1]
+                )
                 self._tell(f"rejected {newest}")
             case "completed":
-                final = history.final = RollbackState.model_validate_json(_first(found.result))
+                final = history.final = RollbackState.model_validate_json(self._first(found.result))
                 history.ended = self.now
                 if final.check:
                     self._tell(f"the check {final.check.text}")
@@ -151,6 +156,5 @@ class _Reader:
     def _tell(self, event: str, by: str | None = None) -> None:
         self.history.timeline.append(Moment(at=self.now, event=one_line(event), by=by))
 
-
-def _first(payloads: Payloads) -> bytes:
-    return payloads.payloads[0].data if payloads.payloads else b""
+    def _first(self, payloads: Payloads) -> bytes:
+        return whole_json(self.store, payloads.payloads[0].data) if payloads.payloads else b""

@@ -9,6 +9,7 @@ from backout.store.database import Database
 from backout.store.gates import Gates
 from backout.store.rollbacks import Rollbacks
 from backout.store.tasks import Tasks
+from backout.store.texts import Texts
 from backout.store.tickets import Tickets
 
 
@@ -17,6 +18,7 @@ class Store:
         self.database = Database(home / "store")
         self.blobs = Blobs(self.database)
         self.tasks = Tasks(self.blobs)
+        self.texts = Texts(self.blobs)
         self.tickets = Tickets(self.database)
         self.changes = Changes(self.database)
         self.calls = Calls(self.database)

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from functools import partial
 from typing import Any
 
 from backout.client.session import published_endpoint
@@ -52,7 +53,16 @@ async def recover_task(engine: Engine, request: Request) -> None:
 
 
 async def begin_step(engine: Engine, request: Request) -> dict[str, Any]:
-    task, env, argv = await _task_of(engine, request), request.get("env"), request.get("argv")
+    async def choose() -> str:
+        return (await _task_of(engine, request)).id
+
+    return await engine.tasks.in_open_task(choose, partial(_begin_step, engine, request))
+
+
+async def _begin_step(engine: Engine, request: Request, task_id: str) -> dict[str, Any]:
+    task = engine.runtime.store.tasks.get(task_id)
+    env, argv = request.get("env"), request.get("argv")
+    await engine.calls.offer(task.id, env or {})
     cwd = request.get("cwd")
     if cwd and not is_inside(os.path.realpath(cwd), task.workspace):
         unseen = f"it ran in {one_line(cwd)}, and only the task's workspace is captured"
@@ -77,12 +87,16 @@ async def begin_step(engine: Engine, request: Request) -> dict[str, Any]:
 
 
 async def end_step(engine: Engine, request: Request) -> StepResult:
+    known = engine.runtime.store.tickets.find(request["ticket"])
+    if known and (env := request.get("env")):
+        await engine.calls.offer(known.order.task, env)
     ending = Ending(exit_code=request.get("exit_code"), error=request.get("error"))
     return await engine.steps.end(request["ticket"], ending)
 
 
 async def execute_step(engine: Engine, request: Request) -> dict[str, Any]:
     task, env = await _task_of(engine, request), request["env"]
+    await engine.calls.offer(task.id, env)
     step = StepSpec.model_validate(request["action"])
     ref = None if step.path else await asyncio.to_thread(engine.runtime.environments.keep, env)
     order = Order.executing(task.id, step, ref, env).model_copy(
@@ -104,7 +118,8 @@ async def end_call(engine: Engine, request: Request) -> None:
         stdout=request.get("stdout", ""),
         data=request.get("data", {}),
     )
-    await asyncio.shield(engine.runtime.spawn(engine.calls.end(request["id"], outcome)))
+    ended = engine.calls.end(request["id"], outcome, request.get("env"))
+    await asyncio.shield(engine.runtime.spawn(ended))
 
 
 async def hand_over_environment(engine: Engine, request: Request) -> None:

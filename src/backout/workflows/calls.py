@@ -7,7 +7,7 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError
 
-from backout.model.text import markdown_label, shorten
+from backout.model.text import markdown_label, safe_part, shorten
 
 _Result = TypeVar("_Result")
 
@@ -22,7 +22,7 @@ async def call(name: str, argument: Any, result: type[_Result], summary: str) ->
         name,
         argument,
         result_type=result,
-        summary=shorten(markdown_label(summary), 190),
+        summary=shorten(markdown_label(safe_part(summary)), 190),
         start_to_close_timeout=timedelta(days=30),
         heartbeat_timeout=timedelta(seconds=6),
         retry_policy=_RETRY,

@@ -8,7 +8,7 @@ from functools import lru_cache
 from backout.model.entries import Rejected
 from backout.model.rollback import WAITING, Item, RollbackState
 from backout.model.task import Progress
-from backout.model.text import count, fenced, markdown, quote, shorten
+from backout.model.text import count, fenced, markdown, quote, safe_part, shorten
 from backout.planning.selection import notable_first
 
 MAX_ROWS = 40
@@ -26,7 +26,7 @@ def task_page(task: str, progress: Progress) -> str:
             rows[gate.step] = (*rows[gate.step][:2], "waiting", rows[gate.step][3])
         by = (progress.header and progress.header.owner) or "NAME"
         blocks += [
-            f"Step {gate.step} waits for approval: {markdown(gate.reason)}",
+            f"Step {gate.step} waits for approval: {_shown(gate.reason)}",
             _signal("temporal workflow signal", task, "approve", {"step": gate.step, "by": by}),
         ]
     newest = [rows[number] for number in sorted(rows)][-MAX_ROWS:]
@@ -35,7 +35,7 @@ def task_page(task: str, progress: Progress) -> str:
 
 
 def rollback_page(state: RollbackState) -> str:
-    blocks = [f"**{state.phase}**: rollback of task {markdown(state.task)}", markdown(state.detail)]
+    blocks = [f"**{state.phase}**: rollback of task {markdown(state.task)}", _shown(state.detail)]
     if state.confirmed_by:
         blocks.append(f"Confirmed by **{markdown(' and '.join(state.confirmed_by))}**")
     if state.phase in WAITING:
@@ -50,7 +50,8 @@ def report_lines(state: RollbackState) -> list[str]:
     """The report for the memo, which stays readable when no worker runs."""
     chosen = notable_first([item for item in state.items if item.selected], MAX_ROWS)
     return [
-        shorten(f"{each.item} {each.label}: {each.result}, {each.detail}", 300) for each in chosen
+        shorten(safe_part(f"{each.item} {each.label}: {each.result}, {each.detail}"), 300)
+        for each in chosen
     ]
 
 
@@ -73,9 +74,9 @@ def _waiting(state: RollbackState) -> list[str]:
         "Nothing is undone until this plan is confirmed:",
         _signal(state.signal_command, rollback, "confirm", confirm),
         _table(("#", "Change", "Undo", "Notes"), plan, state.selected),
-        f"Afterwards it runs: {markdown(check)}" if check else "",
+        f"Afterwards it runs: {_shown(check)}" if check else "",
         *(
-            markdown(f"{access.target}: {access.problem or f'runs as {access.runs_as}'}")
+            _shown(f"{access.target}: {access.problem or f'runs as {access.runs_as}'}")
             for access in state.targets
         ),
     ]
@@ -87,18 +88,28 @@ def _report(state: RollbackState) -> list[str]:
     rows = [(item.item, item.label, item.result or "pending", item.detail) for item in shown]
     blocks = [_table(("#", "Item", "Result", "Detail"), rows, state.selected)]
     if state.check:
-        blocks.append(f"Check after rollback: {markdown(state.check.text)}")
+        blocks.append(f"Check after rollback: {_shown(state.check.text)}")
     for item in [item for item in chosen if item.result == "failed" and item.manual_command][:10]:
-        blocks += [f"To finish {item.item} by hand:", fenced(item.manual_command or "")]
+        command = item.manual_command or ""
+        if safe_part(command) == command:
+            blocks += [f"To finish {item.item} by hand:", fenced(command)]
+        else:
+            where = f"The command that finishes {item.item} by hand is in the task's home:"
+            blocks += [where, fenced(f"backout show {quote(state.rollback or '')}")]
     return blocks
 
 
+def _shown(text: str) -> str:
+    return markdown(safe_part(text))
+
+
 def _remarks(item: Item) -> str:
-    return "; ".join(each.rstrip(".") for each in (item.reversibility, *item.notes, *item.forecast))
+    remarks = (item.reversibility, *item.notes, *item.forecast)
+    return "; ".join(safe_part(each).rstrip(".") for each in remarks)
 
 
 def _rejected(rejected: Sequence[Rejected]) -> list[str]:
-    return [f"Rejected signal {markdown(f'{r.signal}: {r.reason}')}" for r in rejected[-3:]]
+    return [f"Rejected signal {_shown(f'{r.signal}: {r.reason}')}" for r in rejected[-3:]]
 
 
 def _signal(command: str, workflow_id: str, name: str, value: object) -> str:
@@ -122,7 +133,7 @@ def _line(row: tuple[str, ...]) -> str:
     """The page is drawn again for every step, and most of its rows stay as they were."""
     # The UI pads no cell, and outside code it prints two hyphens as a dash.
     cells = (
-        _OPTION.sub(r"`\g<0>`", markdown(shorten(cell, 240))) + "\N{NO-BREAK SPACE}" * 3
+        _OPTION.sub(r"`\g<0>`", markdown(shorten(safe_part(cell), 240))) + "\N{NO-BREAK SPACE}" * 3
         for cell in row
     )
     return f"| {' | '.join(cells)} |"

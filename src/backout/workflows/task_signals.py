@@ -23,7 +23,7 @@ from backout.model.entries import (
 )
 from backout.model.rollback import RollbackRequest
 from backout.model.task import HOLD, Progress, Stop
-from backout.model.text import markdown, redact
+from backout.model.text import markdown, redact, safe_part
 from backout.planning.policy import not_the_owner
 from backout.workflows.calls import call
 from backout.workflows.signals import publish, rejection
@@ -198,8 +198,10 @@ class TaskSignals:
         self, kind: NoteKind, text: str, by: str | None, data: dict[str, Any] | None = None
     ) -> Note:
         last = self.progress.next_step - 1
+        # A text that its home has cut down needs no patterns, which could damage its reference.
+        text = redact(text) if safe_part(text) == text else text
         note = Note(
-            kind=kind, text=redact(text), by=by, after_step=last, at=workflow.now(), data=data or {}
+            kind=kind, text=text, by=by, after_step=last, at=workflow.now(), data=data or {}
         )
         self.write(note)
         return note

@@ -1,0 +1,64 @@
+"""A sentence with only its common words, small numbers, paths and known names.
+
+Backout's own messages come through whole. What they quote, a command or a tool's error, does not.
+"""
+
+import re
+from functools import lru_cache
+
+from backout.planning.safe.commands import is_program, safe_command
+from backout.planning.safe.words import LEFT_OUT, NOUNS, is_name, is_path, is_plain, safe_url
+
+_WORD = re.compile(r"""(["'`(\[]*+)(\S*?)((?:'s)?["'`)\].,:;?]{0,6})(?=\s|\Z)""")
+_FIGURE = re.compile(
+    r"\d{1,3}(?:,\d{3})*%?|\d{1,9}\.\d{1,6}|\d{4}-\d\d-\d\d|\d\d:\d\d:\d\d|sha256:[\da-f]{64}"
+    r"|[A-Z][A-Za-z]{1,60}(?:Error|Exception)|[-→…<>&|]{1,2}"
+)
+_OPTION = re.compile(r"--[a-z][a-z-]{0,40}|-[A-Za-z]")
+_BEFORE_A_NAME = re.compile(
+    r"(?:(?:approved|denied|confirmed|aborted|passed) by|came from|files on|--task|--by|--item"
+    r"|backout [a-z]+)$"
+)
+_RUNS = re.compile(f"{LEFT_OUT}(?:\\s+{LEFT_OUT})+")
+_MAX_CHARACTERS = 6000
+
+
+@lru_cache(maxsize=4096)
+def safe_prose(text: str, known: frozenset[str] = frozenset(), *, naming: bool = False) -> str:
+    """With `naming`, the text was made of things' names, so any word that could be one stays."""
+    if len(text) > _MAX_CHARACTERS:
+        text = text[:_MAX_CHARACTERS] + LEFT_OUT
+    for clause in text.split(": ")[:4]:
+        if is_program((command := clause.removeprefix("ran ")).partition(" ")[0]):
+            known |= names_in(safe_command(command))
+    before = ["", ""]
+
+    def keep(match: re.Match[str]) -> str:
+        opening, word, closing = match.groups()
+        if not word:
+            return match[0]
+        named = NOUNS.fullmatch(before[1]) or _BEFORE_A_NAME.search(" ".join(before))
+        is_value = bool(_OPTION.fullmatch(before[1])) and before[1] != "--force"
+        before[:] = before[1], word + closing
+        if word in known or _OPTION.fullmatch(word) or is_path(word):
+            return match[0]
+        if url := safe_url(word):
+            return opening + url + closing
+        common = _FIGURE.fullmatch(word) or is_plain(word) or (is_program(word) and "/" not in word)
+        if (named and is_name(word)) or (not is_value and (common or (naming and is_name(word)))):
+            return match[0]
+        return opening + LEFT_OUT + closing
+
+    safe = _WORD.sub(keep, text)
+    return text if safe == text else _RUNS.sub(LEFT_OUT, safe)
+
+
+def names_in(*texts: str) -> frozenset[str]:
+    """The words of texts that history holds anyway, and the parts of the ids among them."""
+    found: set[str] = set()
+    for text in texts:
+        words = [match[2] for match in _WORD.finditer(text)]
+        found.update(words, *(word.split(":") for word in words), re.split(r"[\s:/]", text))
+        # A file's id has its whole path, and a message only the end of it.
+        found.update(text[at.end() :] for at in re.finditer("/", text))
+    return frozenset(found)
