@@ -14,6 +14,7 @@ from temporalio.service import RPCError
 
 from backout.client import messages
 from backout.client.approver import approver, inside, user_name
+from backout.client.boundary import whole
 from backout.client.checked import checked
 from backout.client.endpoint import is_not_found
 from backout.client.history import read_ledger
@@ -132,7 +133,7 @@ class Rollback:
             )
         if described.status == WorkflowExecutionStatus.COMPLETED:
             state: RollbackState = await self._handle.result()
-            return state
+            return whole(self._session.store, state)
         if described.status not in (
             WorkflowExecutionStatus.RUNNING,
             WorkflowExecutionStatus.CONTINUED_AS_NEW,

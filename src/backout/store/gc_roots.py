@@ -81,6 +81,7 @@ class Surveyor:
         home = Holder("the home")
         shared = (
             "SELECT 'note ' || key, body FROM notes WHERE key NOT GLOB 'task:* *'"
+            " AND key NOT GLOB 'text:*'"
             " UNION ALL SELECT 'an open call', body FROM calls"
         )
         for place, packed in self.rows(shared):

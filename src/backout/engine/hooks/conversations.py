@@ -106,6 +106,15 @@ class Conversations:
         own = (each for each in tickets if each.claimed and each.id.startswith(_TICKET))
         return sorted(own, key=lambda each: each.claimed or 0)
 
+    def lost_hold(self, conversation: Conversation) -> TaskRecord | None:
+        """A step of a lost task may end, and break its limits, after the next task has begun."""
+        for number in range(1, conversation.tasks + 1):
+            with suppress(Damaged):
+                record = self.store.tasks.get(conversation.numbered(number))
+                if record.lost and record.held_by:
+                    return record
+        return None
+
     async def _record(self, task: str) -> TaskRecord | None:
         """None if it is damaged, unless history shows that the agent may have been stopped."""
         try:

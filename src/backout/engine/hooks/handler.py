@@ -72,11 +72,11 @@ class Hooks:
     async def _begin(
         self, conversation: Conversation, event: Event, call: ToolCall, caller: Caller
     ) -> Reply:
-        task = self.store.tasks.get(conversation.task)
-        if task.lost and task.held_by:
+        if held := self.conversations.lost_hold(conversation):
             return Reply(
-                deny=f"Backout: task {task.id} is held. Tell the user that {hold_reason(task)}."
+                deny=f"Backout: task {held.id} is held. Tell the user that {hold_reason(held)}."
             )
+        task = self.store.tasks.get(conversation.task)
         if task.closed and task.held_by:
             return Reply(
                 deny=f"Backout: task {task.id} was finished while a step had broken its limits. "
