@@ -50,7 +50,9 @@ async def test_a_later_edit_of_the_same_line_conflicts_until_forced_and_force_is
     assert tree(here) == theirs
 
 
-async def test_a_failed_items_manual_command_finishes_the_job(task, here, in_process):
+async def test_a_failed_items_manual_command_finishes_the_job_and_keeps_a_copy(
+    task, here, in_process
+):
     name = "it's $(odd) \n.sh"
     (here / name).write_text("before\n")
     (here / name).chmod(0o750)
@@ -58,8 +60,9 @@ async def test_a_failed_items_manual_command_finishes_the_job(task, here, in_pro
     await task.write(name, "agent\n")
     (here / name).write_text("person\n")
     command = (await undo(task, "1")).items[0].manual_command
-    in_process.using(Path(sys.executable).parents[1]).outside(command)
-    assert tree(here) == original
+    said = in_process.using(Path(sys.executable).parents[1]).outside(command)
+    assert "Kept a copy" in said
+    assert tree(here) == original | {f"{name}.kept": ("-rwxr-x---", b"person\n")}
 
 
 async def test_a_folder_that_holds_someone_elses_file_stays(task, here):
@@ -273,7 +276,7 @@ async def test_remove_refuses_what_it_could_not_copy(task, here, in_process):
     with pytest.raises(StepFailed, match=r"No copy of .*inner/\.git"):
         await task.remove("inner")
     assert (here / "inner/a").exists() and (here / "inner/.git").exists()
-    await task.shell("mv inner moved")
+    await task.shell("cp -r inner copy; rm -r inner")
     assert [c.manual_command for c in await changes(task) if not c.reversible] == [None, None]
 
 

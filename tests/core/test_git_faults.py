@@ -28,11 +28,11 @@ async def test_a_checkout_is_one_manual_item_whose_command_goes_back(repository,
 
 
 async def test_a_change_is_not_undone_under_another_branch(repository, task, here):
-    await task.write("untracked", "1")
-    repository("git checkout -q other")
+    await task.write("a.txt", "other\n")
+    repository("git commit -qam mine; git checkout -q other")
     report = await undo(task)
     assert "recorded on git branch main, but other is checked out" in report.items[0].detail
-    assert (here / "untracked").exists()
+    assert (here / "a.txt").read_text() == "other\n"
 
 
 @pytest.mark.parametrize("command", ["git reset -q --hard", "git clean -qfd", "git stash -qu"])

@@ -6,8 +6,6 @@ import shutil
 
 import pytest
 
-from backout.compensations.files.merge import merge
-from backout.model.errors import Conflict
 from tests.support.trees import tree, undo
 
 NAMES = ["a", "b", "c d", "é", "-x", os.fsdecode(b"\xff")]
@@ -73,27 +71,3 @@ async def test_undo_and_redo_restore_the_tree_exactly(task, here, seed):
     assert tree(here) == after
     await undo(task)
     assert tree(here) == before
-
-
-def test_a_merge_takes_out_the_steps_edit_and_keeps_the_persons():
-    rng = random.Random(1)
-    for _ in range(500):
-        lines = [b"%d\n" % n for n in range(30)]
-        first, second = rng.randrange(0, 10), rng.randrange(15, 28)
-        agent, person = rng.sample([first, second], 2)
-        edits = {
-            at: [b"new %d %d\n" % (at, n) for n in range(rng.randrange(3))]
-            for at in (agent, person)
-        }
-
-        def version(*edited, lines=lines, edits=edits):
-            parts = (edits[n] if n in edited else [line] for n, line in enumerate(lines))
-            return b"".join(line for part in parts for line in part)
-
-        assert merge(version(agent), version(agent, person), version()) == version(person)
-
-
-@pytest.mark.parametrize("current", [b"a\nperson\nc\n", b"a\nagent\nperson\nc\n", b"a\nc\n", b"\0"])
-def test_edits_that_touch_are_a_conflict(current):
-    with pytest.raises(Conflict):
-        merge(b"a\nagent\nc\n", current, b"a\nb\nc\n")

@@ -12,7 +12,7 @@ from rich.text import Text
 
 from backout.cli.common import print_json, tell
 from backout.cli.ledger_view import marks
-from backout.cli.screen import console, line, table, text, word
+from backout.cli.screen import console, line, print_diff, table, text, word
 from backout.client.rollback import Rollback
 from backout.model.change import INFERRED
 from backout.model.errors import Refused
@@ -21,6 +21,7 @@ from backout.model.text import count, quote
 from backout.planning.selection import notable_first
 
 ROWS = 200
+_PREVIEWS = 20
 _PUBLIC = {
     *("rollback", "task", "phase", "plan", "detail", "rejected", "items", "omitted", "counts"),
     *("targets", "confirmed_by", "step", "check"),
@@ -104,6 +105,13 @@ def print_plan(state: RollbackState) -> None:
         rows.add_row(text(item.item, "cyan"), text(item.label), undo)
     console().print(rows)
     _print_cut(state, rows.row_count)
+    for item in [each for each in chosen if each.preview][:_PREVIEWS]:
+        line(text(f"\n{item.item} merges, and makes this change to the file as it is now:", "bold"))
+        print_diff(item.preview)
+    if (more := sum(bool(item.preview) for item in chosen) - _PREVIEWS) > 0:
+        line(
+            text(f"and {more:,} more merges; backout show {state.rollback} --json has them", "dim")
+        )
     if any(INFERRED in item.notes for item in chosen):
         line(
             text(
@@ -161,13 +169,13 @@ def _print_how_to_confirm(state: RollbackState) -> None:
 
 def _print_report(state: RollbackState) -> None:
     chosen = [item for item in state.items if item.selected]
-    failed = [item for item in chosen if item.result == "failed"]
+    failed = [item for item in chosen if item.result in ("failed", "in_doubt")]
     by = " and ".join(state.confirmed_by)
     line(text(f"Rollback {state.rollback}, confirmed by {by}", "bold"))
     rows = table("#", "Item", "Result", "Detail")
     for item in notable_first(chosen, ROWS):
         detail = item.detail.partition("\n")[0]
-        detail = detail if len(detail) < 200 or item.result != "failed" else f"{detail[:200]}…"
+        detail = detail if len(detail) < 200 or item not in failed else f"{detail[:200]}…"
         rows.add_row(
             text(item.item, "cyan"), text(item.label), word(item.result or "pending"), text(detail)
         )
@@ -182,7 +190,7 @@ def _print_report(state: RollbackState) -> None:
     _print_left(state)
     totals = [
         f"{state.counts[name]:,} {name}"
-        for name in ("ok", "failed", "skipped")
+        for name in ("ok", "failed", "in_doubt", "skipped")
         if state.counts.get(name)
     ]
     line(

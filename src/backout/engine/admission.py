@@ -5,9 +5,9 @@ import os
 import time
 from collections.abc import Iterable, Sequence
 
+from backout.client.standing import LOST, takes_steps
+from backout.compensations.files.names import is_real_folder, is_too_deep, listing
 from backout.compensations.files.paths import confine, resolve
-from backout.compensations.files.scan import listing
-from backout.compensations.files.view import is_real_folder
 from backout.compensations.manual.review import gate_for
 from backout.engine.flight import Flight
 from backout.engine.gates import CALLER_GONE, Gates
@@ -36,6 +36,8 @@ class Admission:
         if order.rollback:
             return order
         task = self.store.tasks.get(order.task)
+        if task.closed and not await takes_steps(self.runtime.link, task.id):
+            raise Denied(LOST)
         order, reasons = await asyncio.to_thread(_judge, task, order)
         if reasons or task.held_by:
             await asyncio.to_thread(self.store.tickets.number, start)
@@ -152,7 +154,8 @@ def _with_contents(paths: list[str]) -> Iterable[str]:
     pending = list(paths)
     while pending:
         path = pending.pop()
-        inside = [child.path for child in listing(path)] if is_real_folder(path) else []
+        entered = not is_too_deep(path) and is_real_folder(path)
+        inside = [child.path for child in listing(path)] if entered else []
         pending += inside
         if not inside:
             yield path

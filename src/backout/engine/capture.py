@@ -1,18 +1,29 @@
 """A step's files: their state before it runs, and what it changed."""
 
+import time
 from collections import defaultdict
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 from backout.compensations.files import git, paths
-from backout.compensations.files.entry import is_folder, read_entry, revive, same
+from backout.compensations.files.entry import (
+    Differences,
+    States,
+    is_folder,
+    read_entry,
+    revive,
+    same,
+)
 from backout.compensations.files.events import Watches
 from backout.compensations.files.findings import file_findings
-from backout.compensations.files.index import Differences, WorkspaceIndex
-from backout.compensations.files.record import FileRecord, file_id
+from backout.compensations.files.index import WorkspaceIndex
+from backout.compensations.files.only_copies import Origins
+from backout.compensations.files.record import FileRecord, file_id, records_of
 from backout.compensations.files.write import discard_temporary
+from backout.engine.path_locks import PathLocks
 from backout.engine.runtime import Runtime
 from backout.model.change import INFERRED, Finding
 from backout.model.errors import Damaged
@@ -32,6 +43,7 @@ class Capture:
         self.runtime, self.store = runtime, runtime.store
         self._indexes: dict[str, WorkspaceIndex] = {}
         self._watches = Watches()
+        self.locks = PathLocks()
 
     def warm(self, workspace: str) -> None:
         self.index(workspace).warm(self.runtime.settings().files)
@@ -49,20 +61,22 @@ class Capture:
             with self.store.database.transaction(sync=False):
                 make_room = self.runtime.make_room
                 return {"paths": paths.capture(order.paths, self.store.blobs, settings, make_room)}
-        index = self.index(workspace)
+        index, began = self.index(workspace), time.time_ns()
         index.mark(ticket, settings)
         repositories = {*index.repositories(), *filter(None, [git.repository_of(workspace)])}
         heads = {each: head for each in repositories if (head := git.read_head(each))}
-        return {"heads": heads, "root": read_entry(workspace, None, 0)}
+        return {"heads": heads, "root": read_entry(workspace, None, 0), "began": began}
 
     def after(self, ticket: Ticket, workspace: str, tools: Collection[str]) -> Captured:
         settings, blobs, before = self.runtime.settings().files, self.store.blobs, ticket.before
         if "paths" in before:
-            for path in ticket.order.paths or ():
+            for path in ticket.order.paths or () if ticket.order.action else ():
                 discard_temporary(path)
             with self.store.database.transaction(sync=False):
                 differences = paths.compare(saved_states(before), blobs, settings)
-            return Captured(file_findings(workspace, differences, {}, blobs))
+            overlapped = differences and self.locks.was_overlapped(ticket.id)
+            shared = self._set_aside_others(ticket, workspace, differences) if overlapped else set()
+            return Captured(file_findings(workspace, differences, {}, blobs), shared)
         if "heads" not in before:
             return Captured()
         differences = _without_state_folders(self.index(workspace).since(ticket.id, settings))
@@ -71,7 +85,11 @@ class Capture:
             differences[workspace] = root
         shared = self._set_aside_others(ticket, workspace, differences) if differences else set()
         heads = {repository: git.Head(*head) for repository, head in before["heads"].items()}
-        found = file_findings(workspace, differences, heads, blobs, notes=(INFERRED,), tools=tools)
+        order = ticket.order
+        origins = Origins(before.get("began", 0), order.command or "", order.cwd or workspace)
+        found = file_findings(
+            workspace, differences, heads, blobs, notes=(INFERRED,), tools=tools, origins=origins
+        )
         return Captured(found, shared)
 
     def release(self, ticket: str, order: Order, workspace: str) -> None:
@@ -107,16 +125,25 @@ class Capture:
                 suspect |= differences.keys()
         for path in exact.keys() & differences.keys():
             old, new = differences[path]
-            if same(old, exact[path][0].before) and same(new, exact[path][-1].after):
+            theirs = exact[path]
+            if not all(same(one.after, next.before) for one, next in pairwise(theirs)):
+                continue
+            came_first, came_last = same(old, theirs[0].before), same(new, theirs[-1].after)
+            if came_first and came_last:
                 del differences[path]
+            elif came_first or came_last:
+                differences[path] = (
+                    (theirs[-1].after, new) if came_first else (old, theirs[0].before)
+                )
         return {file_id(path) for path in (suspect | exact.keys()) & differences.keys()}
 
     def _records(self, other: Ticket, *, inferred: bool) -> list[FileRecord]:
         task, changes = other.order.task, self.store.changes
         return [
-            FileRecord.of(changes.finding(task, change.item))
+            record
             for change in changes.of_step(task, other.start.step if other.start else 0)
-            if change.kind == "file" and (inferred or INFERRED not in change.notes)
+            if change.id.startswith("file:") and (inferred or INFERRED not in change.notes)
+            for record in records_of(changes.finding(task, change.item))
         ]
 
     def _neighbours(self, ticket: Ticket, workspace: str) -> list[Ticket]:
@@ -140,5 +167,5 @@ def _without_state_folders(differences: Differences) -> Differences:
     }
 
 
-def saved_states(before: dict[str, Any]) -> paths.States:
+def saved_states(before: dict[str, Any]) -> States:
     return {path: revive(entry) for path, entry in before["paths"].items()}

@@ -47,6 +47,7 @@ class Execution:
                 return await self._shell(ticket, step.shell, workspace, env, flight)
             return await self._typed(start, step, workspace, env, flight)
         except Exception as error:
+            flight.wrote_nothing = isinstance(error, actions.Overtaken)
             return Ending(error=report(error, env))
 
     async def _shell(

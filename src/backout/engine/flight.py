@@ -29,6 +29,10 @@ class Flight:
     remark: str = ""
     withdrawn: bool = False
     interrupted: bool = False
+    wrote_nothing: bool = False
+    """So whatever differs is someone else's work."""
+    idle: bool = False
+    """A hook's step of which nothing was seen to run when a rollback began."""
     tools: set[str] = field(default_factory=set)
     """The tools whose shims were called."""
 

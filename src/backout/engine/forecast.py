@@ -1,18 +1,15 @@
 """Works out a plan by reading the real state. It changes nothing."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
-from itertools import groupby
 from typing import Any
 
-from backout.engine.reversing import BATCH, Reversing, Subject, is_batched
+from backout.compensations.files.record import is_file_kind
+from backout.compensations.shared.drift import NOTHING
+from backout.engine.reversing import BATCH, Reversing, Subject, hold_behind
 from backout.engine.runtime import describe
 from backout.model.errors import LeftAlone, TargetUnavailable
 from backout.model.rollback import Access, Item
 from backout.model.text import printable, redact, shorten
-
-_NO_WRITE = "nothing"
-"""Binds a file for which the plan showed no write, so that none happens unseen."""
 
 
 class Forecast:
@@ -21,6 +18,7 @@ class Forecast:
         self.binds: dict[str, str] = {}
         self._access: dict[str, Access] = {}
         self._newer: dict[str, str] = {}
+        self._going: set[str] = set()
 
     @property
     def targets(self) -> tuple[Access, ...]:
@@ -31,10 +29,11 @@ class Forecast:
         """`items` are newest first. The selected ones come back with their forecast."""
         planned: list[Item] = []
         for first in range(0, len(items), BATCH):
-            for batched, group in groupby(items[first : first + BATCH], _is_quick):
-                # Checking a file keeps a copy of it, and a batch of copies shares one sync.
-                with self.reversing.store.database.transaction() if batched else nullcontext():
-                    planned += (self._one(item) if item.selected else item for item in group)
+            batch = items[first : first + BATCH]
+            planned += (self._one(item) if item.selected else item for item in batch)
+            if first + BATCH < len(items):  # The next batch may need them, and memory is finite.
+                with self.reversing.store.database.transaction(sync=False):
+                    self.reversing.copies.flush()
         return planned
 
     def _one(self, item: Item) -> Item:
@@ -48,15 +47,17 @@ class Forecast:
                 changes.finding(self.reversing.task, item.item) if item.record else subject.finding
             )
             fields |= {"label": own.label, "reverse": own.reverse, "kind": own.kind}
+            hold_behind(item, [move for move in item.behind if move not in self._going])
             notes = self._check(item, subject, fields)
+            self._going.add(item.item)
         except TargetUnavailable as error:
             notes, fields["trouble"] = [f"will be skipped: {error}"], True
         except LeftAlone as error:
             notes = [f"will be skipped: {describe(error)}"]
         except Exception as error:
             notes, fields["trouble"] = [self.reversing.explain(item, error)], True
-        if item.kind == "file" and not self.binds.get(item.item):
-            self.binds[item.item] = _NO_WRITE
+        if is_file_kind(item.kind) and not self.binds.get(item.item):
+            self.binds[item.item] = NOTHING  # So that no write happens unseen.
         if item.state == "kept":
             notes.append("it was marked to keep")
         if later := self.dependents.get(item.item):
@@ -70,11 +71,10 @@ class Forecast:
         if item.id in self._newer and not subject.compensation.batched and not item.forced:
             return [f"it is checked once {self._newer[item.id]} has been undone"]
         reversal = subject.compensation.check(subject.finding, subject.context, force=item.forced)
-        self.binds[item.item] = reversal.binds
-        env = self.reversing.secrets
-        summary = reversal.summary if item.kind == "file" else redact(reversal.summary, env)
-        fields["reverse"] = shorten(printable(summary), 500)
-        return [redact(note, env) for note in reversal.notes]
+        self.binds[item.item] = reversal.binds or NOTHING
+        fields["reverse"] = shorten(printable(self.reversing.shown(item, reversal.summary)), 500)
+        fields["preview"] = printable(reversal.preview)
+        return [redact(note, self.reversing.secrets) for note in reversal.notes]
 
     def _reach(self, subject: Subject) -> None:
         target = subject.finding.target
@@ -91,7 +91,3 @@ class Forecast:
                 )
         if self._access[key].problem:
             raise TargetUnavailable(self._access[key].problem or "")
-
-
-def _is_quick(item: Item) -> bool:
-    return not item.selected or is_batched(item)

@@ -1,17 +1,20 @@
 """What planning and undoing share: reaching a change's record, its target and its reversal."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
 
 from backout.compensations.base import Compensation
 from backout.compensations.context import Context
+from backout.compensations.files.record import is_file_kind, standby_of
 from backout.compensations.registry import compensation_for
+from backout.engine.environments import with_credentials
 from backout.engine.runtime import Runtime, describe
 from backout.model.change import Finding
-from backout.model.errors import BackoutError, Conflict, FirmConflict, TargetUnavailable
+from backout.model.errors import BackoutError, Conflict, FirmConflict, HeldBack, TargetUnavailable
 from backout.model.rollback import Item
+from backout.model.text import redact
 from backout.planning.selection import is_all
+from backout.store.blobs import PendingBlobs
 from backout.store.rollbacks import RollbackRecord
 
 BATCH = 200
@@ -42,11 +45,14 @@ class Reversing:
         record: RollbackRecord,
         env: Mapping[str, str] | None,
         ids: frozenset[str],
+        unrecorded: Mapping[str, Finding] | None = None,
     ) -> None:
-        """`env` is what the approver handed over, and `ids` are those of the selected changes."""
+        """`env` is what the approver handed over, and `ids` are those of the selected changes.
+        `unrecorded` has the changes of steps that are still open, by their items."""
         self.store, self.task = runtime.store, record.request.task
         self._env = env or runtime.environments.own
         self._credentials = runtime.settings().credentials
+        self._unrecorded = unrecorded or {}
         self.secrets = dict(self._env)
         """Every variable that an undo may use, for redaction."""
         for number, variables in enumerate(self._credentials.values()):
@@ -54,29 +60,45 @@ class Reversing:
         self._context = runtime.context(
             self.task, self._env, selected=ids, everything=is_all(record.request)
         )
+        self.copies = PendingBlobs(self.store.blobs)
+        """Checking a file keeps a copy of it. They wait here, so that no check holds a lock."""
 
     def forget(self) -> None:
         """Make the next look at the world a fresh one."""
         self._context = replace(self._context, memo={})
 
     def subject(self, item: Item) -> Subject:
-        finding = self.store.changes.finding(self.task, item.record or item.item)
+        finding = self._unrecorded.get(item.item) or self.store.changes.finding(
+            self.task, item.record or item.item
+        )
+        finding = standby_of(finding) or finding
         if not finding.reversible:
             raise BackoutError("Its record in this home has no undo.")
-        env = dict(self._env)
-        for pattern, variables in self._credentials.items():
-            if finding.target and fnmatchcase(finding.target.label, pattern):
-                env |= variables
-        return Subject(finding, compensation_for(finding.kind), replace(self._context, env=env))
+        env = with_credentials(self._env, self._credentials, finding.target)
+        blobs = self.copies if is_file_kind(finding.kind) else self.store.blobs
+        context = replace(self._context, env=env, blobs=blobs)
+        return Subject(finding, compensation_for(finding.kind), context)
+
+    def shown(self, item: Item, text: str) -> str:
+        """What a file's compensation says holds only paths."""
+        return text if is_file_kind(item.kind) else redact(text, self.secrets)
 
     def explain(self, item: Item, error: Exception) -> str:
         text = describe(error, self.secrets)
+        if isinstance(error, HeldBack):
+            return f"held back: {text}. To undo it anyway, select it with --force {item.item}."
         if isinstance(error, Conflict) and not (item.forced or isinstance(error, FirmConflict)):
             return (
                 f"conflict: {text.removeprefix('conflict: ').rstrip('.')}. Compare with "
                 f'"backout diff {item.item}", or select it with --force {item.item}.'
             )
         return text
+
+
+def hold_behind(item: Item, staying: Sequence[str]) -> None:
+    """Its old path says nothing of a file that the `staying` moves took elsewhere."""
+    if staying and not item.forced:
+        raise HeldBack(f"{' and '.join(staying[:3])} moved it since, and must be undone with it")
 
 
 def is_batched(item: Item) -> bool:

@@ -1,6 +1,7 @@
 """What the `Rollback` workflow asks of the home: discover, plan, begin, undo, report."""
 
 import asyncio
+import secrets
 import time
 from collections import Counter, defaultdict
 from collections.abc import Mapping
@@ -8,17 +9,21 @@ from contextlib import suppress
 
 from backout.client import messages
 from backout.client.history import read_ledger
+from backout.compensations.files.record import standby_of
+from backout.engine import unended
 from backout.engine.forecast import Forecast
 from backout.engine.reversing import Reversing
 from backout.engine.runtime import Runtime
 from backout.engine.scripts import notify, run_check
-from backout.engine.steps import Steps, Unrecorded
+from backout.engine.steps import UNREPORTED, Steps, Unrecorded
 from backout.engine.undoing import Undoing, next_cursor
 from backout.local.tools import without_shims
-from backout.model.errors import BackoutError, BadInput, StepNotRun
+from backout.model.change import Change, Finding
+from backout.model.errors import BackoutError, BadInput, StepNotRun, StoreError
 from backout.model.ledger import Ledger
 from backout.model.order import Ending, Order
 from backout.model.rollback import (
+    NOT_UNDONE,
     Batch,
     Begun,
     Confirmed,
@@ -34,6 +39,7 @@ from backout.model.signals import Plain, Select
 from backout.planning import selection
 from backout.planning.policy import quality_refusal
 from backout.store.rollbacks import RollbackRecord
+from backout.store.tickets import Ticket
 
 _PATIENCE_SECONDS = 10
 
@@ -50,13 +56,16 @@ class Rollbacks:
     async def discover(self, rollback: str, opening: Opening) -> Discovery:
         request = opening.request
         task = self.store.tasks.get(request.task)
-        record = RollbackRecord(key=opening.key, id=rollback, request=request)
+        record = RollbackRecord(
+            key=opening.key, id=rollback, request=request, salt=secrets.token_hex(16)
+        )
         if self.store.tickets.find(record.ticket):
             return Discovery(refusal="it has already run; a reset does not run it again")
-        await self.steps.recover(task.id, abandon=True)
-        ledger = await read_ledger(self.runtime.link, task.id)
+        ledger, unrecorded = await self._look(record)
         refusal = quality_refusal(ledger.quality_block) if ledger.quality_block else None
-        sheet = await asyncio.to_thread(self._offer, record, ledger, plan=refusal is None)
+        sheet = await asyncio.to_thread(
+            self._offer, record, ledger, unrecorded, plan=refusal is None
+        )
         if sheet.items and not refusal:
             message = f"Rollback {rollback} waits for a person:\n  backout show {rollback}"
             notify(self.runtime, task, "rollback", rollback, message)
@@ -73,8 +82,10 @@ class Rollbacks:
         record = self.store.rollbacks.get(planning.key)
         if self.store.tickets.find(record.ticket):
             raise BadInput("it has already run; a reset does not run it again")
-        ledger = await read_ledger(self.runtime.link, record.request.task)
-        return await asyncio.to_thread(self._plan, record, ledger, planning.selection, set())
+        ledger, unrecorded = await self._look(record)
+        return await asyncio.to_thread(
+            self._plan, record, ledger, unrecorded, planning.selection, set()
+        )
 
     async def quality(self, task: str) -> str:
         block = (await read_ledger(self.runtime.link, task)).quality_block
@@ -91,6 +102,7 @@ class Rollbacks:
         task, names = record.request.task, " and ".join(confirmed.by)
         if confirmed.plan != record.plan:
             return Begun(refusal="the confirmed plan is not the one that its home holds")
+        await self._bring_keys(record)
         async with self._beginning[task]:
             if refusal := await self._obstacle(record):
                 return Begun(refusal=refusal)
@@ -118,19 +130,19 @@ class Rollbacks:
         record = self.store.rollbacks.get(cursor.key)
         if cursor.attempt > 1:
             time.sleep(cursor.attempt - 1)  # Whatever held the item may need a moment to let go.
-        reversing = self._reversing(record, self.store.rollbacks.selected_ids(record.key))
-        return Undoing(self.runtime, reversing, record.key, record.ticket).batch(cursor)
+        ids, locks = self.store.rollbacks.selected_ids(record.key), self.steps.capture.locks
+        reversing = Reversing(self.runtime, record, self._handed.get(record.id), ids)
+        return Undoing(self.runtime, reversing, locks, record.key, record.ticket).batch(cursor)
 
     async def report(self, key: str) -> Report:
         record, rollbacks = self.store.rollbacks.get(key), self.store.rollbacks
         chosen = [item for item in await asyncio.to_thread(rollbacks.items, key) if item.selected]
         counts = Counter(str(item.result or "skipped") for item in chosen)
         counts.update("unreachable" for item in chosen if item.unreachable)
-        failed = counts["failed"] + counts["unreachable"]
-        await self.steps.end(
-            record.ticket,
-            Ending(error=f"{failed} of {len(chosen)} items were not undone" if failed else None),
-        )
+        counts.update("held" for item in chosen if item.held)
+        failed = sum(counts[name] for name in NOT_UNDONE)
+        error = f"{failed} of {len(chosen)} items were not undone" if failed else None
+        await self.steps.end(record.ticket, Ending(error=error, in_doubt="in_doubt" in counts))
         task, check = self.store.tasks.get(record.request.task), None
         if command := task.policy.check_after_rollback:
             check = await run_check(self.runtime, task, command, self._handed.get(record.id))
@@ -143,7 +155,40 @@ class Rollbacks:
         if record := self.store.rollbacks.close(key):
             self._handed.pop(record.id, None)
 
-    def _offer(self, record: RollbackRecord, ledger: Ledger, *, plan: bool) -> Sheet:
+    async def _look(self, record: RollbackRecord) -> tuple[Ledger, dict[str, Finding]]:
+        """The ledger as a rollback sees it, and the records that the store does not have yet."""
+        task = record.request.task
+        await self.steps.recover(task)
+        await self._bring_keys(record)
+        ledger = await read_ledger(self.runtime.link, task)
+
+        def complete() -> dict[str, Finding]:
+            for step in ledger.steps:
+                step.changes = [self._with_standby(task, change) for change in step.changes]
+            return unended.add_changes_so_far(ledger, self.store, self.steps.closing)
+
+        return ledger, await asyncio.to_thread(complete)
+
+    def _with_standby(self, task: str, change: Change) -> Change:
+        with suppress(StoreError):
+            head = change.id.startswith("git:") and self.store.changes.finding(task, change.item)
+            if standby := head and standby_of(head):
+                return change.model_copy(update=standby.model_dump(exclude={"data", "target"}))
+        return change
+
+    async def _bring_keys(self, record: RollbackRecord) -> None:
+        """A call that could not be read for lack of credentials may be readable with these."""
+        env = self._handed.get(record.id) or self.runtime.environments.own
+        await self.steps.calls.offer(record.request.task, env, insist=True)
+
+    def _offer(
+        self,
+        record: RollbackRecord,
+        ledger: Ledger,
+        unrecorded: Mapping[str, Finding],
+        *,
+        plan: bool,
+    ) -> Sheet:
         request, rejection = record.request, None
         offered = selection.candidates(ledger, request)
         ticked = {change.item for change in offered if selection.starts_ticked(change, request)}
@@ -151,7 +196,9 @@ class Rollbacks:
         if plan and (request.items or request.force or (everything and ticked)):
             named = Select(items=request.items, force=request.force)
             try:
-                return self._plan(record, ledger, named, ticked if everything else set())
+                return self._plan(
+                    record, ledger, unrecorded, named, ticked if everything else set()
+                )
             except BadInput as error:
                 rejection = str(error)
         elif everything and not ticked:
@@ -160,22 +207,36 @@ class Rollbacks:
         self.store.rollbacks.put(record, items, {})
         return self.store.rollbacks.sheet(record.key).model_copy(update={"rejection": rejection})
 
-    def _plan(self, record: RollbackRecord, ledger: Ledger, named: Select, also: set[str]) -> Sheet:
+    def _plan(
+        self,
+        record: RollbackRecord,
+        ledger: Ledger,
+        unrecorded: Mapping[str, Finding],
+        named: Select,
+        also: set[str],
+    ) -> Sheet:
         chosen, forced = selection.chosen_items(ledger, record.request, named)
         chosen |= also
         listed = chosen | {change.item for change in selection.candidates(ledger, record.request)}
+        every = list(ledger.changes())
+        behind = selection.moves_since(every, chosen)
         items = [
-            Item(**vars(change), selected=change.item in chosen, forced=change.item in forced)
-            for change in reversed(list(ledger.changes()))
+            Item(
+                **vars(change),
+                selected=change.item in chosen,
+                forced=change.item in forced,
+                behind=behind.get(change.item, ()),
+            )
+            for change in reversed(every)
             if change.item in listed
         ]
         ids = frozenset(item.id for item in items if item.selected)
-        forecast = Forecast(
-            self._reversing(record, ids), selection.dependents(ledger.changes(), chosen)
-        )
+        reversing = Reversing(self.runtime, record, self._handed.get(record.id), ids, unrecorded)
+        forecast = Forecast(reversing, selection.dependents(every, chosen))
         items = forecast.of(items)
         order = [item.item for item in items if item.selected]
-        digest = selection.digest(f"{record.id} {record.key}", order, forced, forecast.binds)
+        name = f"{record.id} {record.key} {record.salt}"
+        digest = selection.digest(name, order, forced, forecast.binds)
         self.store.rollbacks.put(record.model_copy(update={"plan": digest}), items, forecast.binds)
         sheet = self.store.rollbacks.sheet(record.key)
         return sheet.model_copy(update={"plan": digest, "targets": forecast.targets})
@@ -183,29 +244,44 @@ class Rollbacks:
     async def _obstacle(self, record: RollbackRecord) -> str | None:
         task, deadline = record.request.task, time.monotonic() + _PATIENCE_SECONDS
         while True:
-            await self.steps.recover(task, abandon=True)
+            await self.steps.recover(task)
+            idle = await asyncio.to_thread(unended.idle_steps, self.store, task)
             others = [each for each in self.store.tickets.open(task) if each.id != record.ticket]
             if rival := next((each.order.rollback for each in others if each.order.rollback), None):
                 return f"{rival} is running, and a task has one rollback at a time"
-            running = [each.start for each in others if each.claimed and not each.order.detached]
-            if not running or running[0] is None:
+            for ticket in others:
+                if flight := self.steps.flights.get(ticket.id):
+                    flight.idle = any(each.id == ticket.id for each in idle)
+            running = next(filter(self.steps.holds_up_a_rollback, others), None)
+            if running is None or running.start is None:
+                await self._close_the_chosen(record, idle)
                 return None
             if time.monotonic() > deadline:
-                return f'step {running[0].step} is still running. Wait for it, or "backout abort"'
+                pid = unended.running_command(running) if running.order.loose else None
+                step = f"step {running.start.step}" + (f" (process {pid})" if pid else "")
+                return f'{step} is still running. Wait for it, or "backout abort"'
             await asyncio.sleep(0.2)
+
+    async def _close_the_chosen(self, record: RollbackRecord, idle: list[Ticket]) -> None:
+        """An idle step of which nothing is to be undone stays open, since it may yet run."""
+        items = await asyncio.to_thread(self.store.rollbacks.items, record.key) if idle else ()
+        chosen = {item.step for item in items if item.selected}
+        for ticket in idle:
+            if ticket.start and ticket.start.step in chosen:
+                await self.steps.end(ticket.id, UNREPORTED)
 
     def _skip_the_overtaken(self, record: RollbackRecord, ledger: Ledger) -> None:
         """An item may have been kept, or undone by another rollback, since the plan was made."""
-        states, rollbacks = {c.item: c.state for c in ledger.changes()}, self.store.rollbacks
+        changes, rollbacks = {c.item: c for c in ledger.changes()}, self.store.rollbacks
+        ended = []
+        for undo in rollbacks.due(record.key, 0, 0, -1):
+            now = changes.get(undo.item.item, undo.item)
+            if now.id != undo.item.id:
+                why = "its step went on after the plan was made. Roll back again for a new plan"
+                ended.append((undo, {"result": "failed", "detail": why}))
+            elif now.state not in ("applied", undo.item.state):
+                why = f"it was {now.state} after the plan was made"
+                ended.append((undo, {"result": "skipped", "detail": why}))
         with self.store.database.transaction():
-            for undo in rollbacks.due(record.key, 0, 0, -1):
-                now = states.get(undo.item.item, undo.item.state)
-                if now not in ("applied", undo.item.state):
-                    update = {
-                        "result": "skipped",
-                        "detail": f"it was {now} after the plan was made",
-                    }
-                    rollbacks.end(record.key, undo, undo.item.model_copy(update=update), 1)
-
-    def _reversing(self, record: RollbackRecord, ids: frozenset[str]) -> Reversing:
-        return Reversing(self.runtime, record, self._handed.get(record.id), ids)
+            for undo, update in ended:
+                rollbacks.end(record.key, undo, undo.item.model_copy(update=update), 1)

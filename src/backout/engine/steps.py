@@ -5,6 +5,7 @@ retried, reset or scheduled again after a rollover joins the same work, or finds
 """
 
 import asyncio
+import math
 import signal
 import time
 from collections import defaultdict
@@ -29,7 +30,9 @@ ARRIVAL_SECONDS = 60
 """How long a caller waits for history to number its step."""
 _UPDATES_IN_FLIGHT = 6
 _LOOK_SECONDS = 1.0
-_UNREPORTED = Ending(in_doubt=True, error="its end was never reported")
+_LOOSE_LOCK_SECONDS = 2
+"""How long a hook's edit keeps others from its file. It may wait at a prompt, or never end."""
+UNREPORTED = Ending(in_doubt=True, error="its end was never reported")
 
 
 class Steps:
@@ -103,10 +106,15 @@ class Steps:
             abandoned = abandon and ticket.order.loose
             watched = ticket.claimed and not flight.executing
             if watched and (abandoned or await self._is_orphan(ticket.order)):
-                flight.end(_UNREPORTED)
+                flight.end(UNREPORTED)
             if flight.ending:
                 closing.append(asyncio.shield(work))
         await asyncio.gather(*closing)
+
+    def holds_up_a_rollback(self, ticket: Ticket) -> bool:
+        """A background command does not, or a running server would rule out every undo."""
+        flight = self.flights.get(ticket.id)
+        return bool(ticket.claimed) and not (ticket.order.detached or (flight and flight.idle))
 
     async def _clear(self, ticket: str, order: Order, notice: Notice) -> Flight:
         """Have history number the step, and wait until it is claimed or will never run."""
@@ -168,6 +176,12 @@ class Steps:
         return flight.work
 
     async def _work(self, start: StepStart, flight: Flight) -> StepResult:
+        try:
+            return await self._see_through(start, flight)
+        finally:
+            self.capture.locks.release(start.ticket)
+
+    async def _see_through(self, start: StepStart, flight: Flight) -> StepResult:
         ticket = self._ticket(start.ticket)
         result = ticket.result
         if result is None and ticket.claimed is None:
@@ -199,8 +213,11 @@ class Steps:
             if order.action:
                 flight.executing = True
                 self.execution.check(order)
+            seconds = math.inf if order.action else _LOOSE_LOCK_SECONDS
+            await self.capture.locks.acquire(ticket.id, order.paths or (), seconds)
             if claimed := await asyncio.to_thread(self._capture, ticket, start, order, flight):
                 return claimed
+            self.capture.locks.release(ticket.id)
 
     def _capture(
         self, ticket: Ticket, start: StepStart, order: Order, flight: Flight
@@ -213,7 +230,7 @@ class Steps:
         with self.store.database.transaction():
             others = [each for each in self.store.tickets.open(task.id) if each.id != ticket.id]
             if order.rollback:
-                if any(each.claimed and not each.order.detached for each in others):
+                if any(map(self.holds_up_a_rollback, others)):
                     raise BackoutError("another step has just begun. Roll back again when it ends")
             elif self.store.tasks.get(task.id).aborted:
                 raise Denied("the task was aborted")
@@ -228,7 +245,7 @@ class Steps:
             with suppress(TimeoutError):
                 await asyncio.wait_for(flight.ended.wait(), _LOOK_SECONDS)
             if flight.ending is None and await self._is_orphan(order):
-                flight.end(_UNREPORTED)
+                flight.end(UNREPORTED)
         return flight.ending
 
     async def _is_orphan(self, order: Order) -> bool:

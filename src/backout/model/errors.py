@@ -47,8 +47,17 @@ class FirmConflict(Conflict):
     """A conflict that force does not settle, so the report does not suggest it."""
 
 
+class HeldBack(Conflict):
+    """Something that stays needs it. The item is skipped, unless it is forced, and the rollback
+    does not count as a success."""
+
+
 class LeftAlone(BackoutError):
     """Undoing would take other people's work with it, and leaving it is harmless. It is skipped."""
+
+
+class PartlyUndone(BackoutError):
+    """The undo failed after some of it had taken effect, so its redo must be recorded."""
 
 
 class DependencyError(BackoutError):

@@ -6,18 +6,21 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from backout.model.base import Payload, Text
-from backout.model.change import Change
+from backout.model.change import Change, ItemNumber
 from backout.model.entries import Header, Note, Rejected
 from backout.model.signals import Scope, Select
 
 Phase = Literal[
     "discovering", "empty", "selecting", "confirming", "running", "done", "cancelled", "refused"
 ]
-Result = Literal["ok", "failed", "skipped"]
+Result = Literal["ok", "failed", "skipped", "in_doubt"]
+"""`in_doubt`: the undo began, and how far it got is not known. Its redo is recorded."""
 WAITING: tuple[Phase, ...] = ("selecting", "confirming")
 FINAL: tuple[Phase, ...] = ("empty", "done", "cancelled", "refused")
 PHASE_ATTRIBUTE = "BackoutPhase"
 """The search attribute. It is `waiting` while a person is needed, and otherwise the phase."""
+NOT_UNDONE = ("failed", "in_doubt", "unreachable", "held")
+"""The counts that keep a rollback from being a success."""
 PASSES = 3
 """How often an item is tried when something else must go first."""
 
@@ -39,12 +42,18 @@ class Item(Change):
     detail: Text = ""
     unreachable: bool = False
     """It was skipped because its target could not be reached with the right credentials."""
+    held: bool = False
+    """It was skipped because something that stays needs it."""
+    behind: tuple[ItemNumber, ...] = ()
+    """The later moves that took its file elsewhere, and so must be undone first."""
+    preview: str = ""
+    """For a merge: the diff from the file now to the result. Only its home has it."""
 
     @property
     def urgency(self) -> int:
         """How much an approver needs to see it, when not every item can be shown."""
         if self.result:
-            return {"failed": 4, "skipped": 2, "ok": 1}[self.result]
+            return {"failed": 4, "in_doubt": 4, "skipped": 2, "ok": 1}[self.result]
         return (
             4 if self.forced else 3 if self.trouble else 2 if self.forecast else int(self.selected)
         )
@@ -145,7 +154,7 @@ class RollbackState(BaseModel):
     omitted: int = 0
     selected: int = 0
     counts: dict[str, int] = Field(default_factory=dict)
-    """How many items ended `ok`, `failed` and `skipped`, and of those how many `unreachable`."""
+    """How many items have each result, and how many of the skipped are `unreachable` or `held`."""
     targets: list[Access] = Field(default_factory=list)
     confirmed_by: list[str] = Field(default_factory=list)
     step: int | None = None
@@ -163,4 +172,4 @@ class RollbackState(BaseModel):
     @property
     def failed(self) -> bool:
         checked = self.check is None or self.check.passed
-        return bool(self.counts.get("failed") or self.counts.get("unreachable") or not checked)
+        return any(map(self.counts.get, NOT_UNDONE)) or not checked

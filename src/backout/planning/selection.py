@@ -10,9 +10,11 @@ from backout.model.errors import BadInput
 from backout.model.ledger import Ledger, Step
 from backout.model.rollback import Item
 from backout.model.signals import Scope, Select
-from backout.planning.items import resolve
+from backout.planning.items import position, resolve
 
 FILE_FAMILIES = ("file", "git")
+MOVE = "file:move"
+"""The kind of a move. It has its destination's id, and `depends_on` starts with its source's."""
 
 
 def matches(text: str | None, change: Change, step: Step) -> bool:
@@ -69,6 +71,29 @@ def dependents(changes: Iterable[Change], selected: set[str]) -> dict[str, list[
         elif change.state != "undone" and not change.undoes:
             for needed in (change.id, *change.depends_on):
                 staying[needed].append(change.item)
+    return found
+
+
+def moves_since(changes: Sequence[Change], selected: set[str]) -> dict[str, tuple[str, ...]]:
+    """For each selected item, the later moves of its file, or of a folder around that."""
+    moves: dict[str, list[Change]] = defaultdict(list)
+    for change in changes:
+        if change.kind == MOVE and change.state != "undone" and change.depends_on:
+            moves[change.depends_on[0]].append(change)
+
+    found: dict[str, tuple[str, ...]] = {}
+    for change in (each for each in changes if moves and each.item in selected and each.reversible):
+        ends = [change.id, *change.depends_on[:1]] if change.kind == MOVE else [change.id]
+        places = [end[:cut] for end in ends for cut, letter in enumerate(end) if letter == "/"]
+        later = tuple(
+            move.item
+            for place in dict.fromkeys([*places, *([] if change.effect == "delete" else ends[:1])])
+            for move in moves.get(place, ())
+            if move.position > change.position
+            # A move and its undo cancel out, for whatever came before both.
+            if not move.undoes or position(move.undoes) < change.position
+        )
+        found |= {change.item: later} if later else {}
     return found
 
 

@@ -9,6 +9,7 @@ import os
 import shutil
 import tempfile
 import time
+import weakref
 import zlib
 from collections.abc import Iterable, Iterator
 from itertools import chain
@@ -52,6 +53,10 @@ class Blobs:
             folder.mkdir(mode=0o700, exist_ok=True)
         self.touched: dict[str, float] = {}
         """When this process last stored each copy. gc spares those that a record may yet name."""
+        self.indexed: dict[str, float] = {}
+        """The same for a `PendingBlobs`, whose copies need sparing only for as long as it lives."""
+        self.pending: dict[int, float] = {}
+        """When each `PendingBlobs` that still lives was made."""
 
     def put(self, content: bytes) -> str:
         if len(content) > CHUNK:
@@ -162,19 +167,28 @@ class Blobs:
 
 
 class PendingBlobs(Blobs):
-    """Holds small copies in memory until `flush`, so that reading them holds no lock."""
+    """Holds small copies in memory until `flush`, so that reading them holds no lock.
+
+    Keep it until a record names its copies: after that, gc spares none of them.
+    """
 
     def __init__(self, blobs: Blobs) -> None:
-        vars(self).update(vars(blobs))
-        self._rows: list[_Row] = []
+        vars(self).update(vars(blobs), touched=blobs.indexed)
+        self._rows: dict[str, _Row] = {}
+        self.pending[id(self)] = time.monotonic()
+        weakref.finalize(self, self.pending.pop, id(self))
 
     def flush(self) -> None:
-        self.touched.update(dict.fromkeys((row[0] for row in self._rows), time.monotonic()))
-        self.database.execute_many(_INSERT, self._rows)
-        self._rows = []
+        self.touched.update(dict.fromkeys(self._rows, time.monotonic()))
+        self.database.execute_many(_INSERT, list(self._rows.values()))
+        self._rows = {}
 
     def _insert(self, row: _Row) -> None:
-        self._rows.append(row)
+        self._rows[row[0]] = row
+
+    def _stored(self, ref: str) -> Iterator[bytes]:
+        held = self._rows.get(ref)
+        return iter([zlib.decompress(held[2])]) if held else super()._stored(ref)
 
 
 def sync_folder(folder: str | Path) -> None:

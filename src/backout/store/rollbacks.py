@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from backout.model.base import Payload
 from backout.model.change import Finding
@@ -20,6 +20,8 @@ class RollbackRecord(Payload):
     id: str
     request: RollbackRequest
     plan: str | None = None
+    salt: str = ""
+    """History has the plan's digest, from which no value that it binds must be guessable."""
 
     @property
     def ticket(self) -> str:
@@ -82,6 +84,8 @@ class Rollbacks:
         ranking = "key = ? ORDER BY urgency DESC, position LIMIT ?"
         shown, size = [], 0
         for undo in self._where(ranking, key, SHEET_ITEMS):
+            if undo.item.preview:
+                undo = replace(undo, item=undo.item.model_copy(update={"preview": ""}))
             size += len(undo.item.model_dump_json())
             if size > SHEET_BYTES:
                 break
@@ -110,6 +114,9 @@ class Rollbacks:
             *(key, undo.item.id, before),
         )
         return found[0].item if found else None
+
+    def undone(self, key: str) -> set[str]:
+        return {undo.item.item for undo in self._where("key = ? AND result = 'ok'", key)}
 
     def interrupted(self, key: str) -> list[Undo]:
         return self._where("key = ? AND redo IS NOT NULL AND result IS NULL", key)

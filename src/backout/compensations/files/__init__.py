@@ -1,8 +1,13 @@
 """Files, links and folders."""
 
 from backout.compensations.base import Compensation
-from backout.compensations.files.undo import FileCompensation
+from backout.compensations.files.moving import MoveCompensation
+from backout.compensations.files.undo import FileCompensation, FollowersCompensation
 from backout.compensations.recorder import Recorder
 
-COMPENSATIONS: list[Compensation] = [FileCompensation()]
+COMPENSATIONS: list[Compensation] = [
+    FileCompensation(),
+    MoveCompensation(),
+    FollowersCompensation(),
+]
 RECORDERS: list[Recorder] = []

@@ -4,13 +4,16 @@ import os
 import shutil
 
 from backout.compensations.files import write
-from backout.compensations.files.entry import COPIED, Entry
-from backout.compensations.files.paths import States
-from backout.compensations.files.view import is_real_folder
+from backout.compensations.files.entry import COPIED, Entry, States, differs, read_entry
+from backout.compensations.files.names import is_real_folder
 from backout.model.errors import StepFailed
 from backout.model.spec import Edit, StepSpec
 from backout.model.text import one_line
 from backout.store.blobs import Blobs, sync_folder
+
+
+class Overtaken(StepFailed):
+    """Someone else changed the file after it was captured, so the step wrote nothing."""
 
 
 def perform(step: StepSpec, path: str, before: States, blobs: Blobs) -> None:
@@ -30,10 +33,15 @@ def perform(step: StepSpec, path: str, before: States, blobs: Blobs) -> None:
             os.makedirs(os.path.dirname(path), exist_ok=True)
             if not is_real_folder(os.path.dirname(path)):
                 raise StepFailed(f"A folder on the way to {name} has just become a link.")
-            write.replace(path, [content], entry)
+            write.replace(path, [content], entry, ready=lambda: _check_same(name, path, entry))
         sync_folder(os.path.dirname(path))
     except OSError as error:
         raise StepFailed(f"Cannot change {name}: {error.strerror}.") from error
+
+
+def _check_same(name: str, path: str, captured: Entry | None) -> None:
+    if differs(read_entry(path, None, captured.size if captured else 0), captured):
+        raise Overtaken(f"{name} changed a moment ago, so it was left alone. Read it again.")
 
 
 def _check_copies(step: StepSpec, before: States) -> None:

@@ -4,10 +4,14 @@ import os
 import stat
 from typing import Any, NamedTuple
 
+from backout.compensations.files.birth import born
+from backout.model.text import count
 from backout.store.blobs import Blobs, chunks_of, reference
 
 COPIED = ("file", "link", "folder")
 """The types that can be put back. Any other is known only by a fingerprint."""
+_CLOCK_TICK_NS = 20_000_000
+_COARSE_TICK_NS = 2_000_000_000
 
 
 class Entry(NamedTuple):
@@ -23,11 +27,47 @@ class Entry(NamedTuple):
     """`name=value` pairs in hexadecimal, separated by spaces."""
     size: int = 0
     mtime: int = 0
+    inode: int = 0
+    born: int = 0
+
+    def of(self, path: str, status: os.stat_result) -> "Entry":
+        """With what tells this file from any other, wherever it is moved."""
+        return Entry(*self[:7], status.st_ino, born(path, status))
+
+
+States = dict[str, Entry | None]
+Differences = dict[str, tuple[Entry | None, Entry | None]]
+"""For each absolute path, its state before and after."""
 
 
 def same(one: Entry | None, other: Entry | None) -> bool:
     """Equal but for the time of the last write."""
     return one is other if one is None or other is None else one[:5] == other[:5]
+
+
+def unchanged(one: Entry | None, other: Entry | None) -> bool:
+    """`same`, and not another file that is just like it."""
+    if one is None or other is None or not (one.inode and other.inode):
+        return same(one, other)
+    return same(one, other) and one[7:] == other[7:]
+
+
+def differs(one: Entry | None, other: Entry | None) -> bool:
+    """In type, mode or content."""
+    return (one and one[:3]) != (other and other[:3])
+
+
+def is_earlier(file_time: int, moment: int) -> bool:
+    """Certainly so, though a file system's clock moves in ticks."""
+    return file_time <= moment - (_CLOCK_TICK_NS if file_time % 1_000_000_000 else _COARSE_TICK_NS)
+
+
+def in_words(entry: Entry | None) -> str:
+    if entry is None:
+        return "nothing"
+    if entry.type == "file":
+        return f"a file of {count(entry.size, 'byte')}"
+    return f"a {entry.type}" if entry.type in COPIED else "something of which no copy is kept"
 
 
 def is_folder(entry: Entry | None) -> bool:
@@ -49,27 +89,37 @@ def read_entry(path: str, blobs: Blobs | None, max_bytes: int) -> Entry | None:
         status = os.lstat(path)
     except (FileNotFoundError, NotADirectoryError):
         return None
-    except PermissionError:
+    except OSError:
         return Entry("unreadable")
+    entry = _read(path, status, blobs, max_bytes)
+    return entry and entry.of(path, status)
+
+
+def fingerprinted(kind: str, status: os.stat_result, mode: int = 0) -> Entry:
+    """A file that is not copied."""
+    return Entry(kind, mode, stamp(status), size=status.st_size, mtime=status.st_mtime_ns)
+
+
+def _read(path: str, status: os.stat_result, blobs: Blobs | None, max_bytes: int) -> Entry | None:
     owner, mode = f"{status.st_uid}:{status.st_gid}", stat.S_IMODE(status.st_mode)
     try:
         if stat.S_ISLNK(status.st_mode):
             return Entry("link", 0, os.readlink(path), owner)
         if stat.S_ISDIR(status.st_mode):
             if not os.access(path, os.R_OK | os.X_OK):
-                return Entry("unreadable", mode, stamp(status))
+                return fingerprinted("unreadable", status, mode)
             return Entry("folder", mode, "", owner, _xattrs(path))
         if not stat.S_ISREG(status.st_mode):
             return Entry("special", mode)
         if status.st_size > max_bytes:
-            return Entry("large", mode, stamp(status), size=status.st_size)
+            return fingerprinted("large", status, mode)
         with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as stream:
             ref = blobs.put_stream(stream) if blobs else reference(chunks_of(stream))
         return Entry("file", mode, ref, owner, _xattrs(path), status.st_size, status.st_mtime_ns)
     except FileNotFoundError:
         return None
     except OSError:
-        return Entry("unreadable", mode, stamp(status))
+        return fingerprinted("unreadable", status, mode)
 
 
 def _xattrs(path: str) -> str:

@@ -1,14 +1,23 @@
 """Turns the differences that a step left into findings."""
 
 import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from functools import cache
+from typing import Any
 
-from backout.compensations.files import git
-from backout.compensations.files.entry import COPIED, Entry, is_folder, same
-from backout.compensations.files.index import Differences
-from backout.compensations.files.paths import is_inside
-from backout.compensations.files.record import FileRecord, display, file_id
+from backout.compensations.files import databases, git
+from backout.compensations.files.by_hand import by_hand
+from backout.compensations.files.entry import COPIED, Differences, Entry, is_folder, same
+from backout.compensations.files.names import in_version_control, is_inside
+from backout.compensations.files.only_copies import Origins
+from backout.compensations.files.pairing import Move, Write, pair
+from backout.compensations.files.record import (
+    FileRecord,
+    FollowersRecord,
+    MoveRecord,
+    file_id,
+)
 from backout.compensations.manual import manual
 from backout.model.change import Finding
 from backout.model.text import command_line
@@ -17,12 +26,14 @@ from backout.store.blobs import Blobs
 _NOT_COPIED = {
     "regenerable": "regenerable folders are not copied; rebuild it with its own tool",
     "large": "no copy was kept: it is over files.max_file_mb, or the store had no room",
-    "git": "Backout never copies or changes git's records",
+    "git": "Backout never copies or edits the records of git or another version control tool",
+    "deep": "it is nested too deeply to be copied",
     "special": "it is not a file, link or folder",
     "unreadable": "Backout could not read it",
     "state": "Terraform state is never restored, since that would orphan real resources",
 }
 _OWNER_MAY_WRITE = 0o700
+_HEAD_FIRST = "it held uncommitted work; to go all the way back, move git's HEAD back first"
 
 
 def file_findings(
@@ -33,58 +44,86 @@ def file_findings(
     *,
     notes: tuple[str, ...] = (),
     tools: Collection[str] = (),
+    origins: Origins | None = None,
 ) -> list[Finding]:
     """In an order whose reverse is safe to undo. `heads` has each repository's HEAD beforehand."""
-    differences = _without_the_unseen(differences)
+    differences = _without_the_unseen(root, differences)
     found: list[Finding] = []
-    destroyed: dict[str, tuple[str, str | None]] = {}
-    head_now = cache(git.read_head)
+    destroyed: dict[str, dict[str, Any]] = {}
+    head_now, repository_of = cache(git.read_head), cache(git.repository_of)
     for repository, before in heads.items():
         after = head_now(repository)
         if after and before[:2] != after[:2]:
-            size = len(differences)
-            for path, object_id in _fold(repository, before, after, differences, blobs):
-                destroyed[path] = (before.branch, object_id)
-            found.append(git.head_finding(repository, before, after, size - len(differences)))
+            followers, dirty = _fold(repository, before, after, differences, blobs)
+            head = git.head_finding(repository, before, after, len(followers), list(dirty))
+            found.append(
+                _with_standby(head, FollowersRecord(root, repository, before.commit, followers))
+            )
+            destroyed |= {p: {"branch": before.branch, "clean": old} for p, old in dirty.items()}
 
-    repository_of = cache(git.repository_of)
-    for path, old, new in _in_order(differences):
-        if kind := next((e.type for e in (old, new) if e and e.type not in COPIED), None):
-            recorded = "terraform" in tools or "tofu" in tools
-            by_hand = old and path.endswith(".tfstate") and (new is None or not recorded)
-            if kind != "state" or by_hand:
-                found.append(_uncopied(root, path, old, new, kind))
-            continue
+    def pinned(path: str) -> dict[str, Any]:
         holder = repository_of(os.path.dirname(path))
         # A repository that the step made has no earlier branch to stay on.
         head = head_now(holder) if holder and (not notes or holder in heads) else None
-        record = FileRecord(root, path, old, new)
-        if head:
-            branch, clean = destroyed.get(path, (head.branch, None))
-            record = FileRecord(root, path, old, new, holder, branch, clean)
-        found.append(record.finding(*notes))
+        pins = head and {"repository": holder, "branch": head.branch, "log_size": head.log_size}
+        return pins or {}
+
+    moves, differences = pair(differences)
+    sidecars = databases.take_sidecars(differences, blobs)
+    replaced = {path for path, states in differences.items() if _is_new_repository(*states)}
+    changes = [*moves, *_in_order(differences, sidecars.keys() | replaced)]
+    only_copies = origins.only_copies(root, changes) if origins else {}
+    for change in changes:
+        if isinstance(change, Move):
+            found.append(MoveRecord(root, *change, **pinned(change.path)).finding(*notes))
+            continue
+        path, old, new = change
+        record = FileRecord(root, path, old, new, only_copy=only_copies.get(change))
+        record = replace(
+            record, sidecars=sidecars.get(path), **pinned(path) | destroyed.get(path, {})
+        )
+        states = (old, new, *(e for both in sidecars.get(path, {}).values() for e in both))
+        if kind := next((e.type for e in states if e and e.type not in COPIED), None):
+            recorded = "terraform" in tools or "tofu" in tools
+            edited = old and path.endswith(".tfstate") and (new is None or not recorded)
+            found += [_uncopied(record, kind)] if kind != "state" or edited else []
+        else:
+            found.append(record.finding(*notes, *([_HEAD_FIRST] if record.clean else [])))
     return found
 
 
 def _fold(
     repository: str, before: git.Head, after: git.Head, differences: Differences, blobs: Blobs
-) -> Iterator[tuple[str, str]]:
-    """Drop the paths that only followed HEAD, and yield those that held uncommitted work."""
+) -> tuple[Differences, dict[str, str]]:
+    """Take out the paths that only followed HEAD. Returns them, and the old object ids of those
+    that held uncommitted work."""
+    followers: Differences = {}
     parents: set[str] = set()
+    dirty = {}
     for path, (old_id, new_id) in git.moved_files(repository, before, after).items():
         if path in differences and git.is_object(differences[path][1], new_id, blobs):
             if git.is_object(differences[path][0], old_id, blobs):
-                del differences[path]
+                followers[path] = differences.pop(path)
                 while (path := os.path.dirname(path)) != repository and path not in parents:
                     parents.add(path)
             else:
-                yield path, old_id
-    for parent in parents & differences.keys():
-        if None in differences[parent]:
-            del differences[parent]
+                dirty[path] = old_id
+    followers |= {p: differences.pop(p) for p in parents if None in differences.get(p, ())}
+    return {path: (old, new) for path, old, new in _in_order(followers, ())}, dirty
 
 
-def _without_the_unseen(differences: Differences) -> Differences:
+def _with_standby(head: Finding, followers: FollowersRecord) -> Finding:
+    if not (followers.files and followers.commit):
+        return head
+    standby = followers.finding(head).model_dump()
+    return head.model_copy(update={"data": {**head.data, "standby": standby}})
+
+
+def _is_new_repository(old: Entry | None, new: Entry | None) -> bool:
+    return bool(old and new and old.type == new.type == "git" and 0 != old.born != new.born)
+
+
+def _without_the_unseen(root: str, differences: Differences) -> Differences:
     """What is under a folder that could not be read was not created or deleted, only unseen."""
     unseen = [
         path
@@ -95,23 +134,30 @@ def _without_the_unseen(differences: Differences) -> Differences:
         path: states
         for path, states in differences.items()
         if not any(is_inside(os.path.dirname(path), folder) for folder in unseen)
+        # An earlier release's snapshot may list what is in a `.jj` or `.hg`.
+        if not in_version_control(os.path.dirname(path).removeprefix(root))
     }
 
 
-def _in_order(differences: Differences) -> list[tuple[str, Entry | None, Entry | None]]:
-    """Unlock folders, delete from the leaves, create from the root, and lock folders again."""
+def _in_order(differences: Differences, also: Collection[str]) -> list[Write]:
+    """Unlock folders, delete from the leaves, create from the root, and lock folders again.
+
+    `also` are paths that count as changed though their own state is the same.
+    """
     unlock, delete, write, lock = [], [], [], []
     for path in sorted(differences, key=lambda each: each.split("/")):
         old, new = differences[path]
+        if same(old, new) and path not in also:
+            continue
         if old and _is_locked(old):
-            unlock.append((path, old, old := old._replace(mode=old.mode | _OWNER_MAY_WRITE)))
+            unlock.append(Write(path, old, old := old._replace(mode=old.mode | _OWNER_MAY_WRITE)))
         if new and _is_locked(new):
             final, new = new, new._replace(mode=new.mode | _OWNER_MAY_WRITE)
-            lock.append((path, new, final))
+            lock.append(Write(path, new, final))
         if new is None:
-            delete.append((path, old, new))
-        elif not same(old, new):
-            write.append((path, old, new))
+            delete.append(Write(path, old, new))
+        elif not same(old, new) or path in also:
+            write.append(Write(path, old, new))
     return [*unlock, *reversed(delete), *write, *reversed(lock)]
 
 
@@ -119,15 +165,16 @@ def _is_locked(entry: Entry) -> bool:
     return is_folder(entry) and entry.mode & _OWNER_MAY_WRITE != _OWNER_MAY_WRITE
 
 
-def _uncopied(root: str, path: str, old: Entry | None, new: Entry | None, kind: str) -> Finding:
+def _uncopied(record: FileRecord, kind: str) -> Finding:
+    path, old, new = record.path, record.before, record.after
     verb = "created" if old is None else "deleted" if new is None else "changed"
-    label = f"{verb} {display(root, path)}"
-    if old and old.type == "file":
-        command = FileRecord(root, path, old, new).by_hand()
-        why = "what is there now was not copied; the command overwrites it with the earlier file"
+    label = f"{verb} {record.name}"
+    if old and old.type == "file" and not record.sidecars:
+        why = "what is there now was not copied; the command sets it aside for the earlier file"
+        command = by_hand(record)
         return manual(label, why, command=command, change_id=file_id(path), details=old.content)
     # Anything else that appears may be the only copy of something that was moved.
-    removable = old is None and kind == "regenerable"
+    removable = old is None and kind == "regenerable" and not record.only_copy
     return manual(
         label,
         _NOT_COPIED[kind],

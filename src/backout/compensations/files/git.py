@@ -3,15 +3,19 @@
 import hashlib
 import os
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from backout.compensations.files.entry import Entry
+from backout.compensations.files.names import folders_above
 from backout.compensations.manual import manual
 from backout.model.change import Finding
 from backout.model.errors import StoreError
 from backout.model.text import command_line
 from backout.store.blobs import Blobs
+
+_NAMED_PATHS = 20
 
 
 class Head(NamedTuple):
@@ -54,7 +58,10 @@ def read_head(repository: str) -> Head | None:
         return None
 
 
-def head_finding(repository: str, before: Head, after: Head, followers: int) -> Finding:
+def head_finding(
+    repository: str, before: Head, after: Head, followers: int, destroyed: Sequence[str]
+) -> Finding:
+    """`destroyed` are the files whose uncommitted work went too."""
     git = ["git", "-C", repository]
     if before.branch != after.branch:
         back = [*git, "switch", *([before.branch] if before.branch else ["-d", before.commit])]
@@ -62,13 +69,19 @@ def head_finding(repository: str, before: Head, after: Head, followers: int) -> 
         back = [*git, "update-ref", "-d", "HEAD"]
     else:
         back = [*git, "reset", "--keep" if followers else "--mixed", before.commit]
-    why = "Backout never changes git's records"
+    why, command = "Backout never changes git's records", command_line(back)
     if followers:
         why += f"; {followers:,} paths only followed HEAD, and go back with it"
+    if destroyed:
+        why += "; move HEAD back first, and then undo the files that held uncommitted work"
+    if 0 < len(destroyed) <= _NAMED_PATHS and before.commit:
+        # Git refuses to move under files that are already restored, unless its index agrees.
+        agree = [*git, "--literal-pathspecs", "reset", "-q", before.commit, "--", *destroyed]
+        command += f" || {{ {command_line(agree)} && {command}; }}"
     return manual(
         f"git moved from {before} to {after}",
         why,
-        command=command_line(back),
+        command=command,
         change_id=f"git:{repository}",
     )
 
@@ -78,7 +91,7 @@ def moved_files(repository: str, before: Head, after: Head) -> dict[str, tuple[s
 
     A commit moves HEAD without touching the working tree, so what it took in is the step's work.
     """
-    moves = _reflog(repository, before) or [(before.commit, after.commit, "")]
+    moves = _reflog(repository, before.log_size) or [(before.commit, after.commit, "")]
     rewritten: set[str] = set()
     committed: set[str] = set()
     for old, new, message in moves:
@@ -106,10 +119,34 @@ def is_object(entry: Entry | None, object_id: str, blobs: Blobs) -> bool:
     )
 
 
-def _reflog(repository: str, before: Head) -> list[tuple[str, str, str]]:
+def has_commit(repository: str, commit: str) -> bool:
+    """True too if git cannot be asked."""
+    if not os.path.lexists(os.path.join(repository, ".git")):
+        return False
+    return "missing" not in (_ask(repository, "cat-file", "--batch-check", given=commit) or "")
+
+
+def diverged(repository: str, one: str, other: str = "HEAD") -> set[str] | None:
+    """The paths whose history differs between two commits, and their folders. None if unknown."""
+    options = ("-z", "--format=", "--name-only", "--no-renames", "--no-show-signature", "-c")
+    names = "" if one == other else _ask(repository, "log", *options, f"{one}...{other}", "--")
+    if names is None:
+        return None
+    paths = (os.path.join(repository, name) for name in names.split("\0") if name)
+    return {each for path in paths for each in (path, *folders_above(path))}
+
+
+def switched(repository: str, log_size: int) -> set[str] | None:
+    """The paths that checkouts have given another history since the reflog had that size."""
+    moves = [move for move in _reflog(repository, log_size) if not move[2].startswith("commit")]
+    found = [diverged(repository, old, new) for old, new, _ in moves]
+    return None if not found or None in found else set().union(*filter(None, found))
+
+
+def _reflog(repository: str, log_size: int) -> list[tuple[str, str, str]]:
     try:
         with (_git_folder(repository) / "logs/HEAD").open("rb") as log:
-            log.seek(before.log_size)
+            log.seek(log_size)
             lines = os.fsdecode(log.read()).splitlines()
     except OSError:
         return []
@@ -152,10 +189,16 @@ def _text(path: Path) -> str:
 
 def _git(repository: str, *arguments: str) -> str:
     """Empty if git fails, which leaves the files as ordinary changes."""
+    return _ask(repository, *arguments) or ""
+
+
+def _ask(repository: str, *arguments: str, given: str = "") -> str | None:
     env = {"PATH": os.environ.get("PATH", os.defpath), "GIT_NO_LAZY_FETCH": "1"}
     try:
         command = ["git", "-C", repository, *arguments]
-        done = subprocess.run(command, env=env, capture_output=True, timeout=60)
-    except (OSError, subprocess.TimeoutExpired):
-        return ""
+        done = subprocess.run(
+            command, env=env, input=given.encode(), capture_output=True, timeout=60, check=True
+        )
+    except (OSError, subprocess.SubprocessError):
+        return None
     return os.fsdecode(done.stdout)

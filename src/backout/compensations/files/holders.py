@@ -52,22 +52,22 @@ class Holders:
 
     def _files(self, folder: str) -> set[str]:
         try:
-            names = [*_mapped(folder), *_links(f"{folder}/fd")]
+            mapped = shared_mappings(folder)
+            names = _links(f"{folder}/fd") + (mapped and _links(f"{folder}/map_files", mapped))
         except PermissionError:
             return set()
         inside = (name for name in names if name.startswith(self._prefix))
         return {name[len(self._prefix) :] for name in inside}
 
 
-def _mapped(folder: str) -> list[str]:
-    """The files of a process's shared mappings."""
+def shared_mappings(folder: str) -> list[str]:
+    """Those of the process with this folder in /proc, as their names in its `map_files`."""
     try:
         places = list(_query_shared(f"{folder}/maps"))
     except OSError:  # Before Linux 6.11 there is only the text, which is ten times as slow.
         found = _SHARED.findall(_read(f"{folder}/maps"))
         places = [(int(start, 16), int(end, 16)) for start, end in found]
-    names = [f"{start:x}-{end:x}" for start, end in places]
-    return _links(f"{folder}/map_files", names) if names else []
+    return [f"{start:x}-{end:x}" for start, end in places]
 
 
 def _query_shared(maps: str) -> Iterator[tuple[int, int]]:

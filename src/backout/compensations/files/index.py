@@ -13,7 +13,16 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
-from backout.compensations.files.entry import COPIED, Entry, is_folder, read_entry, revive, same
+from backout.compensations.files.entry import (
+    COPIED,
+    Entry,
+    is_earlier,
+    is_folder,
+    read_entry,
+    revive,
+    unchanged,
+)
+from backout.compensations.files.entry import Differences as Differences
 from backout.compensations.files.events import Watch, Watches
 from backout.compensations.files.scan import OVER_THE_CAP, Scan, Suspect, TooLarge
 from backout.local.wire import dumps
@@ -21,14 +30,9 @@ from backout.model.errors import StoreError
 from backout.model.settings import FileSettings
 from backout.store.blobs import CHUNK, Blobs, PendingBlobs
 
-Differences = dict[str, tuple[Entry | None, Entry | None]]
-"""For each absolute path, its state before and after."""
-
 _KEY = "workspace = ? AND folder = ? AND name = ?"
 _BATCH_FILES = 1_000
 _BATCH_BYTES = 16_000_000
-_CLOCK_TICK_NS = 20_000_000
-_COARSE_TICK_NS = 2_000_000_000
 
 
 class WorkspaceIndex:
@@ -68,7 +72,7 @@ class WorkspaceIndex:
                 )
 
     def since(self, ticket: str, settings: FileSettings) -> Differences:
-        """What differs now from the step's before-state."""
+        """What differs now from the step's before-state, or is another file than it was."""
         # The step has run, so no limit may keep what it did out of the ledger.
         unlimited = {"max_workspace_files": sys.maxsize, "max_workspace_mb": sys.maxsize}
         with self.lock:
@@ -82,7 +86,7 @@ class WorkspaceIndex:
         for raw, old, new in rows:
             path = os.path.join(self.root, os.fsdecode(raw))
             found[path] = (found[path][0] if path in found else _entry(old), _entry(new))
-        return {path: states for path, states in found.items() if not same(*states)}
+        return {path: states for path, states in found.items() if not unchanged(*states)}
 
     def release(self, ticket: str) -> None:
         with self.database.transaction():
@@ -212,7 +216,7 @@ class WorkspaceIndex:
             edits.gone.append(key)
         else:
             edits.present.append((*key, stamp, new))
-        if not same(old, entry):
+        if not unchanged(old, entry):
             edits.replaced.append((self.id, path, stored, new))
 
     def _known(self, folder: str, names: list[str] | None) -> dict[str, str | None]:
@@ -247,8 +251,7 @@ def _copy_was_missed(suspect: Suspect, entry: Entry | None) -> bool:
 
 def _trusted(suspect: Suspect, entry: Entry | None, began: int) -> str | None:
     """A file written in the same clock tick as this look could change again and keep its stamp."""
-    tick = _CLOCK_TICK_NS if suspect.ctime % 1_000_000_000 else _COARSE_TICK_NS
-    racy = entry is not None and entry.type in COPIED and suspect.ctime > began - tick
+    racy = entry is not None and entry.type in COPIED and not is_earlier(suspect.ctime, began)
     return None if racy else suspect.stamp
 
 

@@ -3,31 +3,43 @@
 import os
 from collections.abc import Callable, Iterable
 
-from backout.compensations.files.entry import Entry, is_folder, read_entry, same, stamp
-from backout.compensations.files.index import Differences
-from backout.compensations.files.scan import is_terraform_state, listing
+from backout.compensations.files.entry import (
+    Differences,
+    Entry,
+    States,
+    fingerprinted,
+    is_folder,
+    read_entry,
+    same,
+    stamp,
+)
+from backout.compensations.files.names import (
+    in_version_control,
+    is_inside,
+    is_terraform_state,
+    is_too_deep,
+    listing,
+    spelled,
+)
+from backout.compensations.files.scan import deep_folder
 from backout.model.errors import BadInput
 from backout.model.settings import FileSettings
 from backout.model.text import one_line
 from backout.store.blobs import Blobs
 
-States = dict[str, Entry | None]
-
-
-def is_inside(path: str, root: str) -> bool:
-    return path == root or path.startswith(root.rstrip("/") + "/")
+__all__ = ["capture", "compare", "confine", "is_inside", "resolve"]
 
 
 def resolve(path: str, *, follow: bool = True) -> str:
     """The real path. Without `follow`, a final link is itself the thing meant."""
     parent, name = os.path.split(path.rstrip("/"))
     if follow or name in ("", ".", ".."):
-        return os.path.realpath(path)
-    return os.path.join(os.path.realpath(parent), name)
+        return spelled(os.path.realpath(path))
+    return spelled(os.path.join(os.path.realpath(parent), name))
 
 
 def confine(root: str, path: str, *, follow: bool = True) -> str:
-    """The real path of something inside the workspace, and outside any `.git`."""
+    """The real path of something inside the workspace, and outside any repository's records."""
     real, shown = resolve(os.path.join(root, path), follow=follow), one_line(path)
     if real == root:
         raise BadInput(f"{shown} is the workspace itself. Name something inside it.")
@@ -36,8 +48,11 @@ def confine(root: str, path: str, *, follow: bool = True) -> str:
             f"{shown} leads outside the workspace, to {one_line(real)}. "
             f"Name something inside {one_line(root)}."
         )
-    if ".git" in os.path.relpath(real, root).casefold().split("/"):
-        raise BadInput(f"{shown} is part of git's own records. Use a git command instead.")
+    if in_version_control(os.path.relpath(real, root)):
+        raise BadInput(
+            f"{shown} is part of git's own records, or of another version control tool's. "
+            "Use that tool's commands instead."
+        )
     return real
 
 
@@ -71,10 +86,13 @@ def compare(before: States, blobs: Blobs, settings: FileSettings) -> Differences
 
 def _read(path: str, blobs: Blobs, settings: FileSettings) -> Entry | None:
     name = os.path.basename(path)
-    if name in settings.regenerable and os.path.isdir(path) and not os.path.islink(path):
-        return Entry("regenerable")
-    if ".git" in path.split("/") and os.path.lexists(path):
+    if os.path.isdir(path) and not os.path.islink(path):
+        if name in settings.regenerable:
+            return Entry("regenerable")
+        if is_too_deep(path):
+            return deep_folder(path)
+    if in_version_control(path) and os.path.lexists(path):
         return Entry("git", 0, stamp(os.lstat(path)))
     if is_terraform_state(name) and os.path.isfile(path):
-        return Entry("state", 0, stamp(os.lstat(path)))
+        return fingerprinted("state", os.lstat(path))
     return read_entry(path, blobs, settings.max_file_bytes)

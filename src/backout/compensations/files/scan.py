@@ -5,12 +5,21 @@ import os
 import stat
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple
 
-from backout.compensations.files.entry import Entry, stamp
+from backout.compensations.files.entry import Entry, fingerprinted, stamp
 from backout.compensations.files.events import FILE, FOLDER, Watch
+from backout.compensations.files.names import (
+    VERSION_CONTROL,
+    folded,
+    is_terraform_state,
+    is_too_deep,
+    listing,
+    spelled,
+)
 from backout.model.errors import BackoutError
 from backout.model.settings import FileSettings
 from backout.model.text import one_line
@@ -73,7 +82,11 @@ class Scan:
                 folder, _, name = path.rpartition("/")
                 by_folder[folder].append(name)
         for folder, names in by_folder.items():
-            children = ((name, _is_folder(os.path.join(self.root, folder, name))) for name in names)
+            full = {name: os.path.join(self.root, folder, name) for name in names}
+            if len(set(map(folded, names))) < len(names):
+                # Where case is ignored, a renamed file still answers to its old name.
+                full = {name: path for name, path in full.items() if spelled(path) == path}
+            children = ((name, _is_folder(path)) for name, path in full.items())
             self._descend(self._compare(folder, children, self.known(folder, names)))
         return self._suspects
 
@@ -96,12 +109,15 @@ class Scan:
                 continue
             size = status.st_size if stat.S_ISREG(status.st_mode) else 0
             entry = self._uncopied(path, name, status)
-            now = f"{entry.type} {entry.content}" if entry else stamp(status)
+            now = f"{status.st_ino} " + (
+                f"{entry.type} {entry.content}" if entry else stamp(status)
+            )
             if size > self._cap:
                 now += OVER_THE_CAP
             indexed = name in known
             differs = known.pop(name, None) != now
             if differs:
+                entry = entry and entry.of(self._prefix + path, status)
                 self._suspects.append(Suspect(path, now, status.st_ctime_ns, size, entry, indexed))
             if differs or self._whole:
                 self._count(self._whole or not indexed, size)
@@ -119,7 +135,7 @@ class Scan:
         full = self._prefix + path
         if _is_ignored(name, is_folder, self.settings) or full == self.home:
             return None
-        if events and name != ".git":
+        if events and name not in VERSION_CONTROL:
             self._add_watch(path, events)
         try:
             status = os.lstat(full)
@@ -132,16 +148,20 @@ class Scan:
             self.watch.add(path, events)
 
     def _uncopied(self, path: str, name: str, status: os.stat_result) -> Entry | None:
-        if name == ".git":
+        if name in VERSION_CONTROL:
             return Entry("git")
         if not stat.S_ISDIR(status.st_mode):
-            return Entry("state", 0, stamp(status)) if is_terraform_state(name) else None
+            return fingerprinted("state", status) if is_terraform_state(name) else None
         if name in self.settings.regenerable:
-            return Entry("regenerable", 0, self._fingerprint(path))
+            return self._regenerable(path)
+        if is_too_deep(self._prefix + path):
+            if self.watch is not None:
+                self.watch.look_again(path)
+            return deep_folder(self._prefix + path)
         return None
 
-    def _fingerprint(self, top: str) -> str:
-        digest, pending = hashlib.sha256(), [top]
+    def _regenerable(self, top: str) -> Entry:
+        digest, pending, size, newest = hashlib.sha256(), [top], 0, 0
         while pending:
             folder = pending.pop()
             if self.watch is not None:
@@ -151,13 +171,14 @@ class Scan:
                 if not (status := self._status(path, name, is_folder, 0)):
                     continue
                 if stat.S_ISDIR(status.st_mode):
-                    pending.append(path)
+                    pending += [] if is_too_deep(self._prefix + path) else [path]
                     mark = ""
                 else:
                     # Not ctime: package managers hard-link these files from other projects.
                     mark = f"{status.st_mtime_ns} {status.st_size} {status.st_ino}"
+                    size, newest = size + status.st_size, max(newest, status.st_mtime_ns)
                 digest.update(os.fsencode(f"{path} {status.st_mode} {mark}\0"))
-        return digest.hexdigest()[:32]
+        return Entry("regenerable", 0, digest.hexdigest()[:32], size=size, mtime=newest)
 
     def _count(self, files: int, size: int) -> None:
         self.files += files
@@ -179,16 +200,21 @@ class TooLarge(BackoutError):
     """The workspace is over a limit."""
 
 
-def listing(folder: str) -> list[os.DirEntry[str]]:
-    try:
-        with os.scandir(folder) as children:
-            return list(children)
-    except (FileNotFoundError, NotADirectoryError, PermissionError):
-        return []
-
-
-def is_terraform_state(name: str) -> bool:
-    return name.endswith(".tfstate") or ".tfstate." in name
+def deep_folder(top: str) -> Entry:
+    """All that is under it as one fingerprint, read by descriptors, since paths would not reach."""
+    digest, pending, flags = hashlib.sha256(), [], os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+    with suppress(OSError):
+        pending.append(os.open(top, flags))
+    while pending:
+        folder = pending.pop()
+        with suppress(OSError):
+            for name in sorted(os.listdir(folder)):
+                status = os.lstat(name, dir_fd=folder)
+                digest.update(os.fsencode(f"{name} {stamp(status)}\0"))
+                if stat.S_ISDIR(status.st_mode):
+                    pending.append(os.open(name, flags, dir_fd=folder))
+        os.close(folder)
+    return Entry("deep", 0, digest.hexdigest()[:32])
 
 
 def _is_ignored(name: str, is_folder: bool, settings: FileSettings) -> bool:

@@ -1,21 +1,27 @@
 """Puts a state on disk, wholly or not at all, and never through a link."""
 
 import contextlib
+import errno
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from backout.compensations.files.entry import Entry
+from backout.compensations.files.names import spelled
 from backout.model.settings import BYTE_CODE_AND_CACHES
 from backout.store.blobs import Blobs, reference
 
 
-def put(path: str, entry: Entry | None, current: Entry | None, blobs: Blobs) -> None:
-    """Turn `current` into `entry`. The caller syncs its folder."""
+def put(
+    path: str, entry: Entry | None, current: Entry | None, blobs: Blobs, ready: Callable[[], None]
+) -> None:
+    """Turn `current` into `entry`, unless `ready` raises. The caller syncs its folder."""
     was_folder = current is not None and current.type == "folder"
     if entry is None:
+        ready()
         _remove_folder(path) if was_folder else os.unlink(path)
     elif entry.type == "folder":
+        ready()
         if not was_folder:
             if current:
                 os.unlink(path)
@@ -24,7 +30,7 @@ def put(path: str, entry: Entry | None, current: Entry | None, blobs: Blobs) -> 
     else:
         # A restored edit gets a new time, as with git, so that build tools notice it.
         content = blobs.stream(entry.content) if entry.type == "file" else ()
-        replace(path, content, entry, was_folder=was_folder, keep_time=current is None)
+        replace(path, content, entry, ready=ready, was_folder=was_folder, keep_time=current is None)
 
 
 def replace(
@@ -32,10 +38,14 @@ def replace(
     content: Iterable[bytes],
     like: Entry | None,
     *,
+    ready: Callable[[], None] = lambda: None,
     was_folder: bool = False,
     keep_time: bool = False,
 ) -> None:
-    """Write beside the path and rename, which also leaves other hard links as they are."""
+    """Write beside the path and rename, which also leaves other hard links as they are.
+
+    `ready` is called at the last moment, after the slow part, to see that nobody else has written.
+    """
     temporary = temporary_name(path)
     try:
         discard_temporary(path)
@@ -52,11 +62,19 @@ def replace(
                 if like and keep_time:
                     os.utime(temporary, ns=(like.mtime, like.mtime))
                 os.fsync(stream.fileno())
+        ready()
         if was_folder:
             _remove_folder(path)
         os.replace(temporary, path)
     finally:
         discard_temporary(path)
+
+
+def rename(source: str, destination: str) -> None:
+    """It replaces nothing. Where case is ignored, the source itself may answer to both names."""
+    if os.path.lexists(destination) and spelled(destination) != source:
+        raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST))
+    os.rename(source, destination)
 
 
 def temporary_name(path: str) -> str:

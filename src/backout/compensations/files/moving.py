@@ -1,0 +1,107 @@
+"""Undoing a move: the thing itself goes back, with whatever has happened to it since."""
+
+import os
+from dataclasses import replace
+
+from backout.compensations.base import Reversal
+from backout.compensations.context import Context
+from backout.compensations.files import databases
+from backout.compensations.files.draft import Draft, InUse
+from backout.compensations.files.entry import COPIED, Entry, is_folder
+from backout.compensations.files.names import is_terraform_state
+from backout.compensations.files.record import FileRecord, MoveRecord, display, file_id
+from backout.compensations.files.writes import DiskCompensation, Rename
+from backout.model.change import Finding
+from backout.model.errors import FirmConflict
+from backout.planning.selection import MOVE
+
+
+class MoveCompensation(DiskCompensation):
+    kind = MOVE
+
+    def check(self, change: Finding, context: Context, *, force: bool) -> Reversal:
+        move, draft = MoveRecord.of(change), Draft(context, force=force)
+        draft.check_branch(move)
+        source, place = (_at(move, path) for path in (move.source, move.path))
+        # After a change of case alone, each of the two names answers for the other.
+        found = None if draft.view.taken_by(move.path) == move.source else draft.look(place)
+        occupant = None if draft.view.taken_by(move.source) == move.path else draft.look(source)
+        if found is None:
+            if not _is_back(move.moved, occupant):
+                draft.overrule(f"{place.name} was deleted or moved since the step")
+                _restore_from_copies(move, draft)
+        elif occupant and _is_itself(move.moved, occupant) and not _is_itself(move.moved, found):
+            pass  # It is back, and something else has taken its later place.
+        else:
+            _move_back(move, found, occupant, draft)
+        return draft.reversal(change.reverse, "already back")
+
+    def diff(self, change: Finding, context: Context) -> str:
+        move = MoveRecord.of(change)
+        source, path = (display(move.root, each) for each in (move.source, move.path))
+        return f"rename from {source}\nrename to {path}\n"
+
+
+def _move_back(move: MoveRecord, found: Entry, occupant: Entry | None, draft: Draft) -> None:
+    source, place = (_at(move, path) for path in (move.source, move.path))
+    _refuse_if_in_use(move, draft)
+    if not _is_back(move.moved, found):
+        if {found.type, move.moved.type} & {"folder", "link"} and found.type != move.moved.type:
+            draft.overrule(f"{place.name} was replaced with a {found.type} since the step")
+        draft.merged = True
+        draft.notes.append("it changed after the move, and those changes go with it")
+    if occupant:
+        draft.overrule(f"{source.name} was made again since the step", occupant)
+        if is_terraform_state(os.path.basename(move.source)):
+            raise FirmConflict(f"{source.name} is Terraform state again. Move it away first.")
+        draft.put(source, occupant, None)
+    draft.make_parents(source)
+    draft.view.assume_moved(move.path, move.source)
+    draft.writes.append(Rename(move.path, move.source))
+    pins = draft.redone(source, None, None)
+    moved = found if found.type == move.moved.type else move.moved
+    back = replace(move, source=move.path, path=move.source, moved=moved)
+    draft.redo.append(replace(back, branch=pins.branch, log_size=pins.log_size).finding())
+
+
+def _refuse_if_in_use(move: MoveRecord, draft: Draft) -> None:
+    draft.refuse_if_open(move.path)
+    real = draft.view.real(move.path)
+    if real and (holder := draft.view.open_files.writer_under(real)):
+        raise InUse(f"{holder} has a file in it open for writing. Stop it, and roll back again.")
+    main = databases.database_of(move.path)
+    left = main and file_id(main) not in draft.context.selected
+    logs = (draft.view.look(move.path + end, 0) for end in databases.LOGS)
+    if (main and left and databases.is_database(draft.view.real(main))) or (
+        databases.is_database(real) and any(log and log.size for log in logs)
+    ):
+        raise FirmConflict(
+            "It would part a SQLite database from its log, which holds rows. Select the moves "
+            "of both, or open and close the database once."
+        )
+
+
+def _restore_from_copies(move: MoveRecord, draft: Draft) -> None:
+    entries = move.at(move.source)
+    if any(entry.type not in (*COPIED, "regenerable") for _, entry in entries):
+        raise FirmConflict("It is gone, and no copy of all of it was kept.")
+    for path, entry in entries:
+        if entry.type in COPIED:
+            draft.take_out(replace(_at(move, path), before=entry, after=None))
+
+
+def _at(move: MoveRecord, path: str) -> FileRecord:
+    return FileRecord(move.root, path, move.moved, move.moved, move.repository, move.branch)
+
+
+def _is_itself(moved: Entry, found: Entry) -> bool:
+    return bool(moved.born) and (moved.inode, moved.born) == (found.inode, found.born)
+
+
+def _is_back(moved: Entry, found: Entry | None) -> bool:
+    """Whether it is what was moved. A folder is, whatever it holds by now."""
+    if found is None or is_folder(found):
+        return found is not None and (is_folder(moved) or _is_itself(moved, found))
+    if moved.type in COPIED and found.type in COPIED:
+        return (moved.type, moved.content) == (found.type, found.content)
+    return _is_itself(moved, found) or (moved.size, moved.mtime) == (found.size, found.mtime)

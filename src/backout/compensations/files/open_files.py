@@ -1,0 +1,98 @@
+"""Which processes have which files open. Replacing such a file would cut its writer off."""
+
+import os
+import stat
+import sys
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+from typing import NamedTuple
+
+import psutil
+
+from backout.compensations.files.holders import shared_mappings
+from backout.compensations.files.names import is_inside
+from backout.model.text import one_line
+
+
+class Holder(NamedTuple):
+    pid: int
+    writes: bool
+    path: str
+    """As the process sees it, which in a container is not as Backout does."""
+    file: tuple[int, int]
+    """Its device and inode."""
+
+    def __str__(self) -> str:
+        try:
+            return f"{one_line(psutil.Process(self.pid).name())} (process {self.pid})"
+        except psutil.Error:
+            return f"process {self.pid}"
+
+
+class OpenFiles:
+    """One look at all processes, taken when it is first needed."""
+
+    def holder(self, path: str, *, readers: bool = False) -> Holder | None:
+        """A process that has the file open for writing, or with `readers`, at all."""
+        try:
+            status = os.lstat(path)
+        except OSError:
+            return None
+        holders = self._by_file.get((status.st_dev, status.st_ino), ())
+        return next((each for each in holders if each.writes or readers), None)
+
+    def writer_under(self, folder: str) -> Holder | None:
+        every = (each for holders in self._by_file.values() for each in holders)
+        return next((each for each in every if each.writes and is_inside(each.path, folder)), None)
+
+    @cached_property
+    def _by_file(self) -> dict[tuple[int, int], list[Holder]]:
+        found = defaultdict(list)
+        for holder in _from_proc() if sys.platform == "linux" else _from_psutil():
+            # The worker only ever reads the workspace, for some other step or plan.
+            if holder.writes or holder.pid != os.getpid():
+                found[holder.file].append(holder)
+        return found
+
+
+def _from_proc() -> Iterator[Holder]:
+    """psutil leaves out what it cannot find by name, such as a container's files."""
+    for pid in psutil.pids():
+        with suppress(OSError):  # It has ended, or is another user's.
+            for name in os.listdir(f"/proc/{pid}/fd"):
+                yield from _linked(pid, f"/proc/{pid}/fd/{name}", by_name=False)
+            for name in shared_mappings(f"/proc/{pid}"):
+                yield from _linked(pid, f"/proc/{pid}/map_files/{name}", by_name=True)
+    yield from _locks()
+
+
+def _linked(pid: int, link: str, *, by_name: bool) -> Iterator[Holder]:
+    """The link's own mode says how the file was opened. Only root may follow a mapping's."""
+    with suppress(OSError):
+        if (path := os.readlink(link)).startswith("/"):
+            status = os.stat(path if by_name else link)
+            if stat.S_ISREG(status.st_mode):
+                writes = bool(os.lstat(link).st_mode & stat.S_IWUSR)
+                yield Holder(pid, writes, path, (status.st_dev, status.st_ino))
+
+
+def _locks() -> Iterator[Holder]:
+    """Locks show for every user's processes, and a database in WAL mode always holds one."""
+    with suppress(OSError), open("/proc/locks") as table:
+        for line in table:
+            with suppress(ValueError):
+                access, pid, file = line.split()[-5:-2]
+                major, minor, inode = file.split(":")
+                device = os.makedev(int(major, 16), int(minor, 16))
+                yield Holder(int(pid), access == "WRITE", "", (device, int(inode)))
+
+
+def _from_psutil() -> Iterator[Holder]:
+    """It does not say how a file was opened, so every holder counts as a writer."""
+    for process in psutil.process_iter(["open_files"]):
+        for each in process.info["open_files"] or () if process.pid != os.getpid() else ():
+            with suppress(OSError):
+                status = os.stat(each.path)
+                yield Holder(process.pid, True, each.path, (status.st_dev, status.st_ino))
