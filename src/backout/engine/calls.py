@@ -35,6 +35,8 @@ from backout.store.tickets import Ticket
 _LOOK_SECONDS = 2
 _OFFER_SECONDS = 20
 """How long whoever brings credentials waits for the reading, which then goes on without them."""
+_LANDING_SECONDS = 2
+"""How long a request may still be on its way after the program that sent it was killed."""
 _REPORT = "outcome.json"
 _STORED = {"summary", "saved", "quiet", "collects"}
 
@@ -91,6 +93,8 @@ class Calls:
         ticket = self.store.tickets.find(again.ticket) if again else None
         ticket = ticket or self.attribution.find(request, processes)
         task = ticket.order.task if ticket else self.store.tasks.newest_holding(request.cwd)
+        if ticket and request.tool not in self.tools_of(ticket):
+            await asyncio.to_thread(self._note_tool, ticket, request.tool)
         env = without_shims(request.env)
         context = self.runtime.context(task, env)
         call = await asyncio.to_thread(self._call, request, typed, context)
@@ -183,6 +187,10 @@ class Calls:
                     report(error)  # One task's trouble must not hold up the others' calls.
         return in_doubt
 
+    def tools_of(self, ticket: Ticket) -> set[str]:
+        """The tools whose calls were seen in the step, also by an earlier worker."""
+        return set(self.store.blobs.recall(_tools_key(ticket)) or ())
+
     async def watch(self) -> None:
         """For as long as the worker runs."""
         while True:
@@ -200,6 +208,10 @@ class Calls:
             self.settling.record, ticket, ticket.id, ticket.order.summary, found, {}
         )
         await self.settling.deliver()
+
+    def _note_tool(self, ticket: Ticket, tool: str) -> None:
+        with self.store.database.transaction(sync=False):
+            self.store.blobs.remember(_tools_key(ticket), sorted({tool, *self.tools_of(ticket)}))
 
     def _call(self, request: CallRequest, typed: dict[str, Any] | None, context: Context) -> Call:
         folder = self.settling.folder(request.id)
@@ -290,6 +302,12 @@ class Calls:
         except (OSError, ValueError):
             return None
 
+    def _was_cut_off(self, call: OpenCall, outcome: Outcome) -> bool:
+        if not call.intent.get("collects"):
+            return outcome.exit_code is None or not 0 <= outcome.exit_code < 128
+        unended = (each for each in self.store.calls.children(call.id) if each.found is None)
+        return any(self._left_behind(child) is None for child in unended)
+
     async def _abandon(self, call: OpenCall) -> None:
         if not call.released:
             await self._drop(call.id)
@@ -312,6 +330,8 @@ class Calls:
         self, call: OpenCall, outcome: Outcome, offered: Mapping[str, str], late: bool
     ) -> None:
         settling, nested = self.settling, list[Finding]()
+        if call.parent is None and self._was_cut_off(call, outcome):
+            await asyncio.sleep(_LANDING_SECONDS)
         for child in self.store.calls.children(call.id):
             if child.found is None and child.released:
                 await self._end(child.id, self._left_behind(child) or Outcome(), offered, late=late)
@@ -344,3 +364,7 @@ class Calls:
         self.settling.tidy(call_id)
         if call and call.owns_step:
             await self.attribution.close_step(call.ticket, StepNotRun.exit_code)
+
+
+def _tools_key(ticket: Ticket) -> str:
+    return f"task:{ticket.order.task} tools {ticket.id}"
