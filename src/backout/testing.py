@@ -311,12 +311,9 @@ def _assert_left_alone(
     scenario: Scenario, changes: Sequence[Finding], plan: Sequence[str], *, force: bool
 ) -> None:
     drifted = scenario.observe()
-    try:
+    with suppress(Conflict, LeftAlone):
         undo_all(changes, scenario.context, force=force, plan=plan)
-    except (Conflict, LeftAlone):
-        _assert_equal(scenario.observe(), drifted)
-    else:
-        raise AssertionError("the undo went ahead over a change that its plan did not see")
+    assert scenario.observe() == drifted, "the undo went over a change that its plan did not see"
 
 
 def _stored(model: _Model) -> _Model:

@@ -1,5 +1,40 @@
 from backout.testing import Scenario
+from tests.aws.cases.case import op
 from tests.aws.inventory import inventory
+from tests.aws.world import document
+from tests.support.tools import need
+
+LATER = "laterwords"
+
+
+AGAIN = {
+    "ec2-DeleteKeyPair": [op(f"{verb}KeyPair", KeyName="deploy") for verb in ("Delete", "Create")],
+    "iam-DeleteGroup": [op(f"{verb}Group", GroupName="ops") for verb in ("Delete", "Create")],
+    "iam-DeleteInstanceProfile": [
+        op(f"{verb}InstanceProfile", InstanceProfileName="web") for verb in ("Delete", "Create")
+    ],
+    "dynamodb-CreateTable": [
+        op("PutItem", TableName="fresh", Item={"id": {"S": "1"}, "_v": {"S": LATER}})
+    ],
+    "s3-CreateBucket": [op("PutObject", Bucket="fresh", Key="a b/ü.txt", Body=LATER)],
+    "dynamodb-PutResourcePolicy": [
+        op("PutResourcePolicy", ResourceArn="$table_arn", Policy=document(Sid=LATER, Principal="*"))
+    ],
+}
+"""Second drifts. Any other is the first with another word for "theirs"."""
+
+
+def second_drift(case):
+    repeats = "theirs" in repr(case.drift) and not case.drift[0].startswith("Authorize")
+    return AGAIN.get(case.name, [_reworded(case.drift)] if repeats else [])
+
+
+def _reworded(value):
+    if isinstance(value, dict):
+        return {name: _reworded(each) for name, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_reworded(each) for each in value]
+    return value.replace("theirs", LATER) if isinstance(value, str) else value
 
 
 class CallScenario(Scenario):
@@ -20,6 +55,16 @@ class CallScenario(Scenario):
     def drift(self):
         self.world.names["new"] = next(iter(self.world.ledger[0].data["key"].values()))
         self._outside(self.case.drift)
+
+    def drift_again(self):
+        for call in second_drift(self.case):
+            self._outside(call)
+
+    def holds_drift(self, copy):
+        return LATER in copy.read_text()
+
+    def paste(self, command):
+        return self.world.paste(command, need("aws2"))
 
     def _outside(self, call):
         self.world.outside(f"{self.case.service} {call[0]}", **call[1])

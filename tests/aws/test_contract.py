@@ -11,7 +11,7 @@ from backout.compensations.aws.watching import ROWS
 from backout.testing import Contract
 from tests.aws.cases import CASES
 from tests.aws.cases.case import Case, but, op
-from tests.aws.scenario import CallScenario
+from tests.aws.scenario import CallScenario, second_drift
 from tests.aws.world import document
 
 SAVE = op("CreateStateMachine", name="flow", definition=json.dumps({"a": 1}), roleArn="$role_arn")
@@ -52,6 +52,21 @@ def _split():
 
 
 WHOLE, ONCE = _split()
+PASTED = {"ssm-PutParameter", "iam-UpdateRole", "s3-PutBucketPolicy", "events-PutTargets"}
+
+
+def _drifting_twice():
+    """A case for each kind, and some more whose conflicts have commands."""
+    kinds, chosen = set(), []
+    for case in filter(second_drift, CASES):
+        own = {row.resource.kind for row in ROWS[case.service, case.call[0]]}
+        if own - kinds or case.name in PASTED:
+            chosen.append(case)
+        kinds |= own
+    return kinds, [*chosen, DERIVED[2]]
+
+
+TWICE_KINDS, TWICE = _drifting_twice()
 
 
 def each(cases, quick=()):
@@ -71,6 +86,18 @@ class TestRows(Contract):
     @pytest.mark.parametrize("case", each([c for c in CASES + DERIVED if c.drift], QUICK))
     def test_a_thing_that_drifted_is_left_alone(self, world, case):
         super().test_a_thing_that_drifted_is_left_alone(CallScenario(world, case))
+
+    @pytest.mark.parametrize("case", each(TWICE, QUICK))
+    def test_a_change_after_the_plan_is_left_alone_even_by_force(self, world, case):
+        super().test_a_change_after_the_plan_is_left_alone_even_by_force(CallScenario(world, case))
+
+    @pytest.mark.parametrize("case", each(TWICE, QUICK))
+    def test_the_manual_command_for_a_conflict_loses_nothing(self, world, case):
+        super().test_the_manual_command_for_a_conflict_loses_nothing(CallScenario(world, case))
+
+    def test_every_kind_drifts_twice_that_can(self):
+        # An access key is only active or not. `TWICE` ends with a derived case.
+        assert self.kinds - TWICE_KINDS == {"aws:iam-access-key", "aws:derived"}
 
 
 class TestOtherOperations:

@@ -169,7 +169,8 @@ def test_a_manual_command_that_holds_a_secret_runs_from_the_home(agent, world):
     [item] = agent.rollback("all", expect=1)["items"]
     assert "old-value" not in json.dumps(item)
     tools = agent.using(Path(sys.executable).parents[1]).using(need("aws2"))
-    tools.outside(item["manual_command"])
+    copy = Path(tools.outside(item["manual_command"]).splitlines()[0].rpartition(" in ")[2])
+    assert '"theirs"' in copy.read_text() and copy.stat().st_mode & 0o077 == 0
     found = world.outside("ssm GetParameter", Name="/app/db", WithDecryption=True)
     assert found["Parameter"]["Value"] == "old-value"
 

@@ -9,7 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from backout.compensations.aws import compensation
 from backout.compensations.registry import compensation_for
+from backout.compensations.shared.by_hand import finishing_command
 from backout.model.change import Described
 from backout.model.errors import (
     BackoutError,
@@ -149,8 +151,7 @@ def test_a_dependency_violation_is_retried_and_has_a_command_that_works(world):
     assert world.plan(vpc).summary == "already gone"
 
 
-@pytest.mark.slow
-def test_the_command_for_a_conflict_deals_with_what_was_added_since(world):
+def test_no_command_is_offered_that_would_delete_what_was_added_since(world):
     [instance] = world.record("ec2 RunInstances", **INSTANCE)
     protect = {**instance.data["key"], "DisableApiTermination": {"Value": True}}
     world.outside("ec2 ModifyInstanceAttribute", **protect)
@@ -159,9 +160,26 @@ def test_the_command_for_a_conflict_deals_with_what_was_added_since(world):
     for change in (instance, bucket):
         with pytest.raises(Conflict) as caught:
             world.undo([change])
-        world.paste(caught.value.manual_command, need("aws2"))
+        assert finishing_command(compensation_for(change.kind), change, caught.value) is None
+        world.undo([change], force=True)
         assert world.plan(change).summary == "already gone"
     assert buckets(world) == []
+
+
+def test_an_object_that_reads_back_with_other_bytes_of_the_same_size_fails(world, monkeypatch):
+    about = {"Bucket": "$bucket", "Key": "a"}
+    world.outside("s3 PutObject", **about, Body="old")
+    world.record("s3 PutObject", **about, Body="new")
+    send = compensation._send
+
+    def overtaken(thing, api):
+        send(thing, api)
+        world.outside("s3 PutObject", **about, Body="odd")
+
+    monkeypatch.setattr(compensation, "_send", overtaken)
+    monkeypatch.setattr(compensation, "_poll", lambda _thing, probe: probe())
+    with pytest.raises(BackoutError, match="does not read back as it was"):
+        world.undo()
 
 
 def test_undo_waits_until_a_delete_has_finished(world):

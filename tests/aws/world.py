@@ -247,6 +247,7 @@ class World:
         del env["AWS_ENDPOINT_URL"], env["AWS_DEFAULT_REGION"]
         done = subprocess.run(["bash", "-c", command], env=env, capture_output=True, text=True)
         assert done.returncode == 0, f"{command}\n{done.stderr}"
+        return done.stdout
 
 
 _CAT = """#!{python}

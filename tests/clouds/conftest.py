@@ -61,8 +61,9 @@ class World:
 
 
 class Create(Scenario):
-    def __init__(self, world, line, drift):
+    def __init__(self, world, line, drift, drift_again):
         self.world, self.context, self.line, self.drift = world, world.context, line, drift
+        self.drift_again = drift_again
 
     def observe(self):
         return copy.deepcopy(self.world.resources)

@@ -12,10 +12,15 @@ class TestGcloud(Contract):
 
     @pytest.fixture
     def scenario(self, gcloud):
-        def relabel():
-            gcloud.resources["projects/shop/topics/orders"]["labels"] = {"team": "billing"}
+        def relabel(team="billing"):
+            gcloud.resources["projects/shop/topics/orders"]["labels"] = {"team": team}
 
-        return Create(gcloud, "pubsub topics create --labels team=shop orders", relabel)
+        return Create(
+            gcloud,
+            "pubsub topics create --labels team=shop orders",
+            relabel,
+            lambda: relabel("tax"),
+        )
 
 
 class TestAz(Contract):
@@ -23,9 +28,11 @@ class TestAz(Contract):
 
     @pytest.fixture
     def scenario(self, az):
-        def move_in():
-            az.emulator.add(
-                f"/subscriptions/{SHOP}/resourceGroups/web/providers/Any.Sql/servers/db"
-            )
+        server = f"/subscriptions/{SHOP}/resourceGroups/web/providers/Any.Sql/servers/db"
 
-        return Create(az, "group create -n web -l westeurope", move_in)
+        def retag():
+            az.resources[server.lower()]["tags"] = {"data": "live"}
+
+        return Create(
+            az, "group create -n web -l westeurope", lambda: az.emulator.add(server), retag
+        )

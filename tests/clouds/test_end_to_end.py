@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.support.force import force_overtaken
+
 pytestmark = pytest.mark.slow
 
 ORDERS = "projects/shop/topics/orders"
@@ -32,3 +34,22 @@ def test_a_group_and_its_resource_are_rolled_back_together(backout, azure_emulat
     assert len(azure_emulator.resources) == 2
     product.rollback("all")
     assert azure_emulator.resources == {}
+
+
+@pytest.mark.parametrize(
+    ("emulator", "command", "field"),
+    [
+        ("google_emulator", "gcloud pubsub topics create orders", "labels"),
+        ("azure_emulator", "az group create -n web -l westeurope", "tags"),
+    ],
+    ids=["gcloud", "az"],
+)
+def test_a_value_written_after_a_forced_plan_stays(backout, request, emulator, command, field):
+    cloud = request.getfixturevalue(emulator)
+    cloud.reset()
+    product = backout.using(**cloud.env(backout.env))
+    product.sh(command)
+    [made] = cloud.resources.values()
+    made[field] = {"team": "billing"}
+    force_overtaken(product, lambda: made[field].update(team="tax"))
+    assert [each[field] for each in cloud.resources.values()] == [{"team": "tax"}]

@@ -5,8 +5,9 @@ from tests.support.docker import IMAGE
 
 
 class Step(Scenario):
-    def __init__(self, world, line, drift):
-        self.world, self.context, self.line, self.drift = world, world.context, line, drift
+    def __init__(self, world, line, drift, drift_again):
+        self.world, self.context, self.line = world, world.context, line
+        self.drift, self.drift_again = drift, drift_again
 
     def observe(self):
         return self.world.state()
@@ -15,47 +16,80 @@ class Step(Scenario):
         return self.world.step(self.line, run)
 
 
+def renames(world, name):
+    """A colleague renames the container, and later does so again."""
+    get = world.api.containers.get
+    return lambda: get(name).rename("kept"), lambda: get("kept").rename("needed")
+
+
 def container(world):
-    line = "run -d --name web -v cache:/cache -v /scratch IMAGE"
-    return Step(world, line, lambda: world.api.containers.get("web").rename("kept"))
+    return Step(
+        world, "run -d --name web -v cache:/cache -v /scratch IMAGE", *renames(world, "web")
+    )
 
 
 def container_state(world):
     web = world.colleague("web")
-    return Step(world, "stop web", lambda: (web.start(), web.pause()))
+    return Step(
+        world, "stop web", lambda: (web.start(), web.pause()), lambda: web.remove(force=True)
+    )
 
 
 def container_name(world):
-    web = world.colleague("web")
-    return Step(world, "rename web old-web", lambda: web.rename("kept"))
+    world.colleague("web")
+    return Step(world, "rename web old-web", *renames(world, "old-web"))
 
 
 def volume(world):
     def use():
         world.api.containers.create(IMAGE, volumes=["data:/data"])
 
-    return Step(world, "volume create data", use)
+    return Step(world, "volume create data", use, use)
+
+
+def remade_volume(world):
+    def remake(owner):
+        world.api.volumes.get("data").remove()
+        world.api.volumes.create("data", labels={"owner": owner})
+
+    return Step(world, "volume create data", lambda: remake("billing"), lambda: remake("tax"))
 
 
 def new_network(world):
-    return Step(world, "network create edge", lambda: world.colleague("db", network="edge"))
+    def join(name):
+        return lambda: world.colleague(name, network="edge")
+
+    return Step(world, "network create edge", join("db"), join("cache"))
 
 
 def removed_network(world):
+    def remake():
+        world.api.networks.get("edge").remove()
+        world.api.networks.create("edge", labels={"owner": "tax"})
+
     world.by_hand("docker network create --internal --label a=b --subnet 10.9.0.0/24 edge")
-    return Step(world, "network rm edge", lambda: world.api.networks.create("edge"))
+    return Step(world, "network rm edge", lambda: world.api.networks.create("edge"), remake)
 
 
 def image_tag(world):
-    other = world.api.containers.create(IMAGE).commit("other")
-    return Step(world, "tag IMAGE app:1", lambda: other.tag("app", "1"))
+    one, two = (world.api.containers.create(IMAGE).commit(name) for name in ("other", "third"))
+    return Step(world, "tag IMAGE app:1", lambda: one.tag("app", "1"), lambda: two.tag("app", "1"))
 
 
 def compose(world):
-    return Step(world, "compose up -d", lambda: world.api.containers.get("shop-web-1").rename("w2"))
+    return Step(world, "compose up -d", *renames(world, "shop-web-1"))
 
 
-SLOW = (container_state, container_name, volume, new_network, removed_network, image_tag, compose)
+SLOW = (
+    container_state,
+    container_name,
+    volume,
+    remade_volume,
+    new_network,
+    removed_network,
+    image_tag,
+    compose,
+)
 
 
 class TestDocker(Contract):

@@ -18,6 +18,9 @@ class HelmScenario(Scenario):
     def drift(self):
         self.kube.by_hand(self.by_colleague)
 
+    def drift_again(self):
+        self.kube.by_hand("""kubectl patch configmap shop -p '{"data": {"colour": "pink"}}'""")
+
 
 LATER = "helm upgrade --install shop ./shop --set colour=green"
 SCENARIOS = {

@@ -3,7 +3,8 @@ import json
 
 import pytest
 
-from backout.model.errors import Conflict, TargetUnavailable
+from backout.compensations.helm import undo
+from backout.model.errors import BackoutError, Conflict, TargetUnavailable
 from backout.testing import undo_all
 from tests.helm.chart import summary
 from tests.kubernetes.bench import config_map, definition, documents, in_history, manifest, unique
@@ -249,3 +250,25 @@ def test_with_the_cluster_down_the_call_fails_with_helms_own_error(kube):
     intent = kube.intent(f"{INSTALL} --kube-apiserver https://127.0.0.1:{free_port()}")
     assert intent.gate is None
     assert "unreachable" in intent.failure[1]
+
+
+def test_a_release_whose_records_are_gone_is_not_undone_while_its_objects_remain(kube):
+    changes = kube.record(INSTALL)
+    kube.by_hand("kubectl delete secret sh.helm.release.v1.shop.v1")
+    with pytest.raises(Conflict, match=r"configmap .*/shop remains"):
+        kube.undo(changes)
+
+
+def test_the_read_back_is_of_the_objects_and_not_of_helms_records(kube, monkeypatch):
+    kube.by_hand(INSTALL)
+    changes, helm = kube.record(UPGRADE), undo._helm
+
+    def overtaken(*arguments):
+        helm(*arguments)
+        if "--dry-run" not in arguments:
+            kube.by_hand("""kubectl patch configmap shop -p '{"data": {"colour": "blue"}}'""")
+
+    monkeypatch.setattr(undo, "_helm", overtaken)
+    for _ in ("the undo", "a second try, which finds Helm's part done"):
+        with pytest.raises(BackoutError, match=r"has another data\.colour"):
+            kube.undo(changes)

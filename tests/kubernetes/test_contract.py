@@ -5,9 +5,9 @@ from tests.kubernetes.bench import config_map, deployment
 
 
 class KubectlScenario(Scenario):
-    def __init__(self, kube, thing, command, drift):
+    def __init__(self, kube, thing, command, drift, again):
         self.kube, self.context = kube, kube.context
-        self.thing, self.command, self.by_colleague = thing, command, drift
+        self.thing, self.command, self.by_colleague, self.again = thing, command, drift, again
 
     def observe(self):
         return self.kube.state(*self.thing)
@@ -18,22 +18,31 @@ class KubectlScenario(Scenario):
     def drift(self):
         self.kube.by_hand(self.by_colleague)
 
+    def drift_again(self):
+        self.kube.by_hand(self.again)
+
+    def holds_drift(self, copy):
+        return "later-value" in copy.read_text()
+
 
 SCENARIOS = {
     "kubernetes:create": (
         ("configmap", "new"),
         "kubectl create configmap new --from-literal=a=1",
         "kubectl label configmap new needed=yes",
+        "kubectl label configmap new needed=later-value --overwrite",
     ),
     "kubernetes:update": (
         ("deployment", "web"),
         "kubectl set image deployment/web app=shop:2",
         "kubectl set image deployment/web app=shop:3",
+        "kubectl set image deployment/web app=shop:later-value",
     ),
     "kubernetes:delete": (
         ("configmap", "old"),
         "kubectl delete configmap old",
         "kubectl create configmap old --from-literal=a=theirs",
+        """kubectl patch configmap old -p '{"data": {"a": "later-value"}}'""",
     ),
 }
 

@@ -6,6 +6,7 @@ import json
 import pytest
 
 from tests.kubernetes.bench import claim, config_map, documents, manifest
+from tests.support.force import force_overtaken
 
 
 @pytest.fixture
@@ -46,3 +47,16 @@ def test_a_task_file_with_a_typed_step(product, kube):
     assert kube.names("configmap") == ["app"]
     product.rollback("all")
     assert kube.names("configmap") == []
+
+
+def test_a_value_written_after_a_forced_plan_stays(product, kube):
+    def write(value):
+        return f"""kubectl patch configmap app -p '{{"data": {{"mode": "{value}"}}}}'"""
+
+    kube.add(config_map("app", mode="old"))
+    product.sh(write("ours"))
+    kube.by_hand(write("theirs"))
+    item = force_overtaken(product, lambda: kube.by_hand(write("newer")))
+    assert kube.get("configmap", "app")["data"] == {"mode": "newer"}
+    product.rollback("--item", item, "--force", item)
+    assert kube.get("configmap", "app")["data"] == {"mode": "old"}

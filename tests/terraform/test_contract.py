@@ -21,6 +21,10 @@ class Change(Scenario):
         self.project.write(data("a", '"a colleague"'))
         self.project.by_hand()
 
+    def drift_again(self):
+        self.project.write(data("a", '"the colleague again"'))
+        self.project.by_hand()
+
 
 class TestCreate(Contract):
     kinds = frozenset({"terraform:create"})

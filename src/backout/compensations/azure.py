@@ -11,6 +11,7 @@ from backout.compensations.cloud_cli.cli import (
     Command,
     Failure,
     Flag,
+    Held,
     Json,
     NotUnderstood,
     Session,
@@ -122,7 +123,7 @@ class Az(Cli):
         found = description.get("id")
         return found.lower() if isinstance(found, str) and "/" in found else None
 
-    def contents(self, session: Session, description: Json) -> dict[str, str]:
+    def contents(self, session: Session, description: Json) -> dict[str, Held]:
         group = re.fullmatch(
             "/subscriptions/(.+?)/resourcegroups/([^/]+)", self.uri(description) or ""
         )
@@ -131,7 +132,8 @@ class Az(Cli):
         scope = [f"--subscription={group[1]}", f"--resource-group={group[2]}"]
         found = session.json(["resource", "list", *scope])
         return {
-            f"{self.family}:{self.uri(each)}": f"{each['type']} {each['name']}" for each in found
+            f"{self.family}:{self.uri(each)}": Held(f"{each['type']} {each['name']}", each)
+            for each in found
         }
 
     def who(self, session: Session) -> str:

@@ -45,7 +45,8 @@ class Compensation(ABC):
     """`check` follows its own earlier answers through `Context.memo`, so many changes may be
     checked before any is undone."""
     by_hand_repeats_undo = False
-    """`by_hand` makes the calls that `undo` makes, so it helps only someone with more rights."""
+    """The manual command makes the calls that `undo` makes. When those fail, it is offered only
+    if someone with more rights could succeed."""
 
     def preflight(self, target: Target, context: Context) -> str:
         """Really call the service, and return who the undo will run as.

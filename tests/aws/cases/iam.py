@@ -61,7 +61,10 @@ CASES = [
     case(op("CreateGroup", GroupName="fresh")),
     case(op("DeleteGroup", **NAMED["Group"]), drift=op("CreateGroup", GroupName="ops")),
     case(op("CreateInstanceProfile", InstanceProfileName="fresh")),
-    case(op("DeleteInstanceProfile", InstanceProfileName="$profile")),
+    case(
+        op("DeleteInstanceProfile", InstanceProfileName="$profile"),
+        drift=op("CreateInstanceProfile", InstanceProfileName="web"),
+    ),
     *(
         each
         for entity in ("Role", "User", "Group")

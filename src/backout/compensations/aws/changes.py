@@ -1,6 +1,5 @@
 """A change to one thing: the states on either side of it, the calls back, and its finding."""
 
-import uuid
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -120,7 +119,6 @@ class Transition:
                 "after": self.after,
                 "parts": self.parts,
                 "script": script_in(command),
-                "salt": uuid.uuid4().hex,
                 **(extra or {}),
             },
         )

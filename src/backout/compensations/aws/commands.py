@@ -3,12 +3,15 @@
 import json
 import re
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from botocore import xform_name
 
+from backout.compensations.aws.account import Account
 from backout.compensations.aws.resource import Api, Thing
+from backout.compensations.shared.by_hand import with_copy
 from backout.model.change import Target
 from backout.model.text import command_line, quote, redact
 from backout.store.blobs import Blobs
@@ -20,18 +23,50 @@ _LONGEST_INLINE = 1500
 _SCRIPT_START = "set -e\nd=$(mktemp -d)\ntrap 'rm -rf \"$d\"' EXIT\n"
 
 
+@dataclass(frozen=True, repr=False)
+class Traced(Account):
+    """Notes the calls of a read, so that a command can make them again."""
+
+    reads: list[Api] = field(default_factory=list)
+    missed: list[Api] = field(default_factory=list)
+    """Those that found nothing, which the CLI would take for an error."""
+
+    def call(self, operation: str, /, **params: Any) -> Any:
+        self._note(operation, params)
+        return super().call(operation, **params)
+
+    def get(self, operation: str, path: str = "@", /, **params: Any) -> Any:
+        self._note(operation, params)
+        if (found := super().get(operation, path, **params)) is None:
+            self.missed.append(Api(operation, params))
+        return found
+
+    def each(self, operation: str, path: str, /, **params: Any) -> Iterator[Any]:
+        self._note(operation, params)
+        return super().each(operation, path, **params)
+
+    def _note(self, operation: str, params: dict[str, Any]) -> None:
+        if (api := Api(operation, params)) not in self.reads:
+            self.reads.append(api)
+
+
 def cli_words(service: str, operation: str) -> list[str]:
     return ["aws", _COMMANDS.get(service, service), xform_name(operation, "-")]
 
 
-def manual_command(thing: Thing, target: Target, calls: Sequence[Api]) -> str | None:
+def manual_command(
+    thing: Thing, target: Target, calls: Sequence[Api], copying: Sequence[Api] = ()
+) -> str | None:
     """One line. What history must not hold, or is too long for it, goes into a script in the
-    home, and the line runs that."""
+    home, and the line runs that. It first keeps what the `copying` calls read."""
     lines = [_line(thing, target, api) for api in calls]
     assigned = thing.resource.assigned
     if assigned and len(calls) > 1 and calls[0].operation in thing.resource.creates:
         query = command_line(["--query", assigned.path, "--output", "text"])
         lines = [f"new=$({lines[0]} {query})", *(_with_new_id(thing.first, x) for x in lines[1:])]
+    if copying:
+        reads = " && ".join(f"{_line(thing, target, api)} --output json" for api in copying)
+        lines = [with_copy(f"({reads})", " && ".join(f"({line})" for line in lines))]
     inline = " && ".join(lines)
     if '"$d' in inline or len(inline) > _LONGEST_INLINE or redact(inline) != inline:
         return script(thing.account.context.blobs, lines)

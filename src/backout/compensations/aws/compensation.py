@@ -20,9 +20,9 @@ from backout.compensations.aws.changes import (
     read_parts,
     refill,
 )
-from backout.compensations.aws.commands import manual_command
+from backout.compensations.aws.commands import Traced, manual_command
 from backout.compensations.aws.credentials import account_of, is_rejected, sign_in
-from backout.compensations.aws.planner import FEW_CONTENTS, Plan, members_of_manifests, plan_undo
+from backout.compensations.aws.planner import Plan, members_of_manifests, plan_undo
 from backout.compensations.aws.resource import (
     Api,
     Resource,
@@ -37,6 +37,7 @@ from backout.compensations.aws.states import birth, renew, renewed
 from backout.compensations.base import Compensation, Reversal
 from backout.compensations.context import Context
 from backout.compensations.diffs import state_diff
+from backout.compensations.shared.by_hand import lacks_rights
 from backout.model.change import Finding, Target
 from backout.model.errors import (
     BackoutError,
@@ -53,6 +54,8 @@ _IN_USE = re.compile(
 
 
 class AwsCompensation(Compensation):
+    by_hand_repeats_undo = True
+
     def preflight(self, target: Target, context: Context) -> str:
         return sign_in(target, context)[1]
 
@@ -74,11 +77,9 @@ class RowCompensation(AwsCompensation):
                 owner_goes_first and isinstance(problem, LeftAlone)
             ):
                 return Reversal(change.reverse, data=problem)
-            if isinstance(problem, Conflict) and recorded.effect == "create" and change.target:
-                # The recorded command would trip over whatever has been added since.
+            if isinstance(problem, Conflict) and change.target:
                 with suppress(BackoutError, BotoCoreError, ClientError):
-                    calls = plan_undo(recorded, force=True, most=FEW_CONTENTS).calls
-                    problem.manual_command = manual_command(recorded.thing, change.target, calls)
+                    problem.manual_command = _command_with_copy(recorded, change.target)
             raise
         if plan.done:
             gone = absent(plan.way.after)
@@ -86,7 +87,7 @@ class RowCompensation(AwsCompensation):
         return Reversal(
             change.reverse,
             notes=tuple(plan.notes),
-            binds=plan.binds(change.data["salt"]),
+            binds=plan.binds,
             redo=_foreseen(plan, change),
             data=plan,
         )
@@ -205,6 +206,19 @@ class DerivedCompensation(RowCompensation):
         return derived.Recipe(**change.data["recipe"]).resource()
 
 
+def _command_with_copy(recorded: Transition, target: Target) -> str | None:
+    """Only for settings. What a thing holds, such as its objects or its code, is in no copy."""
+    thing = recorded.thing
+    if recorded.effect != "update" or (recorded.part or thing.resource).keep:
+        return None
+    traced = Traced(**vars(thing.account))
+    state = (recorded.part or thing.resource).read(replace(thing, account=traced))
+    if absent(state) or traced.missed:
+        return None
+    calls = plan_undo(recorded, force=True).calls
+    return manual_command(thing, target, calls, copying=traced.reads)
+
+
 def _redo(made: Transition, change: Finding) -> list[Finding]:
     assert change.target
     extra = {"recipe": change.data["recipe"]} if "recipe" in change.data else None
@@ -234,7 +248,10 @@ def _arrived(way: Transition, state: State | None) -> bool:
         return True
     if absent(way.before):
         return absent(state) and "_pending" not in (state or {})
-    return not absent(state) and visible(state) == visible(renewed(way.thing.account, way.before))
+    if state is None or absent(state):
+        return False
+    wanted = renewed(way.thing.account, way.before)
+    return visible(state) == visible(wanted) and way.thing.resource.same_contents(state, wanted)
 
 
 def _until(thing: Thing, wanted: Callable[[State | None], bool]) -> State | None:
@@ -282,7 +299,8 @@ def _explained(
             raise TargetUnavailable(f"missing credentials ({message})") from None
         waits = _IN_USE.search(code_of(error)) or (plan and is_missing(error))
         failure = DependencyError(message) if waits else BackoutError(message)
-        if plan and change and change.target:
+        # The same calls can work once the obstacle is gone, or for someone with more rights.
+        if plan and change and change.target and not plan.seen and (waits or lacks_rights(error)):
             way = plan.way
             whole = way.all_calls_back() if way.effect == "delete" else plan.calls
             failure.manual_command = manual_command(way.thing, change.target, whole)

@@ -1,6 +1,5 @@
 """Many objects from one command, such as a sync, as one change."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +15,7 @@ from backout.compensations.aws.planner import MANIFEST_KIND, members_of_manifest
 from backout.compensations.aws.services.s3_objects import OBJECT
 from backout.compensations.base import Reversal
 from backout.compensations.context import Context
+from backout.compensations.shared.drift import Several, fingerprint
 from backout.model.change import Effect, Finding
 from backout.model.errors import BackoutError, Conflict
 from backout.model.text import count
@@ -88,8 +88,7 @@ class ManifestCompensation(AwsCompensation):
         if drifted := [member for member, reversal in looked if reversal is None]:
             conflict = Conflict(
                 f"{count(len(drifted), 'object')} changed after the step: "
-                f"{listed(map(_name, drifted), 10)}. All were left alone. "
-                "Select this item with --force to undo it anyway."
+                f"{listed(map(_name, drifted), 10)}. All were left alone."
             )
             # In the plan, newer changes to those objects have yet to be undone.
             others = replace(context, selected=context.selected - {change.id}, memo={})
@@ -105,7 +104,7 @@ class ManifestCompensation(AwsCompensation):
         return Reversal(
             change.reverse,
             notes=(f"Force overwrites later changes to {listed(forced, 10)}.",) if forced else (),
-            binds=hashlib.sha256(repr(forced).encode()).hexdigest()[:16] if forced else "",
+            binds=fingerprint(Several(forced.items())) if forced else "",
             data=left,
         )
 

@@ -1,7 +1,5 @@
 """Works out, from the state now, what undoing a change would do."""
 
-import hashlib
-import json
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
@@ -10,8 +8,9 @@ from backout.compensations.aws.changes import Transition, listed, read_parts, re
 from backout.compensations.aws.resource import Api, Part, State, Thing, absent, visible
 from backout.compensations.aws.states import birth, changed_entries, merged, renewed, same
 from backout.compensations.context import Context
+from backout.compensations.shared.drift import Several, fingerprint, judge_drift
 from backout.model.change import Finding
-from backout.model.errors import BackoutError, Conflict, LeftAlone
+from backout.model.errors import BackoutError, LeftAlone
 from backout.model.text import count
 
 MANIFEST_KIND = "aws:s3-objects"
@@ -27,24 +26,19 @@ class Plan:
     calls: list[Api] = field(default_factory=list)
     done: bool = False
     notes: list[str] = field(default_factory=list)
-    shown: list[Any] = field(default_factory=list)
+    seen: Several = field(default_factory=Several)
     """Other people's work that the undo will remove."""
     answers: list[Any] = field(default_factory=list)
     """The responses to the calls that have been made."""
 
-    def binds(self, salt: str) -> str:
-        text = json.dumps([salt, self.shown], sort_keys=True)
-        return hashlib.sha256(text.encode()).hexdigest()[:16] if self.shown else ""
+    @property
+    def binds(self) -> str:
+        return fingerprint(self.seen) if self.seen else ""
 
-    def override(self, what: str, evidence: Any, *, force: bool) -> None:
+    def override(self, what: str, values: State, *, force: bool, part: str = "") -> None:
         """Refuse to undo over someone's work, or else tell the approver that force will."""
-        if not force:
-            raise Conflict(
-                f"{self.way.subject}: {what}. It was left alone. "
-                "Select it with --force to undo it anyway."
-            )
-        self.notes.append(f"Force overrides this: {what}.")
-        self.shown.append(evidence)
+        self.notes += judge_drift([f"{self.way.subject}: {what}"], values, force=force).notes
+        self.seen += ([part, name, value] for name, value in values.items())
 
 
 def plan_undo(change: Transition, *, force: bool, most: int = MOST_CONTENTS) -> Plan:
@@ -98,9 +92,10 @@ def _weigh_part(plan: Plan, part: Part, at_creation: State, force: bool) -> None
         and not (part.mirror and context.recorded(part.mirror(thing, name)))
     }
     if foreign and part.link:
-        plan.shown.append(foreign)
+        plan.seen += ([part.name, *link] for link in foreign.items())
     elif foreign:
-        plan.override(f"someone changed its {part.name} ({listed(foreign)})", foreign, force=force)
+        what = f"someone changed its {part.name} ({listed(foreign)})"
+        plan.override(what, foreign, force=force, part=part.name)
     if state and part.detach and list(part.write(thing, plan.way.parts[part.name], {})):
         verb = "detaches" if part.link else "removes"
         plan.notes.append(f"First {verb} its {part.name}: {listed(state, 20)}.")
@@ -119,28 +114,28 @@ def _weigh_contents(plan: Plan, force: bool, most: int) -> list[Api]:
         return []
     members = members_of_manifests(context)
     others = (
-        (name, removal)
-        for name, its_id, removal in contents.find(thing)
+        (name, removal, value)
+        for name, its_id, removal, value in contents.find(thing)
         if members.get(its_id) != "create"
         and not (its_id in context.selected and context.made(its_id))
     )
     found = list(islice(others, most + 1))
     if not found:
         return []
-    names = [name for name, _ in found[:most]]
+    names = [name for name, _, _ in found[:most]]
     held = f"{'over ' * (len(found) > most)}{count(len(names), contents.noun)}: {listed(names, 10)}"
     if not contents.blocks:
         plan.notes.append(f"Its contents go with it: {listed(names)}.")
         return []
-    if not force:
-        raise Conflict(
-            f"{plan.way.subject} is not empty. Selecting it with --force would delete {held}."
-        )
+    values = [[name, value] for name, _, value in found]
+    problem = f"{plan.way.subject} is not empty. Selecting it with --force would delete {held}"
+    judge_drift([problem], values, force=force)
     if len(found) > most:
         raise BackoutError(f"{plan.way.subject} holds {held}. Empty it by hand, then roll back.")
     plan.notes.append(f"Force deletes, for good, {held}.")
-    plan.shown.append([[name, removal and removal.params] for name, removal in found])
-    return [removal for _, removal in found if removal]
+    # As one value, since there may be very many.
+    plan.seen.append(values)
+    return [removal for _, removal, _ in found if removal]
 
 
 def _plan_recreate(change: Transition, now: State | None, force: bool) -> Plan:
@@ -159,7 +154,8 @@ def _plan_recreate(change: Transition, now: State | None, force: bool) -> Plan:
     for name, state in wanted.items():
         taken = {n: v for n, v in visible(parts[name]).items() if state[n] != v}
         if taken and parts[name] != thing.resource.part(name).initial:
-            plan.override(f"someone changed its {name} ({listed(taken)})", taken, force=force)
+            what = f"someone changed its {name} ({listed(taken)})"
+            plan.override(what, taken, force=force, part=name)
     plan.calls += refill(thing, parts, wanted)
     plan.done = not plan.calls
     return plan
@@ -173,7 +169,7 @@ def _plan_without_the_thing(change: Transition, now: State | None, force: bool) 
             raise LeftAlone(f"{change.subject}: it no longer exists, so nothing can be put back.")
         plan.done = True
     else:
-        plan.override("someone deleted it after the step", "absent", force=force)
+        plan.override("someone deleted it after the step", _evidence(now), force=force)
         plan.calls = plan.way.calls_back()
     return plan
 
@@ -184,7 +180,7 @@ def _plan_restore(change: Transition, now: State, force: bool) -> Plan:
         wanted, conflicts = merged(before, after, now)
         done = not changed_entries(wanted, now)
         drifted = bool(conflicts) or birth(thing, now) != birth(thing, after)
-        compared = {name: now.get(name) for name in changed_entries(before, after)}
+        compared = {name: now.get(name) for name in ("_born", *changed_entries(before, after))}
         how = _drift(thing, {**now, **{n: after.get(n) for n in conflicts}}, now)
     else:
         wanted, compared, how = before, _evidence(now), _drift(thing, after, now)

@@ -135,8 +135,9 @@ class Contents:
     """What a resource holds, which goes when it does."""
 
     noun: str
-    find: Callable[[Thing], Iterator[tuple[str, str, Api | None]]]
-    """For each: a name, the id that a change to it would have, and any call that removes it."""
+    find: Callable[[Thing], Iterator[tuple[str, str, Api | None, Any]]]
+    """For each: a name, the id that a change to it would have, any call that removes it, and
+    what tells its value from another."""
     blocks: bool = True
     """Undo deletes a resource that holds any only by force."""
 
@@ -172,6 +173,8 @@ class Resource:
     """A better way between two states than the three above, or None if there is none."""
     keep: Callable[[Thing, State, Threat], State] | None = None
     """Adds a copy of the contents to a state that is about to be lost."""
+    same_contents: Callable[[State, State], bool] = lambda _one, _other: True
+    """False if the entries that are not compared prove that two states' contents differ."""
     contents: Contents | None = None
 
     lost: str = ""

@@ -24,6 +24,14 @@ class NotUnderstood(BackoutError):
     """The command does not name a resource in a way that can be read and deleted."""
 
 
+@dataclass(frozen=True)
+class Held:
+    """A resource inside another."""
+
+    name: str
+    listing: Json
+
+
 class Unreadable(BackoutError):
     """The service did not say whether the resource exists."""
 
@@ -121,8 +129,8 @@ class Cli(ABC):
     def login(self, target: Target) -> list[str]:
         """The arguments that renew the target's credentials."""
 
-    def contents(self, session: "Session", description: Json) -> dict[str, str]:
-        """What a delete would take along and the description omits: names by change id."""
+    def contents(self, session: "Session", description: Json) -> dict[str, Held]:
+        """What a delete would take along and the description omits, by change id."""
         return {}
 
     def syntax(self, call: Call, words: Sequence[str], context: Context) -> Syntax | None:

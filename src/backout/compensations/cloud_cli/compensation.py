@@ -1,6 +1,5 @@
 """Deletes a resource that a step created."""
 
-import hashlib
 import json
 import re
 from collections.abc import Sequence
@@ -9,13 +8,16 @@ from backout.compensations.base import Compensation, Reversal
 from backout.compensations.cloud_cli import descriptions
 from backout.compensations.cloud_cli.cli import Cli, Session, Unreadable, complaint
 from backout.compensations.context import Context
+from backout.compensations.shared.drift import Several, judge_drift
 from backout.model.change import Finding, Target
-from backout.model.errors import BackoutError, Conflict, DependencyError, TargetUnavailable
+from backout.model.errors import BackoutError, DependencyError, TargetUnavailable
 
 _IN_USE = re.compile(r"in ?use|being used|not empty|has children|nested resource", re.I)
 
 
 class CreatedResource(Compensation):
+    by_hand_repeats_undo = True
+
     def __init__(self, cli: Cli) -> None:
         self.cli = cli
         self.kind = f"{cli.family}:resource"
@@ -44,23 +46,25 @@ class CreatedResource(Compensation):
         selected = {each.partition(":")[2].lower() for each in context.selected}
         drift = descriptions.differences(expected, now, selected)
         inside = self.cli.contents(session, now)
-        others = sorted(name for key, name in inside.items() if key not in context.selected)
+        others = {key: held for key, held in inside.items() if key not in context.selected}
 
-        objections = []
+        problems = []
         if descriptions.made_anew(expected, now) or last_act(history) == "delete":
-            objections.append("It was deleted and made again since the step.")
+            problems.append("it was deleted and made again since the step")
         elif drift:
-            objections.append(f"It changed since the step: {_some(drift)}.")
-        if others:
-            objections.append(f"It holds {_some(others)}, which this rollback did not select.")
-        if objections and not force:
-            raise Conflict(f"{' '.join(objections)} Force this item to delete it anyway.")
+            problems.append(f"it changed since the step: {_some(drift)}")
+        if names := sorted(held.name for held in others.values()):
+            problems.append(f"it holds {_some(names)}, which this rollback did not select")
+        live = descriptions.settings(now, selected)
+        seen = Several([name, live.get(name)] for name in drift)
+        seen += ([key, descriptions.settings(held.listing)] for key, held in others.items())
+        notes, binds = judge_drift(problems, seen, force=force)
         children = set(descriptions.differences(expected, now)) - set(drift)
         return Reversal(
             change.reverse,
-            notes=tuple(objections),
-            binds=hashlib.sha256(repr((drift, others)).encode()).hexdigest() if objections else "",
-            data=[name for key, name in inside.items() if key in context.selected]
+            notes=notes,
+            binds=binds,
+            data=[held.name for key, held in inside.items() if key in context.selected]
             or sorted({name.partition(".")[0] for name in children}),
         )
 

@@ -25,7 +25,7 @@ _SECRET = re.compile(r"passw|secret|token|credential|connection|key$|keys$|^valu
 
 def differences(then: Json, now: Json, ignoring: Collection[str] = ()) -> list[str]:
     """The dotted names of the settings that differ. References to `ignoring` do not count."""
-    old, new = _settings(then, ignoring), _settings(now, ignoring)
+    old, new = settings(then, ignoring), settings(now, ignoring)
     return sorted(name for name in old.keys() | new.keys() if old.get(name) != new.get(name))
 
 
@@ -43,7 +43,8 @@ def latest(change: Finding, history: Sequence[Finding]) -> Json:
     return expected
 
 
-def _settings(value: Any, ignoring: Collection[str], name: str = "") -> Json:
+def settings(value: Any, ignoring: Collection[str] = (), name: str = "") -> Json:
+    """The values by their dotted names, without those that change by themselves."""
     if isinstance(value, list):
         kept = [each for each in value if _reference(each) not in ignoring]
         entries = [(str(index), each) for index, each in enumerate(kept)]
@@ -56,7 +57,7 @@ def _settings(value: Any, ignoring: Collection[str], name: str = "") -> Json:
         return {} if value is None else {name: value}
     found: Json = {}
     for key, each in entries:
-        found |= _settings(each, ignoring, f"{name}.{key}" if name else key)
+        found |= settings(each, ignoring, f"{name}.{key}" if name else key)
     return found
 
 

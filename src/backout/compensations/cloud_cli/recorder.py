@@ -125,7 +125,7 @@ class CloudRecorder(Recorder):
         if not own or descriptions.made_anew(creates[-1].data["after"], now):
             return f"{resource.title}, which this task did not make"
         inside = self.cli.contents(session, now)
-        others = [name for key, name in inside.items() if not context.made(key)]
+        others = [held.name for key, held in inside.items() if not context.made(key)]
         return f"{', '.join(others[:8])} inside {resource.title}" if others else None
 
     def _unrecorded(self, command: Command, why: str, *, destroys: bool) -> Intent:

@@ -24,6 +24,8 @@ class Work:
 
 
 class DockerCompensation(Compensation):
+    by_hand_repeats_undo = True
+
     def preflight(self, target: Target, context: Context) -> str:
         Engine.pinned(target, context)
         return f"a client of the {target.label}"

@@ -7,8 +7,9 @@ from backout.compensations.base import Reversal
 from backout.compensations.docker.compensation import GONE, DockerCompensation, Work, container_id
 from backout.compensations.docker.engine import Engine, Json
 from backout.compensations.manual import manual
+from backout.compensations.shared.drift import judge_drift
 from backout.model.change import Finding
-from backout.model.errors import Conflict, FirmConflict
+from backout.model.errors import FirmConflict
 from backout.model.text import REDACTED, command_line, redact
 
 _STATES = {"running": "running", "restarting": "running", "paused": "paused"}
@@ -204,11 +205,9 @@ class NewContainer(DockerCompensation):
             return GONE
         renames = [c for c in engine.context.recorded(change.id) if c.kind == ContainerName.kind]
         ours = now["name"] in (change.data["name"], *(each.data["after"] for each in renames))
-        if not ours and not force:
-            raise Conflict(
-                f"Someone renamed container {change.data['name']} to {now['name']} since the "
-                "step, and may be using it. Force this item to remove it anyway."
-            )
+        renamed = f"someone renamed container {change.data['name']} to {now['name']} since the step"
+        problems = [] if ours else [f"{renamed}, and may be using it"]
+        notes, binds = judge_drift(problems, now["name"], force=force)
         verbs = [*_MOVES.get((now["state"], "stopped"), []), "rm"]
         if now["auto_remove"]:
             # The engine removes it in the background, and a second removal would collide.
@@ -217,8 +216,8 @@ class NewContainer(DockerCompensation):
             commands = [[verb, now["id"]] for verb in verbs]
         return Reversal(
             f"remove container {now['name']}",
-            notes=("Files written inside the container go with it.",),
-            binds="" if ours else now["name"],
+            notes=("Files written inside the container go with it.", *notes),
+            binds=binds,
             redo=[removed(engine, now)],
             data=Work(commands),
         )
@@ -235,20 +234,21 @@ class ContainerState(DockerCompensation):
         if state == wanted:
             return Reversal(f"already {wanted}", done=True)
         destroys = wanted == "stopped" and now["auto_remove"]
-        if state != change.data["after"] and not force:
-            raise Conflict(
-                f"Container {name} is {state}, but the step left it {change.data['after']}. "
-                f"Force this item to make it {wanted} anyway."
-            )
         if destroys and is_older(engine, now):
-            raise Conflict(
+            raise FirmConflict(
                 f"Container {name} was created with --rm, so stopping it would remove it. "
                 "Stop it by hand if that is wanted."
             )
+        left = change.data["after"]
+        problems = (
+            [] if state == left else [f"container {name} is {state}; the step left it {left}"]
+        )
+        notes, binds = judge_drift(problems, state, force=force)
         verbs = _MOVES[state, wanted]
         return Reversal(
             f"{' and '.join(verbs)} container {name}",
-            binds="" if state == change.data["after"] else state,
+            notes=notes,
+            binds=binds,
             redo=[removed(engine, now) if destroys else _moved(engine, now, state, wanted)],
             data=Work(
                 [["rm", "--force", now["id"]]] if destroys else [[v, now["id"]] for v in verbs]
@@ -266,14 +266,13 @@ class ContainerName(DockerCompensation):
         name, wanted = now["name"], change.data["before"]
         if name == wanted:
             return Reversal(f"already named {wanted}", done=True)
-        if name != change.data["after"] and not force:
-            raise Conflict(
-                f"Someone renamed the container to {name} since the step. "
-                f"Force this item to name it {wanted} anyway."
-            )
+        renamed = f"someone renamed the container to {name} since the step"
+        problems = [] if name == change.data["after"] else [renamed]
+        notes, binds = judge_drift(problems, name, force=force)
         return Reversal(
             f"rename container {name} to {wanted}",
-            binds="" if name == change.data["after"] else name,
+            notes=notes,
+            binds=binds,
             redo=[_renamed(engine, now["id"], name, wanted)],
             data=Work([["rename", now["id"], wanted]]),
         )

@@ -13,8 +13,9 @@ from backout.compensations.docker.compensation import (
     unselected,
 )
 from backout.compensations.docker.engine import Engine, Json
+from backout.compensations.shared.drift import Several, judge_drift
 from backout.model.change import Finding
-from backout.model.errors import Conflict, FirmConflict
+from backout.model.errors import BackoutError, FirmConflict
 
 _SWITCHES = {
     "Internal": "--internal",
@@ -106,16 +107,15 @@ class Network(DockerCompensation):
         name, key = network["Name"], network["Id"]
         users = engine.containers(f"network={name}", f"network={key}")
         others = unselected(engine, users)
-        if others and not force:
-            raise Conflict(
-                f"Network {name} is used by {listing(others)}, which this rollback leaves in "
-                "place. Select that too, or force this item to disconnect it."
-            )
+        problem = (
+            f"network {name} is used by {listing(others)}, which this rollback leaves in place"
+        )
+        notes, binds = judge_drift([problem] if others else [], Several(others), force=force)
         disconnect = [["network", "disconnect", name, each] for each in others]
         return Reversal(
             f"remove network {name}",
-            notes=(f"First disconnects {listing(others)}.",) if others else (),
-            binds=",".join(sorted(others)),
+            notes=(*notes, f"First disconnects {listing(others)}.") if others else (),
+            binds=binds,
             redo=[removed(engine, network)],
             data=Work(
                 [*disconnect, ["network", "rm", key]],
@@ -132,3 +132,13 @@ class Network(DockerCompensation):
         key = engine.run(*reversal.data.commands[0]).strip()
         context.blobs.remember(f"docker:network:{key}", change.data["before"]["Id"])
         return [created(engine, network) for network in engine.inspect("network", [key])]
+
+    def verify(self, change: Finding, reversal: Reversal, context: Context) -> None:
+        if change.effect == "create":
+            super().verify(change, reversal, context)
+            return
+        # `check` would take the network on trust, since the undo made it.
+        then = change.data["before"]
+        named = engine_of(change, context).networks([then["Name"]])
+        if _create_command(then) not in map(_create_command, named.values()):
+            raise BackoutError(f"Network {then['Name']} does not read back with its old settings.")

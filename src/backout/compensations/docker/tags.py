@@ -7,8 +7,9 @@ from backout.compensations.base import Reversal
 from backout.compensations.docker.compensation import DockerCompensation, Work, listing, unselected
 from backout.compensations.docker.engine import Engine
 from backout.compensations.manual import manual
+from backout.compensations.shared.drift import Override, fingerprint, judge_drift
 from backout.model.change import Finding
-from backout.model.errors import Conflict, FirmConflict, LeftAlone
+from backout.model.errors import FirmConflict, LeftAlone
 
 
 def normal(reference: str) -> str:
@@ -75,24 +76,24 @@ class ImageTag(DockerCompensation):
         now = tags.get(tag)
         if now == wanted:
             return Reversal("already as it was", done=True)
-        drifted = now != change.data["after"]
-        if drifted and not force:
-            how = f"moved to image {_short(now)}" if now else "removed"
-            raise Conflict(
-                f"Tag {tag} was {how} since the step. Force this item to undo it anyway."
-            )
+        how = f"moved to image {_short(now)}" if now else "removed"
+        problems = [] if now == change.data["after"] else [f"tag {tag} was {how} since the step"]
+        override = judge_drift(problems, now, force=force)
         if wanted and wanted not in tags.values():
             raise FirmConflict(f"Image {_short(wanted)} has been removed. Pull or build it again.")
         if wanted is None and list(tags.values()).count(tags[tag]) == 1:
-            return self._with_its_image(change, engine, tags[tag], force)
+            return self._with_its_image(change, engine, tags[tag], override, force)
         return Reversal(
             change.reverse,
-            binds=str(now) if drifted else "",
+            notes=override.notes,
+            binds=override.binds,
             redo=[changed(engine, tag, now, wanted, tags.values())],
             data=Work([_command(tag, wanted)]),
         )
 
-    def _with_its_image(self, change: Finding, engine: Engine, image: str, force: bool) -> Reversal:
+    def _with_its_image(
+        self, change: Finding, engine: Engine, image: str, override: Override, force: bool
+    ) -> Reversal:
         """Removing an image's last tag removes the image."""
         tag = change.data["tag"]
         if change.data["older_image"] and not force:
@@ -107,8 +108,8 @@ class ImageTag(DockerCompensation):
             raise LeftAlone(f"Image {tag} is used by {listing(others)}. Remove that first.")
         return Reversal(
             f"remove image {tag}",
-            notes=("This is its last tag, so the image goes with it.",),
-            binds=image if change.data["older_image"] or image != change.data["after"] else "",
+            notes=("This is its last tag, so the image goes with it.", *override.notes),
+            binds=fingerprint(image) if change.data["older_image"] else override.binds,
             redo=[lost(engine, tag, image)],
             data=Work([_command(tag, None)], users),
         )

@@ -12,8 +12,9 @@ from backout.compensations.docker.compensation import (
 )
 from backout.compensations.docker.engine import Engine, Json
 from backout.compensations.manual import manual
+from backout.compensations.shared.drift import Override, Several, judge_drift
 from backout.model.change import Finding
-from backout.model.errors import Conflict, FirmConflict
+from backout.model.errors import FirmConflict
 
 
 def _described(volume: Json) -> Json:
@@ -53,16 +54,23 @@ def _events(engine: Engine) -> list[Json]:
     return engine.rows("events", "--since=1", f"--until={engine.info()['SystemTime']}")
 
 
-def _is_the_same(engine: Engine, change: Finding, now: Json) -> bool:
+def _judge(engine: Engine, change: Finding, now: Json, force: bool) -> Override:
     """A volume has no id. Its creation time counts whole seconds, and older engines move it
     when a file is added, so the event log decides wherever it reaches back far enough."""
-    then, mark = change.data["after"], change.data["last_event"]
-    events = _events(engine)
-    for event in events:
-        destroyed = (event["Type"], event["Action"]) == ("volume", "destroy")
-        if destroyed and event["Actor"]["ID"] == now["Name"] and event["timeNano"] > mark:
-            return False
-    return bool(events and events[0]["timeNano"] <= mark) or _described(now) == then
+    name, mark, events = now["Name"], change.data["last_event"], _events(engine)
+    removals = [
+        event["timeNano"]
+        for event in events
+        if (event["Type"], event["Action"]) == ("volume", "destroy")
+        and event["Actor"]["ID"] == name
+        and event["timeNano"] > mark
+    ]
+    logged = bool(events and events[0]["timeNano"] <= mark)
+    same = not removals and (logged or _described(now) == change.data["after"])
+    problem = f"volume {name} may have been removed and made again since the step, with other data"
+    return judge_drift(
+        [] if same else [problem], Several([_described(now), *removals]), force=force
+    )
 
 
 class NewVolume(DockerCompensation):
@@ -79,16 +87,11 @@ class NewVolume(DockerCompensation):
                 f"Volume {name} is used by {listing(others)}, which this rollback leaves in "
                 "place. Select or remove that first."
             )
-        same = _is_the_same(engine, change, now)
-        if not same and not force:
-            raise Conflict(
-                f"Volume {name} may have been removed and made again since the step. "
-                "Look at its data, and force this item to remove it anyway."
-            )
+        notes, binds = _judge(engine, change, now, force)
         return Reversal(
             f"remove volume {name}",
-            notes=("Its data goes with it, and no copy is kept.",),
-            binds="" if same else str(now.get("CreatedAt")),
+            notes=("Its data goes with it, and no copy is kept.", *notes),
+            binds=binds,
             redo=[removed(engine, now)],
             data=Work([["volume", "rm", name]], users),
         )

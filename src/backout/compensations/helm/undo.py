@@ -3,6 +3,8 @@
 import os
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
+from typing import Any
 
 from backout.compensations.base import Reversal
 from backout.compensations.context import Context
@@ -16,7 +18,7 @@ from backout.compensations.helm.findings import (
 from backout.compensations.helm.releases import Release, is_kept, refs_in
 from backout.compensations.kubernetes.cluster import Cluster, Rejected, reach
 from backout.compensations.kubernetes.contents import contents
-from backout.compensations.kubernetes.fields import listed
+from backout.compensations.kubernetes.fields import ABSENT, listed
 from backout.compensations.kubernetes.findings import (
     change_id,
     deleted,
@@ -31,15 +33,15 @@ from backout.compensations.kubernetes.objects import (
     Ref,
     annotation,
     present,
+    uid,
     without_objects,
 )
-from backout.compensations.kubernetes.ownership import drift
+from backout.compensations.kubernetes.ownership import authored, drift, writers
 from backout.compensations.kubernetes.undo import (
     OnCluster,
-    fingerprint,
-    refuse_unless_forced,
     wait_until_gone,
 )
+from backout.compensations.shared.drift import Several, judge_drift
 from backout.model.change import Finding
 from backout.model.errors import BackoutError, DependencyError, FirmConflict
 from backout.model.text import shorten
@@ -54,11 +56,16 @@ class _OnRelease(OnCluster):
         now = before.again(cluster)
         lost = hand_edits.overwritten(before, now)
         if _is_back(before, now):
+            if not lost and (left := list(_shortfalls(cluster, before, after, now))):
+                raise FirmConflict(
+                    f"Helm has {before} as it was, but {'; '.join(left)}. Put that right by hand."
+                )
             summary = f"put back edits by hand: {listed(lost)}" if lost else "already as it was"
             return Reversal(summary, done=not lost, data=now)
         _require_own_history(before, now)
-        problems = list(_problems(cluster, before, after, now, context.selected))
-        notes = refuse_unless_forced(before, problems, force)
+        problems = dict(_problems(cluster, before, after, now, context.selected))
+        told = [f"{before} {problem}" for problem in problems]
+        notes, binds = judge_drift(told, Several(chain(*problems.values())), force=force)
         if lost:
             notes += (f"Earlier edits by hand are put back too: {listed(lost)}.",)
         held = bystanders(cluster, now, _doomed(cluster, before, now))
@@ -71,7 +78,7 @@ class _OnRelease(OnCluster):
         return Reversal(
             change.reverse,
             notes=notes,
-            binds=fingerprint(problems) if problems else "",
+            binds=binds,
             redo=redo,
             data=now,
         )
@@ -82,7 +89,9 @@ class _OnRelease(OnCluster):
         if _is_back(before, now):
             return
         # The plan trusted that selected changes to its objects would be undone first.
-        if not reversal.binds and (left := list(_problems(cluster, before, after, now, ()))):
+        shown = dict(_problems(cluster, before, after, now, context.selected))
+        found = _problems(cluster, before, after, now, ())
+        if left := [problem for problem, values in found if shown.get(problem) != values]:
             raise DependencyError(f"{before} {', and '.join(left)}. Undo that first.")
         if missing := missing_records(before, now):
             try:
@@ -119,7 +128,7 @@ class _OnRelease(OnCluster):
 
     def verify(self, change: Finding, reversal: Reversal, context: Context) -> None:
         cluster = reach(change.target, context)
-        before, _ = _states(change, context)
+        before, after = _states(change, context)
         now = before.again(cluster)
         if not _is_back(before, now):
             raise BackoutError(
@@ -127,14 +136,10 @@ class _OnRelease(OnCluster):
             )
         if overwritten := hand_edits.overwritten(before, now):
             raise BackoutError(f'{listed(overwritten)} is not back. See "backout diff".')
-        doomed = map(Ref.of, _doomed(cluster, before, reversal.data))
-        if left := [ref for ref in doomed if cluster.get(ref)]:
-            raise BackoutError(f"Helm is done, but {listed(left)} remains. Check its finalizers.")
-        found = {Ref.of(each) for each in now.objects}
-        if lost := [
-            r for r in _wanted(cluster, before) if r not in found and r.type not in (JOB, POD)
-        ]:
-            raise BackoutError(f"Helm is done, but {listed(lost)} is missing. Roll back by hand.")
+        # Force also deletes what a later revision added.
+        states = (after, reversal.data)
+        if left := {each: None for s in states for each in _shortfalls(cluster, before, s, now)}:
+            raise BackoutError(f"Helm is done, but {'; '.join(left)}. Put that right by hand.")
 
     def diff(self, change: Finding, context: Context) -> str:
         old, new = (
@@ -197,44 +202,80 @@ def _doomed(cluster: Cluster, before: Release, now: Release) -> list[Json]:
     ]
 
 
+def _shortfalls(cluster: Cluster, before: Release, later: Release, now: Release) -> Iterator[str]:
+    """Where the objects themselves are not as before, whatever Helm's own records say."""
+    for each in _doomed(cluster, before, later):
+        live = cluster.get(Ref.of(each))
+        if live and uid(live) == uid(each) and _release_of(live) == before.name:
+            yield f"{Ref.of(each)} remains"
+    standing, changed = ({Ref.of(each): each for each in s.objects} for s in (now, later))
+    wanted = _wanted(cluster, before)
+    for saved in before.objects:
+        ref = Ref.of(saved)
+        if ref not in wanted or ref.type in (JOB, POD):
+            continue
+        if ref not in standing:
+            yield f"{ref} is missing"
+            continue
+        written = {edit.path for edit in drift(saved, changed.get(ref, saved))}
+        for edit in drift(saved, standing[ref]):
+            if (
+                edit.path in written
+                and edit.old is not ABSENT
+                and "helm" in writers(saved, edit.path)
+            ):
+                yield f"{ref} has another {edit.name}"
+
+
+def _release_of(found: Json) -> str:
+    return annotation(found, "meta.helm.sh/release-name")
+
+
 def _problems(
     cluster: Cluster,
     before: Release,
     after: Release,
     now: Release,
     excused: Collection[str],
-) -> Iterator[str]:
-    """What the undo would override. `excused` has the ids of changes that are undone first."""
+) -> Iterator[tuple[str, list[Any]]]:
+    """What the undo would override, in words and as live values.
+
+    `excused` has the ids of changes that are undone first.
+    """
     latest, recorded, wanted = now.latest, after.latest, before.in_use
     if latest is None and recorded:
-        yield "was uninstalled since the step"
+        yield "was uninstalled since the step", ["uninstalled"]
     elif latest and wanted and latest.status == "failed" and latest.stands_for(wanted):
         # An earlier try at this undo failed part of the way, so its objects are in between.
         return
     elif latest and not (recorded and latest.stands_for(recorded)):
-        yield f"has a later revision ({latest.number}, {latest.chart})"
-    elif edited := list(_edited(cluster, after, now, excused)):
-        yield f"was edited by hand since the step: {listed(edited)}"
+        values = [latest.content, *chain(*map(authored, now.objects))]
+        yield f"has a later revision ({latest.number}, {latest.chart})", values
+    elif edited := dict(_edited(cluster, after, now, excused)):
+        yield f"was edited by hand since the step: {listed(edited)}", list(chain(*edited.values()))
     standing = {Ref.of(each) for each in now.objects}
     taken = [
-        ref
+        live
         for ref in _wanted(cluster, before)
         if ref not in standing
         and change_id(cluster.target, ref) not in excused
         and (live := present(cluster.get(ref)))
-        and annotation(live, "meta.helm.sh/release-name") != before.name
+        and _release_of(live) != before.name
     ]
     if taken:
-        yield f"would overwrite {listed(taken)}, made by someone else"
-    release = release_id(cluster.target, before.namespace, before.name)
+        names = listed(map(Ref.of, taken))
+        yield f"would overwrite {names}, made by someone else", list(map(authored, taken))
+    ours = {release_id(cluster.target, before.namespace, before.name), *excused}.__contains__
     for each in _doomed(cluster, before, now):
-        if others := contents(cluster, each).strangers(cluster, {release, *excused}.__contains__):
-            yield f"has {Ref.of(each)}, which would be deleted with {listed(others)}"
+        held = contents(cluster, each)
+        if others := held.strangers(cluster, ours):
+            problem = f"has {Ref.of(each)}, which would be deleted with {listed(others)}"
+            yield problem, held.values(cluster, ours)
 
 
 def _edited(
     cluster: Cluster, after: Release, now: Release, excused: Collection[str]
-) -> Iterator[str]:
+) -> Iterator[tuple[str, list[Any]]]:
     standing = {Ref.of(each): each for each in now.objects}
     for recorded in after.objects:
         ref = Ref.of(recorded)
@@ -242,9 +283,10 @@ def _edited(
             continue
         if live := standing.get(ref):
             if changed := drift(recorded, live, "helm"):
-                yield f"{ref} ({listed((edit.name for edit in changed), 2)})"
+                values = [[ref, *edit.seen_in(live)] for edit in changed]
+                yield f"{ref} ({listed((edit.name for edit in changed), 2)})", values
         elif ref.type not in (JOB, POD) and not present(cluster.get(ref)):
-            yield f"{ref} (deleted)"
+            yield f"{ref} (deleted)", [ref]
 
 
 def _helm(

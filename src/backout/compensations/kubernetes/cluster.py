@@ -88,6 +88,13 @@ class Cluster:
                 return None
             raise
 
+    def under_another_version(self, ref: Ref) -> Json | None:
+        """The object, if the cluster has stopped serving its type under this address."""
+        if self._resource(ref):
+            return None
+        others = (ref._replace(api_version=version) for version in self.api_versions())
+        return next(filter(None, (self.get(o) for o in others if o.type == ref.type)), None)
+
     def every(self, like: Ref, *, selector: str = "", names_only: bool = False) -> Iterator[Json]:
         """The objects of a type, in `like`'s namespace or, if it has none, in all."""
         query = {"limit": "500", "labelSelector": selector}
@@ -171,7 +178,7 @@ class Cluster:
                 raise Rejected(
                     error.status,
                     f"The server calls {ref} invalid. Its answer may quote the Secret, so it is "
-                    "not kept. Run the manual command to see it.",
+                    'not kept. See what the step changed with "backout diff".',
                 ) from None
             raise
 

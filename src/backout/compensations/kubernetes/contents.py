@@ -18,7 +18,9 @@ from backout.compensations.kubernetes.objects import (
     Ref,
     annotation,
     present,
+    uid,
 )
+from backout.compensations.kubernetes.ownership import authored
 
 _EVENTS = (("", "Event"), ("events.k8s.io", "Event"))
 
@@ -38,6 +40,11 @@ class Contents:
         """Names for the unclaimed objects, and for the types that may hide more."""
         others = map(Ref.of, self.unclaimed(cluster, ours))
         return [*map(str, others), *(f"any {name} (not readable)" for name in self.unread)]
+
+    def values(self, cluster: Cluster, ours: Callable[[str], bool]) -> list[object]:
+        """What the strangers hold, for a forced undo to bind."""
+        others = self.unclaimed(cluster, ours)
+        return [*([uid(each), authored(each)] for each in others), *self.unread]
 
 
 def contents(cluster: Cluster, holder: Json) -> Contents:

@@ -35,6 +35,11 @@ class Edit(NamedTuple):
     def bookkeeping(self) -> bool:
         return self.path[-1] == LAST_APPLIED
 
+    def seen_in(self, live: Json) -> list[Any]:
+        """The field with its live value, if it has one, for a forced undo to bind."""
+        value = at(live, self.path)
+        return [self.path] if value is ABSENT else [self.path, value]
+
 
 def edits(old: Any, new: Any, path: Path = ()) -> Iterator[Edit]:
     if old == new:

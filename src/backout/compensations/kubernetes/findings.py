@@ -29,6 +29,7 @@ from backout.compensations.kubernetes.objects import (
     uid,
 )
 from backout.compensations.manual import manual
+from backout.compensations.shared.by_hand import NEW_COPY, SAY_COPY
 from backout.model.change import Effect, Finding, Target
 from backout.model.text import shorten
 
@@ -137,6 +138,21 @@ def deleted(target: Target, before: Json, context: Context) -> Finding:
 def create_command(target: Target, reference: str) -> str:
     """A command that creates what is in the store, without spelling it out."""
     return f"backout cat {reference} | {pasteable(target.source, 'kubectl', 'create', '-f', '-')}"
+
+
+def read_command(target: Target, ref: Ref) -> str:
+    """It prints nothing if the object is absent."""
+    return _kubectl(target, "get", ref, "--output=yaml", "--ignore-not-found")
+
+
+def put_command(target: Target, ref: Ref, reference: str) -> str:
+    """A command that creates what is in the store, or copies and replaces what has its name."""
+    put = pasteable(target.source, "kubectl", "replace", "-f", "-")
+    replace = f"{SAY_COPY} && backout cat {reference} | {put}"
+    return (
+        f'{NEW_COPY} && {read_command(target, ref)} >"$copy" && if [ -s "$copy" ]; '
+        f'then {replace}; else rm "$copy" && {create_command(target, reference)}; fi'
+    )
 
 
 def object_diff(before: Json | None, after: Json | None) -> str:

@@ -19,6 +19,8 @@ JOB = ("batch", "Job")
 POD = ("", "Pod")
 HOLDERS = (NAMESPACE, DEFINITION)
 """Other objects exist only while these do."""
+HOLD_MORE = (*HOLDERS, CLAIM, VOLUME, ("apps", "StatefulSet"))
+"""Deleting one can destroy what its manifest does not have."""
 
 _SERVER_METADATA = (
     "uid",

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from backout.compensations.kubernetes.fields import Edit, Path, edits
-from backout.compensations.kubernetes.objects import Json, portable
+from backout.compensations.kubernetes.objects import Json, Ref, portable
 
 MANAGER = "backout"
 _CONTROLLERS = (
@@ -16,6 +16,7 @@ _CONTROLLERS = (
     "k3s",
     "clusterrole-aggregation-controller",
 )
+_LEASE = ("coordination.k8s.io", "Lease")
 _Claim = tuple[tuple[str, ...], tuple[str, ...]]
 _ENTRY = ("manager", "operation", "apiVersion", "subresource")
 
@@ -44,6 +45,26 @@ def drift(recorded: Json, live: Json, *expected: str) -> list[Edit]:
         if not (edit.bookkeeping or edit.path == ("metadata", "finalizers"))
         and not ((wrote := writers(live, edit.path)) and wrote <= harmless)
     ]
+
+
+def authored(live: Json) -> list[Any]:
+    """The object's values but those that change by themselves, for a forced undo to bind."""
+    ref, automatic = Ref.of(live), controllers(live)
+    # A lease's holder renews it every few seconds.
+    fields = () if ref.type == _LEASE else _fields(portable(live))
+    return [
+        [ref, path, value]
+        for path, value in fields
+        if not ((wrote := writers(live, path)) and wrote <= automatic)
+    ]
+
+
+def _fields(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    if isinstance(value, dict):
+        for name, inner in sorted(value.items()):
+            yield from _fields(inner, (*path, name))
+    else:
+        yield path, value
 
 
 def handed_back(before: Json | None, after: Json | None, live: Json) -> list[Json]:

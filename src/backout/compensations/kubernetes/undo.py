@@ -1,7 +1,5 @@
 """The three compensations: delete what was created, put fields back, recreate what was deleted."""
 
-import hashlib
-import json
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -12,9 +10,17 @@ from backout.compensations.context import Context
 from backout.compensations.kubernetes import findings
 from backout.compensations.kubernetes.cluster import Cluster, Rejected, reach
 from backout.compensations.kubernetes.contents import contents, ids
-from backout.compensations.kubernetes.fields import clashes, edits, listed, merge_patch, put_back
+from backout.compensations.kubernetes.fields import (
+    ABSENT,
+    clashes,
+    edits,
+    listed,
+    merge_patch,
+    put_back,
+)
 from backout.compensations.kubernetes.objects import (
     DEFINITION,
+    HOLD_MORE,
     NAMESPACE,
     SERVICE,
     Json,
@@ -26,8 +32,10 @@ from backout.compensations.kubernetes.objects import (
     uid,
 )
 from backout.compensations.kubernetes.ownership import drift, handed_back
+from backout.compensations.shared.by_hand import with_copy
+from backout.compensations.shared.drift import Several, judge_drift
 from backout.model.change import Finding, Target
-from backout.model.errors import BackoutError, Conflict, DependencyError, FirmConflict
+from backout.model.errors import BackoutError, DependencyError, FirmConflict
 
 PATIENCE = 60.0
 """Seconds to wait for finalizers, and for a recreated definition to be served."""
@@ -35,6 +43,8 @@ ATTEMPTS = 6
 
 
 class OnCluster(Compensation):
+    by_hand_repeats_undo = True
+
     def preflight(self, target: Target, context: Context) -> str:
         return reach(target, context).whoami()
 
@@ -46,6 +56,11 @@ class _OnObject(OnCluster):
             for name in ("before", "after")
         )
         return findings.object_diff(before, after)
+
+    def by_hand_with_copy(self, change: Finding) -> str | None:
+        assert change.target
+        read = findings.read_command(change.target, _ref(change))
+        return change.manual_command and with_copy(read, change.manual_command)
 
     def _guarded(
         self, change: Finding, reversal: Reversal, context: Context, write: Callable[[Any], Any]
@@ -77,34 +92,44 @@ class CreatedObject(_OnObject):
         cluster, ref = reach(change.target, context), _ref(change)
         after, live = context.blobs.get_json(change.data["after"]), cluster.get(ref)
         if live is None:
+            if lives_on := cluster.under_another_version(ref):
+                raise FirmConflict(
+                    f"{ref} still exists, but as {lives_on['apiVersion']}, and {ref.api_version} "
+                    "is no longer served. Look at it, and delete it by hand."
+                )
             return Reversal("already gone", done=True)
         if not present(live):
-            return Reversal(f"wait for the deletion of {ref}", data=(live, False))
-        problems = []
+            return Reversal(f"wait for the deletion of {ref}", data=(live, set()))
+        problems, changed = [], drift(after, live)
         if not findings.same_object(after, live, context):
-            problems.append("was deleted and made again since the step")
-        elif changed := drift(after, live):
-            problems.append(f"changed since the step ({listed(edit.name for edit in changed)})")
-        held = contents(cluster, live)
-        if others := held.strangers(cluster, context.selected.__contains__):
-            problems.append(f"holds {listed(others)}, which would be deleted with it")
-        notes = refuse_unless_forced(ref, problems, force)
+            problems.append(f"{ref} was deleted and made again since the step")
+        elif changed:
+            problems.append(f"{ref} changed since the step ({listed(e.name for e in changed)})")
+        held, selected = contents(cluster, live), context.selected.__contains__
+        if others := held.strangers(cluster, selected):
+            problems.append(f"{ref} holds {listed(others)}, which would be deleted with it")
+        seen = [uid(live), *(e.seen_in(live) for e in changed), *held.values(cluster, selected)]
+        notes, binds = judge_drift(problems, Several(seen), force=force)
         return Reversal(
             f"delete {ref}",
             notes=notes,
-            binds=fingerprint(problems, others) if problems else "",
+            binds=binds,
             redo=[
                 findings.deleted(cluster.target, each, context) for each in (*held.objects, live)
             ],
-            data=(live, bool(others)),
+            data=(live, {uid(each) for each in held.unclaimed(cluster, selected)}),
         )
 
+    def by_hand_with_copy(self, change: Finding) -> str | None:
+        # A manifest holds neither a volume's data nor a namespace's objects.
+        return None if _ref(change).type in HOLD_MORE else super().by_hand_with_copy(change)
+
     def dry_run(self, change: Finding, reversal: Reversal, context: Context) -> None:
-        cluster, (live, emptied_by_force) = reach(change.target, context), reversal.data
+        cluster, (live, forced_out) = reach(change.target, context), reversal.data
         if not present(live):
             return
         # The plan trusted that selected contents would go first. Their undo may have failed.
-        if not emptied_by_force and (left := contents(cluster, live).objects):
+        if left := [o for o in contents(cluster, live).objects if uid(o) not in forced_out]:
             names = listed(map(Ref.of, left))
             raise DependencyError(f"{_ref(change)} still holds {names}. Remove that first.")
         self._guarded(change, reversal, context, lambda data: cluster.delete(data[0], dry=True))
@@ -142,19 +167,22 @@ class UpdatedObject(_OnObject):
             return Reversal("already as it was", done=True)
         problems = []
         if not findings.same_object(after, live, context):
-            problems.append("was deleted and made again since the step")
-        if clashing := [edit.name for edit in touched if clashes(edit, now)]:
-            problems.append(f"changed since the step ({listed(clashing)})")
+            problems.append(f"{ref} was deleted and made again since the step")
+        if clashing := [edit for edit in touched if clashes(edit, now)]:
+            problems.append(f"{ref} changed since the step ({listed(e.name for e in clashing)})")
             if context.selected.intersection(ids(cluster, live)[1:]) and not force:
-                problems.append("is in a selected Helm release, whose undo may settle that first")
-        notes = refuse_unless_forced(ref, problems, force)
+                problems.append(
+                    "it is in a selected Helm release, whose undo may settle that first"
+                )
+        seen = Several([uid(live), *(edit.seen_in(now) for edit in clashing)])
+        notes, binds = judge_drift(problems, seen, force=force)
         if not problems and (kept := [edit.name for edit in drift(after, live)]):
             notes = (f"Merged: later changes to {listed(kept)} stay.",)
         result = live | wanted | {"metadata": wanted["metadata"] | {"uid": uid(live)}}
         return Reversal(
             change.reverse,
             notes=notes,
-            binds=fingerprint(problems, clashing) if problems else "",
+            binds=binds,
             redo=[findings.updated(cluster.target, live, result, context)],
             data=(live, merge_patch(now, wanted)),
         )
@@ -190,16 +218,37 @@ class DeletedObject(_OnObject):
         live = present(cluster.get(ref))
         if live is None:
             return Reversal(f"recreate {ref}", data=(before, None))
-        differing = [edit.name for edit in drift(before, live)]
+        differing = drift(before, live)
         if not differing or findings.same_object(before, live, context):
             return Reversal("already there", done=True)
-        problem = f"was made again since the step, and differs in {listed(differing)}"
+        names = listed(edit.name for edit in differing)
+        problem = f"{ref} was made again since the step, and differs in {names}"
+        seen = Several([uid(live), *(edit.seen_in(live) for edit in differing)])
+        notes, binds = judge_drift([problem], seen, force=force)
+        result = before | {"metadata": before["metadata"] | {"uid": uid(live)}}
         return Reversal(
             f"overwrite {ref} with the saved one",
-            notes=refuse_unless_forced(ref, [problem], force),
-            binds=fingerprint(uid(live), differing),
+            notes=notes,
+            binds=binds,
+            redo=[findings.updated(cluster.target, live, result, context)],
             data=(before, live),
         )
+
+    def by_hand_with_copy(self, change: Finding) -> str | None:
+        assert change.target
+        return findings.put_command(change.target, _ref(change), change.data["by_hand"])
+
+    def verify(self, change: Finding, reversal: Reversal, context: Context) -> None:
+        """`check` would take the object on trust, since the undo made it."""
+        live = present(reach(change.target, context).get(_ref(change)))
+        if live is None:
+            raise BackoutError(f"{_ref(change)} was recreated, but is gone again.")
+        # What admission adds to a new object takes nothing from the saved one.
+        if lost := [edit.name for edit in drift(reversal.data[0], live) if edit.old is not ABSENT]:
+            raise BackoutError(
+                f"{_ref(change)} was recreated, but reads back with another {listed(lost)}. "
+                'See "backout diff" for what it had.'
+            )
 
     def dry_run(self, change: Finding, reversal: Reversal, context: Context) -> None:
         cluster = reach(change.target, context)
@@ -223,20 +272,6 @@ class DeletedObject(_OnObject):
             served = [f"{spec['group']}/{v['name']}" for v in spec["versions"] if v["served"]]
             _wait(lambda: all(spec["names"]["kind"] in cluster.resources(v) for v in served))
         return [findings.created(cluster.target, made, context)]
-
-
-def refuse_unless_forced(thing: object, problems: Sequence[str], force: bool) -> tuple[str, ...]:
-    """Raise a conflict, or return the plan's note on what force overrides."""
-    if not problems:
-        return ()
-    told = f"{thing} {', and '.join(problems)}."
-    if not force:
-        raise Conflict(told)
-    return (f"Forced: {told}",)
-
-
-def fingerprint(*shown: object) -> str:
-    return hashlib.sha256(json.dumps(shown, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def wait_until_gone(cluster: Cluster, old: Json) -> None:

@@ -31,16 +31,15 @@ def finishing_command(
     """`reversal` is the one that was being carried out, if the undo got that far."""
     if isinstance(error, BackoutError) and error.manual_command:
         return error.manual_command
-    if isinstance(error, FirmConflict):
+    tried = reversal is not None and not isinstance(error, Conflict)
+    repeats = tried and compensation.by_hand_repeats_undo and not lacks_rights(error)
+    if repeats or isinstance(error, FirmConflict):
         return None
     if safe := compensation.by_hand_with_copy(change):
         return safe
-    if isinstance(error, Conflict) or reversal is None or (forced and reversal.binds):
-        # Someone else's work may be there, and no copy of it would be kept.
-        return None
-    if compensation.by_hand_repeats_undo and not lacks_rights(error):
-        return None
-    return compensation.by_hand(change)
+    # Unless the check passed by itself, someone else's work may be there.
+    overridden = forced and reversal and reversal.binds
+    return compensation.by_hand(change) if tried and not overridden else None
 
 
 def lacks_rights(error: Exception) -> bool:

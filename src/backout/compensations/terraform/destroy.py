@@ -5,6 +5,7 @@ from typing import Any
 from backout.compensations.base import Reversal
 from backout.compensations.context import Context
 from backout.compensations.manual import manual
+from backout.compensations.shared.drift import Several, judge_drift
 from backout.compensations.terraform.applied import Applied
 from backout.compensations.terraform.configuration import Configuration
 from backout.compensations.terraform.findings import CREATED, by_hand, diff_of, listed
@@ -12,9 +13,9 @@ from backout.compensations.terraform.plan import Plan
 from backout.compensations.terraform.site import LOCAL_PROVIDERS, change_id
 from backout.compensations.terraform.stage import SavedPlan
 from backout.compensations.terraform.state import State, Values, differing, same_object
-from backout.compensations.terraform.undo import ByPlan, Pending, Subject, fingerprint
+from backout.compensations.terraform.undo import ByPlan, Pending, Subject
 from backout.model.change import Finding
-from backout.model.errors import BackoutError, Conflict, FirmConflict
+from backout.model.errors import BackoutError, FirmConflict
 from backout.model.text import count
 
 _NOT_FOUND = (
@@ -36,9 +37,9 @@ class DestroyCreated(ByPlan):
         _refuse_if_another(address, expected, state.instances[address].values)
         if whole := self._everything(subject, state):
             summary = f"destroy all {count(len(state.instances), 'resource')} of the state"
-            notes = (f"The task made them all: {listed(list(state.instances))}.",)
+            note = f"The task made them all: {listed(list(state.instances))}."
             return Reversal(
-                summary, notes=notes, data=Pending(whole), redo=_redo(subject, *state.instances)
+                summary, notes=(note,), data=Pending(whole), redo=_redo(subject, *state.instances)
             )
         if dependents := _dependents(subject, state):
             return subject.after_others(dependents, "destroy")
@@ -51,7 +52,7 @@ class DestroyCreated(ByPlan):
             drift = differing(expected, planned.before, watched)
             mask = subject.mask(saved.configuration, saved.plan)
             lines = mask.lines(address, expected, planned.before, drift)
-            seen: Any = [planned.before.get(name) for name in drift]
+            seen: Any = Several([name, planned.before.get(name)] for name in drift)
             problem = f"changed since the step ({'; '.join(lines)})" if drift else ""
         elif planned and planned.action != "no-op":
             raise BackoutError(f"Terraform would {planned.action} {address}, and not destroy it.")
@@ -59,12 +60,12 @@ class DestroyCreated(ByPlan):
             summary, seen = f"drop {address}, which was not found, from the state", "gone"
             local = state.instances[address].provider in LOCAL_PROVIDERS
             problem = "" if local else _NOT_FOUND
-        if problem and not force:
-            raise Conflict(f"{address}: {problem}. Select it with --force to {summary}.")
+        told = [f"{address}: {problem}. The undo would {summary}"] if problem else []
+        notes, binds = judge_drift(told, seen, force=force)
         return Reversal(
             summary,
-            notes=(f"forced: {problem}",) if problem else (),
-            binds=fingerprint(seen) if problem else "",
+            notes=notes,
+            binds=binds,
             redo=_redo(subject, address),
             data=Pending(saved),
         )
@@ -145,7 +146,7 @@ def _refuse_if_another(address: str, expected: Values, found: Values) -> None:
     if not same_object(expected, found):
         raise FirmConflict(
             f"{address} was replaced since the step. Backout never destroys what the task did not "
-            "make, even with --force. Use the manual command if it should go."
+            "make, even with --force. Destroy it by hand if it should go."
         )
 
 

@@ -3,13 +3,14 @@
 from backout.compensations.base import Reversal
 from backout.compensations.context import Context
 from backout.compensations.diffs import state_diff
+from backout.compensations.shared.drift import judge_drift
 from backout.compensations.terraform.applied import Applied, remember
 from backout.compensations.terraform.configuration import Configuration
 from backout.compensations.terraform.findings import UPDATED, by_hand
 from backout.compensations.terraform.state import differing
-from backout.compensations.terraform.undo import ByPlan, Pending, Subject, fingerprint
+from backout.compensations.terraform.undo import ByPlan, Pending, Subject
 from backout.model.change import Finding
-from backout.model.errors import BackoutError, Conflict, FirmConflict
+from backout.model.errors import BackoutError, FirmConflict
 
 
 class RevertUpdated(ByPlan):
@@ -41,21 +42,20 @@ class RevertUpdated(ByPlan):
         )
         drift = sorted({*differing(new, planned.before, new)} | ({*names} - {*new}))
         wrong = differing(old, planned.after, {*old} - {*planned.unknown})
-        if drift and not force:
-            raise Conflict(
-                f"{address} changed since the step ({', '.join(drift)}). "
-                f"Select it with --force to set {'; '.join(lines)}."
-            )
-        if wrong and not force:
-            raise Conflict(
-                f"The earlier configuration no longer gives {address} its old {', '.join(wrong)}. "
-                f"Select it with --force to set {'; '.join(lines)}."
-            )
-        binds = [[side.get(name) for name in names] for side in (planned.before, planned.after)]
+        problems = [f"{address} changed since the step ({', '.join(drift)})"] if drift else []
+        summary = change.reverse
+        if wrong:
+            lost = f"no longer gives {address} its old {', '.join(wrong)}"
+            problems.append(f"the earlier configuration {lost}")
+            summary = f"apply the earlier configuration, which {lost}"
+        if problems and not force:
+            problems.append(f"the undo would set {'; '.join(lines)}")
+        seen = {name: (planned.before.get(name), planned.after.get(name)) for name in names + drift}
+        notes, binds = judge_drift(problems, seen, force=force)
         return Reversal(
-            change.reverse,
-            notes=tuple(lines),
-            binds=fingerprint(binds) if drift or wrong else "",
+            summary,
+            notes=(*notes, *lines),
+            binds=binds,
             # No saved configuration describes what force overwrites.
             redo=() if drift or wrong else [self._swapped(subject)],
             data=Pending(saved),
@@ -86,7 +86,10 @@ class RevertUpdated(ByPlan):
         meant = reversal.data.saved.plan.resources[subject.address]
         with subject.stage(change.data["restore"]) as stage:
             found = stage.plan(subject.address).plan.resources[subject.address].before
-        if missed := differing(meant.after, found, {*change.data["old"]} - {*meant.unknown}):
+        old = change.data["old"]
+        # Only a forced plan, which said so, sets other values than the old ones.
+        others = differing(old, meant.after, {*old} - {*meant.unknown})
+        if missed := differing(old | {name: meant.after.get(name) for name in others}, found, old):
             raise BackoutError(
                 f"The undo was accepted, but {subject.address} reads back with another "
                 f"{', '.join(missed)}."

@@ -1,12 +1,9 @@
 """What undoing a create and undoing an update share: a saved plan that changes nothing else."""
 
-import hashlib
-import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 from backout.compensations.base import Compensation, Reversal
 from backout.compensations.context import Context
@@ -80,13 +77,15 @@ class Subject:
         if unselected := [address for address in others if not self.selected(address)]:
             raise BackoutError(
                 f"Undoing {self.address} would also {verb} {listed(unselected)}, which this "
-                "rollback does not include. Select that too, or use the manual command."
+                "rollback does not include. Select that too, or undo it by hand."
             )
         notes = (f"after {listed(others)}",)
         return Reversal(self.change.reverse, notes=notes, data=Pending(waits_for=others))
 
 
 class ByPlan(Compensation):
+    by_hand_repeats_undo = True
+
     def preflight(self, target: Target, context: Context) -> str:
         _pinned_state(target, context)
         site = Site.of(target, context)
@@ -100,7 +99,7 @@ class ByPlan(Compensation):
         if waits_for := reversal.data.waits_for:
             raise DependencyError(
                 f"Undoing {change.data['address']} would also change {listed(waits_for)}. "
-                "Undo that first, or use the manual command."
+                "Undo that first."
             )
 
 
@@ -131,7 +130,3 @@ def _explained(message: str, context: Context) -> BackoutError:
     if _NO_CREDENTIALS.search(message):
         return TargetUnavailable(f"missing credentials: {message}")
     return BackoutError(message)
-
-
-def fingerprint(values: Any) -> str:
-    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()

@@ -33,9 +33,9 @@ def _retain(thing: Thing, now: State, wanted: State) -> Iterator[Api]:
         yield thing.api("DeleteRetentionPolicy")
 
 
-def _streams(thing: Thing) -> Iterator[tuple[str, str, None]]:
+def _streams(thing: Thing) -> Iterator[tuple[str, str, None, None]]:
     for name in thing.account.each("DescribeLogStreams", "logStreams[].logStreamName", **thing.key):
-        yield name, "", None
+        yield name, "", None, None
 
 
 LOG_GROUP = Resource(

@@ -21,6 +21,7 @@ from backout.compensations.aws.resource import (
     on,
     present,
 )
+from backout.compensations.shared.drift import fingerprint
 
 
 def _table_name(name_or_arn: str) -> str:
@@ -117,14 +118,13 @@ def _update_table(thing: Thing, now: State, wanted: State) -> Iterator[Api]:
         yield thing.api("UpdateTable", **settings)
 
 
-def _items(table: Thing) -> Iterator[tuple[str, str, None]]:
+def _items(table: Thing) -> Iterator[tuple[str, str, None, str]]:
     if table.get("DescribeTable", "Table.TableStatus") == "CREATING":
         return
-    names = {f"#{i}": name for i, name in enumerate(_key_names(table.account, table.first))}
-    only_keys = {"ProjectionExpression": ", ".join(names), "ExpressionAttributeNames": names}
-    for key in table.account.each("Scan", "Items", **table.key, **only_keys, ConsistentRead=True):
-        item = Thing(ITEM, table.account, {**table.key, "Key": key})
-        yield item.name, item.id, None
+    names = _key_names(table.account, table.first)
+    for found in table.account.each("Scan", "Items", **table.key, ConsistentRead=True):
+        item = Thing(ITEM, table.account, {**table.key, "Key": {n: found[n] for n in names}})
+        yield item.name, item.id, None, fingerprint(_ordered(found))
 
 
 _NAMED = at("TableName", "TableName", _table_name)

@@ -190,6 +190,17 @@ def _read_key_pair(thing: Thing) -> State | None:
     return found
 
 
+def _import_key_pair(thing: Thing, state: State) -> list[Api]:
+    return [thing.api("ImportKeyPair", PublicKeyMaterial=plain(state["_public"].encode()))]
+
+
+def _replace_key_pair(thing: Thing, now: State | None, wanted: State | None) -> list[Api] | None:
+    """An import does not overwrite another key pair of that name."""
+    if not (now and wanted):
+        return None
+    return [thing.api("DeleteKeyPair"), *_import_key_pair(thing, wanted)]
+
+
 def lookup(name: str, other: str, find: Callable[[Account, str], Any]) -> Locate:
     """For calls that name a thing either by its key or by the parameter `other`."""
 
@@ -214,7 +225,8 @@ KEY_PAIR = Resource(
             lambda aws, it: aws.get("DescribeKeyPairs", "KeyPairs[0].KeyName", KeyPairIds=[it]),
         )
     },
-    create=lambda t, s: [t.api("ImportKeyPair", PublicKeyMaterial=plain(s["_public"].encode()))],
+    create=_import_key_pair,
+    restore=_replace_key_pair,
     delete=lambda t, _: [t.api("DeleteKeyPair")],
     lost="It comes back with a new id and without its tags. The same private key works.",
 )

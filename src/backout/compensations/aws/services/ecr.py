@@ -36,10 +36,10 @@ def _update(thing: Thing, now: State, wanted: State) -> list[Api]:
     return [thing.api_from(setter, wanted) for name, setter in _SETTERS.items() if name in names]
 
 
-def _images(thing: Thing) -> Iterator[tuple[str, str, Api]]:
+def _images(thing: Thing) -> Iterator[tuple[str, str, Api, str]]:
     for image in thing.account.each("ListImages", "imageIds", **thing.key):
         name = image.get("imageTag") or image["imageDigest"]
-        yield name, "", thing.api("BatchDeleteImage", imageIds=[image])
+        yield name, "", thing.api("BatchDeleteImage", imageIds=[image]), image["imageDigest"]
 
 
 _NAMED = at("repositoryName", "resourceArn", lambda arn: arn.partition(":repository/")[2])

@@ -194,10 +194,10 @@ ACCESS_KEY = Resource(
 )
 
 
-def _keys_of(user: Thing) -> Iterator[tuple[str, str, Api]]:
+def _keys_of(user: Thing) -> Iterator[tuple[str, str, Api, str]]:
     for each in user.get("ListAccessKeys", "AccessKeyMetadata[].AccessKeyId") or ():
         key = Thing(ACCESS_KEY, user.account, {**user.key, "AccessKeyId": each})
-        yield key.name, key.id, private(key.api("DeleteAccessKey"))
+        yield key.name, key.id, private(key.api("DeleteAccessKey")), each
 
 
 USER = _entity(

@@ -47,12 +47,12 @@ def _write_versioning(thing: Thing, _now: State, wanted: State) -> list[Api]:
     return [thing.api("PutBucketVersioning", VersioningConfiguration={"Status": status})]
 
 
-def _objects(thing: Thing) -> Iterator[tuple[str, str, Api]]:
-    path = "[Versions, DeleteMarkers][].[Key, VersionId]"
-    for name, version in thing.account.each("ListObjectVersions", path, **thing.key):
+def _objects(thing: Thing) -> Iterator[tuple[str, str, Api, str]]:
+    path = "[Versions, DeleteMarkers][].[Key, VersionId, ETag]"
+    for name, version, etag in thing.account.each("ListObjectVersions", path, **thing.key):
         shown = name if version in (None, "null") else f"{name} (version {version})"
         its_id = OBJECT.id_of(thing.account, {**thing.key, "Key": name})
-        yield shown, its_id, thing.api("DeleteObject", Key=name, VersionId=version)
+        yield shown, its_id, thing.api("DeleteObject", Key=name, VersionId=version), etag
 
 
 def _setting(name: str, suffix: str, parameter: str, path: str, **options: Any) -> Part:

@@ -147,6 +147,18 @@ def _put(thing: Thing, state: State) -> list[Api]:
     ]
 
 
+def _same_contents(one: State, other: State) -> bool:
+    """An ETag is a hash of the content, except after an upload in parts, under KMS, and in a
+    directory bucket."""
+    hashed = all(
+        "-" not in state["_etag"]
+        and state["_encryption"].get("ServerSideEncryption", "AES256") == "AES256"
+        and state.get("StorageClass") != "EXPRESS_ONEZONE"
+        for state in (one, other)
+    )
+    return not hashed or bool(one["_etag"] == other["_etag"])
+
+
 def _named(*, by_version: bool) -> Locate:
     def locate(_account: Account, params: dict[str, Any]) -> list[Key]:
         names = ("Key", "VersionId") if by_version else ("Key",)
@@ -170,6 +182,7 @@ OBJECT = Resource(
     updates=on("PutObject", "CopyObject", "CompleteMultipartUpload"),
     deletes=on("DeleteObject", "DeleteObjects", locate=_named(by_version=False)),
     keep=_keep,
+    same_contents=_same_contents,
     restore=_restore,
     create=_put,
     delete=lambda t, _: [t.api("DeleteObject")],

@@ -48,10 +48,10 @@ def _update(thing: Thing, now: State, wanted: State) -> list[Api]:
     return [thing.api("SetQueueAttributes", Attributes=dict.fromkeys(removed, "") | changed)]
 
 
-def _messages(thing: Thing) -> Iterator[tuple[str, str, None]]:
+def _messages(thing: Thing) -> Iterator[tuple[str, str, None, None]]:
     found = thing.get("GetQueueAttributes", "Attributes", AttributeNames=["All"]) or {}
     if total := sum(int(v) for n, v in found.items() if n.startswith("ApproximateNumberOf")):
-        yield f"about {total:,} in the queue", "", None
+        yield f"about {total:,} in the queue", "", None, None
 
 
 QUEUE = Resource(
