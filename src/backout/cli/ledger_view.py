@@ -24,7 +24,7 @@ _NOTES = {
 
 
 def print_ledger(ledger: Ledger, *, whole: bool = False) -> None:
-    """Without `whole`, a step's long list of changes is cut."""
+    """Without `whole`, a step's long command and long list of changes are cut."""
     header = ledger.header
     title = f": {header.title}" if header.title else ""
     reason = f" ({ledger.reason.removeprefix('aborted ')})" if ledger.reason else ""
@@ -78,6 +78,10 @@ def _print_step(task: str, step: Step, whole: bool) -> None:
         f"  {step.summary}",
         text(f"  ({remarks})" if remarks else "", "dim"),
     )
+    # Whoever is to approve a step must see all of it.
+    if step.command and (whole or step.state == "waiting"):
+        for each in step.command.splitlines():
+            line(text(f"{'':17}| {each}", "dim"))
     if step.state == "waiting":
         line(text(f"{'':17}backout approve {step.step} --task {task}", "yellow"))
     shown = step.changes if whole else step.changes[:SHOWN_PER_STEP]

@@ -145,12 +145,15 @@ def _assemble(task: str, history: History, store: Store | None) -> Ledger:
             history.warnings.append(f"Step {step}: {error}")
             return []
 
-    entries = list(history.entries)
+    entries, commands = list(history.entries), {}
     try:
         entries += _known_only_at_home(task, history, store) if store else ()
+        commands = store.tickets.commands(task) if store else {}
     except StoreError as error:
         history.warnings.append(str(error))
     ledger = fold(task, entries, stored)
+    for step in ledger.steps:
+        step.command = commands.get(step.step)
     ledger.warnings = history.warnings
     return ledger
 

@@ -25,6 +25,8 @@ class _Readable(BaseModel):
 class Step(_Readable):
     step: int
     summary: str
+    command: str | None = None
+    """The whole command, where `summary` has only its start. Only its home has it."""
     state: StepState = "running"
     detail: str = ""
     at: datetime | None = None

@@ -8,7 +8,7 @@ from pydantic import Field
 from backout.model.base import Payload, Text
 from backout.model.entries import Header, Turn
 from backout.model.spec import Policy, StepSpec
-from backout.model.text import summarize
+from backout.model.text import summarize, whole_command
 
 
 class Process(Payload):
@@ -28,6 +28,8 @@ class Order(Payload):
     action: StepSpec | None = None
     command: Any = None
     """The text of a shell command."""
+    shown: Text | None = None
+    """The command, redacted, where `summary` has only its start. `Tickets.commands` keeps it."""
     cwd: Any = None
     paths: list[Any] | None = None
     """Capture only these absolute paths. None compares the whole workspace."""
@@ -59,6 +61,7 @@ class Order(Payload):
             summary=summarize(step.shell, env) if step.shell else step.summary,
             action=step,
             command=step.shell,
+            shown=whole_command(step.shell, env),
             irreversible=step.irreversible and summarize(step.irreversible, env),
             env=env_ref,
         )

@@ -40,6 +40,7 @@ _SECRETS = [
     ),
     re.compile(r"(-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----)[^-]+"),
 ]
+_MAX_COMMAND = 20_000
 _ESCAPES = {"\n": r"\n", "\t": r"\t", "\\": r"\\", "'": r"\047", "!": r"\041"}
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
@@ -97,8 +98,17 @@ def shorten(text: str, limit: int) -> str:
 
 def summarize(command: str, env: Mapping[str, str] | None = None, limit: int = 200) -> str:
     """A command's first line, redacted. Later lines are often a file's contents."""
-    first, _, rest = redact(command.strip()[:20_000], env).partition("\n")
+    first, _, rest = redact(command.strip()[:_MAX_COMMAND], env).partition("\n")
     return shorten(one_line(first.rstrip() + (" …" if rest else "")), limit)
+
+
+def whole_command(command: str | None, env: Mapping[str, str] | None) -> str | None:
+    """All of a command's lines, redacted. None if its summary leaves nothing out."""
+    text = (command or "").strip()
+    if "\n" not in text and len(text.encode("utf-8", "backslashreplace")) <= 100:
+        return None
+    text = shorten(printable(redact(text[:_MAX_COMMAND], env)), _MAX_COMMAND - 1000)
+    return None if text == summarize(command or "", env) else text
 
 
 def markdown(text: str) -> str:

@@ -5,6 +5,7 @@ import os
 from dataclasses import dataclass, replace
 
 from backout.client.approver import inside
+from backout.client.boundary import for_history
 from backout.client.history import read_ledger
 from backout.client.session import Session
 from backout.client.task import Task
@@ -193,6 +194,9 @@ class _Run:
         await self.task.finish()
 
     async def _write(self, text: str, event: Payload) -> None:
+        # A remark goes into history as it is, and these quote commands and errors.
+        said = (redact(text), event)
+        text, event = await for_history(self.session.store, said, self.runbook.name)
         data = {EVENT: event.model_dump(mode="json")}
         await self.task.remark(text, by=self.attempt.by, data=data)
 

@@ -88,6 +88,7 @@ def _public(finding: Finding, env: Mapping[str, str] | None) -> dict[str, Any]:
         return fields
     return fields | {
         "label": shorten(redact(finding.label, env), 500),
+        "safe_label": finding.safe_label and redact(finding.safe_label, env),
         "reverse": shorten(redact(finding.reverse, env), 500),
         "notes": tuple(shorten(redact(note, env), 1000) for note in finding.notes[:20]),
         "manual_command": finding.manual_command and hide_values(finding.manual_command, env),

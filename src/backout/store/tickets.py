@@ -34,8 +34,22 @@ class Tickets:
         with self.database.transaction(sync=False):
             self.database.execute(
                 "INSERT OR IGNORE INTO steps (ticket, task, body) VALUES (?, ?, ?)",
-                *(ticket, order.task, pack(order)),
+                *(ticket, order.task, pack(order.model_copy(update={"shown": None}))),
             )
+            if order.shown:
+                # Apart, so that a reader of the ledger need not open every ticket.
+                row = (f"task:{order.task} command {ticket}", pack(order.shown))
+                self.database.execute("INSERT OR IGNORE INTO notes VALUES (?, ?)", *row)
+
+    def commands(self, task: str) -> dict[int, str]:
+        """The whole command of each step whose summary has only its start. They expire with it."""
+        rows = self.database.rows(
+            "SELECT number, notes.body FROM notes"
+            " CROSS JOIN steps ON ticket = substr(key, length(?1) + 1)"
+            " WHERE key > ?1 AND key < ?1 || char(1114111) AND number IS NOT NULL",
+            f"task:{task} command ",
+        )
+        return {number: unpack(body) for number, body in rows}
 
     def revoke(self, ticket: str) -> None:
         self.database.execute("DELETE FROM steps WHERE ticket = ? AND number IS NULL", ticket)

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from backout.model.text import one_line, redact
+from backout.planning.safe.prose import safe_prose
 
 events = logging.getLogger("backout.events")
 """A line for each step and each undo. A background worker leaves them to the ledger."""
@@ -36,12 +37,26 @@ class _Formatter(logging.Formatter):
 
     def format(self, record: logging.LogRecord) -> str:
         time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
-        message = redact(record.getMessage(), os.environ)
+        message = _message(record)
         facts: dict[str, Any] = dict(getattr(record, "facts", {}))
         if record.exc_info and (error := record.exc_info[1]):
-            facts["error"] = redact(f"{type(error).__name__}: {error}", os.environ)
+            facts["error"] = _safe(f"{type(error).__name__}: {error}")
         if self.as_json:
             head = {"time": time, "level": record.levelname.lower(), "logger": record.name}
             return json.dumps({**head, "message": message, **facts})
         fields = "".join(f" {name}={json.dumps(value)}" for name, value in facts.items())
         return f"{time} {record.levelname} {one_line(message)}{fields}"
+
+
+def _message(record: logging.LogRecord) -> str:
+    """Backout's own wording stays. What fills it in, and a library's, may quote a command."""
+    if not (record.name.startswith("backout") and isinstance(record.args, tuple)):
+        return _safe(record.getMessage())
+    wording, given = str(record.msg), record.args
+    if not given:
+        return wording
+    return wording % tuple(a if isinstance(a, int | float) else _safe(str(a)) for a in given)
+
+
+def _safe(text: str) -> str:
+    return safe_prose(redact(text, os.environ))

@@ -14,7 +14,7 @@ from backout.model.entries import StepResult, Turn
 from backout.model.errors import StepNotRun
 from backout.model.order import Ending, Order, TaskRecord
 from backout.model.spec import StepSpec, TaskSpec
-from backout.model.text import command_line, one_line, summarize
+from backout.model.text import command_line, one_line, summarize, whole_command
 from backout.worker.agent_operations import AGENT_OPERATIONS
 from backout.worker.broker import Operation, Request
 from backout.worker.snapshot_operations import SNAPSHOT_OPERATIONS
@@ -73,6 +73,7 @@ async def _begin_step(engine: Engine, request: Request, task_id: str) -> dict[st
         task=task.id,
         summary=summarize(command or request["summary"], env),
         command=command,
+        shown=whole_command(command, env),
         cwd=cwd,
         irreversible=request.get("irreversible") and summarize(request["irreversible"], env),
         gate=request.get("gate"),

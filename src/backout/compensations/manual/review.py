@@ -18,6 +18,8 @@ from backout.local.shell_syntax import Command, Script
 from backout.local.shell_text import parse
 from backout.model.change import Finding
 from backout.model.text import command_line, redact, shorten
+from backout.planning.safe.commands import safe_command
+from backout.planning.safe.prose import names_in, safe_words
 
 MAX_ITEMS = 50
 
@@ -109,13 +111,17 @@ def _finding(effect: Effect, words: list[str]) -> Finding:
     # A suggestion with an unexpanded variable or a hidden secret would not work when pasted.
     if suggestion and (len(suggestion) > 2000 or {"$", "`"} & set(suggestion)):
         suggestion = None
-    return manual(
-        _public(effect.label),
+    label = _public(effect.label)
+    finding = manual(
+        label,
         effect.why,
         command=suggestion if suggestion and redact(suggestion) == suggestion else None,
         reversibility="irreversible" if effect.irreversible else "manual",
         details=redact(command_line(word[:1000] for word in words[:100])[:2000]),
     )
+    # A rule that does not know an option may take its value for a host or a package.
+    safe = safe_words(label, names_in(safe_command(command_line(words[:100]))))
+    return finding.model_copy(update={"safe_label": safe})
 
 
 def _public(text: str) -> str:

@@ -12,7 +12,7 @@ class Effect:
     """Something that a command does beyond the reach of capture."""
 
     label: str
-    """It goes into history, so it names the program and the place but never the arguments."""
+    """It names the program and the place, but never the other arguments."""
     why: str
     suggestion: list[str] | None = None
     irreversible: bool = False

@@ -13,7 +13,7 @@ from backout.engine.steps import Steps
 from backout.model.entries import StepResult, Turn
 from backout.model.errors import StepNotRun
 from backout.model.order import Ending, Order
-from backout.model.text import one_line, shorten, summarize
+from backout.model.text import one_line, shorten, summarize, whole_command
 from backout.store.tickets import Ticket
 
 _CODEX_YIELD_SECONDS = 10
@@ -37,11 +37,12 @@ class ToolSteps:
     ) -> str | None:
         """Returns the verdict if a limit or a person said no. Any other failure raises."""
         await self._make_way(conversation, event, call)
-        ticket = _ticket(conversation, call) + ("" if call.id else f".{caller.request}")
+        ticket = self._ticket(conversation, call) + ("" if call.id else f".{caller.request}")
         order = Order(
             task=conversation.task,
             summary=_summary(call, conversation.workspace, caller.env),
             command=call.command,
+            shown=whole_command(call.command, caller.env),
             cwd=call.cwd,
             paths=_captured(call),
             manual=_why_manual(call, conversation.workspace),
@@ -77,7 +78,7 @@ class ToolSteps:
         self, conversation: Conversation, event: Event, call: ToolCall, env: Mapping[str, str]
     ) -> None:
         """For a call of which only the end arrived."""
-        ticket = f"{_ticket(conversation, call)}.missed{'' if call.id else time.time()}"
+        ticket = f"{self._ticket(conversation, call)}.missed{'' if call.id else time.time()}"
         if self.store.tickets.find(ticket) is None:
             order = Order(
                 task=conversation.task,
@@ -150,7 +151,7 @@ class ToolSteps:
                 self._detach(ticket)
 
     def _begun(self, conversation: Conversation, call: ToolCall) -> Ticket:
-        name = _ticket(conversation, call)
+        name = self._ticket(conversation, call)
         if call.id:
             ticket = self.store.tickets.find(name)
         else:
@@ -170,10 +171,10 @@ class ToolSteps:
         ending = ending.model_copy(update={"detached": ticket.order.detached})
         return await self.steps.end(ticket.id, ending)
 
-
-def _ticket(conversation: Conversation, call: ToolCall) -> str:
-    """With no id, a call is known by what it does, and each run of it adds its own suffix."""
-    return conversation.ticket(call.id or [call.tool, call.command, call.paths])
+    def _ticket(self, conversation: Conversation, call: ToolCall) -> str:
+        """With no id, a call is known by what it does, and each run of it adds its own suffix."""
+        does = digest(call.tool, call.command, call.paths)
+        return conversation.ticket(call.id or self.store.texts.fingerprint(does))
 
 
 def _captured(call: ToolCall) -> list[str] | None:

@@ -21,8 +21,9 @@ _TOKEN = re.compile(
 _ASSIGNMENT = re.compile(r"([A-Za-z_][\w.-]{0,80}\+?=)(.*)", re.S)
 _VERB = re.compile(r"[A-Za-z][A-Za-z\d-]{0,60}")
 _LONG_OPTION = re.compile(r"--[a-z][a-z\d_.-]{0,60}")
-_SECRET_OPTION = re.compile(r"pass|secret|token|pwd|auth|key$|^-[pa]$")
+_SECRET_OPTION = re.compile(r"pass|secret|token|pwd?|pin$|otp|code|auth|key$|^-[pa]$")
 _NAMES_A_FIELD = re.compile(r"(?!.*(?i:secret|token|session))\w*(?:Name|Id|Arn|Type)=")
+_SETTING = re.compile(r"\d{1,3}|true|false")
 _SQL = re.compile(
     r"\s*(?:(?:drop|create|alter|truncate) (?:table|database|schema|index|view|user|role)"
     r"(?: if(?: not)? exists)?|delete from|insert into|update|truncate) [\w.]{1,100}"
@@ -52,7 +53,8 @@ def safe_command(text: str, known: frozenset[str] = frozenset(), depth: int = 0)
         else:
             word = _unquoted(raw)
             if (safe := reader.take(word)) != word:
-                raw = f"'{safe}'" if " " in safe and "'" not in safe else safe
+                mark = "" if " " not in safe else '"' if "'" in safe else "'"
+                raw = mark + safe + mark
         if not (raw == LEFT_OUT and shown and shown[-1].lstrip() == LEFT_OUT):
             shown.append(token["space"] + raw)
     if text[at:].strip() and not (shown and shown[-1].lstrip() == LEFT_OUT):
@@ -137,7 +139,9 @@ class _Reader:
             return value if not value[statement.end() :].strip("; ") else f"{statement[0]} …"
         if option in row.named.split() or NAMED.fullmatch(option):
             return safe_url(value) or (value if is_name(value) else self._anywhere(value))
-        return LEFT_OUT if _SECRET_OPTION.search(option) else self._anywhere(value)
+        if _SECRET_OPTION.search(option):
+            return LEFT_OUT
+        return value if _SETTING.fullmatch(value) else self._anywhere(value)
 
     def _operand(self, word: str) -> str:
         if row := PROGRAMS.get(f"{self.command} {word}"):

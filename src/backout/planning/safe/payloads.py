@@ -13,7 +13,7 @@ from backout.model.change import Described, Target
 from backout.model.entries import Answer, Note, StepStart
 from backout.model.rollback import Access, Cursor
 from backout.planning.safe.commands import safe_command
-from backout.planning.safe.prose import names_in, safe_prose
+from backout.planning.safe.prose import names_in, safe_prose, safe_words
 from backout.planning.safe.words import LEFT_OUT
 
 _Value = TypeVar("_Value")
@@ -29,9 +29,13 @@ _NAMES = re.compile(
 _COMMANDS = re.compile(r"summary|planned|evidence|check_after_rollback|\w*command")
 _HASHED_ID = re.compile(r"(?:manual|irreversible):(?=[\da-f]{12}$)")
 _VERDICT = re.compile(r"(.*?)( passed| failed with exit code \d+| could not run: .*)", re.S)
+_UNDOES = re.compile(
+    r"Undo \S+ (?:delete|remove|destroy|restore|recreate|create|rename|move|put back|roll) "
+)
 _DID = re.compile(
     r"(?:created|deleted|removed|changed|updated|replaced|destroyed|moved|pushed|pulled|invoked"
-    r"|(?:re)?started|stopped|killed|overwrote|may have|ran a container) (?!.*: )"
+    r"|(?:re)?started|stopped|killed|overwrote|may have|ran a container|renamed|(?:un)?tagged"
+    r"|(?:un)?installed|upgraded|rolled|(?:un)?paused|restored|recreated) "
 )
 
 
@@ -60,7 +64,7 @@ def _walk(
             return value
         case BaseModel():
             if isinstance(value, Described):
-                known |= _names_of(value)
+                known |= names_in(_public_id(value), _label(value))
             fields = {
                 name: _walk(inner, value, name, known, withhold)
                 for name in _open_fields(type(value))
@@ -97,10 +101,12 @@ def _safe(text: str, owner: BaseModel | None, field: str, known: frozenset[str])
             return _label(change)
         case Described() as change, "reverse":
             return text if _is_of_files(change) else safe_prose(text, known)
+        case Described(safe_label=str()), "manual_command":
+            return safe_words(text, known)
         case (Target(), _) | (Access(), "target" | "runs_as"):
-            return safe_prose(text, naming=True)
+            return safe_words(text, naming=True)
         case Cursor(), "summary":
-            return safe_prose(text, known)
+            return safe_words(text, known, naming=bool(_UNDOES.match(text)))
         case Note(), "text" if verdict := _VERDICT.fullmatch(text):
             return safe_command(verdict[1]) + safe_prose(verdict[2])
     if _NAMES.fullmatch(field):
@@ -109,17 +115,17 @@ def _safe(text: str, owner: BaseModel | None, field: str, known: frozenset[str])
 
 
 def _label(change: Described) -> str:
-    """A recorder makes a label of names. That of a manual change may quote a command instead."""
+    """A label that says what was done to a thing is made of names. Another may quote a command."""
     if change.safe_label or _is_of_files(change):
         return change.safe_label or change.label
-    if not _HASHED_ID.match(change.id) or _DID.match(change.label):
-        return safe_prose(change.label, naming=change.id.partition(":")[0] != "unread")
-    return safe_prose(change.label, names_in(safe_command(change.label)))
+    label, own = change.label, _public_id(change)
+    if _DID.match(label) and (own or ": " not in label):
+        return safe_words(label, naming=True)
+    return safe_prose(label, names_in(own, safe_command(label)))
 
 
-def _names_of(change: Described) -> frozenset[str]:
-    own = "" if _HASHED_ID.match(change.id) else change.id
-    return names_in(own, _label(change))
+def _public_id(change: Described) -> str:
+    return "" if _HASHED_ID.match(change.id) else change.id
 
 
 def _is_of_files(change: Described) -> bool:

@@ -63,7 +63,7 @@ _ROWS: dict[str, Program] = {
     "rm|rmdir|mv|cp|mkdir|touch|ln|chmod|chown|chgrp|cat|ls|cd|pushd|tee|head|tail|wc|du|stat|diff"
     "|truncate|shred|unlink|source|.|tar|gzip|gunzip|sort|kill|sleep|seq|exit|which|umount"
     "|write|edit|remove|patch|mypy|black|eslint|prettier|tsc|gofmt": _FILES,
-    "echo|printf|yes|expect|htpasswd|chpasswd|export|set|local|declare|readonly|test|[|[[|for"
+    "echo|printf|yes|expect|htpasswd|chpasswd|export|set|local|declare|readonly|[|[[|for"
     "|case|grep|rg|sed|awk|perl|jq|yq|openssl|base64": Program(opaque=True),
     "sh|bash|zsh|dash|ksh|su": Program(script="-c -ec -lc -ic -xc -euc", flags="-e -x -u -l"),
     "sudo|doas|env|time|nice|nohup|setsid|exec|command|xargs|watch|npx|bunx|uvx|if|then|else|elif"

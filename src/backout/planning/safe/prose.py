@@ -19,18 +19,25 @@ _BEFORE_A_NAME = re.compile(
     r"(?:(?:approved|denied|confirmed|aborted|passed) by|came from|files on|--task|--by|--item"
     r"|backout [a-z]+)$"
 )
+_NO_VALUE = ("--force", "-r")
 _RUNS = re.compile(f"{LEFT_OUT}(?:\\s+{LEFT_OUT})+")
 _MAX_CHARACTERS = 6000
 
 
 @lru_cache(maxsize=4096)
-def safe_prose(text: str, known: frozenset[str] = frozenset(), *, naming: bool = False) -> str:
+def safe_prose(text: str, known: frozenset[str] = frozenset()) -> str:
+    """`safe_words`, and where a clause is a command, what that shows."""
+    for clause in text.split(": ", 4)[:4]:
+        if is_program((command := clause.removeprefix("ran ")).partition(" ")[0]):
+            known |= names_in(safe_command(command))
+    return safe_words(text, known)
+
+
+@lru_cache(maxsize=4096)
+def safe_words(text: str, known: frozenset[str] = frozenset(), *, naming: bool = False) -> str:
     """With `naming`, the text was made of things' names, so any word that could be one stays."""
     if len(text) > _MAX_CHARACTERS:
         text = text[:_MAX_CHARACTERS] + LEFT_OUT
-    for clause in text.split(": ")[:4]:
-        if is_program((command := clause.removeprefix("ran ")).partition(" ")[0]):
-            known |= names_in(safe_command(command))
     before = ["", ""]
 
     def keep(match: re.Match[str]) -> str:
@@ -38,7 +45,7 @@ def safe_prose(text: str, known: frozenset[str] = frozenset(), *, naming: bool =
         if not word:
             return match[0]
         named = NOUNS.fullmatch(before[1]) or _BEFORE_A_NAME.search(" ".join(before))
-        is_value = bool(_OPTION.fullmatch(before[1])) and before[1] != "--force"
+        is_value = bool(_OPTION.fullmatch(before[1])) and before[1] not in _NO_VALUE
         before[:] = before[1], word + closing
         if word in known or _OPTION.fullmatch(word) or is_path(word):
             return match[0]
@@ -59,6 +66,7 @@ def names_in(*texts: str) -> frozenset[str]:
     for text in texts:
         words = [match[2] for match in _WORD.finditer(text)]
         found.update(words, *(word.split(":") for word in words), re.split(r"[\s:/]", text))
+        found.update(re.split(r"[\s/@]", text))
         # A file's id has its whole path, and a message only the end of it.
         found.update(text[at.end() :] for at in re.finditer("/", text))
     return frozenset(found)

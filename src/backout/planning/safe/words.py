@@ -19,7 +19,7 @@ _LOGIN = re.compile(r"[:/][^@]*@(?!sha256:|v?\d+(?:\.\d+)*$|latest$)")
 _VARIABLE = re.compile(r"\$(?:[A-Z_]{1,60}|\{[A-Za-z_]{1,60}\}|[\d?@*])(?=/|$)")
 _PLACE = re.compile(
     r"(?:\.\.?|~|/(?:Users|app|bin|data|dev|etc|home|mnt|opt|private|root|run|srv|tmp|usr|var))"
-    r"(?:/.*)?|/[a-z][a-z\d_.-]*(?:/[a-z\d_.*-]*)+|(?:[a-z_][a-z\d_.-]*/)+"
+    r"(?:/.*)?|/[a-z][a-z\d_.-]*(?:/[a-z\d_.*-]*)+|[a-z_][a-z\d_.-]*/"
 )
 _FILE = re.compile(
     r"(?:.*/)?(?:Dockerfile|Makefile|[^/:@]*\.(?:bak|c|cc|cfg|conf|cpp|crt|cs|css|csv|db|dump|env"
@@ -29,6 +29,10 @@ _FILE = re.compile(
 )
 _URL = re.compile(r"([a-z][a-z\d+.-]{0,30}://)([^/?#]*@)?([^/?#]*)(.*)", re.S)
 _HOST = re.compile(r"(?:[A-Za-z\d_.-]*|\[[\da-f:]+\])(?::\d{1,5})?")
+_PLAINLY_A_HOST = re.compile(
+    r"(?:localhost|\d{1,3}(?:\.\d{1,3}){3}"
+    r"|(?:[a-z\d-]+\.)+(?:com|net|org|io|dev|app|cloud|internal|local|test))(?::\d{1,5})?"
+)
 _NAMES_ITS_PATH = re.compile(
     r"(?:s3|gs|file|fileb|oci|ssh|unix|sqlite|postgres(?:ql)?|mysql|rediss?|mongodb(?:\+srv)?)://"
 )
@@ -57,10 +61,10 @@ def safe_url(word: str) -> str | None:
     """Without its login and query. A web address also loses its path, as a webhook's is its key."""
     url = _URL.fullmatch(word)
     if url is None:
-        return None
+        return word if _PLAINLY_A_HOST.fullmatch(word) else None
     scheme, login, host, rest = url.groups()
-    # A later "@" may end a password that has a slash in it.
-    if "@" in rest or not _HOST.fullmatch(host):
+    # A later "@" may end a password that has a slash in it, and may have been cut off.
+    if "@" in rest or (LEFT_OUT in rest and "." not in host) or not _HOST.fullmatch(host):
         return scheme + LEFT_OUT
     path = re.split(r"[?#;]", rest)[0]
     if not (is_name(path) and (_NAMES_ITS_PATH.match(scheme) or path.endswith(".git"))):
