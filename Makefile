@@ -1,10 +1,13 @@
 # Each target does its own set-up. All that it needs is Python 3.11+ and a package index.
 PYTHON ?= python3
 VENV ?= .venv
+SEED ?= 1
+KILLS ?= 1000
+LANES ?= 6
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m tests.support.offline $(BIN)/pytest -n 2 --dist loadscope
 
-.PHONY: demo test test-slow test-all lint bench lock
+.PHONY: demo test test-slow test-all soak lint bench lock
 
 demo: $(VENV)/.runtime
 	$(BIN)/backout demo
@@ -18,6 +21,11 @@ test-slow: $(VENV)/.dev
 	$(PYTEST) -m slow
 
 test-all: test test-slow
+
+soak: $(VENV)/.dev
+	$(BIN)/python -m tests.support.tools temporal aws2 kubernetes
+	$(BIN)/python -m tests.support.offline $(BIN)/python -m tests.chaos.soak \
+		--kills $(KILLS) --seed $(SEED) --lanes $(LANES) --only "$(ONLY)"
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
