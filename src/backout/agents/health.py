@@ -9,6 +9,7 @@ from shlex import quote
 from typing import Literal
 
 from backout.agents import codex
+from backout.agents.codex_shell import shell_problems
 from backout.agents.hook_settings import has_hooks, ours, read_settings
 from backout.agents.install import GEMINI_BASH_ENV, ROLLBACK_COMMAND
 from backout.agents.launcher import launcher_path
@@ -63,7 +64,7 @@ def _problems(home: str, agent: str, hooks: str, workspace: str) -> Iterator[Pro
     elif agent == "claude-code":
         yield from _claude_code(workspace)
     elif agent == "codex":
-        yield from _codex(home, hooks, mend)
+        yield from _codex(home, hooks, workspace, mend)
     else:
         yield from _gemini(home, workspace)
 
@@ -101,9 +102,9 @@ def _claude_code(workspace: str) -> Iterator[Problem]:
         yield "warning", f"Backout answers /rollback in place of your own {command}. Rename yours."
 
 
-def _codex(home: str, hooks: str, mend: str) -> Iterator[Problem]:
+def _codex(home: str, hooks: str, workspace: str, mend: str) -> Iterator[Problem]:
     path = user_folder("codex") / "config.toml"
-    config, script = tomllib.loads(read_text(path)), shell_script(home)
+    config = tomllib.loads(read_text(path))
     if False in (codex.lookup(config, "features", name) for name in ("hooks", "codex_hooks")):
         yield "failed", f"Hooks are turned off under [features] in {path}. Remove that line."
     for key, wanted in codex.trust_entries(str(hooks_file("codex")), hooks).items():
@@ -111,16 +112,9 @@ def _codex(home: str, hooks: str, mend: str) -> Iterator[Problem]:
         if codex.lookup(known, "trusted_hash") != wanted or known.get("enabled") is False:
             yield "failed", f"Codex skips Backout's hooks: they are untrusted or disabled. {mend}"
             break
-    unseen = "Files are recorded, but infrastructure commands are not"
-    given = codex.lookup(config, "shell_environment_policy", "set", "BASH_ENV")
-    own = given or os.environ.get("BASH_ENV")
-    if os.path.basename(os.environ.get("SHELL", "bash")) == "zsh":
-        if script not in read_text(profile := Path.home() / ".zprofile"):
-            yield "warning", f"{unseen}. End {profile} with: . {quote(script)}"
-    elif not own:
-        yield "warning", f"{unseen}. {mend}"
-    elif own != script and script not in read_text(Path(own)):
-        yield "warning", f"{unseen}, since BASH_ENV is yours. End {own} with: . {quote(script)}"
+    given = codex.lookup(config, "shell_environment_policy", "set")
+    variables = {k: str(v) for k, v in given.items()} if isinstance(given, dict) else {}
+    yield from (("warning", each) for each in shell_problems(home, workspace, variables))
     sandbox = codex.lookup(config, "sandbox_workspace_write") or {}
     scratch = os.path.join(home, "store", "tmp")
     reaches = sandbox.get("network_access") and scratch in sandbox.get("writable_roots", ())
