@@ -168,9 +168,7 @@ class Tools:
         if self._named:
             return client.task(self._named)
         async with self._opening:
-            store = client._session.store
-            known = store.tasks.find(self._own.id) if store and self._own else None
-            if self._own is None or (known and known.makes_way):
+            if self._own is None or await self._own._makes_way():
                 self._own = await client.start(self._workspace, "MCP client")
             return self._own
 
