@@ -1,12 +1,17 @@
+import os
 import signal
+import sqlite3
 import zlib
+from contextlib import closing
 
 import pytest
 
+from backout.planning.policy import PROJECT_FILE
 from backout.store.blobs import reference
 from backout.store.store import Store
 from backout.store.verify import verify
-from tests.maintenance.conftest import large_copies, sql
+from tests.maintenance.conftest import MB, large_copies, sql
+from tests.support.isolation import eventually
 
 
 def problems(product, expect=1):
@@ -98,3 +103,54 @@ def test_a_worker_that_hangs_is_named(own_backout):
     finally:
         own_backout.kill("worker", signal.SIGCONT)
     assert problems(own_backout, expect=0) == {}
+
+
+def test_its_trial_step_leaves_nothing(running):
+    running("up")
+    assert "a trial step was recorded" in running("doctor").stdout
+    assert "doctor" not in running("tasks").stdout
+    assert sql(running.home, "SELECT task FROM steps WHERE task LIKE '%doctor%'") == []
+
+
+@pytest.mark.slow
+def test_it_fails_when_the_server_answers_but_cannot_write(own_backout):
+    product = own_backout
+    product("up")
+    assert problems(product, expect=0) == {}
+    eventually(lambda: "doctor" not in product.temporal("workflow", "list"), "the trial's deletion")
+
+    # As with a server that expects a newer file: it answers, and cannot write.
+    with closing(sqlite3.connect(product.home / "temporal.db", timeout=60)) as history:
+        history.execute("ALTER TABLE history_node DROP COLUMN prev_txn_id")
+
+    assert list(problems(product)) == ["step"]
+    assert product.json("tasks") == []
+    product("down")
+    assert "cannot use it" in problems(product)["server"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "said"),
+    [
+        ("settings.toml", "[files]\nmax_workspace_files = 2", "files.max_workspace_files"),
+        ("settings.toml", "[files]\nmax_workspace_mb = 1", "files.max_workspace_mb"),
+        ("settings.toml", "[store]\nquota_mb = {room}", "store.quota_mb"),
+        (PROJECT_FILE, "no_such_key: 1", "no_such_key"),
+    ],
+)
+def test_it_names_what_refuses_a_step_in_this_folder(running, name, text, said):
+    running("up")
+    for each in "abc":
+        (running.workspace / each).write_bytes(os.urandom(MB))
+    path = (running.home if name == "settings.toml" else running.workspace) / name
+    path.write_text(text.format(room=Store(running.home).blobs.used_bytes() / MB + 2))
+    try:
+        assert said in problems(running)["workspace"]
+        assert said in running("run", "--", "true", expect=125).stderr
+    finally:
+        path.unlink()
+
+
+def test_what_is_already_copied_needs_no_room(running):
+    (running.workspace / "big").write_bytes(os.urandom(3 * MB))
+    eventually(lambda: running.sh("true") and "0.0 MB to copy" in running("doctor").stdout)

@@ -14,6 +14,8 @@ def product(folder, home, proxy):
     workspace = folder / "workspace"
     workspace.mkdir(exist_ok=True)
     env = {**clean_env(folder, proxy, need("temporal")), "BACKOUT_HOME": str(home)}
+    # Or each home would keep a copy of Temporal of its own.
+    env["XDG_CACHE_HOME"] = str(need("temporal") / "cache")
     return Backout(env, workspace.resolve())
 
 

@@ -3,14 +3,14 @@
 import asyncio
 import os
 import shutil
-import sqlite3
 import stat
+import time
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import closing
 from pathlib import Path
 
 from backout.agents import health as agents
-from backout.client.endpoint import Endpoint, connect_temporal
+from backout.cli.workspace_check import check_workspace
+from backout.client.endpoint import Endpoint, connect_temporal, quiet_runtime
 from backout.client.processes import is_alive
 from backout.client.session import client_endpoint, is_as_set, published_endpoint
 from backout.client.settings import cluster_settings, read_settings
@@ -18,7 +18,7 @@ from backout.compensations.registry import add_plugin, plugin_problems
 from backout.engine.runtime import describe
 from backout.local import wire
 from backout.local.home import socket_path
-from backout.local.launch import installed_temporal, last_line, worker_is_alive
+from backout.local.launch import last_line, worker_is_alive
 from backout.model.errors import BackoutError, StoreError
 from backout.model.health import Check
 from backout.model.settings import ClusterSettings, Settings
@@ -27,6 +27,9 @@ from backout.store.gc import HEADROOM
 from backout.store.store import Store
 from backout.store.verify import unreadable, verify
 from backout.worker import cluster
+from backout.worker.edition import mismatch
+from backout.worker.program import check_history, choose
+from backout.worker.trial import TRIAL_SECONDS
 
 _ANSWER_SECONDS = 10
 
@@ -63,6 +66,7 @@ async def diagnose(home: Path, *, copies: bool) -> list[Check]:
         await add("cluster", _cluster(remote, settings, own_worker=False))
     else:
         await run("worker", lambda: _worker(home, published, shared))
+        published = published_endpoint(home)
         if published and not published.embedded and (published.foreground or shared.address):
             await add("cluster", _cluster(published, settings, own_worker=True))
         elif shared.address:
@@ -70,8 +74,15 @@ async def diagnose(home: Path, *, copies: bool) -> list[Check]:
         else:
             await add("server", _server(home, published))
         await run("store", lambda: _store(home, settings, copies))
+        if worker_is_alive(str(home)) and not _failed(checks, "worker"):
+            await run("step", lambda: _trial(home))
+        await run("workspace", lambda: check_workspace(home, settings))
     await run("agents", lambda: agents.checks(home))
     return checks
+
+
+def _failed(checks: list[Check], name: str) -> bool:
+    return any(check.name == name and check.result == "failed" for check in checks)
 
 
 def _privacy(home: Path) -> Iterator[Check]:
@@ -97,8 +108,13 @@ def _privacy(home: Path) -> Iterator[Check]:
 
 def _worker(home: Path, published: Endpoint | None, shared: ClusterSettings) -> Iterator[Check]:
     log = home / "worker.log"
-    if not worker_is_alive(str(home)):
-        if published and published.is_started_by_hand:
+    try:
+        answer = _ask(home, "status", _ANSWER_SECONDS)
+    except (wire.WorkerError, TimeoutError):
+        if worker_is_alive(str(home)):
+            detail = f'It holds the home but does not answer. See {log}, and run "backout down".'
+            yield Check(name="worker", result="failed", detail=detail)
+        elif published and published.is_started_by_hand:
             detail = f'Stopped, so its tasks wait. Start "backout worker" for {published.address}.'
             yield Check(name="worker", result="warning", detail=detail)
         else:
@@ -106,55 +122,65 @@ def _worker(home: Path, published: Endpoint | None, shared: ClusterSettings) -> 
             detail = f"stopped; a command that needs it starts it{last}"
             yield Check(name="worker", result="ok", detail=detail)
         return
-    try:
-        answer = wire.ask_once(str(home), {"op": "status"}, timeout=_ANSWER_SECONDS)
-    except (wire.WorkerError, TimeoutError):
-        detail = f'It holds the home but does not answer. See {log}, and run "backout down".'
-        yield Check(name="worker", result="failed", detail=detail)
-        return
     running = Endpoint.model_validate(answer)
-    if running.foreground or is_as_set(running, shared):
-        yield Check(name="worker", result="ok", detail=f"running, on queue {running.task_queue}")
-    else:
+    if not (running.foreground or is_as_set(running, shared)):
         detail = 'The [cluster] settings changed after it started. Run "backout down".'
         yield Check(name="worker", result="warning", detail=detail)
+    elif warning := mismatch(running):
+        yield Check(name="worker", result="warning", detail=warning)
+    else:
+        yield Check(name="worker", result="ok", detail=f"running, on queue {running.task_queue}")
+
+
+def _ask(home: Path, op: str, seconds: float) -> object:
+    """Waits for a worker that is starting or stopping, but starts none."""
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            return wire.ask_once(str(home), {"op": op}, timeout=seconds)
+        except wire.Unreachable:
+            if not worker_is_alive(str(home)) or time.monotonic() > deadline:
+                raise
+        time.sleep(0.1)
+
+
+def _trial(home: Path) -> Iterator[Check]:
+    if not getattr(published_endpoint(home), "edition", None):
+        detail = 'Not tried: the worker is of an earlier release. Run "backout down" first.'
+        yield Check(name="step", result="warning", detail=detail)
+        return
+    try:
+        _ask(home, "trial", 2 * TRIAL_SECONDS + _ANSWER_SECONDS)
+    except (wire.WorkerError, TimeoutError) as error:
+        cause = str(error).replace(' Run "backout doctor".', "")
+        raise BackoutError(
+            f'A trial step failed: {cause} See the logs in {home}. After "backout down", '
+            '"backout doctor" also checks the files of the stopped services.'
+        ) from None
+    yield Check(name="step", result="ok", detail="a trial step was recorded, and then erased")
 
 
 async def _server(home: Path, published: Endpoint | None) -> list[Check]:
     if published and is_alive(published.server):
         try:
             async with asyncio.timeout(_ANSWER_SECONDS):
-                await cluster.retention(await connect_temporal(published))
+                await cluster.retention(await connect_temporal(published, runtime=quiet_runtime()))
         except (BackoutError, TimeoutError):
             raise BackoutError(
                 f"It runs but does not answer at {published.address}. "
                 f'See {home / "server.log"}, and run "backout down".'
             ) from None
         return [Check(name="server", result="ok", detail=f"running at {published.address}")]
-    await asyncio.to_thread(_check_history, home / "temporal.db")
-    if program := installed_temporal():
+    if (history := home / "temporal.db").exists():
+        await asyncio.to_thread(check_history, history)
+    if program := await asyncio.to_thread(choose, home):
         return [Check(name="server", result="ok", detail=f"stopped; it will be {program}")]
     detail = 'There is no "temporal" on PATH, so the first command will download it (about 50 MB).'
     return [Check(name="server", result="warning", detail=detail)]
 
 
-def _check_history(path: Path) -> None:
-    if not path.exists():
-        return
-    try:
-        with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as history:
-            verdict = history.execute("PRAGMA quick_check(1)").fetchone()[0]
-    except sqlite3.Error as error:
-        verdict = str(error)
-    if verdict != "ok":
-        raise BackoutError(
-            f"{path} is damaged: {' '.join(verdict.split())}. Restore it from a backup, or move "
-            "it away: ledgers are then read from the store."
-        )
-
-
 async def _cluster(endpoint: Endpoint, settings: Settings, *, own_worker: bool) -> list[Check]:
-    client = await connect_temporal(endpoint)
+    client = await connect_temporal(endpoint, runtime=quiet_runtime())
     kept = await cluster.retention(client)
     losses = cluster.losses(kept, await cluster.is_searchable(client), settings)
     where = f"namespace {endpoint.namespace} at {endpoint.address}"

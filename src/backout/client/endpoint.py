@@ -2,12 +2,14 @@
 
 import asyncio
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Self
 from urllib.parse import quote as url_quote
 
 from temporalio.client import Client
 from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.envconfig import ClientConfig
+from temporalio.runtime import Runtime, TelemetryConfig
 from temporalio.service import RPCError, RPCStatusCode
 
 from backout.model.base import Payload
@@ -35,6 +37,11 @@ class Endpoint(Payload):
     worker: Process | None = None
     home: str | None = None
     """Tells a home from a copy of it, which must not take over the original's processes."""
+    database: int | None = None
+    """The inode of the file that the embedded server has open. A restored file has another."""
+    package: str | None = None
+    edition: str | None = None
+    """Where the worker's code is installed, and how it was when the worker loaded it."""
 
     @classmethod
     def of(cls, cluster: ClusterSettings) -> Self:
@@ -67,6 +74,12 @@ class Link:
     temporal: Client
     endpoint: Endpoint
     store: Store | None
+
+
+@cache
+def quiet_runtime() -> Runtime:
+    """The default one logs retries to stdout, which belongs to JSON, MCP or the user's program."""
+    return Runtime(telemetry=TelemetryConfig(logging=None))
 
 
 async def connect_temporal(endpoint: Endpoint, **options: Any) -> Client:

@@ -10,8 +10,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from backout.client.endpoint import Endpoint, Link, connect_temporal
+from backout.client.endpoint import Endpoint, Link, connect_temporal, quiet_runtime
 from backout.client.processes import is_alive, stop
+from backout.client.services import ROLES, recognised, started_for
 from backout.client.settings import cluster_settings, read_settings
 from backout.local import wire
 from backout.local.home import socket_path
@@ -51,12 +52,15 @@ class Session(Link):
 
 async def open_session(home: Path, notice: Callable[[str], None]) -> Session:
     """Starts the worker only if the server is not running, since reading needs no worker."""
+    await asyncio.to_thread(wire.retire_first_release, str(home))
     cluster, endpoint = cluster_settings(home), published_endpoint(home)
     if remote := client_endpoint(cluster, endpoint):
-        return Session(await connect_temporal(remote), remote, None, home, notice)
+        temporal = await connect_temporal(remote, runtime=quiet_runtime())
+        return Session(temporal, remote, None, home, notice)
     if not (endpoint and _can_be_read(endpoint, cluster)):
         endpoint = Endpoint.model_validate(await ask_worker(home, {"op": "status"}, notice))
-    return Session(await connect_temporal(endpoint), endpoint, Store(home), home, notice)
+    temporal = await connect_temporal(endpoint, runtime=quiet_runtime())
+    return Session(temporal, endpoint, Store(home), home, notice)
 
 
 def client_endpoint(cluster: ClusterSettings, published: Endpoint | None) -> Endpoint | None:
@@ -81,9 +85,18 @@ def published_endpoint(home: Path) -> Endpoint | None:
         endpoint = Endpoint.model_validate(read_endpoint(str(home)))
     except ValidationError:
         return None
-    if endpoint.home and not _is_same_folder(endpoint.home, home):
+    is_copy = endpoint.home and not _is_same_folder(endpoint.home, home)
+    if is_copy or endpoint.database not in (None, history_inode(home)):
         return endpoint.model_copy(update={"worker": None, "server": None})
-    return endpoint
+    worker = recognised(endpoint.worker, home, "worker")
+    server = recognised(endpoint.server, home, "server")
+    return endpoint.model_copy(update={"worker": worker, "server": server})
+
+
+def history_inode(home: Path) -> int:
+    with suppress(OSError):
+        return (home / "temporal.db").stat().st_ino
+    return 0
 
 
 def stop_services(home: Path) -> bool:
@@ -93,10 +106,10 @@ def stop_services(home: Path) -> bool:
         patience = _EXIT_SECONDS + read_settings(home).worker.shutdown_seconds
     ran = False
     # The server idles for seconds before it exits, and all that it acknowledged is on disk.
-    for name, seconds in (("worker", patience), ("server", 1)):
-        process = getattr(published_endpoint(home), name, None)
-        ran |= is_alive(process)
-        stop(process, seconds)
+    for role in ROLES:
+        for process in (getattr(published_endpoint(home), role, None), *started_for(home, role)):
+            ran |= is_alive(process)
+            stop(process, patience if role == "worker" else 1)
     return ran
 
 

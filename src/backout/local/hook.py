@@ -17,7 +17,16 @@ from backout.local.hook_events import (
     read_event,
     working_folder,
 )
-from backout.local.wire import Unreachable, WorkerError, ask, ask_once, encode, new_id, say
+from backout.local.wire import (
+    Unreachable,
+    WorkerError,
+    ask,
+    ask_once,
+    encode,
+    new_id,
+    retire_first_release,
+    say,
+)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -153,6 +162,8 @@ class _Run:
         return found
 
     def _ask(self, request: "dict[str, Any]") -> "dict[str, str]":
+        if self.kind in ("start", "prompt"):
+            retire_first_release(self.home)
         if self.kind not in ("batch", "end"):
             return dict(ask(self.home, request, notice=self._wait_at_gate))
         try:

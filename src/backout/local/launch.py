@@ -9,12 +9,17 @@ import sys
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 
 from backout.local.home import fetched_temporal, make_private
 from backout.local.wire import Unreachable, WorkerError, ask_once
 
 START_SECONDS = 120
+MAKER_FILE = "temporal.json"
+_OPEN_WORK = (
+    "SELECT 1 FROM steps WHERE closed IS NULL AND number IS NOT NULL"
+    " UNION ALL SELECT 1 FROM rollbacks WHERE closed IS NULL"
+)
 _MAX_LOG_BYTES = 10 << 20
 _KEPT = {
     *("HOME", "USER", "LOGNAME", "PATH", "LANG", "TZ", "TMPDIR", "PYTHONPATH"),
@@ -79,6 +84,21 @@ def start_worker(home: str) -> None:
         ) from None
 
 
+def stop_if_idle(home: str) -> None:
+    """Only a background worker, and only if no step or rollback is open."""
+    import sqlite3
+
+    if read_endpoint(home).get("foreground") or not worker_is_alive(home):
+        return
+    with suppress(OSError, sqlite3.Error), locked(os.path.join(home, "start.lock")):
+        with closing(sqlite3.connect(os.path.join(home, "store", "store.db"))) as store:
+            busy = store.execute(_OPEN_WORK).fetchone()
+        if busy or "edition" in read_endpoint(home):
+            return
+        retire = [sys.executable, "-P", "-m", "backout.worker.retire", home]
+        subprocess.run(retire, env=scrubbed(os.environ), stdin=subprocess.DEVNULL, stdout=2)
+
+
 def _start(home: str) -> None:
     log_path, deadline = os.path.join(home, "worker.log"), time.monotonic() + START_SECONDS
     worker = None
@@ -91,7 +111,8 @@ def _start(home: str) -> None:
         if worker is None and not worker_is_alive(home):
             worker = _spawn(home, log_path)
         elif worker and worker.returncode is not None:
-            if worker.returncode > 0:
+            # An upgraded worker starts itself again, and may have taken the home first.
+            if worker.returncode > 0 and not worker_is_alive(home):
                 raise WorkerError(
                     f"The worker did not start: {last_line(log_path)}", worker.returncode
                 )
@@ -113,7 +134,7 @@ def _spawn(home: str, log_path: str) -> "subprocess.Popen[bytes]":
         if named and named not in (endpoint.get(key), cluster.get(key)):
             raise WorkerError(only_a_client(named), 2)
     shared = cluster.get("address") or cluster.get("profile")
-    if not (shared or installed_temporal()):
+    if not (shared or installed_temporal() or os.path.exists(os.path.join(home, MAKER_FILE))):
         # Here rather than in the worker, so that the progress bar has a terminal.
         fetch = [sys.executable, "-P", "-m", "backout.worker.fetch"]
         if code := subprocess.run(fetch, stdin=subprocess.DEVNULL, stdout=2).returncode:

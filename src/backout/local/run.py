@@ -5,7 +5,7 @@ import os
 from backout.local.child import Child
 from backout.local.home import find_home
 from backout.local.tools import step_variables
-from backout.local.wire import WorkerError, ask, new_id, say
+from backout.local.wire import WorkerError, ask, new_id, retire_first_release, say
 
 NOT_RUN = 125
 
@@ -25,6 +25,7 @@ def run(argv: list[str], task: str | None = None, irreversible: str | None = Non
             "env": dict(os.environ),
         }
         added = step_variables(home, os.environ, ticket)
+        retire_first_release(home)
         begun = ask(home, request)
     except (WorkerError, OSError, KeyboardInterrupt) as error:
         child.dismiss()

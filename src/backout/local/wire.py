@@ -40,6 +40,19 @@ def new_id() -> str:
     return os.urandom(16).hex()
 
 
+def retire_first_release(home: str) -> None:
+    """Its worker cannot notice an upgrade, so a command that begins new work does."""
+    try:
+        with open(f"{home}/server.json", "rb", buffering=0) as published:
+            if b'"edition"' in published.read():
+                return
+    except OSError:
+        return
+    from backout.local.launch import stop_if_idle
+
+    stop_if_idle(home)
+
+
 def ask(
     home: str,
     request: "dict[str, Any]",

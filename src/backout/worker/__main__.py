@@ -1,15 +1,28 @@
 """The background worker, as `start_worker` runs it."""
 
+import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from backout.local.home import find_home
-from backout.model.errors import BackoutError
-from backout.worker.main import Options, serve
+from backout.worker.edition import edition
 
-if __name__ == "__main__":
+
+def main() -> None:
+    loaded = edition()  # First, so that an upgrade during the imports is noticed too.
+    from backout.model.errors import BackoutError
+    from backout.worker.main import Options, serve
+
     try:
-        serve(Path(find_home()), Options())
+        upgraded = serve(Path(find_home()), Options(edition=loaded))
     except BackoutError as error:
         print(str(error).replace("\n", " "), file=sys.stderr)
         sys.exit(error.exit_code)
+    if upgraded and edition():
+        with suppress(OSError):  # Its Python is gone. The next command starts a worker.
+            os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
+
+
+if __name__ == "__main__":
+    main()

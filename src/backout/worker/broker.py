@@ -48,16 +48,29 @@ Operation = Callable[[Engine, Request], Awaitable[Any]]
 
 
 class Broker:
-    def __init__(self, engine: Engine, operations: Mapping[str, Operation]) -> None:
-        self.engine, self.operations = engine, operations
+    def __init__(
+        self,
+        engine: Engine,
+        operations: Mapping[str, Operation],
+        admits: Callable[[], Awaitable[bool]],
+    ) -> None:
+        """A request that is not admitted gets no answer, so its caller asks the next worker."""
+        self.engine, self.operations, self.admits = engine, operations, admits
+        self._server: asyncio.Server | None = None
 
-    async def listen(self, path: str) -> asyncio.Server:
+    async def listen(self, path: str) -> None:
         """Only the holder of the home's lock calls this, so a socket found there is stale."""
+        self.close()
         with suppress(FileNotFoundError):
             os.unlink(path)
-        server = await asyncio.start_unix_server(self._serve, path, limit=MAX_MESSAGE, backlog=512)
+        self._server = await asyncio.start_unix_server(
+            self._serve, path, limit=MAX_MESSAGE, backlog=512
+        )
         os.chmod(path, 0o600)
-        return server
+
+    def close(self) -> None:
+        if self._server:
+            self._server.close()
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         def send(message: dict[str, Any]) -> None:
@@ -65,7 +78,10 @@ class Broker:
                 writer.write(encode(message))
 
         try:
-            answer = asyncio.create_task(self._answer(await reader.readline(), send, _peer(writer)))
+            line = await reader.readline()
+            if not await self.admits():
+                return
+            answer = asyncio.create_task(self._answer(line, send, _peer(writer)))
             hangup = asyncio.create_task(reader.read(1))
             await asyncio.wait([answer, hangup], return_when=asyncio.FIRST_COMPLETED)
             if answer.done():

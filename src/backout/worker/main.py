@@ -8,9 +8,8 @@ import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
-from functools import partial
 from pathlib import Path
 
 from temporalio.worker import Worker
@@ -20,10 +19,10 @@ from backout.activities.rollback import RollbackActivities
 from backout.activities.supervise import Supervisor
 from backout.activities.task import TaskActivities
 from backout.client.endpoint import Endpoint, Link, connect_temporal
-from backout.client.processes import identify, stop
+from backout.client.processes import identify, kill, stop
+from backout.client.services import started_for
 from backout.client.session import published_endpoint
 from backout.client.settings import cluster_settings
-from backout.compensations.files.write import replace
 from backout.engine.engine import Engine
 from backout.engine.environments import Environments
 from backout.engine.runtime import Runtime, log
@@ -36,18 +35,22 @@ from backout.model.text import one_line
 from backout.store.store import Store
 from backout.worker import cluster
 from backout.worker.broker import Broker
-from backout.worker.fetch import temporal_program
+from backout.worker.edition import PACKAGE, edition
 from backout.worker.health import Health
 from backout.worker.logs import start_logging
 from backout.worker.maintenance_operations import Maintenance
 from backout.worker.metrics import Metrics, start_telemetry
+from backout.worker.occupancy import Occupancy
 from backout.worker.operations import OPERATIONS
 from backout.worker.server import EmbeddedServer
+from backout.worker.trial import try_a_step
+from backout.worker.upgrade import Upgrade
 from backout.worker.workload import Workload
 from backout.workflows.rollback import Rollback
 from backout.workflows.task import Task
 
 _THREADS = 64
+_WATCH_SECONDS = 0.3
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _QUEUE_NOTE = "task-queue"
 
@@ -63,9 +66,11 @@ class Options:
     health: str | None = None
     metrics: str | None = None
     log_format: str = "text"
+    edition: str = field(default_factory=edition)
 
 
-def serve(home: Path, options: Options) -> None:
+def serve(home: Path, options: Options) -> bool:
+    """True if it stopped to make way for upgraded code."""
     start_logging(as_json=options.log_format == "json", with_events=options.foreground)
     named = {
         key: getattr(options, key) for key in ("address", "namespace", "task_queue", "profile")
@@ -77,7 +82,10 @@ def serve(home: Path, options: Options) -> None:
         raise BadInput("--namespace is for a shared cluster. Add --address or --profile.")
     with ExitStack() as held:
         _take_home(home, held)
-        asyncio.run(_serve(home, options, shared))
+        # They lost this path's earlier home without noticing, and would write to the new one.
+        for stray in started_for(home, "worker"):
+            kill(stray)
+        return asyncio.run(_serve(Occupancy(home), options, shared))
 
 
 def workflow_runner() -> SandboxedWorkflowRunner:
@@ -102,27 +110,43 @@ def _take_home(home: Path, held: ExitStack) -> None:
     raise BackoutError(f'A worker already runs in {home}. Stop it with "backout down".')
 
 
-async def _serve(home: Path, options: Options, shared: ClusterSettings) -> None:
+async def _serve(occupancy: Occupancy, options: Options, shared: ClusterSettings) -> bool:
     loop, stopping, health = asyncio.get_running_loop(), asyncio.Event(), Health()
     loop.set_default_executor(ThreadPoolExecutor(_THREADS))
+    signalled = asyncio.Event()
+
+    def on_signal() -> None:
+        signalled.set()
+        stopping.set()
+
     for number in _STOP_SIGNALS:
-        loop.add_signal_handler(number, stopping.set)
+        loop.add_signal_handler(number, on_signal)
     telemetry = start_telemetry(options.metrics)
     async with AsyncExitStack() as running:
         if options.health:
             running.enter_context(health.serving(options.health))
-        runtime = await _connect(home, options, shared, running)
+        runtime = await _connect(occupancy, options, shared, running)
         engine, metrics = Engine(runtime), Metrics(telemetry, runtime)
         workload = Workload(engine, metrics.observe)
         maintenance = Maintenance(engine, workload)
-        broker = Broker(engine, {**workload.counting(OPERATIONS), "gc": maintenance.gc})
+        upgrade = Upgrade(workload, stopping.set)
+
+        async def admits() -> bool:
+            occupancy.renew()
+            return await upgrade.admits()
+
+        operations = workload.counting({**OPERATIONS, "trial": try_a_step})
+        broker = Broker(engine, {**operations, "gc": maintenance.gc}, admits)
         async with _worker(engine, workload):
-            _publish(home, runtime.endpoint)
+            occupancy.publish(runtime.endpoint)
             engine.resume()
             runtime.spawn(maintenance.daily())
             if options.metrics:
                 runtime.spawn(metrics.measure())
-            running.callback((await broker.listen(socket_path(str(home)))).close)
+            await broker.listen(socket_path(str(runtime.home)))
+            running.callback(broker.close)
+            for watching in (_watch_home(occupancy, broker), upgrade.watch()):
+                running.callback(runtime.spawn(watching).cancel)
             health.runtime = runtime
             _announce(runtime)
             await stopping.wait()
@@ -135,18 +159,36 @@ async def _serve(home: Path, options: Options, shared: ClusterSettings) -> None:
         # Python would wait for the threads. The next worker takes up their work, as after a crash.
         logging.shutdown()
         os._exit(0)
+    return upgrade.is_restarting and not signalled.is_set()
+
+
+async def _watch_home(occupancy: Occupancy, broker: Broker) -> None:
+    """A cleaner of temporary files may take only the socket, which is mended."""
+    home = occupancy.home
+    while True:
+        await asyncio.sleep(_WATCH_SECONDS)
+        occupancy.check()
+        with suppress(OSError):
+            if not os.path.exists(path := socket_path(str(home))):
+                await broker.listen(path)
+            if occupancy.endpoint and not (home / "server.json").exists():
+                occupancy.publish(occupancy.endpoint)
 
 
 async def _connect(
-    home: Path, options: Options, shared: ClusterSettings, running: AsyncExitStack
+    occupancy: Occupancy, options: Options, shared: ClusterSettings, running: AsyncExitStack
 ) -> Runtime:
+    home = occupancy.home
     store, earlier = Store(home), published_endpoint(home)
+    occupancy.hold("store/store.db")
     earlier_queue = store.blobs.recall(_QUEUE_NOTE)
     queue = shared.task_queue or earlier_queue or f"backout-{new_id()[:8]}"
     own = {
         "foreground": options.foreground,
         "worker": identify(os.getpid()),
         "home": os.path.realpath(home) if str(home).isprintable() else None,
+        "package": PACKAGE if PACKAGE.isprintable() else None,
+        "edition": options.edition,
         # Clients may read this before a new queue has been checked.
         "task_queue": earlier_queue or queue,
     }
@@ -155,10 +197,7 @@ async def _connect(
         endpoint = Endpoint.of(shared).model_copy(update=own)
     else:
         known = earlier if earlier and earlier.embedded else Endpoint(address="", embedded=True)
-        program = await asyncio.to_thread(temporal_program)
-        server = EmbeddedServer(
-            home, program, known.model_copy(update=own), partial(_publish, home)
-        )
+        server = EmbeddedServer(occupancy, known.model_copy(update=own))
         if options.foreground:
             running.callback(lambda: stop(server.endpoint.server))
         endpoint = await server.start()
@@ -183,10 +222,6 @@ async def _connect(
     elif earlier:
         await asyncio.to_thread(stop, earlier.server)
     return runtime
-
-
-def _publish(home: Path, endpoint: Endpoint) -> None:
-    replace(str(home / "server.json"), [endpoint.model_dump_json().encode()], None)
 
 
 def _own_environment(options: Options) -> dict[str, str]:

@@ -2,13 +2,10 @@
 
 import asyncio
 import os
-import socket
 import subprocess
 import threading
 import time
-from collections.abc import Callable
 from datetime import timedelta
-from pathlib import Path
 
 from google.protobuf.duration_pb2 import Duration
 from temporalio.api.namespace.v1 import NamespaceConfig
@@ -16,14 +13,19 @@ from temporalio.api.workflowservice.v1 import UpdateNamespaceRequest
 from temporalio.service import RPCError
 
 from backout.client.endpoint import Endpoint, connect_temporal
-from backout.client.processes import identify, is_alive, stop
+from backout.client.processes import ancestors, identify, is_alive, kill, stop
+from backout.client.services import started_for
+from backout.client.session import history_inode
 from backout.engine.runtime import log, report
-from backout.local.launch import scrubbed
 from backout.model.errors import BackoutError
 from backout.model.rollback import PHASE_ATTRIBUTE
+from backout.worker.fetch import temporal_program
+from backout.worker.occupancy import Occupancy
+from backout.worker.program import choose, free_port, remember, server_environment
 
 RETENTION = timedelta(days=36_500)
 _START_SECONDS = 60
+_RETRY_SECONDS = 5
 _TUNING = (
     *("--sqlite-pragma", "journal_mode=WAL", "--sqlite-pragma", "synchronous=FULL"),
     *("--dynamic-config-value", "history.transferProcessorMaxPollRPS=10000"),
@@ -34,17 +36,22 @@ _TUNING = (
 class EmbeddedServer:
     """It has a session of its own, so it outlives a worker that crashes, and the next adopts it."""
 
-    def __init__(
-        self, home: Path, program: str, endpoint: Endpoint, publish: Callable[[Endpoint], None]
-    ) -> None:
+    def __init__(self, occupancy: Occupancy, endpoint: Endpoint) -> None:
         """`endpoint` is where an earlier server was, if its address is not empty."""
-        self.home, self.program, self.endpoint, self.publish = home, program, endpoint, publish
+        self.occupancy, self.home, self.endpoint = occupancy, occupancy.home, endpoint
+        self._started: str | None = None
 
     async def start(self) -> Endpoint:
         """Keeps the earlier ports where they are free, so that saved links go on working."""
+        adopted = self.endpoint.database and self.endpoint.server
+        for stray in await asyncio.to_thread(started_for, self.home, "server"):
+            if not (adopted and adopted.pid in {stray.pid, *ancestors(stray)}):
+                await asyncio.to_thread(kill, stray)
         for _ in range(3):
             if not is_alive(self.endpoint.server):
-                self._spawn(*(_usable(each) for each in (self.endpoint.address, self.endpoint.ui)))
+                program = await self._program()
+                ports = (_port(self.endpoint.address), _port(self.endpoint.ui))
+                self._spawn(program, *map(free_port, ports))
             if await self._ready():
                 return self.endpoint
             await asyncio.to_thread(stop, self.endpoint.server)
@@ -53,18 +60,34 @@ class EmbeddedServer:
     async def supervise(self) -> None:
         """Restart it whenever it dies, at the address that the worker is connected to."""
         while True:
-            await asyncio.sleep(0.3)
-            if not is_alive(self.endpoint.server):
-                log.warning("The Temporal server died; starting it again")
-                try:
-                    self._spawn(_port(self.endpoint.address), _usable(self.endpoint.ui))
+            try:
+                await self._remember_program()
+                await asyncio.sleep(0.3)
+                if not is_alive(self.endpoint.server):
+                    self.occupancy.check()
+                    log.warning("The Temporal server died; starting it again")
+                    program, ui = await self._program(), free_port(_port(self.endpoint.ui))
+                    self._spawn(program, _port(self.endpoint.address), ui)
                     await self._ready()
-                except OSError as error:
-                    report(error)
+            except (OSError, BackoutError) as error:
+                report(error)
+                await asyncio.sleep(_RETRY_SECONDS)
 
-    def _spawn(self, port: int, ui_port: int) -> None:
+    async def _program(self) -> str:
+        if not (program := await asyncio.to_thread(choose, self.home)):
+            fetched = await asyncio.to_thread(temporal_program)
+            program = await asyncio.to_thread(choose, self.home) or fetched
+        return program
+
+    async def _remember_program(self) -> None:
+        """In the background, since the copy would slow the first step."""
+        program, self._started = self._started, None
+        if program and self.endpoint.server:
+            await asyncio.to_thread(remember, self.home, program, self.endpoint.server)
+
+    def _spawn(self, program: str, port: int, ui_port: int) -> None:
         command = [
-            *(self.program, "server", "start-dev", "--ip", "127.0.0.1", "--port", str(port)),
+            *(program, "server", "start-dev", "--ip", "127.0.0.1", "--port", str(port)),
             *("--ui-port", str(ui_port), "--db-filename", str(self.home / "temporal.db")),
             *("--search-attribute", f"{PHASE_ATTRIBUTE}=Keyword", "--log-level", "error", *_TUNING),
         ]
@@ -73,7 +96,7 @@ class EmbeddedServer:
             process = subprocess.Popen(
                 command,
                 cwd=self.home,
-                env={**scrubbed(os.environ), "TEMPORAL_VERSION_CHECK_DISABLED": "1"},
+                env=server_environment(),
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -82,8 +105,12 @@ class EmbeddedServer:
             )
         threading.Thread(target=process.wait, daemon=True).start()
         where = {"address": f"127.0.0.1:{port}", "ui": f"http://127.0.0.1:{ui_port}"}
-        self.endpoint = self.endpoint.model_copy(update={**where, "server": identify(process.pid)})
-        self.publish(self.endpoint)
+        self._started = program
+        self._publish(**where, server=identify(process.pid), database=None)
+
+    def _publish(self, **fields: object) -> None:
+        self.endpoint = self.endpoint.model_copy(update=fields)
+        self.occupancy.publish(self.endpoint)
 
     async def _ready(self) -> bool:
         """Its port can answer just before it dies, so readiness is a write that succeeds."""
@@ -101,6 +128,7 @@ class EmbeddedServer:
                 await client.workflow_service.update_namespace(
                     request, timeout=timedelta(seconds=5)
                 )
+                self._publish(database=history_inode(self.home))
                 return is_alive(self.endpoint.server)
             except (OSError, BackoutError, RPCError):
                 await asyncio.sleep(0.05)
@@ -109,13 +137,3 @@ class EmbeddedServer:
 
 def _port(address: str | None) -> int:
     return int((address or ":0").rpartition(":")[2])
-
-
-def _usable(address: str | None) -> int:
-    with socket.socket() as probe:
-        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        try:
-            probe.bind(("127.0.0.1", _port(address)))
-        except OSError:
-            probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])

@@ -15,9 +15,10 @@ _STYLES = {"ok": "green", "warning": "yellow", "failed": "red"}
 @click.option("--quick", is_flag=True, help="Do not read every saved copy back.")
 @json_option
 def command(quick: bool, as_json: bool) -> int:
-    """Check the home, its services, its store and the agents' hooks.
+    """Check the home, its services, its store, this folder and the agents' hooks.
 
-    It starts nothing and repairs nothing. It exits 1 if a check fails.
+    A worker that runs is given a trial step, which is then erased. It starts no worker and
+    repairs nothing. It exits 1 if a check fails.
     """
     checks = asyncio.run(diagnose(home(), copies=not quick))
     healthy = all(check.result != "failed" for check in checks)

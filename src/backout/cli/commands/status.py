@@ -10,6 +10,7 @@ from backout.client.session import client_endpoint, published_endpoint
 from backout.client.settings import cluster_settings
 from backout.model.errors import BadInput
 from backout.model.text import printable
+from backout.worker.edition import mismatch
 
 
 @click.command()
@@ -30,10 +31,13 @@ def print_status(as_json: bool) -> None:
         name: getattr(endpoint, name, None) or None
         for name in ("address", "namespace", "task_queue", "ui")
     }
+    warning = mismatch(endpoint) if endpoint and pids["worker"] else None
     if as_json:
-        print_json({**where, "pids": pids, "home": str(home())})
+        print_json({**where, "pids": pids, "home": str(home()), "warning": warning})
         return
     states = {name: f"running (pid {pid})" if pid else "stopped" for name, pid in pids.items()}
+    if warning:
+        states["worker"] += f". {warning}"
     if endpoint and not endpoint.embedded:
         states["server"] = "a shared cluster"
     if remote:
