@@ -12,6 +12,7 @@ from temporalio.envconfig import ClientConfig
 from temporalio.runtime import Runtime, TelemetryConfig
 from temporalio.service import RPCError, RPCStatusCode
 
+from backout.client.boundary import guarded
 from backout.model.base import Payload
 from backout.model.errors import BackoutError
 from backout.model.order import Process
@@ -74,6 +75,10 @@ class Link:
     temporal: Client
     endpoint: Endpoint
     store: Store | None
+
+    def __post_init__(self) -> None:
+        # Here, so that no link can be made through which unsafe text reaches history.
+        object.__setattr__(self, "temporal", guarded(self.temporal, self.store))
 
 
 @cache
