@@ -57,6 +57,14 @@ async def test_a_task_that_edits_a_migration_fails_even_once_it_is_undone(
     assert failure.get("message") == "1.1 edited migrations/1.sql"
 
 
+async def test_moving_a_test_away_weakens_it(task, cli, case):
+    await task.shell("mv tests/checkout/test_pay.py elsewhere.txt")
+    await task.finish()
+
+    reasons = failures(await cli.json("eval", case, expect=1))["tests_weakened"]
+    assert all("tests/checkout/test_pay.py" in reason for reason in reasons)
+
+
 async def test_each_condition_gives_its_reason(task, cli, case):
     await cli("note")
     await task.write("check", "false\n")

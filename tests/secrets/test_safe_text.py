@@ -161,3 +161,4 @@ def test_a_quoted_argument_pastes_back_and_can_be_redacted():
     printed = subprocess.check_output(["bash", "-c", f"printf %s {quote(word)}"])
     assert printed == os.fsencode(word)
     assert "password=[redacted]" in redact(quote(word))
+    assert redact(quote("line one\nline two"), {"TLS_KEY": "line one\nline two"}) == "$'[redacted]'"

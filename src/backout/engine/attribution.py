@@ -1,6 +1,5 @@
 """Which step a tool's call belongs to."""
 
-import re
 from collections.abc import Mapping, Sequence
 
 import psutil
@@ -12,6 +11,7 @@ from backout.engine.hooks.conversations import Conversations
 from backout.engine.runtime import Runtime
 from backout.engine.steps import Steps
 from backout.engine.tasks import Tasks
+from backout.engine.unended import letters
 from backout.local.hook_state import CONVERSATION_VARIABLE
 from backout.model.order import Ending, Order, Process
 from backout.store.calls import OpenCall
@@ -74,10 +74,10 @@ class StepFinder:
         if named and named.claimed:
             return named
         running = [each for each in self.conversations.running(conversation) if each.order.command]
-        shells = _letters(" ".join(map(_command_line, parents))) if len(running) > 1 else ""
+        shells = letters(" ".join(map(_command_line, parents))) if len(running) > 1 else ""
 
         def likelihood(ticket: Ticket) -> tuple[int, bool]:
-            text = _letters(ticket.order.command)
+            text = letters(ticket.order.command)
             return len(text) if text in shells else 0, not ticket.order.detached
 
         return max(reversed(running), key=likelihood, default=None)
@@ -88,8 +88,3 @@ def _command_line(pid: int) -> str:
         return " ".join(psutil.Process(pid).cmdline())
     except psutil.Error:
         return ""
-
-
-def _letters(text: str) -> str:
-    """What is left of a command however it was quoted."""
-    return re.sub(r"\W+", "", text)

@@ -54,8 +54,9 @@ def is_secret_variable(name: str, value: str) -> bool:
 def hide_values(text: str, env: Mapping[str, str] | None) -> str:
     """Hide the values of the secret variables in `env`. A command stays fit to paste otherwise."""
     for name, value in (env or {}).items():
-        if len(value) >= 8 and value in text and is_secret_variable(name, value):
-            text = text.replace(value, REDACTED)
+        for spelling in (value,) if value.isprintable() else (value, quote(value)[2:-1]):
+            if len(value) >= 8 and spelling in text and is_secret_variable(name, value):
+                text = text.replace(spelling, REDACTED)
     return text
 
 

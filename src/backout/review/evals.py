@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 from pydantic import BaseModel, Field, model_validator
 
 from backout.compensations.files.entry import Entry, is_folder
-from backout.compensations.files.record import FileRecord
+from backout.compensations.files.record import FileRecord, records_of
 from backout.model.base import Input
 from backout.model.change import Change
 from backout.model.errors import BadInput, StoreError
@@ -151,20 +151,18 @@ def _touches(ledger: Ledger, store: Store | None) -> Iterator[_Touch]:
         for change in () if step.rollback else step.changes:
             if not change.id.startswith("file:"):
                 continue
-            record = _record(ledger.task, change, store)
-            if record and all(e is None or is_folder(e) for e in (record.before, record.after)):
-                continue
-            path = record.path if record else change.id.removeprefix("file:")
-            yield _Touch(os.path.relpath(path, ledger.header.workspace), step, change, record)
+            for record in _records(ledger.task, change, store) or [None]:
+                if record and all(e is None or is_folder(e) for e in (record.before, record.after)):
+                    continue
+                path = record.path if record else change.id.removeprefix("file:")
+                yield _Touch(os.path.relpath(path, ledger.header.workspace), step, change, record)
 
 
-def _record(task: str, change: Change, store: Store | None) -> FileRecord | None:
-    if store is None or change.kind != "file":
-        return None
+def _records(task: str, change: Change, store: Store | None) -> Sequence[FileRecord | None]:
     try:
-        return FileRecord.of(store.changes.finding(task, change.item))
+        return records_of(store.changes.finding(task, change.item)) if store else []
     except StoreError:
-        return None
+        return []
 
 
 def _incomplete(ledger: Ledger) -> list[str]:

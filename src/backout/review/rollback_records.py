@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from backout.compensations.files.record import is_file_kind
 from backout.model.ledger import Ledger
 from backout.model.rollback import Item, RollbackRequest
 from backout.model.text import count, one_line, summarize
@@ -93,7 +94,7 @@ def _class_of(item: Item) -> OperationClass | None:
         return None
     if item.forced or item.effect == "create":
         return "destructive"
-    return "write" if item.kind == "file" else "network"
+    return "write" if is_file_kind(item.kind) else "network"
 
 
 def _evidence(item: Item) -> Iterator[str]:

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-from backout.compensations.files.entry import COPIED, Entry, read_entry, same
+from backout.compensations.files.entry import COPIED, Differences, Entry, read_entry, same
 from backout.compensations.files.findings import file_findings
-from backout.compensations.files.index import Differences
+from backout.compensations.files.names import in_version_control
 from backout.compensations.files.paths import is_inside
 from backout.compensations.files.record import display
 from backout.compensations.files.scan import Scan, Suspect
@@ -129,7 +129,9 @@ class Snapshots:
         return self.blobs.recall(_INDEX) or {}
 
     def _states(self, snapshot: Snapshot) -> dict[str, Entry]:
-        return {path: Entry(*each) for path, each in self.blobs.get_json(snapshot.manifest).items()}
+        """The first release also listed what is inside .jj, .hg and .svn."""
+        listed = self.blobs.get_json(snapshot.manifest).items()
+        return {p: Entry(*each) for p, each in listed if not in_version_control(os.path.dirname(p))}
 
     def _scan(self, folder: str) -> list[Suspect]:
         return Scan(folder, self.settings, lambda *_: {}, self._home).everything()

@@ -89,7 +89,8 @@ def _report(state: RollbackState) -> list[str]:
     blocks = [_table(("#", "Item", "Result", "Detail"), rows, state.selected)]
     if state.check:
         blocks.append(f"Check after rollback: {_shown(state.check.text)}")
-    for item in [item for item in chosen if item.result == "failed" and item.manual_command][:10]:
+    unfinished = [item for item in chosen if item.result in ("failed", "in_doubt")]
+    for item in [item for item in unfinished if item.manual_command][:10]:
         command = item.manual_command or ""
         if safe_part(command) == command:
             blocks += [f"To finish {item.item} by hand:", fenced(command)]

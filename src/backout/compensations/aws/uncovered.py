@@ -19,8 +19,8 @@ _ROUTINE = re.compile(r"DeleteMessage(?:Batch)?$|Tag(?:s|ging)")
 _HAPPENS = re.compile(r"Send|Publish(?:Batch)?$|Invoke|Put(?:Events|Records?|LogEvents|MetricData)")
 _NAMES_A_THING = re.compile(r"(?:id|name|arn|identifier|bucket|queueurl)s?$", re.I)
 _PRIVATE = re.compile(
-    r"passw|secret(?!id)|token|credential|key(?:id)?$|material|value|body|payload|message|data"
-    r"|environment|content|statement|sql|command|parameters|input|item",
+    r"passw|secret(?!id)|token|credential|key$|accesskeyid|material|value|body|payload|message"
+    r"|data|environment|content|statement|sql|command|parameters|input|item",
     re.I,
 )
 
@@ -78,11 +78,15 @@ def _masked(service: str, operation: str, params: Mapping[str, Any]) -> dict[str
 def _mask(name: str, value: Any, shape: Any) -> Any:
     kind = getattr(shape, "type_name", None)
     named = _PRIVATE.search(name) and not name.lower().endswith(("name", "arn", "identifier"))
+    member = getattr(shape, "member", None)
+    if "ParameterName" in getattr(member, "members", {}):
+        # As in RDS: each has a name that says what was set, beside a value that is hidden.
+        name, named = "", False
     if named or kind in ("blob", "map") or (shape and shape.metadata.get("sensitive")):
         return REDACTED
     if isinstance(value, dict):
         members = getattr(shape, "members", {})
         return {each: _mask(each, inner, members.get(each)) for each, inner in value.items()}
     if isinstance(value, list):
-        return [_mask(name, each, getattr(shape, "member", None)) for each in value]
+        return [_mask(name, each, member) for each in value]
     return value
