@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from backout.compensations.aws import compensation
+from backout.compensations.aws.manifest import folded
 from backout.compensations.registry import compensation_for
 from backout.compensations.shared.by_hand import finishing_command
 from backout.model.change import Described
@@ -275,3 +276,24 @@ def test_the_redo_that_is_stored_before_an_undo_brings_its_work_back(world):
     world.undo(redo)
     found = world.outside("ssm GetParameters", Names=["/app/db", "/fresh"], WithDecryption=True)
     assert {each["Value"] for each in found["Parameters"]} == {"new-value", "fresh"}
+
+
+def test_what_force_overwrote_can_come_back_when_another_object_failed(world, monkeypatch):
+    for number in range(11):
+        world.record("s3 PutObject", Bucket="$bucket", Key=str(number), Body="ours")
+    [change] = folded(world.ledger, world.context)
+    world.outside("s3 PutObject", Bucket="logs", Key="0", Body="theirs")
+    send, manifest = compensation._send, compensation_for(change.kind)
+
+    def refusing(thing, api):
+        if api.params["Key"] == "1":
+            raise BackoutError("refused")
+        return send(thing, api)
+
+    monkeypatch.setattr(compensation, "_send", refusing)
+    reversal = world.plan(change, force=True)
+    redo = manifest.undo(change, reversal, world.context)
+    with pytest.raises(BackoutError, match="1 object of 11 failed"):
+        manifest.verify(change, reversal, world.context)
+    world.undo(redo)
+    assert world.outside("s3 GetObject", Bucket="logs", Key="0")["Body"].read() == b"theirs"

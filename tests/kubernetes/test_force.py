@@ -5,6 +5,7 @@ import pytest
 from backout.compensations.kubernetes.cluster import Cluster, Rejected
 from backout.compensations.registry import compensation_for
 from backout.compensations.shared.by_hand import finishing_command
+from backout.compensations.shared.drift import hold_to_plan
 from backout.model.errors import BackoutError, Conflict, DependencyError, FirmConflict
 from backout.testing import plan_all, undo_all
 from tests.kubernetes.bench import config_map, definition, deployment, manifest, unique
@@ -30,7 +31,7 @@ def test_what_changes_by_itself_does_not_fail_a_forced_plan(kube):
     renew(2)
     scale = f'kubectl patch deployment web -n {name} -p \'{{"spec": {{"replicas": 3}}}}\''
     kube.by_hand(f"{scale} --field-manager kube-controller-manager")
-    assert plan_all(changes, kube.context, force=True) == plan
+    hold_to_plan(plan[0], kube.check(changes[0], force=True), forced=True)
     kube.by_hand(f"kubectl set image deployment/web -n {name} app=shop:theirs")
     with pytest.raises(FirmConflict, match="changed after the plan"):
         undo_all(changes, kube.context, force=True, plan=plan)

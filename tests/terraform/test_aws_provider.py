@@ -99,3 +99,11 @@ def test_another_account_or_a_live_edit_stops_the_undo_and_stripped_settings_are
     [stripped] = project.record()
     assert stripped.reversibility == "manual"
     assert 'tags: {"backup": "daily", "team": "a"} → {"team": "a"}' in stripped.notes
+
+
+def test_a_resource_that_a_destroy_would_only_forget_is_not_called_destroyed(project, moto):
+    group = 'resource "aws_cloudwatch_log_group" "g" {\n name = "app"\n skip_destroy = true\n}'
+    with pytest.raises(Conflict, match="has skip_destroy set"):
+        project.undo(project.apply(group))
+    assert list(project.resources()) == ["aws_cloudwatch_log_group.g"]
+    assert len(moto.client("logs").describe_log_groups()["logGroups"]) == 1

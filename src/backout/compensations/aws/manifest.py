@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from typing import TypeVar
 
@@ -27,6 +27,12 @@ _objects = CuratedCompensation(OBJECT)
 _Member = tuple[Finding, Reversal]
 _In = TypeVar("_In")
 _Out = TypeVar("_Out")
+
+
+@dataclass(frozen=True)
+class _Work:
+    members: list[_Member]
+    failures: list[str] = field(default_factory=list)
 
 
 def folded(findings: Sequence[Finding], context: Context) -> list[Finding]:
@@ -105,7 +111,7 @@ class ManifestCompensation(AwsCompensation):
             change.reverse,
             notes=(f"Force overwrites later changes to {listed(forced, 10)}.",) if forced else (),
             binds=fingerprint(Several(forced.items())) if forced else "",
-            data=left,
+            data=_Work(left),
         )
 
     def dry_run(self, change: Finding, reversal: Reversal, context: Context) -> None:
@@ -113,22 +119,27 @@ class ManifestCompensation(AwsCompensation):
             raise reversal.data
 
     def undo(self, change: Finding, reversal: Reversal, context: Context) -> Sequence[Finding]:
-        failures: list[str] = []
+        work: _Work = reversal.data
 
         def undo_one(member: _Member) -> Sequence[Finding]:
             try:
                 return _objects.undo(*member, context)
             except BackoutError as error:
-                failures.append(f"{_name(member[0])}: {error}")
+                # Raising would lose the others' redo, and with it the copies of what they replaced.
+                work.failures.append(f"{_name(member[0])}: {error}")
                 return ()
 
-        redo = [finding for made in _in_parallel(undo_one, reversal.data) for finding in made]
-        if failures:
-            raise BackoutError(
-                f"{count(len(failures), 'object')} of {len(reversal.data):,} failed; the rest are "
-                "undone. Roll back again to retry them.\n" + "\n".join(failures[:10])
-            )
+        redo = [finding for made in _in_parallel(undo_one, work.members) for finding in made]
         return folded(redo, context)
+
+    def verify(self, change: Finding, reversal: Reversal, context: Context) -> None:
+        work: _Work = reversal.data
+        if work.failures:
+            raise BackoutError(
+                f"{count(len(work.failures), 'object')} of {len(work.members):,} failed; the rest "
+                "are undone. Roll back again to retry them.\n" + "\n".join(work.failures[:10])
+            )
+        super().verify(change, reversal, context)
 
     def diff(self, change: Finding, context: Context) -> str:
         return "".join(f"{member.label}\n" for member in _members(change, context))

@@ -264,7 +264,7 @@ def _problems(
     ]
     if taken:
         names = listed(map(Ref.of, taken))
-        yield f"would overwrite {names}, made by someone else", list(map(authored, taken))
+        yield f"would overwrite {names}, made by someone else", list(chain(*map(authored, taken)))
     ours = {release_id(cluster.target, before.namespace, before.name), *excused}.__contains__
     for each in _doomed(cluster, before, now):
         held = contents(cluster, each)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from itertools import chain
 
 from backout.compensations.context import Context
 from backout.compensations.kubernetes.cluster import Cluster, Rejected
@@ -44,7 +45,7 @@ class Contents:
     def values(self, cluster: Cluster, ours: Callable[[str], bool]) -> list[object]:
         """What the strangers hold, for a forced undo to bind."""
         others = self.unclaimed(cluster, ours)
-        return [*([uid(each), authored(each)] for each in others), *self.unread]
+        return [*map(uid, others), *chain(*map(authored, others)), *self.unread]
 
 
 def contents(cluster: Cluster, holder: Json) -> Contents:

@@ -22,6 +22,14 @@ _NOT_FOUND = (
     "its provider cannot find it. It was deleted outside Terraform, or these credentials lead to "
     "another account or cluster"
 )
+_ONLY_FORGETS = {
+    "skip_destroy": True,
+    "skip_delete": True,
+    "retain_on_delete": True,
+    "keep_on_destroy": True,
+    "deletion_policy": "ABANDON",
+}
+"""With one of these a provider reports a deletion, and leaves the resource in place."""
 
 
 class DestroyCreated(ByPlan):
@@ -35,6 +43,11 @@ class DestroyCreated(ByPlan):
             _refuse_if_it_lives_on(subject, expected, state)
             return Reversal("already gone", done=True)
         _refuse_if_another(address, expected, state.instances[address].values)
+        if setting := _only_forgets(state.instances[address].values):
+            raise FirmConflict(
+                f"{address} has {setting} set, so Terraform would forget it and not delete it. "
+                "Delete it by hand, and take it out of the state."
+            )
         if whole := self._everything(subject, state):
             summary = f"destroy all {count(len(state.instances), 'resource')} of the state"
             note = f"The task made them all: {listed(list(state.instances))}."
@@ -139,7 +152,13 @@ def _untouched(subject: Subject, address: str, plan: Plan) -> bool:
         return False
     expected, watched = _as_the_task_left_it(subject, address)
     found = plan.resources[address].before
+    if _only_forgets(found):
+        return False
     return same_object(expected, found) and not differing(expected, found, watched)
+
+
+def _only_forgets(values: Values) -> str | None:
+    return next((name for name, value in _ONLY_FORGETS.items() if values.get(name) == value), None)
 
 
 def _refuse_if_another(address: str, expected: Values, found: Values) -> None:
