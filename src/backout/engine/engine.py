@@ -1,5 +1,10 @@
 """The engine's parts, wired together."""
 
+from contextlib import suppress
+
+from temporalio.service import RPCError
+
+from backout.client.standing import corrected
 from backout.engine.attribution import StepFinder
 from backout.engine.calls import Calls
 from backout.engine.capture import Capture
@@ -9,6 +14,7 @@ from backout.engine.rollbacks import Rollbacks
 from backout.engine.runtime import Runtime
 from backout.engine.steps import Steps
 from backout.engine.tasks import Tasks
+from backout.model.errors import BackoutError
 
 
 class Engine:
@@ -19,6 +25,7 @@ class Engine:
         self.capture = Capture(runtime)
         self.calls = Calls(runtime, self.gates)
         self.steps = Steps(runtime, self.gates, self.capture, self.calls)
+        runtime.is_closing = self._is_closing
         finder = StepFinder(runtime, self.tasks, self.steps)
         self.calls.attribution = finder
         self.hooks = Hooks(runtime, self.steps, finder.conversations)
@@ -31,5 +38,11 @@ class Engine:
         self.runtime.spawn(self.calls.watch())
 
     async def recover(self, task: str, *, abandon: bool = False) -> None:
+        with suppress(BackoutError, RPCError):
+            await corrected(self.runtime.link, task)
         await self.calls.settle_orphans()
         await self.steps.recover(task, abandon=abandon)
+
+    def _is_closing(self, ticket: str) -> bool:
+        flight = self.steps.flights.get(ticket)
+        return bool(flight and flight.ending)

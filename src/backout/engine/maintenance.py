@@ -20,7 +20,6 @@ from backout.model.settings import Settings
 from backout.store.gc import Collected, Collector, Surroundings
 from backout.store.store import Store
 
-_LONGEST_CAPTURE_SECONDS = 3600
 _ASKING_SECONDS = 20
 
 
@@ -38,25 +37,19 @@ def collect_alone(home: Path, request: GcRequest) -> Collected:
 async def collect_beside(engine: Engine, request: GcRequest, *, idle: bool) -> Collected:
     """`idle` says that the worker has no request and no activity in hand at this moment."""
     runtime, store = engine.runtime, engine.runtime.store
-    settings, settled = runtime.settings(), time.monotonic()
     busy = not idle or engine.capture.is_scanning or engine.steps.flights
-    if busy or store.database.row("SELECT 1 FROM calls"):
-        # A call's before-state is in no record while the call waits at a gate.
-        settled -= settings.gate_timeout_seconds + _LONGEST_CAPTURE_SECONDS
+    busy = busy or store.database.row("SELECT 1 FROM calls")
+    settings, settled = runtime.settings(), runtime.settled() if busy else time.monotonic()
     ended = set()
     with suppress(RPCError, TimeoutError):
         async with asyncio.timeout(_ASKING_SECONDS):
             for workflow in await asyncio.to_thread(list, believed_open(store)):
                 if not await is_running(runtime.link, workflow):
                     ended.add(workflow)
-    around = Surroundings(settled, ended, lambda root: engine.capture.index(root).lock)
-    collected = await asyncio.to_thread(_collect, store, settings, request, around)
-    touched = store.blobs.touched
-    for ref in touched.copy():
-        # Another thread may have just stored it again, so look at what was taken out.
-        if (moment := touched.pop(ref)) >= settled:
-            touched.setdefault(ref, moment)
-    return collected
+    around = Surroundings(
+        settled, ended, lambda root: engine.capture.index(root).lock, runtime.is_closing
+    )
+    return await asyncio.to_thread(_collect, store, settings, request, around)
 
 
 def believed_open(store: Store) -> Iterator[str]:

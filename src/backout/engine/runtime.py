@@ -2,12 +2,15 @@
 
 import asyncio
 import logging
+import threading
+import time
 import traceback
-from collections.abc import Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from backout.client.endpoint import Endpoint, Link
 from backout.client.settings import read_settings
@@ -17,9 +20,17 @@ from backout.engine.environments import Environments
 from backout.model.errors import BackoutError, StoreError
 from backout.model.settings import Settings
 from backout.model.text import printable, redact, shorten
+from backout.store.gc import Collector, Surroundings
 from backout.store.store import Store
 
 log = logging.getLogger("backout")
+
+_LONGEST_CAPTURE_SECONDS = 3600
+_Result = TypeVar("_Result")
+
+
+class NoRoom(StoreError):
+    """Over the quota, or under the free-space floor."""
 
 
 @dataclass
@@ -32,6 +43,9 @@ class Runtime:
     """The folder under which any Temporal client may start a task."""
     searchable: bool = False
     stopping: bool = False
+    is_closing: Callable[[str], bool] = lambda _ticket: True
+    _collecting: threading.Lock = field(default_factory=threading.Lock)
+    _collect_again: float = 0
     _background: set[asyncio.Task[Any]] = field(default_factory=set)
 
     @property
@@ -50,15 +64,53 @@ class Runtime:
         return Context(blobs=self.store.blobs, env=env, recorded=recorded, **more)
 
     def make_room(self, needed: int) -> None:
-        """Raise unless the store may grow by that many bytes."""
+        """Raise unless the store may grow by that many bytes, once its garbage is collected.
+
+        Nothing can be collected inside a transaction, so `with_room` goes around one.
+        """
+        try:
+            self._check_room(needed)
+        except NoRoom:
+            if self.store.database.in_transaction:
+                raise
+            self._collect_garbage()
+            self._check_room(needed)
+
+    def with_room(self, transaction: Callable[[], _Result]) -> _Result:
+        """Run it. If it is rolled back for lack of room, collect garbage and run it again."""
+        try:
+            return transaction()
+        except NoRoom:
+            self._collect_garbage()
+        return transaction()
+
+    def settled(self) -> float:
+        """Work under way has named every copy that it stored before this monotonic time."""
+        # A call's before-state is in no record while the call waits at a gate.
+        return time.monotonic() - self.settings().gate_timeout_seconds - _LONGEST_CAPTURE_SECONDS
+
+    def _collect_garbage(self) -> None:
+        with self._collecting, suppress(BlockingIOError, StoreError):
+            began, used = time.monotonic(), self.store.blobs.used_bytes()
+            if began < self._collect_again:
+                return
+            around = Surroundings(self.settled(), is_closing=self.is_closing)
+            Collector(self.store, self.settings().store, around).collect_garbage()
+            if (freed := used - self.store.blobs.used_bytes()) > 0:
+                log.info("The store was full, and gc freed %d bytes", freed)
+            else:
+                # A store that is really full is not surveyed for each refusal and health probe.
+                self._collect_again = time.monotonic() + 3 * (time.monotonic() - began)
+
+    def _check_room(self, needed: int) -> None:
         limits, blobs = self.settings().store, self.store.blobs
         where = f'Run "backout gc", or change it in {self.home}/settings.toml.'
         if blobs.free_bytes() - needed < limits.min_free_mb * 1e6:
             floor = f"store.min_free_mb ({limits.min_free_mb:g})"
-            raise StoreError(f"Its copies would leave less free disk space than {floor}. {where}")
+            raise NoRoom(f"Its copies would leave less free disk space than {floor}. {where}")
         if needed and blobs.used_bytes() + needed > limits.quota_mb * 1e6:
             quota = f"store.quota_mb ({limits.quota_mb:g})"
-            raise StoreError(f"Its copies would take the store over {quota}. {where}")
+            raise NoRoom(f"Its copies would take the store over {quota}. {where}")
 
     def spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
         """Run it in the background. A failure is logged, whoever else awaits it."""

@@ -30,6 +30,11 @@ class Database:
         self._writer = threading.RLock()
         self._migrate()
 
+    @property
+    def in_transaction(self) -> bool:
+        """Whether this thread is in one."""
+        return self._connection().in_transaction
+
     def rows(self, sql: str, *values: object) -> list[Any]:
         try:
             return self._connection().execute(sql, values).fetchall()

@@ -5,7 +5,8 @@ A task expires whole. Its ledger stays, but its changes can no longer be undone 
 
 import shutil
 import time
-from collections import Counter
+from bisect import bisect_left
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
@@ -72,6 +73,8 @@ class Surroundings:
     """Any copy stored before this monotonic time is named by a record, or never will be."""
     ended: Collection[str] = ()
     index_lock: Callable[[str], AbstractContextManager[Any]] = nullcontext
+    is_closing: Callable[[str], bool] = lambda _ticket: False
+    """Whether a step may have read its changes from the index, and not stored them yet."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,9 +104,9 @@ class _Tally:
         return [ref for ref in self.sizes if not self.holders[ref]]
 
 
-def without_gc(blobs: Blobs) -> AbstractContextManager[None]:
+def without_gc(blobs: Blobs, *, wait: bool = True) -> AbstractContextManager[None]:
     """Any process but the worker holds this from storing a copy until a record names it."""
-    return locked(str(blobs.database.folder / "gc.lock"))
+    return locked(str(blobs.database.folder / "gc.lock"), wait=wait)
 
 
 class Collector:
@@ -114,6 +117,8 @@ class Collector:
         self.database, self.blobs = store.database, store.blobs
         self.liveness = Liveness(store, around.ended)
         self.report = Collected()
+        self._indexed_by = min([time.monotonic(), *self.blobs.pending.copy().values()])
+        """An index names each copy that it stored before this time, or has let go of it."""
 
     def collect(self, *, dry_run: bool = False, by_age_only: bool = False) -> Collected:
         self.report.dry_run = dry_run
@@ -121,8 +126,19 @@ class Collector:
             self._collect(dry_run, by_age_only)
         return self.report
 
+    def collect_garbage(self) -> None:
+        """Only what nothing names. The caller may hold an index's lock, for which another
+        collector may be waiting, so this raises `BlockingIOError` rather than wait its turn."""
+        with without_gc(self.blobs, wait=False):
+            self._clear_leftovers()
+            self._merge_replaced()
+            self._sweep(self._survey()[0])
+            self._compact()
+
     def _collect(self, dry_run: bool, by_age_only: bool) -> None:
         used = self.blobs.used_bytes()
+        if not dry_run:
+            self._merge_replaced()
         left_over = self._clear_leftovers()
         tally, candidates = self._survey()
         before = {"quota": used, "free_space": self.blobs.free_bytes() + dry_run * left_over}
@@ -164,7 +180,8 @@ class Collector:
                 *(_Candidate(h, self.liveness.of_task(name)) for name, h in survey.tasks.items()),
                 *(_Candidate(h, self.liveness.of_index(n), n) for n, h in survey.indexes.items()),
             ]
-            recent = [ref for ref in self.blobs.touched.copy() if self._is_recent(ref)]
+            stored = self.blobs.touched.copy() | self.blobs.indexed.copy()
+            recent = [ref for ref in stored if self._is_recent(ref)]
             holders = [survey.home, *(each.holder for each in candidates)]
             if recent:
                 self.report.notes.append(
@@ -240,13 +257,40 @@ class Collector:
                     self.database.execute("DELETE FROM blobs WHERE ref = ?", ref)
 
     def _is_recent(self, ref: str) -> bool:
-        return self.blobs.touched.get(ref, float("-inf")) >= self.around.settled
+        touched, indexed, never = self.blobs.touched, self.blobs.indexed, float("-inf")
+        return (
+            touched.get(ref, never) >= self.around.settled
+            or indexed.get(ref, never) >= self._indexed_by
+        )
+
+    def _merge_replaced(self) -> None:
+        """Between two marks only a path's first and last states are ever read. Without this, a
+        server that runs as a step for hours would keep every version of its log."""
+        rows, execute = self.database.rows, self.database.execute
+        for (workspace,) in rows("SELECT DISTINCT workspace FROM marks"):
+            with self.database.transaction():
+                marks = rows("SELECT ticket, seq FROM marks WHERE workspace = ?", workspace)
+                if any(self.around.is_closing(ticket) for ticket, _ in marks):
+                    continue
+                bounds, runs = sorted(seq for _, seq in marks), defaultdict(list)
+                sql = "SELECT seq, path FROM replaced WHERE workspace = ? ORDER BY seq"
+                for seq, path in rows(sql, workspace):
+                    runs[path, bisect_left(bounds, seq)].append(seq)
+                for *earlier, last in (run for run in runs.values() if len(run) > 1):
+                    execute(
+                        "UPDATE replaced SET old = (SELECT old FROM replaced WHERE seq = ?)"
+                        " WHERE seq = ?",
+                        *(earlier[0], last),
+                    )
+                    gone = [(seq,) for seq in earlier]
+                    self.database.execute_many("DELETE FROM replaced WHERE seq = ?", gone)
 
     def _clear_leftovers(self) -> int:
         """What crashes left in tmp/ and objects/. Returns its size."""
         oldest_open = self.database.row("SELECT min(claimed) FROM steps WHERE closed IS NULL")[0]
         cutoff = min(time.time(), oldest_open or time.time()) - DAY
         in_use = {f"call-{row[0]}" for row in self.database.rows("SELECT id FROM calls")}
+        in_use |= {f"call-{each.call.id}" for each in self.store.calls.unread()}
         freed = 0
         for path in self.blobs.temporary.iterdir():
             with suppress(FileNotFoundError):
@@ -280,4 +324,13 @@ class Collector:
                 for _ in range(min(_BATCH, pages - first)):
                     self.database.rows("PRAGMA incremental_vacuum(1)")
         self.database.rows("PRAGMA wal_checkpoint(PASSIVE)")
+        _forget(self.blobs.indexed, self._indexed_by)
+        _forget(self.blobs.touched, self.around.settled)
         return self.blobs.used_bytes()
+
+
+def _forget(stored: dict[str, float], before: float) -> None:
+    for ref in stored.copy():
+        # Another thread may have just stored it again, so look at what was taken out.
+        if (moment := stored.pop(ref)) >= before:
+            stored.setdefault(ref, moment)
