@@ -65,8 +65,13 @@ def test_undos_and_redos_apply_in_the_order_in_which_they_ran():
         result(4, change("4.1", undoes="1.3"), undone=("1.3",)),
     )
     assert states(ledger) == {
-        **{"1.1": "kept", "1.2": "undone", "1.3": "undone"},
-        **{"2.1": "undone", "2.2": "applied", "3.1": "applied", "4.1": "applied"},
+        "1.1": "kept",
+        "1.2": "undone",
+        "1.3": "undone",
+        "2.1": "undone",
+        "2.2": "applied",
+        "3.1": "applied",
+        "4.1": "applied",
     }
     redone = ledger.steps[0].changes[0]
     assert (redone.record, redone.id) == ("3.1", "file:new")

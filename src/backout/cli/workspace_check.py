@@ -10,7 +10,7 @@ from backout.compensations.files.git import repository_of
 from backout.compensations.files.paths import is_inside
 from backout.compensations.files.scan import Scan
 from backout.engine.admission import hold_reason
-from backout.engine.tasks import _is_another_project, _project_policy
+from backout.engine.tasks import is_another_project, project_policy
 from backout.local import hook_state
 from backout.model.errors import BackoutError, StoreError
 from backout.model.health import Check
@@ -55,14 +55,14 @@ def _task_here(store: Store, folder: str) -> TaskRecord | None:
         return store.tasks.get(named)
     newest = store.tasks.newest_holding(folder)
     task = store.tasks.get(newest) if newest else None
-    if task is None or _is_another_project(folder, task.workspace):
+    if task is None or is_another_project(folder, task.workspace):
         return None
     top = repository_of(folder)
     return None if task.closed and top and not is_inside(task.workspace, top) else task
 
 
 def _check_limits_file(workspace: str) -> None:
-    project, root = _project_policy(workspace)
+    project, root = project_policy(workspace)
     combine(project, TaskSpec(), "", workspace, os.path.relpath(workspace, root))
 
 

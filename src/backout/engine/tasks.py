@@ -21,10 +21,11 @@ from backout.engine.steps import Unrecorded
 from backout.local.wire import new_id
 from backout.model.entries import Kept, Opened, Sealed
 from backout.model.errors import BadInput, Damaged, Refused, StepNotRun
+from backout.model.ledger import Ledger
 from backout.model.order import Order, TaskRecord
 from backout.model.spec import Policy, TaskSpec, check_task_id
 from backout.model.text import one_line, shorten
-from backout.planning.items import pack_items, resolve, steps_named
+from backout.planning.items import pack_items, resolve, steps_named, unpack_items
 from backout.planning.policy import PROJECT_FILE, check_patterns, combine
 
 _PLANNED_SUMMARY_BYTES = 100
@@ -71,7 +72,7 @@ class Tasks:
         async with self._starting:
             task = self.store.tasks.newest_holding(folder)
             record = self.store.tasks.get(task) if task else None
-            if record and _is_another_project(folder, record.workspace):
+            if record and is_another_project(folder, record.workspace):
                 record = None
             if record and record.lost:
                 record = await corrected(self.runtime.link, record.id)
@@ -158,7 +159,7 @@ class Tasks:
             items=pack_items(resolve(ended, standing, every)),
             steps=tuple(sorted(set[int]().union(*steps.values()))),
         )
-        await asyncio.to_thread(self.store.tasks.add_keep, task, kept)
+        await asyncio.to_thread(self._store_keep, ledger, kept)
         return kept
 
     def widen(self, task: str, allow: list[str]) -> None:
@@ -166,6 +167,23 @@ class Tasks:
         with self.store.database.transaction():
             widened = self.store.tasks.get(task).widened
             self.store.tasks.update(task, widened=tuple(dict.fromkeys([*widened, *allow])))
+
+    def _store_keep(self, ledger: Ledger, kept: Kept) -> None:
+        """A rollback looks at the keeps once, after its claim. So one of the two sees the other."""
+        tickets, items = self.store.tickets, set(unpack_items(kept.items))
+        ended = {step.step for step in ledger.steps} - {start.step for start in ledger.unended}
+        with self.store.database.transaction():
+            for number in set(tickets.numbers(ledger.task)) - ended:
+                ticket = tickets.at(ledger.task, number)
+                if not (ticket and ticket.claimed and ticket.order.rollback):
+                    continue
+                for item in self.store.rollbacks.items(ticket.id.removeprefix("rollback.")):
+                    if item.selected and (item.item in items or item.step in kept.steps):
+                        raise BadInput(
+                            f"{ticket.order.rollback} is already undoing {item.item}. When it has "
+                            f'ended, "backout rollback --item {number}" redoes what it undid.'
+                        )
+            self.store.tasks.add_keep(ledger.task, kept)
 
     def _register(
         self,
@@ -194,7 +212,7 @@ class Tasks:
             # Nobody finished that task, so its owner and its limits still stand.
             policy, header, widened = after.policy, after.header, after.widened
         else:
-            project, root = _project_policy(workspace)
+            project, root = project_policy(workspace)
             policy, header = combine(
                 project, spec, spec.title, workspace, os.path.relpath(workspace, root)
             )
@@ -230,13 +248,13 @@ class Tasks:
         return workspace
 
 
-def _is_another_project(folder: str, workspace: str) -> bool:
+def is_another_project(folder: str, workspace: str) -> bool:
     """A task on a parent folder must not take over a project that has limits of its own."""
-    project, root = _project_policy(os.path.realpath(folder))
+    project, root = project_policy(os.path.realpath(folder))
     return project is not None and root != workspace and is_inside(root, workspace)
 
 
-def _project_policy(workspace: str) -> tuple[Policy | None, str]:
+def project_policy(workspace: str) -> tuple[Policy | None, str]:
     """The nearest project file at or above the workspace, within its repository, and its folder."""
     folder, top = workspace, repository_of(workspace) or workspace
     while not os.path.lexists(path := os.path.join(folder, PROJECT_FILE)):
