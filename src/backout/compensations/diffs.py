@@ -1,21 +1,27 @@
 """Unified diffs for `backout diff`."""
 
-import difflib
 import json
+from collections.abc import Iterator
+from io import BytesIO
 from typing import Any
+
+from backout.compensations.alignment import Stretch, Text, differences
+
+_CONTEXT = 3
 
 
 def text_diff(name: str, before: str | None, after: str | None) -> str:
     """None means that the thing was absent."""
-    lines = difflib.unified_diff(
-        _lines(before or ""),
-        _lines(after or ""),
-        "/dev/null" if before is None else f"a/{name}",
-        "/dev/null" if after is None else f"b/{name}",
+    old, new = _lines(before or ""), _lines(after or "")
+    if old == new:
+        return ""
+    names = (
+        "--- /dev/null\n" if before is None else f"--- a/{name}\n",
+        "+++ /dev/null\n" if after is None else f"+++ b/{name}\n",
     )
-    return "".join(
-        line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines
-    )
+    groups = _groups(differences(Text(old), Text(new)))
+    body = b"".join(part for group in groups for part in _hunk(old, new, group))
+    return "".join(names) + body.decode(errors="surrogatepass")
 
 
 def state_diff(name: str, before: Any, after: Any) -> str:
@@ -27,6 +33,39 @@ def state_diff(name: str, before: Any, after: Any) -> str:
     return text_diff(name, old, new)
 
 
-def _lines(text: str) -> list[str]:
-    *whole, last = text.split("\n")
-    return [f"{line}\n" for line in whole] + ([last] if last else [])
+def _lines(text: str) -> list[bytes]:
+    return BytesIO(text.encode(errors="surrogatepass")).readlines()
+
+
+def _groups(stretches: list[Stretch]) -> list[list[Stretch]]:
+    groups: list[list[Stretch]] = []
+    for each in stretches:
+        if not groups or each.start - groups[-1][-1].end > 2 * _CONTEXT:
+            groups.append([])
+        groups[-1].append(each)
+    return groups
+
+
+def _hunk(old: list[bytes], new: list[bytes], group: list[Stretch]) -> Iterator[bytes]:
+    first, last = group[0], group[-1]
+    above, below = min(first.start, _CONTEXT), min(len(old) - last.end, _CONTEXT)
+    reached = first.start - above
+    spans = _span(reached, last.end + below), _span(first.low - above, last.high + below)
+    yield b"@@ -%b +%b @@\n" % spans
+    for each in group:
+        yield _marked(b" ", old[reached : each.start])
+        yield _marked(b"-", old[each.start : each.end])
+        yield _marked(b"+", new[each.low : each.high])
+        reached = each.end
+    yield _marked(b" ", old[reached : reached + below])
+
+
+def _span(start: int, end: int) -> bytes:
+    return b"%d" % end if end - start == 1 else b"%d,%d" % (min(start + 1, end), end - start)
+
+
+def _marked(mark: bytes, lines: list[bytes]) -> bytes:
+    if not lines:
+        return b""
+    note = b"" if lines[-1].endswith(b"\n") else b"\n\\ No newline at end of file\n"
+    return mark + mark.join(lines) + note
