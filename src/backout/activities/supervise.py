@@ -21,7 +21,7 @@ _Running = dict[tuple[str | None, str], asyncio.Task[Any]]
 
 
 class Supervisor(Interceptor):
-    def __init__(self, store: Store | None = None) -> None:
+    def __init__(self, store: Store) -> None:
         self.store = store
         self.running: _Running = {}
 
@@ -30,9 +30,7 @@ class Supervisor(Interceptor):
 
 
 class _Supervised(ActivityInboundInterceptor):
-    def __init__(
-        self, next: ActivityInboundInterceptor, running: _Running, store: Store | None
-    ) -> None:
+    def __init__(self, next: ActivityInboundInterceptor, running: _Running, store: Store) -> None:
         super().__init__(next)
         self.running, self.store = running, store
 

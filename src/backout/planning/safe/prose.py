@@ -9,7 +9,7 @@ from functools import lru_cache
 from backout.planning.safe.commands import is_program, safe_command
 from backout.planning.safe.words import LEFT_OUT, NOUNS, is_name, is_path, is_plain, safe_url
 
-_WORD = re.compile(r"""(["'`(\[]*+)(\S*?)((?:'s)?["'`)\].,:;?]{0,6})(?=\s|\Z)""")
+_WORD = re.compile(r"""(["'`(\[{]*+)(\S*?)((?:'s)?["'`)\]}.,:;?]{0,6})(?=\s|\Z)""")
 _FIGURE = re.compile(
     r"\d{1,3}(?:,\d{3})*%?|\d{1,9}\.\d{1,6}|\d{4}-\d\d-\d\d|\d\d:\d\d:\d\d|sha256:[\da-f]{64}"
     r"|[A-Z][A-Za-z]{1,60}(?:Error|Exception)|[-→…<>&|]{1,2}"
@@ -17,7 +17,7 @@ _FIGURE = re.compile(
 _OPTION = re.compile(r"--[a-z][a-z-]{0,40}|-[A-Za-z]")
 _BEFORE_A_NAME = re.compile(
     r"(?:(?:approved|denied|confirmed|aborted|passed) by|came from|files on|--task|--by|--item"
-    r"|backout [a-z]+)$"
+    r"|backout [a-z]+|(?:Parameter|Attribute|Option)Name\":)$"
 )
 _NO_VALUE = ("--force", "-r")
 _RUNS = re.compile(f"{LEFT_OUT}(?:\\s+{LEFT_OUT})+")
