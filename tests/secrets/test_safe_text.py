@@ -28,7 +28,7 @@ python manage.py migrate
 ./scripts/release.sh --dry-run > $HOME/out.txt 2>&1
 kubectl -n shop scale deployment/web --replicas=3
 kubectl apply -f k8s/web.yaml
-kubectl delete secret db-login
+env KUBECONFIG=/etc/kube/prod kubectl delete secret db-login
 helm upgrade --install web ./chart -n shop
 terraform apply -auto-approve -target=aws_s3_bucket.logs
 aws s3 cp report.txt s3://logs/2026/report.txt --profile prod

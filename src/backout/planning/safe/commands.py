@@ -19,10 +19,13 @@ _TOKEN = re.compile(
     r"(?=[ \t\n;&|)<>]|\Z)))"
 )
 _ASSIGNMENT = re.compile(r"([A-Za-z_][\w.-]{0,80}\+?=)(.*)", re.S)
-_VERB = re.compile(r"[A-Za-z][A-Za-z\d-]{0,60}")
+_VERB = re.compile(r"[A-Za-z][A-Za-z\d_-]{0,60}")
 _LONG_OPTION = re.compile(r"--[a-z][a-z\d_.-]{0,60}")
 _SECRET_OPTION = re.compile(r"pass|secret|token|pwd?|pin$|otp|code|auth|key$|^-[pa]$")
 _NAMES_A_FIELD = re.compile(r"(?!.*(?i:secret|token|session))\w*(?:Name|Id|Arn|Type)=")
+_NAMES_A_PLACE = re.compile(
+    r"(?:KUBECONFIG|HELM_DRIVER|TF_WORKSPACE|[A-Z_]+_(?:PROFILE|REGION|CONTEXT|FILE|DIR))="
+)
 _SETTING = re.compile(r"\d{1,3}|true|false")
 _SQL = re.compile(
     r"\s*(?:(?:drop|create|alter|truncate) (?:table|database|schema|index|view|user|role)"
@@ -92,7 +95,8 @@ class _Reader:
 
     def _program(self, word: str) -> str:
         if assigned := _ASSIGNMENT.fullmatch(word):
-            return assigned[1] + (assigned[2] and LEFT_OUT)
+            places = _NAMES_A_PLACE.fullmatch(assigned[1]) and is_name(assigned[2])
+            return word if places else assigned[1] + (assigned[2] and LEFT_OUT)
         shown = is_name(word) and (self.sure or is_program(word) or is_path(word))
         self.command = (word.rpartition("/")[2] if shown else "") or LEFT_OUT
         self.row, self.plain = PROGRAMS.get(self.command, Program()), shown

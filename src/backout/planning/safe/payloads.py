@@ -11,7 +11,7 @@ from backout.local.hook_state import AGENTS
 from backout.model.base import Input
 from backout.model.change import Described, Target
 from backout.model.entries import Answer, Note, StepStart
-from backout.model.rollback import Access, Cursor
+from backout.model.rollback import Access, Cursor, ItemResult
 from backout.planning.safe.commands import safe_command
 from backout.planning.safe.prose import names_in, safe_prose, safe_words
 from backout.planning.safe.words import LEFT_OUT
@@ -30,7 +30,8 @@ _COMMANDS = re.compile(r"summary|planned|evidence|check_after_rollback|\w*comman
 _HASHED_ID = re.compile(r"(?:manual|irreversible):(?=[\da-f]{12}$)")
 _VERDICT = re.compile(r"(.*?)( passed| failed with exit code \d+| could not run: .*)", re.S)
 _UNDOES = re.compile(
-    r"Undo \S+ (?:delete|remove|destroy|restore|recreate|create|rename|move|put back|roll) "
+    r"(?:Undo \S+ )?"
+    r"(?:delete|remove|destroy|restore|recreate|create|rename|move|put back|roll) "
 )
 _DID = re.compile(
     r"(?:created|deleted|removed|changed|updated|replaced|destroyed|moved|pushed|pulled|invoked"
@@ -71,8 +72,8 @@ def _walk(
                 if (inner := getattr(value, name))
             }
             # A preview is a diff, which only the home's own readers get.
-            for name in {"preview", "safe_label"} & fields.keys():
-                fields[name] = type(value).model_fields[name].default
+            if "preview" in fields:
+                fields["preview"] = ""
             return value.model_copy(update=fields)
         case list() | tuple():
             return type(value)(_walk(each, owner, field, known, withhold) for each in value)
@@ -105,7 +106,7 @@ def _safe(text: str, owner: BaseModel | None, field: str, known: frozenset[str])
             return safe_words(text, known)
         case (Target(), _) | (Access(), "target" | "runs_as"):
             return safe_words(text, naming=True)
-        case Cursor(), "summary":
+        case (Cursor(), "summary") | (ItemResult(result="ok"), "detail"):
             return safe_words(text, known, naming=bool(_UNDOES.match(text)))
         case Note(), "text" if verdict := _VERDICT.fullmatch(text):
             return safe_command(verdict[1]) + safe_prose(verdict[2])

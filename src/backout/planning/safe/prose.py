@@ -12,7 +12,8 @@ from backout.planning.safe.words import LEFT_OUT, NOUNS, is_name, is_path, is_pl
 _WORD = re.compile(r"""(["'`(\[{]*+)(\S*?)((?:'s)?["'`)\]}.,:;?]{0,6})(?=\s|\Z)""")
 _FIGURE = re.compile(
     r"\d{1,3}(?:,\d{3})*%?|\d{1,9}\.\d{1,6}|\d{4}-\d\d-\d\d|\d\d:\d\d:\d\d|sha256:[\da-f]{64}"
-    r"|[A-Z][A-Za-z]{1,60}(?:Error|Exception)|[-→…<>&|]{1,2}"
+    r"|[A-Z][A-Za-z]{1,60}(?:Error|Exception)|[-→…<>&|]{1,2}|IPv[46]|ParameterName"
+    r"|arn:aws[\w-]*:[\w:/+=,.@*-]+|[a-z]{2}(?:-[a-z]+){1,2}-\d[a-z]?"
 )
 _OPTION = re.compile(r"--[a-z][a-z-]{0,40}|-[A-Za-z]")
 _BEFORE_A_NAME = re.compile(

@@ -9,7 +9,7 @@ NOUNS = re.compile(
     r"(?:account|branch|bucket|cluster|container|database|folder|function|group|host|image"
     r"|instance|line|namespace|network|port|process|profile|project|queue|release|repository"
     r"|revision|role|rollback|runbook|schema|service|snapshot|stack|table|task|topic|volume"
-    r"|workspace|configmap|deployment|pod|pid)s?",
+    r"|workspace|configmap|deployment|pod|pid|policy|subnet|vpc)s?",
     re.I,
 )
 """The word after one of these is the thing's name."""
