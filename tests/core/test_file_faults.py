@@ -1,6 +1,9 @@
 """The ways in which undoing files has failed people. Each test reads the disk."""
 
+import asyncio
+import json
 import os
+import re
 import sqlite3
 import subprocess
 import sys
@@ -367,3 +370,98 @@ def test_a_parent_folders_task_does_not_take_over_a_project_with_limits(backout)
     backout.sh("mkdir project; echo 'block: [x]' > project/.backout.yaml")
     project = replace(backout, workspace=backout.workspace / "project")
     assert "x is blocked" in project.sh("touch x", expect=125).stderr
+
+
+async def test_the_plan_shows_a_merges_result_and_history_does_not(task, here, in_process):
+    (here / "a").write_text(LINES)
+    await task.edit("a", "line 2\n", "agent's words\n")
+    edit(here / "a", "line 4\n", "person's words\n")
+    rollback, state = await plan(task, "1")
+    shown = in_process("show", rollback.id).stdout
+    assert "-agent's words\n+line 2\n line 3\n person's words\n" in shown
+    await confirm(rollback, state)
+    assert "s words" not in in_process.history_and_logs(rollback.id)
+
+
+async def test_a_function_that_was_put_back_by_hand_is_not_doubled(task, here):
+    function = "def kept():\n    return 1\n\n\n"
+    whole = f"import os\n\n\ndef first():\n    pass\n\n\n{function}def last():\n    pass\n"
+    (here / "a.py").write_text(whole)
+    await task.edit("a.py", function, "")
+    (here / "a.py").write_text(theirs := whole.replace("import os", "import sys"))
+    (item,) = (await undo(task)).items
+    assert (item.result, item.detail) == ("ok", "already as before")
+    assert (here / "a.py").read_text() == theirs
+
+
+def test_a_slow_merge_holds_up_no_other_task(own_backout, tmp_path):
+    began, go = tmp_path / "began", tmp_path / "go"
+    (tmp_path / "slow.py").write_text(
+        f"""import os, time
+from backout.compensations.files import merge
+def slowly(*texts, real=merge.merge):
+    open({str(began)!r}, "w").close()
+    while not os.path.exists({str(go)!r}): time.sleep(0.02)
+    os.remove({str(go)!r})
+    return real(*texts)
+merge.merge = slowly
+"""
+    )
+    own_backout.home.mkdir(0o700, exist_ok=True)
+    (own_backout.home / "settings.toml").write_text(f'plugins = ["{tmp_path}/slow.py"]\n')
+    own_backout("doctor", expect=None)
+    (own_backout.workspace / "a").write_text(LINES)
+    own_backout.sh("sed -i 2s/line/agent/ a")
+    own_backout("doctor", expect=None)  # It loads the plugin.
+    own_backout.outside("echo mine >> a")
+    (other := replace(own_backout, workspace=tmp_path / "other")).workspace.mkdir()
+
+    def beside_a_step(*command):
+        waiting = own_backout.spawn(*command, "--json")
+        eventually(began.exists)
+        began.unlink()
+        other.sh("echo 1 >> ran")
+        go.touch()
+        return json.loads(waiting.communicate()[0])
+
+    state = beside_a_step("rollback", "all")
+    assert beside_a_step("confirm", state["rollback"], "--plan", state["plan"])["counts"] == {
+        "ok": 1
+    }
+    assert (other.workspace / "ran").read_text() == "1\n1\n"
+
+
+async def test_edits_that_are_sent_together_all_land_and_are_undone_alone(client, task, here):
+    (here / "a").write_text(LINES)
+    tasks = [task, await client.start(here)]
+    await asyncio.gather(
+        *(tasks[n % 2].edit("a", f"line {n}\n", f"edit {n}\n") for n in range(1, 31))
+    )
+    assert (here / "a").read_text().count("edit") == 30
+    assert set((await undo(task)).counts) == {"ok"}
+    assert (here / "a").read_text() == re.sub(r"line ([12]?[13579])\n", r"edit \1\n", LINES)
+
+
+async def test_an_undo_and_another_tasks_edits_of_its_file_lose_nothing(client, task, here):
+    (here / "a").write_text(LINES)
+    await task.edit("a", "line 1\n", "agent\n")
+    other, undoing = await client.start(here), asyncio.ensure_future(undo(task))
+    for number in range(20, 40):
+        await other.edit("a", f"line {number}\n", f"edit {number}\n")
+    undone, text = results(await undoing) == {"1.1": "ok"}, (here / "a").read_text()
+    assert (text.count("edit"), "agent" in text) == (20, not undone)
+
+
+@pytest.mark.parametrize(("name", "depth"), [("d", 1200), ("n" * 250, 20)])
+async def test_a_path_that_is_too_long_costs_one_manual_change(task, here, name, depth):
+    descend = f"import os\nfor _ in range({depth}): os.makedirs('{name}', 0o755, True); os.chdir('{name}')"
+    write = f"""{sys.executable} -c "{descend}\nopen('x', 'a').write('1')" """
+    try:
+        await task.shell(f"{write}; touch first")
+        await task.shell(f"{write}; touch second")
+        manual = [(c.step, c.notes[0]) for c in await changes(task) if not c.reversible]
+        assert manual == [(step, "it is nested too deeply to be copied") for step in (1, 2)]
+        await undo(task)
+        assert os.listdir(here) == [name]
+    finally:
+        assert (await task.shell(f"rm -rf {name}")).state == "done"

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.tools import need
 from tests.support.trees import changes, results, tree, undo
 
 
@@ -69,3 +70,86 @@ async def test_what_a_step_edits_and_commits_is_still_its_own_change(repository,
 async def test_deleting_a_repository_is_listed(repository, task):
     await task.shell("rm -rf .git")
     assert [(c.label, c.reversibility) for c in await changes(task)] == [("deleted .git", "manual")]
+
+
+async def test_replacing_a_repository_is_listed(repository, task):
+    await task.shell("rm -rf .git; git init -q -b main")
+    assert "changed .git" in [change.label for change in await changes(task)]
+
+
+@pytest.mark.parametrize(
+    "since",
+    [
+        "git switch -qc x",
+        "git switch -qc x; git commit -qam mine",
+        "git commit -qam mine; git switch -q --detach",
+        "git branch -qm renamed",
+        "git switch -q other",
+    ],
+)
+async def test_another_branch_is_no_conflict_where_the_files_history_is_the_same(
+    repository, task, here, since
+):
+    await task.edit("same.txt", "same", "agent")
+    repository(since)
+    assert results(await undo(task)) == {"1.1": "ok"}
+    assert (here / "same.txt").read_text() == "same\n"
+
+
+async def test_a_file_is_undone_on_the_branch_that_its_own_was_merged_into(repository, task, here):
+    repository("git switch -qc x")
+    await task.edit("same.txt", "same", "agent")
+    repository("git commit -qam mine; git switch -q main; git merge -q x")
+    await undo(task)
+    assert (here / "same.txt").read_text() == "same\n"
+
+
+@pytest.mark.parametrize(
+    "losing", ["git reflog expire --expire=now --all; git gc -q --prune=now", "rm -rf .git"]
+)
+async def test_files_that_followed_head_come_back_once_their_commit_is_gone(
+    repository, task, here, losing
+):
+    repository("git switch -q other")
+    before = tree(here)
+    await task.shell("git reset -q --hard HEAD~1; rm .git/ORIG_HEAD")
+    repository(losing)
+    report = await undo(task)
+    assert (results(report), tree(here)) == ({"1.1": "ok"}, before)
+    assert "only the files come back" in report.items[0].detail
+
+
+async def test_the_plan_gives_the_order_and_gits_command_works_in_either(repository, task, here):
+    head = repository("git switch -q other; echo mine >> a.txt; git rev-parse HEAD")
+    before = tree(here)
+    await task.shell("git reset -q --hard HEAD~1")
+    destroyed, moved = (await undo(task)).items
+    assert "HEAD back first" in destroyed.notes[-1] and "HEAD back first" in moved.notes[0]
+    repository(moved.manual_command)
+    assert (tree(here), repository("git rev-parse HEAD")) == (before, head)
+
+
+TOOLS = {
+    "jj": ("jj git init --no-colocate", "jj commit -m {}", "jj log -T description"),
+    "hg": ("hg init; hg add", "hg commit -u test -m {}", "hg verify -q; hg log"),
+    "svn": (
+        "svnadmin create ../svn; svn checkout file://${PWD%/*}/svn .; svn add a",
+        "svn commit -m {}",
+        "svn status; svn log -r 1:HEAD",
+    ),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("tool", TOOLS)
+def test_other_tools_records_are_left_alone_too(backout, tool):
+    start, commit, log = TOOLS[tool]
+    backout = backout.using(need("version-control"))
+    backout.outside(f"seq 9 > a; {start}; {commit.format('first')}")
+    backout.sh(f"sed -i 1s/1/agent/ a; {commit.format('agents')}")
+    backout.outside(f"echo mine >> a; {commit.format('persons')}")
+    assert [change["label"] for change in backout.changes()] == ["edited a"]
+    backout.rollback("all")
+    assert (backout.workspace / "a").read_text() == backout.outside("seq 9; echo mine")
+    history = backout.outside(log)
+    assert "agents" in history and "persons" in history

@@ -203,6 +203,7 @@ class Steps:
                 ending = ending.model_copy(
                     update={"in_doubt": True, "error": "a call never reported back"}
                 )
+            flight.tools |= self.calls.tools_of(ticket)
             result = await asyncio.to_thread(self.closing.ran, ticket, start, ending, flight)
         self.flights.pop(start.ticket, None)
         return result

@@ -136,6 +136,8 @@ class Draft:
         head = view.head(repository) if repository else None
         if not repository or not head or record.branch is None or record.branch == head.branch:
             return
+        if not head.commit and not head.log_size:  # There is no history yet.
+            return
         paths = {record.path, getattr(record, "source", record.path)}
         switched = None if record.log_size is None else view.switched(repository, record.log_size)
         if switched is not None and paths.isdisjoint(switched) and not getattr(record, "clean", ""):

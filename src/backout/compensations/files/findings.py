@@ -68,11 +68,11 @@ def file_findings(
         pins = head and {"repository": holder, "branch": head.branch, "log_size": head.log_size}
         return pins or {}
 
-    moves, differences = pair(differences)
-    sidecars = databases.take_sidecars(differences, blobs)
-    replaced = {path for path, states in differences.items() if _is_new_repository(*states)}
-    changes = [*moves, *_in_order(differences, sidecars.keys() | replaced)]
-    only_copies = origins.only_copies(root, changes) if origins else {}
+    moves, left = pair(differences)
+    sidecars = databases.take_sidecars(left, blobs)
+    replaced = {path for path, states in left.items() if _is_new_repository(*states)}
+    changes = [*moves, *_in_order(left, sidecars.keys() | replaced)]
+    only_copies = origins.only_copies(root, differences, changes) if origins else {}
     for change in changes:
         if isinstance(change, Move):
             found.append(MoveRecord(root, *change, **pinned(change.path)).finding(*notes))

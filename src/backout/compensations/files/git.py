@@ -138,9 +138,13 @@ def diverged(repository: str, one: str, other: str = "HEAD") -> set[str] | None:
 
 def switched(repository: str, log_size: int) -> set[str] | None:
     """The paths that checkouts have given another history since the reflog had that size."""
-    moves = [move for move in _reflog(repository, log_size) if not move[2].startswith("commit")]
-    found = [diverged(repository, old, new) for old, new, _ in moves]
-    return None if not found or None in found else set().union(*filter(None, found))
+    moves = _reflog(repository, log_size)
+    found = [
+        diverged(repository, old, new)
+        for old, new, message in moves
+        if not message.startswith(("commit", "Branch: renamed"))
+    ]
+    return None if not moves or None in found else set().union(*filter(None, found))
 
 
 def _reflog(repository: str, log_size: int) -> list[tuple[str, str, str]]:

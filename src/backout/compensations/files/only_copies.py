@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from backout.compensations.files.entry import Entry, is_earlier
+from backout.compensations.files.entry import Differences, Entry, is_earlier
 from backout.compensations.files.names import is_inside
 from backout.compensations.files.pairing import Move, Write
 from backout.compensations.files.record import display
@@ -23,10 +23,12 @@ class Origins:
     command: str = ""
     cwd: str = ""
 
-    def only_copies(self, root: str, changes: Sequence[Move | Write]) -> dict[Write, str]:
+    def only_copies(
+        self, root: str, differences: Differences, changes: Sequence[Move | Write]
+    ) -> dict[Write, str]:
         """For each such write, why."""
         writes = [each for each in changes if isinstance(each, Write)]
-        olds = [each.old for each in writes if each.old and each.old.type in ("file", "link")]
+        olds = [old for old, _ in differences.values() if old and old.type in ("file", "link")]
         kept = {old.content for old in olds} | {(old.inode, old.born) for old in olds}
         lost = [w for w in writes if w.old and w.old.type in _IRREPLACEABLE and w.new is None]
         found = {}

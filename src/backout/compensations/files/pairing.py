@@ -34,7 +34,7 @@ def pair(differences: Differences) -> tuple[list[Move | Write], Differences]:
     tree = _Tree({path: old for path, (old, _) in differences.items() if old})
     pending = dict(_candidates(differences))
     if not pending:
-        return [], differences
+        return [], dict(differences)
     playing = _Playing(tree, new, pending)
     for _ in range(_PASSES):
         waiting = sorted(playing.pending, key=lambda path: path.split("/"))
