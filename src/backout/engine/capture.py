@@ -57,10 +57,14 @@ class Capture:
         settings = self.runtime.settings().files
         if order.rollback:
             return {}
-        if order.paths is not None:
+
+        def named() -> States:
             with self.store.database.transaction(sync=False):
-                make_room = self.runtime.make_room
-                return {"paths": paths.capture(order.paths, self.store.blobs, settings, make_room)}
+                blobs, make_room = self.store.blobs, self.runtime.make_room
+                return paths.capture(order.paths or (), blobs, settings, make_room)
+
+        if order.paths is not None:
+            return {"paths": self.runtime.with_room(named)}
         index, began = self.index(workspace), time.time_ns()
         index.mark(ticket, settings)
         repositories = {*index.repositories(), *filter(None, [git.repository_of(workspace)])}
