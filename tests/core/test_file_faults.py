@@ -411,8 +411,11 @@ merge.merge = slowly
     (own_backout.home / "settings.toml").write_text(f'plugins = ["{tmp_path}/slow.py"]\n')
     (own_backout.workspace / "a").write_text(LINES)
     # Looking for an action makes the worker load its plugins.
-    (tmp_path / "task.json").write_text('{"steps": [{"action": {"name": "none"}}]}')
-    own_backout("submit", tmp_path / "task.json", expect=None)
+    (tmp_path / "task.json").write_text(
+        '{"workspace": "aside", "steps": [{"action": {"name": "none"}}]}'
+    )
+    (tmp_path / "aside").mkdir()
+    replace(own_backout, workspace=tmp_path)("submit", "task.json", expect=None)
     own_backout.sh("sed -i 2s/line/agent/ a")
     own_backout.outside("echo mine >> a")
     (other := replace(own_backout, workspace=tmp_path / "other")).workspace.mkdir()

@@ -191,7 +191,7 @@ def ignoring_case(tmp_path):
         "mv ui/é t; mv t ui/É",
         "rm ui/button.tsx; echo new > ui/Button.tsx",
         "rm -r ui; mkdir Ui; echo 1 > Ui/Button.tsx",
-        "echo 2 >> UI/BUTTON.tsx",
+        "echo 2 >> UI/BUTTON.tsx; sleep 1.1",  # FUSE caches each spelling's status for a second.
     ],
 )
 async def test_a_name_goes_back_where_case_is_ignored(client, ignoring_case, command):
