@@ -203,7 +203,7 @@ async def test_a_name_goes_back_where_case_is_ignored(client, ignoring_case, com
     assert (await task.shell(command)).exit_code == 0
     after = tree(here)
     report = await undo(task)
-    assert (set(report.counts), tree(here)) == ({"ok"}, before)
+    assert (set(report.counts), tree(here)) == ({"ok"}, before), report.items
     await undo(task, str(report.step))
     assert tree(here) == after
 

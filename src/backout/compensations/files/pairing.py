@@ -4,6 +4,7 @@ A move is played on the before-state, and what then still differs is an ordinary
 changes add up to the step even if a pair is wrong.
 """
 
+import os
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
@@ -173,4 +174,5 @@ def _is_renamed(differences: Differences, source: str, path: str) -> bool:
     """Only its spelling changed, on a file system that takes both for one name."""
     (old, _), (was, new) = differences[source], differences[path]
     alike = old and new and was is None and old.type == new.type
-    return bool(alike) and spelled(source) == path
+    answers = alike and os.path.lexists(source)
+    return bool(answers) and os.path.basename(spelled(source)) == os.path.basename(path)
