@@ -138,7 +138,10 @@ class World:
         if not files:
             return
         name = self.rng.choice(sorted(files))
-        lines, swaps = files[name], dict(zip(self.rng.sample(files[name], 3), self.fresh(3)))
+        lines, swaps = (
+            files[name],
+            dict(zip(self.rng.sample(files[name], 3), self.fresh(3), strict=True)),
+        )
         ended = await asyncio.gather(*(self.task.edit(name, *swap) for swap in swaps.items()))
         assert self.files()[name] == tuple(swaps.get(line, line) for line in lines)
         for result, (old, new) in zip(ended, swaps.items(), strict=True):

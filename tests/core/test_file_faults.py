@@ -458,7 +458,8 @@ async def test_an_undo_and_another_tasks_edits_of_its_file_lose_nothing(client, 
 
 @pytest.mark.parametrize(("name", "depth"), [("d", 1200), ("n" * 250, 20)])
 async def test_a_path_that_is_too_long_costs_one_manual_change(task, here, name, depth):
-    descend = f"import os\nfor _ in range({depth}): os.makedirs('{name}', 0o755, True); os.chdir('{name}')"
+    enter = f"os.makedirs('{name}', 0o755, True); os.chdir('{name}')"
+    descend = f"import os\nfor _ in range({depth}): {enter}"
     write = f"""{sys.executable} -c "{descend}\nopen('x', 'a').write('1')" """
     try:
         await task.shell(f"{write}; touch first")

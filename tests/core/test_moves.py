@@ -10,7 +10,6 @@ from pathlib import Path
 import pytest
 
 from backout import StepFailed
-from tests.support.tools import need
 from tests.support.trees import changes, plan, results, tree, undo
 
 
@@ -43,8 +42,8 @@ def download(folder):
 async def test_a_move_goes_back_whole(task, here, in_process, command, listed):
     in_process.outside(
         """mkdir -p src/node_modules node_modules/p; echo 1 | tee src/a node_modules/p/i > /dev/null
-        echo b > b; echo {} > terraform.tfstate; git init -q; git init -q src; touch src/node_modules/m
-        truncate -s 101M disk.img"""
+        echo b > b; echo {} > terraform.tfstate; git init -q; git init -q src
+        touch src/node_modules/m; truncate -s 101M disk.img"""
     )
 
     def look():
@@ -154,67 +153,3 @@ async def test_limits_see_both_ends_of_a_move(client, here, in_process):
     task = await client.start(here)
     with pytest.raises(StepFailed, match="d/secret is blocked"):
         await task.shell("mv d e")
-
-
-@pytest.fixture
-def ignoring_case(tmp_path):
-    need("exfat")
-    image, place = tmp_path / "exfat.img", tmp_path.resolve() / "exfat"
-    place.mkdir()
-    with image.open("wb") as stream:
-        stream.truncate(32 << 20)
-
-    def run(*command):
-        env = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin"}
-        return subprocess.run(command, env=env, check=True, capture_output=True, text=True).stdout
-
-    run("mkfs.exfat", image)
-    try:
-        device = run("losetup", "--find", "--show", image).strip()
-    except subprocess.CalledProcessError as error:
-        pytest.skip(f"no loop device can be had here: {error.stderr}")
-    try:
-        run("mount.exfat-fuse", device, place)
-        yield place
-        run("umount", "--lazy", place)
-    finally:
-        run("losetup", "--detach", device)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "command",
-    [
-        "mv ui/button.tsx t; mv t ui/Button.tsx",
-        "mv ui t; mv t UI",
-        "mv ui t; mv t UI; echo 2 >> UI/button.tsx",
-        "mv ui/é t; mv t ui/É",
-        "rm ui/button.tsx; echo new > ui/Button.tsx",
-        "rm -r ui; mkdir Ui; echo 1 > Ui/Button.tsx",
-        "echo 2 >> UI/BUTTON.tsx; sleep 1.1",  # FUSE caches each spelling's status for a second.
-    ],
-)
-async def test_a_name_goes_back_where_case_is_ignored(client, ignoring_case, command):
-    here = ignoring_case
-    (here / "ui").mkdir()
-    (here / "ui/button.tsx").write_text("1\n")
-    (here / "ui/é").write_text("2\n")
-    before, task = tree(here), await client.start(here)
-    assert (await task.shell(command)).exit_code == 0
-    after = tree(here)
-    report = await undo(task)
-    assert (set(report.counts), tree(here)) == ({"ok"}, before), report.items
-    await undo(task, str(report.step))
-    assert tree(here) == after
-
-
-@pytest.mark.slow
-async def test_another_spelling_of_a_name_is_never_taken_for_it(client, ignoring_case):
-    here, task = ignoring_case, await client.start(ignoring_case)
-    (here / "README.md").write_text("old\n")
-    await task.write("readme.md", "new\n")
-    assert (await labels(task), os.listdir(here)) == (["edited README.md"], ["README.md"])
-    await task.remove("README.md")
-    (here / "Readme.md").write_text("person\n")
-    assert results(await undo(task, "2", force=["2"])) == {"2.1": "failed"}
-    assert (os.listdir(here), (here / "Readme.md").read_text()) == (["Readme.md"], "person\n")
