@@ -166,6 +166,7 @@ def undo_all(
                 continue
             if binds is not None:
                 hold_to_plan(binds, reversal, forced=force)
+            reversal = replace(reversal, redo=compensation.keep(change, reversal, fresh))
             compensation.dry_run(change, reversal, fresh)
             made = compensation.undo(change, reversal, fresh)
             compensation.flush(fresh)

@@ -64,6 +64,13 @@ class Compensation(ABC):
         when newer selected changes (`Context.selected`) have not been undone yet.
         """
 
+    def keep(self, change: Finding, reversal: Reversal, context: Context) -> Sequence[Finding]:
+        """Copy what the undo will overwrite, where that costs too much for every plan.
+
+        Returns the redo, which is durable before `undo` runs.
+        """
+        return reversal.redo
+
     def dry_run(self, change: Finding, reversal: Reversal, context: Context) -> None:  # noqa: B027
         """Ask the service whether it would accept the undo, and raise if not."""
 

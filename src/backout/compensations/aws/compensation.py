@@ -92,6 +92,13 @@ class RowCompensation(AwsCompensation):
             data=plan,
         )
 
+    def keep(self, change: Finding, reversal: Reversal, context: Context) -> Sequence[Finding]:
+        plan = reversal.data
+        if reversal.redo or isinstance(plan, BackoutError) or plan.way.effect == "delete":
+            return reversal.redo
+        with _explained(plan, change):
+            return _redo_from(_copied(plan), plan.way, change)
+
     def dry_run(self, change: Finding, reversal: Reversal, context: Context) -> None:
         plan = reversal.data
         if isinstance(plan, BackoutError):
@@ -116,7 +123,7 @@ class RowCompensation(AwsCompensation):
         plan: Plan = reversal.data
         way, thing = plan.way, plan.way.thing
         with _explained(plan, change):
-            now = kept(thing, way.after, way.part, Threat(way.effect == "create", undo=True))
+            now = _copied(plan)
             parts = way.parts if way.effect == "create" else {}
             if "_pending" in (now or {}) and way.effect == "delete":
                 _until(thing, lambda state: state is None)
@@ -227,13 +234,25 @@ def _redo(made: Transition, change: Finding) -> list[Finding]:
 
 def _foreseen(plan: Plan, change: Finding) -> list[Finding]:
     """The redo that stands if the worker dies in mid-undo. There is none for a recreated thing,
-    whose identity is unknown, nor where it would take a download for every plan."""
+    whose identity is unknown. One that takes a download is left to `keep`."""
     way = plan.way
     if way.effect == "delete" or (way.part or way.thing.resource).keep:
         return []
-    parts = way.parts if way.effect == "create" else {}
     with _explained():
-        return _redo(Transition(way.thing, way.after, way.before, way.part, parts), change)
+        return _redo_from(way.after, way, change)
+
+
+def _redo_from(now: State | None, way: Transition, change: Finding) -> list[Finding]:
+    parts = way.parts if way.effect == "create" else {}
+    return _redo(Transition(way.thing, now, way.before, way.part, parts), change)
+
+
+def _copied(plan: Plan) -> State | None:
+    """The state that the undo replaces, with a copy of its contents."""
+    way = plan.way
+    if plan.copy is None:
+        plan.copy = kept(way.thing, way.after, way.part, Threat(way.effect == "create", undo=True))
+    return plan.copy
 
 
 def _send(thing: Thing, api: Api) -> Any:

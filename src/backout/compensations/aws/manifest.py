@@ -114,6 +114,17 @@ class ManifestCompensation(AwsCompensation):
             data=_Work(left),
         )
 
+    def keep(self, change: Finding, reversal: Reversal, context: Context) -> Sequence[Finding]:
+        def keep_one(member: _Member) -> Sequence[Finding]:
+            try:
+                return _objects.keep(*member, context)
+            except BackoutError:
+                return ()  # Its undo tries once more, and fails alone.
+
+        members = [] if isinstance(reversal.data, Conflict) else reversal.data.members
+        made = _in_parallel(keep_one, members)
+        return folded([finding for each in made for finding in each], context)
+
     def dry_run(self, change: Finding, reversal: Reversal, context: Context) -> None:
         if isinstance(reversal.data, Conflict):
             raise reversal.data

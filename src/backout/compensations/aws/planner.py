@@ -30,6 +30,8 @@ class Plan:
     """Other people's work that the undo will remove."""
     answers: list[Any] = field(default_factory=list)
     """The responses to the calls that have been made."""
+    copy: State | None = None
+    """The state now, once its contents have been copied."""
 
     @property
     def binds(self) -> str:
