@@ -9,6 +9,7 @@ import pexpect
 import pytest
 
 from tests.policy.conftest import ROOT, roll_back, rules, waiting_step
+from tests.secrets.test_history import leaks, published
 from tests.support.product import BACKOUT
 
 STEPS = [
@@ -120,6 +121,17 @@ async def test_a_runbook_dry_runs_asks_and_is_in_the_ledger(
 
     await roll_back(client.task(name), "all", by="captain")
     assert state(backout) == UNTOUCHED
+
+
+async def test_its_commands_reach_its_records_but_not_history(trusted, terminal, backout, records):
+    step = {"name": "Log in", "class": "write", "dry_run": "true swordfish", "run": "false hunter2"}
+    run = terminal("run", await trusted([step]))
+    run.answer("Carry out 1 step", "y\r")
+    name = run.ends(1)
+
+    assert leaks(await asyncio.to_thread(published, backout, name)) == []
+    operations, _ = await records(name)
+    assert "false hunter2" in str(operations["steps"][0])
 
 
 async def test_only_a_yes_on_the_terminal_runs_a_step(
