@@ -1,7 +1,6 @@
 """A move is one change, undone as one move, and no undo takes the only copy of anything."""
 
 import os
-import shutil
 import subprocess
 import tempfile
 import time
@@ -84,11 +83,12 @@ async def test_a_move_never_lands_on_something_unless_forced(task, here):
     assert tree(here) == theirs
 
 
-async def test_what_was_moved_and_then_lost_comes_back_by_force(task, here, in_process):
+@pytest.mark.parametrize("made", ["", "mkdir src"])
+async def test_what_was_moved_and_then_lost_comes_back_by_force(task, here, in_process, made):
     in_process.outside("mkdir -p src/in; echo 1 > src/in/a")
     before = tree(here)
     await task.shell("mv src lib")
-    shutil.rmtree(here / "lib")
+    in_process.outside(f"rm -r lib; {made}")
     assert results(await undo(task)) == {"1.1": "failed"}
     await undo(task, "1", force=["1"])
     assert tree(here) == before

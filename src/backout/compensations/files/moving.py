@@ -27,7 +27,7 @@ class MoveCompensation(DiskCompensation):
         found = None if draft.view.taken_by(move.path) == move.source else draft.look(place)
         occupant = None if draft.view.taken_by(move.source) == move.path else draft.look(source)
         if found is None:
-            if not _is_back(move.moved, occupant):
+            if not _is_what_moved(move, move.source, occupant, draft):
                 draft.overrule(f"{place.name} was deleted or moved since the step")
                 _restore_from_copies(move, draft)
         elif occupant and _is_itself(move.moved, occupant) and not _is_itself(move.moved, found):
@@ -45,9 +45,10 @@ class MoveCompensation(DiskCompensation):
 def _move_back(move: MoveRecord, found: Entry, occupant: Entry | None, draft: Draft) -> None:
     source, place = (_at(move, path) for path in (move.source, move.path))
     _refuse_if_in_use(move, draft)
-    if not _is_back(move.moved, found):
-        if {found.type, move.moved.type} & {"folder", "link"} and found.type != move.moved.type:
-            draft.overrule(f"{place.name} was replaced with a {found.type} since the step")
+    if not _is_what_moved(move, move.path, found, draft):
+        kinds = {found.type, move.moved.type}
+        if "folder" in kinds or ("link" in kinds and len(kinds) > 1):
+            draft.overrule(f"{place.name} was replaced since the step")
         draft.merged = True
         draft.notes.append("it changed after the move, and those changes go with it")
     if occupant:
@@ -98,10 +99,15 @@ def _is_itself(moved: Entry, found: Entry) -> bool:
     return bool(moved.born) and (moved.inode, moved.born) == (found.inode, found.born)
 
 
-def _is_back(moved: Entry, found: Entry | None) -> bool:
-    """Whether it is what was moved. A folder is, whatever it holds by now."""
-    if found is None or is_folder(found):
-        return found is not None and (is_folder(moved) or _is_itself(moved, found))
+def _is_what_moved(move: MoveRecord, path: str, found: Entry | None, draft: Draft) -> bool:
+    """A folder still is, whatever it holds by now. So is one that was made anew with its names."""
+    moved = move.moved
+    if found is None:
+        return False
+    if is_folder(found) and not _is_itself(moved, found):
+        names = (rest for rest in move.contents if rest.count("/") == 1)
+        there = (draft.view.taken_by(path + n) or draft.view.look(path + n, 0) for n in names)
+        return is_folder(moved) and all(there)
     if moved.type in COPIED and found.type in COPIED:
         return (moved.type, moved.content) == (found.type, found.content)
     return _is_itself(moved, found) or (moved.size, moved.mtime) == (found.size, found.mtime)

@@ -1,6 +1,8 @@
 """Which processes have which files open. Replacing such a file would cut its writer off."""
 
+import fcntl
 import os
+import signal
 import stat
 import sys
 from collections import defaultdict
@@ -40,6 +42,8 @@ class OpenFiles:
             status = os.lstat(path)
         except OSError:
             return None
+        if not stat.S_ISREG(status.st_mode) or _is_certainly_closed(path):
+            return None
         holders = self._by_file.get((status.st_dev, status.st_ino), ())
         return next((each for each in holders if each.writes or readers), None)
 
@@ -55,6 +59,18 @@ class OpenFiles:
             if holder.writes or holder.pid != os.getpid():
                 found[holder.file].append(holder)
         return found
+
+
+def _is_certainly_closed(path: str) -> bool:
+    """Linux grants a lease only on a file that nobody else has open. It saves the slow search."""
+    if sys.platform == "linux":
+        with suppress(OSError), open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as stream:
+            # Whoever opens it meanwhile signals the holder, and the usual signal would end it.
+            fcntl.fcntl(stream, fcntl.F_SETSIG, signal.SIGURG)
+            fcntl.fcntl(stream, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+            fcntl.fcntl(stream, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+            return True
+    return False
 
 
 def _from_proc() -> Iterator[Holder]:

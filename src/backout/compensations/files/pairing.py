@@ -31,11 +31,11 @@ class Write(NamedTuple):
 
 def pair(differences: Differences) -> tuple[list[Move | Write], Differences]:
     """The moves in order, with the writes that made way for them, and the differences left."""
-    new = {path: after for path, (_, after) in differences.items() if after}
-    tree = _Tree({path: old for path, (old, _) in differences.items() if old})
     pending = dict(_candidates(differences))
     if not pending:
         return [], dict(differences)
+    new = {path: after for path, (_, after) in differences.items() if after}
+    tree = _Tree({path: old for path, (old, _) in differences.items() if old})
     playing = _Playing(tree, new, pending)
     for _ in range(_PASSES):
         waiting = sorted(playing.pending, key=lambda path: path.split("/"))
