@@ -144,6 +144,9 @@ class Undoing:
         if not reversal.done:
             hold_to_plan(undo.binds, reversal, forced=undo.item.forced)
         attempt.reversal = reversal
+        if not reversal.done:
+            redo = subject.compensation.keep(subject.finding, reversal, subject.context)
+            attempt.reversal = replace(reversal, redo=redo)
         # With a stored redo, it was this rollback that did it, just before a crash.
         attempt.redo = (undo.redo or ()) if reversal.done else ()
 
