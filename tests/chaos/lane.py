@@ -229,7 +229,9 @@ class Round:
         if self.family == "aws":
             writes = [each for each in self.system.requests if each.startswith(("PUT ", "Delete"))]
             assert len(writes) == len(set(writes)), f"an undo ran twice: {writes}"
-        if any(not change.reversible for change in redos):
+        for undone in (items[change.undoes] for change in redos if not change.reversible):
+            # What was recreated has an identity that only the lost answer held.
+            assert (undone.result, undone.effect) == ("in_doubt", "delete"), "a redo is manual"
             self.met.append("a redo that is manual")
         redos = [change for change in redos if change.reversible]
         if redos and (self.met or self.rng.random() < 0.3):

@@ -92,29 +92,52 @@ def listed(product, *fields):
     return [tuple(change[field] for field in fields) for change in product.changes()]
 
 
-def test_an_undo_that_was_cut_off_is_in_doubt_and_has_its_redo(agent, wire, moto):
-    submit(agent, put("new", "/app/added"))
-    wire.passed = killing(agent, "DeleteParameter")
+def cut_off_undo(agent, wire, operation):
+    """Confirmed by a signal, so that nobody hands the keys to the next worker."""
+    wire.passed = killing(agent, operation)
     plan = agent.json("rollback", "all")
     agent.temporal(
         *("workflow", "signal", "-w", plan["rollback"], "--name", "confirm", "--input"),
         json.dumps({"plan": plan["plan"], "by": "sam"}),
     )
-    eventually(lambda: value(moto, "/app/added") is None, "the undo")
-    report = eventually(
-        lambda: (
-            (now := agent.json("show", plan["rollback"], expect=None))["phase"] == "done" and now
-        )
-    )
-    assert [item["result"] for item in report["items"]] == ["in_doubt"]
+
+    def report():
+        now = agent.json("show", plan["rollback"], expect=None)
+        return now["phase"] == "done" and now
+
+    assert [item["result"] for item in eventually(report, "the report")["items"]] == ["in_doubt"]
     assert listed(agent, "item", "state", "undoes", "doubtful") == [
         ("1.1", "applied", None, False),
         ("2.1", "applied", "1.1", True),
     ]
+
+
+def test_an_undo_that_was_cut_off_is_in_doubt_and_has_its_redo(agent, wire, moto):
+    submit(agent, put("new", "/app/added"))
+    cut_off_undo(agent, wire, "DeleteParameter")
+    assert value(moto, "/app/added") is None
     agent.rollback("--item", "2.1")
     assert value(moto, "/app/added") == "new"
     agent.rollback("all")
     assert value(moto, "/app/added") is None
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("earlier", "method"), [(None, "DELETE"), (b"old", "PUT")])
+def test_an_undo_that_was_cut_off_loses_no_objects_contents(agent, wire, moto, earlier, method):
+    def contents():
+        present = s3.list_objects_v2(Bucket="logs")["KeyCount"]
+        return s3.get_object(Bucket="logs", Key="a")["Body"].read() if present else None
+
+    (s3 := moto.client("s3")).create_bucket(Bucket="logs")
+    if earlier:
+        s3.put_object(Bucket="logs", Key="a", Body=earlier)
+    params = {"Bucket": "logs", "Key": "a", "Body": "the only copy"}
+    submit(agent, {"aws": {"service": "s3", "operation": "PutObject", "params": params}})
+    cut_off_undo(agent, wire, f"{method} /logs/a")
+    assert contents() == earlier
+    agent.rollback("--item", "2.1")
+    assert contents() == b"the only copy"
 
 
 @pytest.mark.slow
