@@ -269,13 +269,16 @@ class Round:
         assert (report.phase, others) == ("done", []), report.detail
 
 
-async def main(orders):
+async def main(orders, results):
     with tripwire(orders["moto"]) as wire:
         async with connect() as client:
             lane = Lane(orders, client, wire)
             for number, case in orders["kills"]:
-                print(json.dumps(await lane.kill(orders["seed"], number, case)), flush=True)
+                result = await lane.kill(orders["seed"], number, case)
+                print(json.dumps(result), file=results, flush=True)
 
 
 if __name__ == "__main__":
-    asyncio.run(main(json.load(sys.stdin)))
+    with open(os.dup(1), "w") as output:
+        os.dup2(2, 1)  # Temporal's SDK logs to standard output while a server is away.
+        asyncio.run(main(json.load(sys.stdin), output))

@@ -165,8 +165,8 @@ def test_a_call_waits_for_keys_of_its_own_account_and_blocks_nothing(agent, keyl
 
     keyless.rollback("all")
     assert not (agent.workspace / "notes").exists()
-    keyless("gc")
     keyless("down")
+    keyless("gc")
     stranger = agent.using(**dict(zip(KEYS, moto.keys_of("222222222222"), strict=True)))
     stranger.rollback("all")
     assert (keyless.changes()[1], value(moto)) == (waiting, "new")
@@ -325,3 +325,40 @@ def test_a_typed_steps_program_that_outlives_the_worker_is_waited_for(request, p
     assert listed(agent, "effect", "doubtful") == [("create", True)]
     agent.rollback("all")
     assert plane.api("/api/v1/namespaces/default/configmaps/outlives") is None
+
+
+@pytest.mark.slow
+def test_a_clusters_token_turns_one_placeholder_into_all_its_changes(request, product, tmp_path):
+    plane, names = shared_plane(request.config), ["late-a", "late-b"]
+    answer = {"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential"}
+    says = [
+        "-c",
+        'printf "$0" "${CLUSTER_TOKEN:?}"',
+        json.dumps({**answer, "status": {"token": "%s"}}),
+    ]
+    plugin = {"apiVersion": answer["apiVersion"], "command": "sh", "args": says}
+    user = {"exec": {**plugin, "interactiveMode": "Never"}}
+    (tmp_path / "config").write_text(json.dumps(plane.config(user=user)))
+    (tmp_path / "bin").mkdir()
+    (kubectl := tmp_path / "bin" / "kubectl").write_text(
+        f'#!/bin/sh\n{plane.prefix}/bin/kubectl "$@" || exit\n'
+        'case "$*" in *--dry-run*) ;; *) kill -9 $PPID;; esac\n'
+    )
+    kubectl.chmod(0o755)
+    keyless = product.using(tmp_path, KUBECONFIG=str(tmp_path / "config"))
+    agent = keyless.using(CLUSTER_TOKEN=plane.tokens["admin"])
+    maps = [{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": n}} for n in names]
+
+    def present():
+        return [n for n in names if plane.api(f"/api/v1/namespaces/default/configmaps/{n}")]
+
+    submit(agent, {"kubernetes": {"apply": maps}})
+    assert (listed(keyless, "item", "reversibility"), present()) == ([("1.1", "manual")], names)
+    keyless("keep", "1.1")
+    agent("rollback", "all")
+    assert listed(keyless, "item", "effect", "state") == [
+        ("1.1", "create", "kept"),
+        ("1.2", "create", "kept"),
+    ]
+    agent.rollback("--item", "1")
+    assert present() == []

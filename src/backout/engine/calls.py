@@ -164,7 +164,9 @@ class Calls:
                 await self._abandon(call)
             await self.settling.read_again(task, without_shims(env), insist=insist)
 
-        await asyncio.wait([self.runtime.spawn(settle())], timeout=_OFFER_SECONDS)
+        # Steps share one wait, or a service that is silent would hold up each of them in turn.
+        spent = 0 if insist else self.settling.busy_for(task)
+        await asyncio.wait([self.runtime.spawn(settle())], timeout=max(0, _OFFER_SECONDS - spent))
 
     async def settle_orphans(self, ticket: Ticket | None = None) -> bool:
         """Settle the calls that nobody will end, of one step or of all.

@@ -39,6 +39,7 @@ class Settling:
         self.runtime, self.store = runtime, runtime.store
         self._posting = asyncio.Lock()
         self._retrying: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._began: dict[str, float] = {}
         self._resting: dict[str, dict[str, float]] = defaultdict(dict)
 
     def folder(self, call_id: str) -> Path:
@@ -105,9 +106,14 @@ class Settling:
     async def read_again(self, task: str, offered: Mapping[str, str], *, insist: bool) -> None:
         """Try the task's unread calls with these credentials, oldest first."""
         async with self._retrying[task]:
+            self._began[task] = time.monotonic()
             for unread in self.store.calls.unread(task):
                 if await asyncio.to_thread(self._retry, unread, offered, insist):
                     await self.deliver()
+
+    def busy_for(self, task: str) -> float:
+        """How many seconds the current `read_again` of the task has taken."""
+        return time.monotonic() - self._began[task] if self._retrying[task].locked() else 0
 
     def _retry(self, unread: Unread, offered: Mapping[str, str], insist: bool) -> bool:
         call, environments = unread.call, self.runtime.environments
