@@ -185,7 +185,7 @@ class Round:
         # The next command. It also makes a step that is still on its way arrive first.
         await patiently(lambda: self.client._session.ask("status"))
         while (ledger := await patiently(self.task.ledger)).unended:
-            await asyncio.sleep(0.2)
+            await asyncio.sleep(0.5)
         self.story = "\n".join(
             f"{step.step} {step.state} {step.detail} "
             + str([(c.item, c.state, c.label, c.notes) for c in step.changes[:8]])

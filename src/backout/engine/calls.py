@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -37,6 +38,8 @@ _OFFER_SECONDS = 20
 """How long whoever brings credentials waits for the reading, which then goes on without them."""
 _LANDING_SECONDS = 2
 """How long a request may still be on its way after the program that sent it was killed."""
+_DYING_SECONDS = 2
+"""How long a step waits for a tool that may have been killed along with it."""
 _REPORT = "outcome.json"
 _STORED = {"summary", "saved", "quiet", "collects"}
 
@@ -151,16 +154,12 @@ class Calls:
 
         Without `insist`, credentials that have just failed are not tried again.
         """
-        inherited = [
-            call
-            for call in self.store.calls.outermost_of_task(task)
-            if call.id not in self._watched and self._is_over(call)
-        ]
-        if not (inherited or self.store.calls.unread(task)):
+        orphans = list(filter(self._is_over, self.store.calls.outermost_of_task(task)))
+        if not (orphans or self.store.calls.unread(task)):
             return
 
         async def settle() -> None:
-            for call in inherited:
+            for call in orphans:
                 await self._abandon(call)
             await self.settling.read_again(task, without_shims(env), insist=insist)
 
@@ -174,11 +173,14 @@ class Calls:
         True if any wrote, and left no word of how it went.
         """
         caller = ticket.order.processes[:1] if ticket else ()
-        in_doubt = False
+        in_doubt, deadline = False, time.monotonic() + (_DYING_SECONDS if ticket else 0)
         for call in self.store.calls.outermost(ticket.id if ticket else None):
             if call.owns_step and ticket:
                 continue
-            if self._is_over(call) or (caller and call.processes == caller):
+            its_own = bool(caller) and call.processes == caller
+            while not (its_own or self._is_over(call)) and time.monotonic() < deadline:
+                await asyncio.sleep(0.05)
+            if its_own or self._is_over(call):
                 wrote = not call.intent.get("quiet") or self.store.calls.children(call.id)
                 in_doubt |= call.released and bool(wrote) and self._left_behind(call) is None
                 try:
