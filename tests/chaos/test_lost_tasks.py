@@ -232,7 +232,7 @@ def test_a_terminated_task_that_is_reset_takes_steps_again(backout):
     assert [change["label"] for change in backout.changes()] == ["created a", "created b"]
 
 
-def test_nothing_waits_for_a_terminated_task_or_runs_when_it_is_reopened(backout, tmp_path):
+def test_neither_a_gate_nor_a_caller_waits_for_a_terminated_task(backout, tmp_path):
     steps = [{"shell": "touch a"}, {"shell": "touch b", "irreversible": "test"}]
     (tmp_path / "task.json").write_text(json.dumps({"workspace": "workspace", "steps": steps}))
     with backout.spawn("submit", tmp_path / "task.json", "--wait") as submitted:
