@@ -15,11 +15,12 @@ from backout.compensations.shared.by_hand import finishing_command
 from backout.compensations.shared.drift import hold_to_plan
 from backout.engine.path_locks import PathLocks
 from backout.engine.reversing import BATCH, Reversing, Subject, hold_behind, is_batched, why_not
-from backout.engine.runtime import Runtime, report
+from backout.engine.runtime import Runtime, describe, report
 from backout.local.launch import locked
 from backout.model.change import Finding
 from backout.model.errors import (
     BackoutError,
+    Conflict,
     DependencyError,
     HeldBack,
     LeftAlone,
@@ -144,38 +145,39 @@ class Undoing:
         if not reversal.done:
             hold_to_plan(undo.binds, reversal, forced=undo.item.forced)
         attempt.reversal = reversal
-        if not reversal.done:
+        if reversal.done:
+            # With a stored redo, it was this rollback that did it, just before a crash.
+            attempt.redo = undo.redo or ()
+        else:
             redo = subject.compensation.keep(subject.finding, reversal, subject.context)
             attempt.reversal = replace(reversal, redo=redo)
-        # With a stored redo, it was this rollback that did it, just before a crash.
-        attempt.redo = (undo.redo or ()) if reversal.done else ()
 
     def _apply(self, attempt: _Attempt) -> None:
-        subject, reversal = attempt.subject, attempt.reversal
-        if subject and reversal and not reversal.done:
-            arguments = (subject.finding, reversal, subject.context)
-            subject.compensation.dry_run(*arguments)
-            redo = subject.compensation.undo(*arguments)
-            attempt.redo = (
-                attempt.planned_redo if redo is None else redo or _no_redo(attempt.undo.item)
-            )
+        subject, reversal, item = attempt.subject, attempt.reversal, attempt.undo.item
+        if subject is None or reversal is None or reversal.done:
+            return
+        subject.compensation.dry_run(subject.finding, reversal, subject.context)
+        try:
+            redo = subject.compensation.undo(subject.finding, reversal, subject.context)
+        except (Conflict, LeftAlone, DependencyError, PartlyUndone):
+            raise
+        except Exception as error:
+            if subject.compensation.batched or _is_still_to_do(subject, item):
+                raise
+            raise PartlyUndone(describe(error, self.reversing.secrets)) from error
+        attempt.redo = attempt.planned_redo if redo is None else redo or _no_redo(item)
 
     def _read_back(self, attempt: _Attempt, memo: dict[str, Any], written: bool) -> None:
         """From a fresh look, since another item of the batch may have touched the same thing."""
         subject, reversal, item = attempt.subject, attempt.reversal, attempt.undo.item
         assert subject is not None and reversal is not None
-        context, said = (
-            replace(subject.context, memo=memo),
-            self.reversing.shown(item, reversal.summary),
-        )
+        compensation, context = subject.compensation, replace(subject.context, memo=memo)
+        said = self.reversing.shown(item, reversal.summary)
         if not reversal.done:
-            subject.compensation.verify(subject.finding, reversal, context)
+            compensation.verify(subject.finding, reversal, context)
             lost = item.notes if item.reversibility == "lossy" else ()
             attempt.end("ok", "; ".join([said, *lost]))
-        elif (
-            written
-            and not subject.compensation.check(subject.finding, context, force=item.forced).done
-        ):
+        elif written and not compensation.check(subject.finding, context, force=item.forced).done:
             raise BackoutError("It was as before the step, and no longer is. Roll back again.")
         else:
             attempt.end("ok", item.reverse if attempt.undo.redo else said)
@@ -190,7 +192,7 @@ class Undoing:
             cut_off = attempt.undo.redo is not None and attempt.reversal is None
             if cut_off or isinstance(error, PartlyUndone):
                 attempt.redo = attempt.undo.redo or () if cut_off else attempt.planned_redo
-                how = "The worker stopped during this undo" if cut_off else "It failed part way"
+                how = "The worker stopped during this undo" if cut_off else "It did not end cleanly"
                 attempt.end("in_doubt", f"{how}, so it may be undone in whole or in part. {said}")
             elif isinstance(error, LeftAlone | HeldBack | TargetUnavailable):
                 held, unreachable = (
@@ -270,6 +272,15 @@ def _apart(undos: list[Undo]) -> Iterator[list[Undo]]:
         group[undo.item.id], kind = undo, undo.item.kind
     if group:
         yield list(group.values())
+
+
+def _is_still_to_do(subject: Subject, item: Item) -> bool:
+    """A service may have acted though its answer was an error, or was lost on the way."""
+    fresh = replace(subject.context, memo={})
+    try:
+        return not subject.compensation.check(subject.finding, fresh, force=item.forced).done
+    except Exception:
+        return False
 
 
 def _no_redo(item: Item) -> list[Finding]:
