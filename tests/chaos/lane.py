@@ -231,7 +231,8 @@ class Round:
             assert len(writes) == len(set(writes)), f"an undo ran twice: {writes}"
         for undone in (items[change.undoes] for change in redos if not change.reversible):
             # What was recreated has an identity that only the lost answer held.
-            assert (undone.result, undone.effect) == ("in_doubt", "delete"), "a redo is manual"
+            cut_off = self.victim == "worker" and self.family != "files"
+            assert cut_off and undone.effect == "delete", "a redo is manual"
             self.met.append("a redo that is manual")
         redos = [change for change in redos if change.reversible]
         if redos and (self.met or self.rng.random() < 0.3):
