@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 
 from backout.compensations.files.entry import (
     COPIED,
+    Differences,
     Entry,
     is_earlier,
     is_folder,
@@ -22,7 +23,6 @@ from backout.compensations.files.entry import (
     revive,
     unchanged,
 )
-from backout.compensations.files.entry import Differences as Differences
 from backout.compensations.files.events import Watch, Watches
 from backout.compensations.files.scan import OVER_THE_CAP, Scan, Suspect, TooLarge
 from backout.local.wire import dumps
