@@ -213,7 +213,7 @@ def test_a_very_long_line_is_one_line():
     assert undo(f"a{long}\n", f"S{long}\n", f"S{long}!\n") is None
 
 
-@pytest.mark.parametrize("size", [500_000, 4 << 20])
+@pytest.mark.parametrize("size", [510_000, 4_420_000])
 def test_one_url_goes_back_throughout_a_lock_file(size):
     before = lock_file(size)
     after = before.replace(b"registry.example", b"mirror.example")

@@ -16,12 +16,13 @@ from typing import NamedTuple
 
 from rapidfuzz.distance import LCSseq
 
-MAX_LINES = 250_000
+MAX_LINES = 150_000
 BLANK = 1 << 30
 """The depth of a blank line, which is under everything."""
 
 # In cells of the table that an alignment fills. The other two are Python's work, in that unit.
 _ALLOWANCE, _PER_GAP, _PER_LINE = 150_000_000, 20_000, 3_000
+_MOST_GAPS = 18_000
 _LONGEST_SLIDE = 100
 _FIELD = re.compile(rb"""[ \t]*+(?:- )?["']?[\w.-]++["']? ?[:=](?=[ \t]*+\S)""")
 _CLOSERS = (b"}", b"]", b")", b"</")
@@ -120,8 +121,12 @@ class _Aligner:
         if not (common := set(ours).intersection(theirs)):
             return [gap]
         moved = is_moved(self._old, self._new, ours + theirs)
-        if not gap.growth and not moved and (plain := _replaced(a, b, gap, common)):
-            return [plain]
+        if not gap.growth and not moved:
+            # The usual case needs no table: a run of lines gave way to quite different ones.
+            unlike = [*compress(count(), map(ne, ours, theirs))]
+            head, tail = unlike[0], unlike[-1] + 1
+            if common.isdisjoint(ours[head:tail] + theirs[head:tail]):
+                return [Stretch(gap.start + head, gap.start + tail, gap.low + head, gap.low + tail)]
         if not self._affords(_PER_GAP + _PER_LINE * (len(ours) + len(theirs))):
             return [gap]
         if parts := _by_record(a, b, gap):
@@ -234,9 +239,12 @@ def _gaps(old: Text, new: Text) -> Iterator[Stretch]:
         theirs = [places[a[i]] for i in ours]
         kept = _rising(theirs)
         ours, theirs = [ours[n] for n in kept], [theirs[n] for n in kept]
-    start = low = 0
+    start = low = found = 0
     for end, high in zip([*ours, len(a)], [*theirs, len(b)], strict=True):
         if (start < end or low < high) and a[start:end] != b[low:high]:
+            if (found := found + 1) == _MOST_GAPS:
+                yield Stretch(start, len(a), low, len(b))
+                return
             yield Stretch(start, end, low, high)
         start, low = end + 1, high + 1
 
@@ -247,19 +255,17 @@ def _rising(values: list[int]) -> list[int]:
     lengths = []
     for value in values:
         length = bisect_left(tops, value)
-        tops[length : length + 1] = [value]
+        if length < len(tops):
+            tops[length] = value
+        else:
+            tops.append(value)
         lengths.append(length)
-    kept: list[int] = []
+    kept, length = [], len(tops) - 1
     for index in reversed(range(len(values))):
-        if lengths[index] == len(tops) - len(kept) - 1:
+        if lengths[index] == length:
             kept.append(index)
+            length -= 1
     return kept[::-1]
-
-
-def _replaced(a: list[bytes], b: list[bytes], gap: Stretch, common: set[bytes]) -> Stretch | None:
-    """The usual case, which needs no table: one run of lines gave way to quite different ones."""
-    core = _trimmed(a, b, gap)
-    return core if common.isdisjoint(a[core.start : core.end] + b[core.low : core.high]) else None
 
 
 def _slid(a: list[bytes], b: list[bytes], gap: Stretch) -> Stretch | None:

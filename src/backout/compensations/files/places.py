@@ -20,8 +20,10 @@ AN_EDIT = 60
 """The likeness from which one line is taken for an edit of another."""
 _REACH = 200
 """How many lines away a change can still put a place in doubt."""
-_ALLOWANCE = 400_000
+_ALLOWANCE = 250_000
 """How many lines may be looked at, over all places."""
+_WIDTH = 300
+"""How much of a line is read for its meaning. Whether it is equal is judged on all of it."""
 
 _WORD = re.compile(rb"[A-Za-z0-9\x80-\xff]")
 _HEAD = re.compile(rb"[^(=:{]*")
@@ -31,18 +33,18 @@ _COMMENTS = (b"#", b"//")
 
 
 def has_words(line: bytes) -> bool:
-    return _WORD.search(line) is not None
+    return _WORD.search(line, 0, _WIDTH) is not None
 
 
 def name(line: bytes) -> bytes:
     """What the line defines, sets or calls: the part that an edit usually leaves."""
-    head = _HEAD.match(line)
-    return (head and head[0].strip()) or line.strip()
+    head = _HEAD.match(line, 0, _WIDTH)
+    return (head and head[0].strip().removeprefix(b"- ")) or line.strip()
 
 
 def likeness(one: bytes, other: bytes) -> float:
     """From 0 to 100."""
-    return ratio(one.strip()[:200], other.strip()[:200])
+    return ratio(one.strip()[:_WIDTH], other.strip()[:_WIDTH])
 
 
 def top(lines: list[bytes]) -> int:
@@ -95,6 +97,7 @@ class Places:
         """Where lines `start` to `end` are now. The other version has `other` in their place."""
         if self.untouched(start, end):
             return self.position(start)
+        self._spend(40 + end - start + len(other))
         place = self._lines(start, end) if start < end else self._gap(start, other)
         if place is None or self._crowded(start, end, other):
             return None
@@ -224,7 +227,9 @@ class Places:
         lines = self._then.lines
         both = lines[start:end] + other
         level = top(both)
-        peers = (line for line in both if depth(line) == level and not _RECORD.match(line))
+        peers = (
+            line for line in both if depth(line) == level and not _RECORD.match(line, 0, _WIDTH)
+        )
         keys = {_key(line) for line in peers if has_words(line)}
         heading = parent(lines, start, level)
         low = max(start - _REACH, 0) if heading is None else heading + 1
@@ -286,4 +291,4 @@ def _count_like(heading: bytes, lines: list[bytes]) -> int:
 
 
 def _key(line: bytes) -> bytes:
-    return setting[0] if (setting := _SETTING.match(line)) else line
+    return setting[0] if (setting := _SETTING.match(line, 0, _WIDTH)) else line
