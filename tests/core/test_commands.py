@@ -102,7 +102,10 @@ def test_a_conflict_exits_1_with_the_error_and_the_manual_command(backout):
     *_, confirm = backout("rollback", "--item", "1-1").stdout.splitlines()
     report = backout(*confirm.split()[1:], expect=1).stdout
     assert "1 ok, 1 failed" in report
-    assert f"To finish it by hand: rm -- {backout.workspace}/a" in report
+    assert "Kept a copy" in backout.outside(
+        report.split("To finish it by hand: ")[1].split("\n")[0]
+    )
+    assert {p.name: p.read_text() for p in backout.workspace.iterdir()} == {"a.kept": "mine\n"}
     assert "--force 1.1" in report
 
 

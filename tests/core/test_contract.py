@@ -20,7 +20,7 @@ ENV = {"PATH": "/usr/bin:/bin", "GIT_CONFIG_NOSYSTEM": "1", "EMAIL": "test@examp
 ENV |= {"GIT_AUTHOR_NAME": "Test", "GIT_COMMITTER_NAME": "Test"}
 CASES = {
     "create": ("", "mkdir d; echo 1 > d/x", "mkdir d", "echo $n > d/x"),
-    "edit": ("mkdir d; seq 9 > d/x", "seq 5 > d/x", ": > d/x", "echo $n > d/x"),
+    "edit": ("mkdir d; seq 9 > d/x", "seq 5 > d/x", ": > d/x", "echo mine $n >> d/x"),
     "delete": ("mkdir d; echo 1 > d/x", "rm -r d", "rm d/x", "mkdir -p d; echo $n > d/x"),
     "mode": ("mkdir d; touch d/x", "chmod 700 d/x d", "chmod 700 d", "chmod 40$n d/x"),
     "link": ("mkdir d; ln -s a d/x", "ln -sf b d/x", "rm d/x", "ln -sf c$n d/x"),

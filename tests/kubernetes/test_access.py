@@ -156,9 +156,11 @@ def test_with_the_cluster_down_the_call_fails_with_kubectls_own_error(kube):
 
 def test_secret_values_stay_out_of_history_diffs_and_backouts_own_commands(kube, monkeypatch):
     values = ["first-hunter2", "second-hunter2", "third-hunter2", "fourth-hunter2"]
-    started, run = [], subprocess.run
+    started, start = [], subprocess.Popen._execute_child
     monkeypatch.setattr(
-        subprocess, "run", lambda argv, **how: started.append(argv) or run(argv, **how)
+        subprocess.Popen,
+        "_execute_child",
+        lambda process, argv, *how: started.append(argv) or start(process, argv, *how),
     )
     patch = json.dumps({"stringData": {"k": values[2]}})
     kube.add(deployment())

@@ -109,15 +109,14 @@ class Scan:
                 continue
             size = status.st_size if stat.S_ISREG(status.st_mode) else 0
             entry = self._uncopied(path, name, status)
-            now = f"{status.st_ino} " + (
-                f"{entry.type} {entry.content}" if entry else stamp(status)
-            )
+            entry = entry and entry.of(self._prefix + path, status)
+            now = f"{entry.type} {entry.content} {entry.born}" if entry else stamp(status)
+            now = f"{status.st_ino} {now}"  # So a row without an inode is read again.
             if size > self._cap:
                 now += OVER_THE_CAP
             indexed = name in known
             differs = known.pop(name, None) != now
             if differs:
-                entry = entry and entry.of(self._prefix + path, status)
                 self._suspects.append(Suspect(path, now, status.st_ctime_ns, size, entry, indexed))
             if differs or self._whole:
                 self._count(self._whole or not indexed, size)
