@@ -12,7 +12,7 @@ from backout.agents import codex
 from backout.agents.hook_settings import add_hooks, remove_hooks
 from backout.agents.launcher import write_launcher
 from backout.agents.places import hooks_file, read_text, user_folder
-from backout.compensations.files.paths import is_inside
+from backout.compensations.files.names import is_inside
 from backout.local import hook_state as state
 from backout.local.home import make_private
 from backout.local.hook_shell import install_shell_script, shell_script

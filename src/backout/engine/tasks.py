@@ -14,7 +14,8 @@ from backout.client.standing import corrected
 from backout.client.starting import new_task_id, start_task_workflow
 from backout.client.taskfile import read_document
 from backout.compensations.files.git import repository_of
-from backout.compensations.files.paths import confine, is_inside
+from backout.compensations.files.names import is_inside
+from backout.compensations.files.paths import confine
 from backout.engine.admission import hold_reason
 from backout.engine.runtime import Runtime
 from backout.engine.steps import Unrecorded

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from backout.compensations.files.entry import COPIED, Differences, Entry, read_entry, same
 from backout.compensations.files.findings import file_findings
 from backout.compensations.files.names import in_version_control
-from backout.compensations.files.paths import is_inside
+from backout.compensations.files.names import is_inside
 from backout.compensations.files.record import display
 from backout.compensations.files.scan import Scan, Suspect
 from backout.model.base import Payload, Text

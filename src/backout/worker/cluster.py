@@ -49,7 +49,7 @@ async def join(runtime: Runtime) -> None:
             await client.operator_service.add_search_attributes(wanted, timeout=_PATIENCE)
     runtime.searchable = await is_searchable(client)
     for loss in losses(kept, runtime.searchable, runtime.settings()):
-        log.warning("%s", loss)
+        log.warning(loss)
     runtime.spawn(_await_search_attribute(runtime))
 
 

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from backout.client.session import published_endpoint
-from backout.compensations.files.paths import is_inside
+from backout.compensations.files.names import is_inside
 from backout.compensations.recorder import Outcome
 from backout.engine.calls import CallRequest
 from backout.engine.engine import Engine

@@ -27,7 +27,6 @@ from backout.model.settings import FileSettings
 from backout.model.text import one_line
 from backout.store.blobs import Blobs
 
-__all__ = ["capture", "compare", "confine", "is_inside", "resolve"]
 
 
 def resolve(path: str, *, follow: bool = True) -> str:

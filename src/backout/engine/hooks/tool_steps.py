@@ -5,7 +5,8 @@ import os
 import time
 from collections.abc import Callable, Mapping
 
-from backout.compensations.files.paths import is_inside, resolve
+from backout.compensations.files.names import is_inside
+from backout.compensations.files.paths import resolve
 from backout.engine.hooks.conversations import Conversation, Conversations, digest
 from backout.engine.hooks.event import Caller, Event, ToolCall
 from backout.engine.runtime import Runtime
