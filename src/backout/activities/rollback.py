@@ -23,31 +23,31 @@ class RollbackActivities:
     def __init__(self, engine: Engine) -> None:
         self.rollbacks = engine.rollbacks
 
-    @activity.defn
+    @activity.defn(name="discover")
     async def discover(self, opening: Opening) -> Discovery:
         return await self.rollbacks.discover(workflow_id(), opening)
 
-    @activity.defn
+    @activity.defn(name="plan")
     async def plan(self, planning: Planning) -> Sheet:
         return await self.rollbacks.plan(planning)
 
-    @activity.defn
+    @activity.defn(name="quality")
     async def quality(self, task: str) -> str:
         return await self.rollbacks.quality(task)
 
-    @activity.defn
+    @activity.defn(name="begin_undo")
     async def begin_undo(self, confirmed: Confirmed) -> Begun:
         return await self.rollbacks.begin(confirmed)
 
-    @activity.defn
+    @activity.defn(name="undo")
     async def undo(self, cursor: Cursor) -> Batch:
         return await asyncio.to_thread(self.rollbacks.undo, cursor)
 
-    @activity.defn
+    @activity.defn(name="report")
     async def report(self, key: str) -> Report:
         return await self.rollbacks.report(key)
 
-    @activity.defn
+    @activity.defn(name="forget")
     async def forget(self, key: str) -> bool:
         await asyncio.to_thread(self.rollbacks.forget, key)
         return True

@@ -20,36 +20,36 @@ class TaskActivities:
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
 
-    @activity.defn
+    @activity.defn(name="accept")
     async def accept(self, arrival: Arrival) -> Opened:
         accept = self.engine.tasks.accept
         return await asyncio.to_thread(accept, workflow_id(), arrival.first_run, arrival.given)
 
-    @activity.defn
+    @activity.defn(name="step")
     async def step(self, start: StepStart) -> StepResult:
         return await self.engine.steps.run(workflow_id(), start)
 
-    @activity.defn
+    @activity.defn(name="answer")
     async def answer(self, answer: Answer) -> bool:
         await asyncio.to_thread(self.engine.gates.answer, workflow_id(), answer)
         return True
 
-    @activity.defn
+    @activity.defn(name="stop")
     async def stop(self, stop: Stop) -> bool:
         if self.engine.runtime.store.tasks.find(workflow_id()):
             await self.engine.steps.stop(workflow_id(), interrupt=stop.interrupt)
         return True
 
-    @activity.defn
+    @activity.defn(name="keep")
     async def keep(self, keep: Keep) -> Kept:
         return await self.engine.tasks.keep(workflow_id(), keep.items)
 
-    @activity.defn
+    @activity.defn(name="widen")
     async def widen(self, widen: Widen) -> bool:
         await asyncio.to_thread(self.engine.tasks.widen, workflow_id(), widen.allow)
         return True
 
-    @activity.defn
+    @activity.defn(name="recheck")
     async def recheck(self, _: Any) -> bool:
         # Stored, so that a quality block outlives a lost history.
         run_id = activity.info().workflow_run_id or ""
@@ -57,12 +57,12 @@ class TaskActivities:
         await self.engine.rollbacks.recheck(workflow_id())
         return True
 
-    @activity.defn
+    @activity.defn(name="evidence")
     async def evidence(self, _: Any) -> Note:
         task = self.engine.runtime.store.tasks.get(workflow_id())
         return await run_check(self.engine.runtime, task, task.policy.evidence or "")
 
-    @activity.defn
+    @activity.defn(name="seal")
     async def seal(self, run_id: str) -> Sealed:
         final = run_id == activity.info().workflow_run_id
         return await self.engine.tasks.seal(workflow_id(), run_id, final=final)
