@@ -19,8 +19,8 @@ import boto3
 from temporalio.service import RPCError
 
 from backout import BackoutError, connect
-from backout.client.processes import is_alive, send
-from backout.client.session import published_endpoint
+from backout.connection.processes import is_alive, send
+from backout.connection.session import published_endpoint
 from backout.local.botocore_capture import CallRefused
 from backout.store.calls import UNREAD
 from tests.chaos.systems import SYSTEMS

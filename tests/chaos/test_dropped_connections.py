@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from backout import BackoutError, connect
-from backout.client import messages
+from backout.connection import messages
 from tests.support.isolation import eventually, free_port
 from tests.support.team import within
 from tests.support.trees import tree

@@ -10,8 +10,8 @@ from dataclasses import replace
 
 import pytest
 
-from backout.client.processes import is_alive, send
-from backout.client.session import published_endpoint
+from backout.connection.processes import is_alive, send
+from backout.connection.session import published_endpoint
 from tests.support.aws import SECRET
 from tests.support.homes import own_home
 from tests.support.isolation import eventually

@@ -18,8 +18,8 @@ from typing import NamedTuple
 import pytest
 
 from backout import connect
-from backout.client.processes import send
-from backout.client.session import published_endpoint
+from backout.connection.processes import send
+from backout.connection.session import published_endpoint
 from backout.store.store import Store
 from tests.support.trees import changes, tree
 

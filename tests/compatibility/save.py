@@ -12,7 +12,7 @@ import tarfile
 from pathlib import Path
 
 from backout import StepNotRun, connect
-from backout.client.session import stop_services
+from backout.connection.session import stop_services
 from tests.support.tools import need
 from tests.support.trees import confirm, plan, undo
 

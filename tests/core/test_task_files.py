@@ -6,7 +6,7 @@ import random
 import pytest
 
 from backout import BadInput
-from backout.client.taskfile import read_task_file
+from backout.model.reading import read_task_file
 from tests.support.trees import tree
 
 SAMPLE = """\

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 import backout as package
-from backout.client.processes import identify, is_alive
+from backout.connection.processes import identify, is_alive
 from tests.support.isolation import eventually
 from tests.team.test_starting import services_of
 

@@ -3,7 +3,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from backout.review.weakening import weakening
+from backout.reports.weakening import weakening
 from tests.policy.conftest import ROOT, roll_back, waiting_step
 
 CASE = ROOT / "examples/evals/checkout-fix.yaml"

@@ -4,9 +4,9 @@ import pytest
 import yaml
 from jsonschema import ValidationError
 
-from backout.review.rollback_history import read_rollback
-from backout.review.rollback_records import rollback_records
-from backout.review.schemas import SCHEMAS, schema_text
+from backout.reports.records.rollback import rollback_records
+from backout.reports.records.rollback_history import read_rollback
+from backout.reports.schemas import SCHEMAS, schema_text
 from tests.policy.conftest import ROOT, roll_back, rules, validate
 
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from backout.client.boundary import for_history, whole
+from backout.connection.boundary import for_history, whole
 from backout.model.base import Payload
 from backout.model.change import Change, Target
 from backout.model.rollback import Item

@@ -7,7 +7,7 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError
 from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, Interceptor
 
-from backout.client.boundary import for_history, whole
+from backout.connection.boundary import for_history, whole
 from backout.engine.runtime import report
 from backout.model.errors import BackoutError, Damaged
 from backout.store.store import Store

@@ -41,7 +41,7 @@ def with_client(body: Callable[..., Coroutine[Any, Any, int | None]]) -> Callabl
         from temporalio.service import RPCError
 
         from backout.client.api import connect
-        from backout.client.messages import disconnected, is_disconnection
+        from backout.connection.messages import disconnected, is_disconnection
 
         async with connect(notice=tell) as client:
             try:

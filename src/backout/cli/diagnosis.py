@@ -10,11 +10,11 @@ from pathlib import Path
 
 from backout.agents import health as agents
 from backout.cli.workspace_check import check_workspace
-from backout.client.endpoint import Endpoint, connect_temporal, quiet_runtime
-from backout.client.processes import is_alive
-from backout.client.session import client_endpoint, is_as_set, published_endpoint
-from backout.client.settings import cluster_settings, read_settings
 from backout.compensations.registry import add_plugin, plugin_problems
+from backout.connection.endpoint import Endpoint, connect_temporal, quiet_runtime
+from backout.connection.processes import is_alive
+from backout.connection.session import client_endpoint, is_as_set, published_endpoint
+from backout.connection.settings import cluster_settings, read_settings
 from backout.engine.runtime import describe
 from backout.local import wire
 from backout.local.home import socket_path

@@ -9,7 +9,7 @@ from pathlib import Path
 from backout.compensations.files.git import repository_of
 from backout.compensations.files.names import is_inside
 from backout.compensations.files.scan import Scan
-from backout.engine.admission import hold_reason
+from backout.engine.steps.admission import hold_reason
 from backout.engine.tasks import is_another_project, project_policy
 from backout.local import hook_state
 from backout.model.errors import BackoutError, StoreError

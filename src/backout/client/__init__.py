@@ -1,1 +1,1 @@
-"""The Python API, and all that speaks to Temporal from outside a workflow."""
+"""The public Python API."""

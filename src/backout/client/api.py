@@ -10,15 +10,15 @@ from typing import Any
 
 from temporalio.client import WorkflowExecution
 
-from backout.client.checked import checked
 from backout.client.rollback import Rollback
-from backout.client.session import Session, open_session
-from backout.client.starting import new_task_id, start_task_workflow
 from backout.client.task import StrPath, Task
-from backout.client.taskfile import read_task_file
+from backout.connection.session import Session, open_session
+from backout.connection.starting import new_task_id, start_task_workflow
 from backout.local.home import find_home
 from backout.local.wire import new_id
+from backout.model.checked import checked
 from backout.model.errors import BadInput
+from backout.model.reading import read_task_file
 from backout.model.spec import TaskSpec, check_task_id
 from backout.model.text import one_line
 

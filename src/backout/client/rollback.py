@@ -12,14 +12,14 @@ from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError
 
-from backout.client import messages
 from backout.client.approver import approver, inside, user_name
-from backout.client.boundary import whole
-from backout.client.checked import checked
-from backout.client.endpoint import is_not_found
-from backout.client.history import read_ledger
-from backout.client.session import Session
+from backout.connection import messages
+from backout.connection.boundary import whole
+from backout.connection.endpoint import is_not_found
+from backout.connection.history import read_ledger
+from backout.connection.session import Session
 from backout.model import signals
+from backout.model.checked import checked
 from backout.model.errors import BackoutError, BadInput, Damaged, Refused
 from backout.model.rollback import FINAL, WAITING, RollbackRequest, RollbackState
 from backout.model.text import markdown, one_line, quote

@@ -10,17 +10,17 @@ from pydantic import BaseModel
 from temporalio.client import WorkflowExecutionStatus
 from temporalio.service import RPCError
 
-from backout.client import messages
 from backout.client.approver import approver, user_name
-from backout.client.checked import checked
-from backout.client.endpoint import is_not_found
-from backout.client.history import read_ledger
 from backout.client.rollback import Rollback
-from backout.client.session import Session
-from backout.client.standing import corrected
 from backout.client.steps import Result, Steps, StrPath
+from backout.connection import messages
+from backout.connection.endpoint import is_not_found
+from backout.connection.history import read_ledger
+from backout.connection.session import Session
+from backout.connection.standing import corrected
 from backout.local.wire import new_id
 from backout.model import signals
+from backout.model.checked import checked
 from backout.model.entries import Gate, Note, Turn
 from backout.model.errors import BackoutError, BadInput, StepFailed
 from backout.model.ledger import Ledger

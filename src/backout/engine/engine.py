@@ -4,15 +4,15 @@ from contextlib import suppress
 
 from temporalio.service import RPCError
 
-from backout.client.standing import corrected
-from backout.engine.attribution import StepFinder
-from backout.engine.calls import Calls
-from backout.engine.capture import Capture
-from backout.engine.gates import Gates
+from backout.connection.standing import corrected
 from backout.engine.hooks.handler import Hooks
-from backout.engine.rollbacks import Rollbacks
+from backout.engine.rollback.stages import Rollbacks
 from backout.engine.runtime import Runtime
-from backout.engine.steps import Steps
+from backout.engine.steps.attribution import StepFinder
+from backout.engine.steps.calls import Calls
+from backout.engine.steps.capture import Capture
+from backout.engine.steps.gates import Gates
+from backout.engine.steps.runner import Steps
 from backout.engine.tasks import Tasks
 from backout.model.errors import BackoutError
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from pydantic import Field
 from temporalio.service import RPCError
 
-from backout.client.messages import is_running
-from backout.client.settings import read_settings
+from backout.connection.messages import is_running
+from backout.connection.settings import read_settings
 from backout.engine.engine import Engine
 from backout.local import wire
 from backout.local.launch import START_SECONDS, locked

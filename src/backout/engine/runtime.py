@@ -12,10 +12,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from backout.client.endpoint import Endpoint, Link
-from backout.client.settings import read_settings
 from backout.compensations.context import Context
 from backout.compensations.registry import add_plugin
+from backout.connection.endpoint import Endpoint, Link
+from backout.connection.settings import read_settings
 from backout.engine.environments import Environments
 from backout.model.errors import BackoutError, StoreError
 from backout.model.settings import Settings

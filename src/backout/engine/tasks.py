@@ -8,22 +8,22 @@ from typing import Any, TypeVar
 
 from temporalio.service import RPCError
 
-from backout.client.checked import checked
-from backout.client.history import read_ledger, read_run
-from backout.client.standing import corrected
-from backout.client.starting import new_task_id, start_task_workflow
-from backout.client.taskfile import read_document
 from backout.compensations.files.git import repository_of
 from backout.compensations.files.names import is_inside
 from backout.compensations.files.paths import confine
-from backout.engine.admission import hold_reason
+from backout.connection.history import read_ledger, read_run
+from backout.connection.standing import corrected
+from backout.connection.starting import new_task_id, start_task_workflow
 from backout.engine.runtime import Runtime
-from backout.engine.steps import Unrecorded
+from backout.engine.steps.admission import hold_reason
+from backout.engine.steps.runner import Unrecorded
 from backout.local.wire import new_id
+from backout.model.checked import checked
 from backout.model.entries import Kept, Opened, Sealed
 from backout.model.errors import BadInput, Damaged, Refused, StepNotRun
 from backout.model.ledger import Ledger
 from backout.model.order import Order, TaskRecord
+from backout.model.reading import read_document
 from backout.model.spec import Policy, TaskSpec, check_task_id
 from backout.model.text import one_line, shorten
 from backout.planning.items import pack_items, resolve, steps_named, unpack_items

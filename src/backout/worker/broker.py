@@ -12,8 +12,8 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from backout.client.processes import identify
-from backout.client.session import MAX_MESSAGE
+from backout.connection.processes import identify
+from backout.connection.session import MAX_MESSAGE
 from backout.engine.engine import Engine
 from backout.engine.runtime import report
 from backout.local.wire import encode

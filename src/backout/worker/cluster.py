@@ -12,7 +12,7 @@ from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest, Describe
 from temporalio.client import Client, WorkflowExecutionStatus
 from temporalio.service import RPCError, RPCStatusCode
 
-from backout.client.endpoint import is_not_found
+from backout.connection.endpoint import is_not_found
 from backout.engine.maintenance import believed_open
 from backout.engine.runtime import Runtime, log
 from backout.local.wire import new_id

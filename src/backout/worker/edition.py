@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from backout.client.endpoint import Endpoint
+    from backout.connection.endpoint import Endpoint
 
 PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 

@@ -18,11 +18,11 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxR
 from backout.activities.rollback import RollbackActivities
 from backout.activities.supervise import Supervisor
 from backout.activities.task import TaskActivities
-from backout.client.endpoint import Endpoint, Link, connect_temporal
-from backout.client.processes import identify, kill, stop
-from backout.client.services import started_for
-from backout.client.session import published_endpoint
-from backout.client.settings import cluster_settings
+from backout.connection.endpoint import Endpoint, Link, connect_temporal
+from backout.connection.processes import identify, kill, stop
+from backout.connection.services import started_for
+from backout.connection.session import published_endpoint
+from backout.connection.settings import cluster_settings
 from backout.engine.engine import Engine
 from backout.engine.environments import Environments
 from backout.engine.runtime import Runtime, log

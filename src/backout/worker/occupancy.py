@@ -4,9 +4,9 @@ import os
 import signal
 from pathlib import Path
 
-from backout.client.endpoint import Endpoint
-from backout.client.processes import send
 from backout.compensations.files.write import replace
+from backout.connection.endpoint import Endpoint
+from backout.connection.processes import send
 from backout.engine.runtime import log
 
 

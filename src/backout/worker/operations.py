@@ -5,11 +5,11 @@ import os
 from functools import partial
 from typing import Any
 
-from backout.client.session import published_endpoint
 from backout.compensations.files.names import is_inside
 from backout.compensations.recorder import Outcome
-from backout.engine.calls import CallRequest
+from backout.connection.session import published_endpoint
 from backout.engine.engine import Engine
+from backout.engine.steps.calls import CallRequest
 from backout.model.entries import StepResult, Turn
 from backout.model.errors import StepNotRun
 from backout.model.order import Ending, Order, TaskRecord

@@ -20,8 +20,8 @@ from pathlib import Path
 import psutil
 from pydantic import ValidationError
 
-from backout.client.settings import read_settings
 from backout.compensations.files.write import replace
+from backout.connection.settings import read_settings
 from backout.local.home import fetched_temporal
 from backout.local.launch import MAKER_FILE, locked, scrubbed
 from backout.model.base import Payload

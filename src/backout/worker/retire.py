@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from backout.client.session import stop_services
+from backout.connection.session import stop_services
 
 if __name__ == "__main__":
     stop_services(Path(sys.argv[1]))

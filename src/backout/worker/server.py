@@ -12,10 +12,10 @@ from temporalio.api.namespace.v1 import NamespaceConfig
 from temporalio.api.workflowservice.v1 import UpdateNamespaceRequest
 from temporalio.service import RPCError
 
-from backout.client.endpoint import Endpoint, connect_temporal
-from backout.client.processes import ancestors, identify, is_alive, kill, stop
-from backout.client.services import started_for
-from backout.client.session import history_inode
+from backout.connection.endpoint import Endpoint, connect_temporal
+from backout.connection.processes import ancestors, identify, is_alive, kill, stop
+from backout.connection.services import started_for
+from backout.connection.session import history_inode
 from backout.engine.runtime import log, report
 from backout.model.errors import BackoutError
 from backout.model.rollback import PHASE_ATTRIBUTE

@@ -5,7 +5,7 @@ import asyncio
 from backout.engine.engine import Engine
 from backout.model.errors import BadInput
 from backout.model.order import Ending, Order
-from backout.review.snapshots import Snapshot, Snapshots
+from backout.snapshots import Snapshot, Snapshots
 from backout.worker.broker import Operation, Request
 
 

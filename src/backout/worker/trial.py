@@ -10,7 +10,7 @@ from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
 from temporalio.service import RPCError
 
-from backout.client import messages
+from backout.connection import messages
 from backout.engine.engine import Engine
 from backout.engine.runtime import Runtime, describe
 from backout.local.wire import new_id

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from temporalio.service import RPCError
 
-from backout.client.messages import is_running
+from backout.connection.messages import is_running
 from backout.engine.maintenance import believed_open
 from backout.engine.runtime import log
 from backout.model.errors import BackoutError

@@ -12,8 +12,8 @@ from backout.cli.common import (
 from backout.cli.ledger_view import marks
 from backout.cli.screen import line, print_diff, text
 from backout.client.api import Client
-from backout.client.diffs import diff_of
 from backout.planning.items import resolve
+from backout.reports.diffs import diff_of
 
 
 @click.command()

@@ -7,7 +7,7 @@ from backout.cli.common import (
     home,
     json_option,
 )
-from backout.client.session import stop_services
+from backout.connection.session import stop_services
 
 
 @click.command()

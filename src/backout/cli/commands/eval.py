@@ -7,10 +7,10 @@ import click
 from backout.cli.common import json_option, print_json, task_option, with_client
 from backout.cli.screen import line, text
 from backout.client.api import Client
-from backout.client.taskfile import read_document
 from backout.model.errors import BadInput
+from backout.model.reading import read_document
 from backout.model.text import one_line
-from backout.review.evals import EvalCase, EvalResult, judge, junit
+from backout.reports.evals import EvalCase, EvalResult, judge, junit
 
 _SHOWN_REASONS = 20
 

@@ -21,6 +21,6 @@ def command(task: str | None, workspace: str) -> None:
 
     The agent can read the ledger and propose a rollback. It cannot approve anything.
     """
-    from backout.agents.mcp_server import serve
+    from backout.agents.mcp.server import serve
 
     asyncio.run(serve(os.path.realpath(workspace), task or os.environ.get("BACKOUT_TASK")))

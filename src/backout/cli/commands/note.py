@@ -6,7 +6,7 @@ from backout.cli.common import json_option, print_json, task_option, tell, with_
 from backout.client.api import Client
 from backout.client.approver import inside, user_name
 from backout.model.errors import BackoutError
-from backout.review.note import MARK, has_note, note_of, note_page
+from backout.reports.note import MARK, has_note, note_of, note_page
 
 
 @click.command()

@@ -4,7 +4,7 @@ import click
 
 from backout.cli.common import json_option, print_json, task_option, with_client
 from backout.client.api import Client
-from backout.review.prompt import prompt_page, prompt_sections
+from backout.reports.prompt import prompt_page, prompt_sections
 
 
 @click.command()

@@ -7,9 +7,9 @@ from backout.cli.screen import console, line, table, text, word
 from backout.client.api import Client
 from backout.model.errors import BadInput
 from backout.model.text import one_line
-from backout.review.record_model import Records
-from backout.review.record_pages import incident_page, operations_page
-from backout.review.records import read_records, records_of_task
+from backout.reports.records.finding import read_records, records_of_task
+from backout.reports.records.model import Records
+from backout.reports.records.pages import incident_page, operations_page
 
 _LISTED = {"id", "kind", "task", "started", "ended", "outcome", "detail"}
 id_argument = click.argument("given", metavar="[ID]", required=False)

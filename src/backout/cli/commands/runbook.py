@@ -12,13 +12,13 @@ from backout.cli.runbook_terminal import Terminal
 from backout.cli.screen import console, is_interactive, line, table, text, word
 from backout.client.api import Client
 from backout.client.approver import approver, inside, user_name
-from backout.client.checked import checked
+from backout.model.checked import checked
 from backout.model.errors import BadInput, Refused
 from backout.model.signals import Plain
 from backout.model.text import one_line, quote
-from backout.review.records import read_records
-from backout.review.runbooks import Attempt, run_runbook
-from backout.review.trust import Loaded, Trust, hash_of, load_runbook
+from backout.reports.records.finding import read_records
+from backout.runbooks.run import Attempt, run_runbook
+from backout.runbooks.trust import Loaded, Trust, hash_of, load_runbook
 from backout.store.store import Store
 
 _SHORTEST_HASH = 12

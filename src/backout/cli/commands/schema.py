@@ -2,7 +2,7 @@
 
 import click
 
-from backout.review.schemas import SCHEMAS, schema_text
+from backout.reports.schemas import SCHEMAS, schema_text
 
 
 @click.command()

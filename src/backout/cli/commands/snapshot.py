@@ -11,13 +11,13 @@ from backout.cli.screen import console, line, table, text
 from backout.cli.waiting import see_through
 from backout.client.api import Client
 from backout.client.approver import approver, user_name
-from backout.client.settings import read_settings
+from backout.connection.settings import read_settings
 from backout.local.wire import new_id
 from backout.model.rollback import RollbackState
 from backout.model.text import count
 from backout.planning.policy import PROJECT_FILE
-from backout.review.own_task import start_own_task
-from backout.review.snapshots import Snapshot, Snapshots
+from backout.runbooks.own_task import start_own_task
+from backout.snapshots import Snapshot, Snapshots
 from backout.store.store import Store
 
 _STYLES = {"added": "green", "removed": "red", "tampered": "yellow"}

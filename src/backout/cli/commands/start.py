@@ -8,7 +8,7 @@ from backout.cli.common import (
     with_client,
 )
 from backout.client.api import Client
-from backout.client.taskfile import read_task_file
+from backout.model.reading import read_task_file
 
 
 @click.command()

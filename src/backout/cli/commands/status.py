@@ -5,9 +5,9 @@ from contextlib import suppress
 import click
 
 from backout.cli.common import home, json_option, print_json
-from backout.client.processes import is_alive
-from backout.client.session import client_endpoint, published_endpoint
-from backout.client.settings import cluster_settings
+from backout.connection.processes import is_alive
+from backout.connection.session import client_endpoint, published_endpoint
+from backout.connection.settings import cluster_settings
 from backout.model.errors import BadInput
 from backout.model.text import printable
 from backout.worker.edition import mismatch

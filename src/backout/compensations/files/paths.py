@@ -28,7 +28,6 @@ from backout.model.text import one_line
 from backout.store.blobs import Blobs
 
 
-
 def resolve(path: str, *, follow: bool = True) -> str:
     """The real path. Without `follow`, a final link is itself the thing meant."""
     parent, name = os.path.split(path.rstrip("/"))

@@ -8,13 +8,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from backout.client.checked import checked
-from backout.client.history import read_ledger
-from backout.client.standing import corrected
+from backout.connection.history import read_ledger
+from backout.connection.standing import corrected
 from backout.engine.runtime import Runtime
 from backout.engine.tasks import Tasks
 from backout.local.hook_state import AGENTS
 from backout.model.base import Payload, Text
+from backout.model.checked import checked
 from backout.model.entries import Turn
 from backout.model.errors import Damaged
 from backout.model.order import TaskRecord

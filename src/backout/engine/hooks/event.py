@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from backout.engine.flight import Notice
+from backout.engine.steps.active import Notice
 from backout.model.base import Payload, Text
 from backout.model.order import Process
 

@@ -4,16 +4,16 @@ import asyncio
 import re
 from collections.abc import Awaitable, Callable, Iterable
 
-from backout.client import messages
-from backout.client.history import read_ledger
-from backout.engine.admission import hold_reason
+from backout.connection import messages
+from backout.connection.history import read_ledger
 from backout.engine.hooks import briefing, gaps
 from backout.engine.hooks.conversations import Conversation, Conversations
 from backout.engine.hooks.event import Caller, Event, Reply, ToolCall
 from backout.engine.hooks.guard import answers_for_a_person
 from backout.engine.hooks.tool_steps import NeverBegan, ToolSteps
 from backout.engine.runtime import Runtime
-from backout.engine.steps import Steps
+from backout.engine.steps.admission import hold_reason
+from backout.engine.steps.runner import Steps
 from backout.model.entries import StepResult, Turn
 from backout.model.ledger import Ledger
 from backout.model.text import shorten, summarize

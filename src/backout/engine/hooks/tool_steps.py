@@ -10,7 +10,7 @@ from backout.compensations.files.paths import resolve
 from backout.engine.hooks.conversations import Conversation, Conversations, digest
 from backout.engine.hooks.event import Caller, Event, ToolCall
 from backout.engine.runtime import Runtime
-from backout.engine.steps import Steps
+from backout.engine.steps.runner import Steps
 from backout.model.entries import StepResult, Turn
 from backout.model.errors import StepNotRun
 from backout.model.order import Ending, Order

@@ -1,0 +1,202 @@
+"""Signals and updates for a task. A closed task is reopened for those that still apply."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any, TypeVar
+
+from pydantic import BaseModel
+from temporalio.client import (
+    RPCTimeoutOrCancelledError,
+    WithStartWorkflowOperation,
+    WorkflowExecutionStatus,
+    WorkflowQueryFailedError,
+    WorkflowUpdateFailedError,
+)
+from temporalio.common import WorkflowIDConflictPolicy
+from temporalio.service import RPCError, RPCStatusCode
+
+from backout.connection.endpoint import Link, is_not_found
+from backout.connection.history import read_history
+from backout.connection.session import Session
+from backout.connection.standing import REOPENED, corrected
+from backout.model.entries import Rejected
+from backout.model.errors import BackoutError, BadInput, Refused
+from backout.model.task import RESUME, Admission, Progress
+from backout.model.text import markdown, one_line
+from backout.planning.fold import fold
+from backout.planning.items import position
+
+_State = TypeVar("_State", bound=BaseModel)
+_Read = TypeVar("_Read")
+RECONNECT_SECONDS = 60
+_QUERY_SECONDS = 20
+_UPDATE_ATTEMPTS = 6
+_NO_ANSWER = (
+    RPCStatusCode.DEADLINE_EXCEEDED,
+    RPCStatusCode.CANCELLED,
+    RPCStatusCode.FAILED_PRECONDITION,
+)
+_DISCONNECTED = (
+    RPCStatusCode.UNAVAILABLE,
+    RPCStatusCode.UNKNOWN,
+    RPCStatusCode.CANCELLED,
+    RPCStatusCode.DEADLINE_EXCEEDED,
+)
+
+
+class Closed(BackoutError):
+    """The workflow has ended."""
+
+
+async def signal(link: Link, task: str, name: str, value: Any, *, reopen: bool = False) -> bool:
+    """Returns once the server has it, and says whether the task had to be reopened."""
+    try:
+        await link.temporal.get_workflow_handle(task).signal(name, value)
+        return False
+    except RPCError as error:
+        if not is_not_found(error):
+            raise
+    if not reopen:
+        raise Closed(f"Task {one_line(task)} is closed.")
+    options = await _reopening(link, task)
+    await link.temporal.start_workflow(
+        "Task", **options, start_signal=name, start_signal_args=[value]
+    )
+    return True
+
+
+async def update(
+    link: Link, task: str, name: str, value: BaseModel, *, reopen: bool = False
+) -> Admission:
+    """Both updates are safe to repeat, and a run that ends or a server that dies may drop one."""
+    handle = link.temporal.get_workflow_handle(task)
+    for attempts_left in reversed(range(_UPDATE_ATTEMPTS)):
+        try:
+            answer: Admission = await handle.execute_update(name, value, result_type=Admission)
+            return answer
+        except (WorkflowUpdateFailedError, RPCTimeoutOrCancelledError, RPCError) as error:
+            if isinstance(error, RPCError) and is_not_found(error):
+                break
+            # The SDK reports this task's own cancellation as such an error too.
+            cancelled = (current := asyncio.current_task()) and current.cancelling()
+            if cancelled or not attempts_left:
+                raise
+            await asyncio.sleep(0.5)
+    if not reopen:
+        return Admission(refusal="the task is closed")
+    start: WithStartWorkflowOperation[Any, Any] = WithStartWorkflowOperation(
+        "Task", **await _reopening(link, task)
+    )
+    reopened: Admission = await link.temporal.execute_update_with_start_workflow(
+        name, value, start_workflow_operation=start, result_type=Admission
+    )
+    return reopened
+
+
+async def query(link: Link, workflow_id: str, state: type[_State]) -> _State:
+    handle = link.temporal.get_workflow_handle(workflow_id)
+    deadline = time.monotonic() + _QUERY_SECONDS
+    while True:
+        try:
+            timeout = timedelta(seconds=_QUERY_SECONDS / 2)
+            answer: _State = await handle.query("state", result_type=state, rpc_timeout=timeout)
+            return answer
+        except (RPCError, WorkflowQueryFailedError) as error:
+            if isinstance(error, RPCError) and error.status not in _NO_ANSWER:
+                raise
+            if time.monotonic() > deadline:
+                queue = (await handle.describe()).task_queue
+                raise BackoutError(
+                    f"The home of {workflow_id} is offline: no worker answers on task queue "
+                    f"{queue}. Start its worker; any signal sent meanwhile waits for it."
+                ) from None
+            await asyncio.sleep(0.2)
+
+
+async def is_running(link: Link, workflow_id: str) -> bool:
+    try:
+        described = await link.temporal.get_workflow_handle(workflow_id).describe()
+    except RPCError as error:
+        if is_not_found(error):
+            return False
+        raise
+    return described.status in (
+        WorkflowExecutionStatus.RUNNING,
+        WorkflowExecutionStatus.CONTINUED_AS_NEW,
+    )
+
+
+async def poll(read: Callable[[], Awaitable[_State]], ready: Callable[[_State], bool]) -> _State:
+    pause = 0.02
+    while not ready(state := await read()):
+        await asyncio.sleep(pause)
+        pause = min(pause * 1.5, 0.4)
+    return state
+
+
+async def reconnecting(session: Session, read: Callable[[], Awaitable[_Read]], then: str) -> _Read:
+    """Repeat a read while the server is away. `then` says what to do if it does not come back."""
+    deadline = None
+    while True:
+        try:
+            return await read()
+        except RPCError as error:
+            if not is_disconnection(error):
+                raise
+            deadline = deadline or time.monotonic() + RECONNECT_SECONDS
+            if time.monotonic() > deadline:
+                raise disconnected(session, then) from None
+        with suppress(BackoutError):
+            await session.wake_worker()  # It starts the embedded server again.
+        await asyncio.sleep(0.5)
+
+
+def is_disconnection(error: RPCError) -> bool:
+    return error.status in _DISCONNECTED
+
+
+def disconnected(link: Link, then: str) -> BackoutError:
+    return BackoutError(f"The connection to Temporal at {link.endpoint.address} was lost. {then}")
+
+
+def raise_rejection(name: str, new: int, rejected: list[Rejected]) -> None:
+    """Raise if one of the `new` latest rejections is of this signal."""
+    for each in rejected[::-1][: max(new, 0)]:
+        if each.signal == name:
+            reason = each.reason.rstrip(".")
+            raise (BadInput if each.bad_input else Refused)(f"{name} was rejected: {reason}.")
+
+
+async def _reopening(link: Link, task: str) -> dict[str, Any]:
+    """How to start a run that links to the closed one, and closes again when it is idle."""
+    history = await read_history(link, task)
+    ledger = fold(task, history.entries)
+    record = link.store.tasks.find(task) if link.store else None
+    queue = link.endpoint.task_queue
+    if record is None:
+        queue = (await link.temporal.get_workflow_handle(task).describe()).task_queue
+    else:
+        record = await corrected(link, task)
+    progress = Progress(
+        header=record.header if record else ledger.header,
+        state="aborted" if ledger.state == "running" else ledger.state,
+        closing=True,
+        concluded=True,
+        previous_run=history.last_run,
+        next_step=ledger.steps[-1].step + 1 if ledger.steps else 1,
+        # A planned step has no deadline: only a home that knows of the end keeps it from running.
+        open={start.step: start for start in ledger.unended if record or not start.position},
+        held_by=position(record.held_by[0])[0] if record and record.held_by else None,
+        quality_block=ledger.quality_block,
+    )
+    return {
+        "arg": {RESUME: progress},
+        "id": task,
+        "task_queue": queue,
+        "memo": {REOPENED: True},
+        "id_conflict_policy": WorkflowIDConflictPolicy.USE_EXISTING,
+        "static_summary": markdown(ledger.header.title or f"Task {task}"),
+    }

@@ -1,0 +1,1 @@
+"""A rollback, from discovery to its report. `stages` has the order."""

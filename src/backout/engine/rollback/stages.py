@@ -1,0 +1,287 @@
+"""What the `Rollback` workflow asks of the home: discover, plan, begin, undo, report."""
+
+import asyncio
+import secrets
+import time
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from contextlib import suppress
+
+from backout.compensations.files.record import standby_of
+from backout.connection import messages
+from backout.connection.history import read_ledger
+from backout.engine.rollback.context import Reversing
+from backout.engine.rollback.executor import Undoing, next_cursor
+from backout.engine.rollback.planner import Forecast
+from backout.engine.runtime import Runtime
+from backout.engine.scripts import notify, run_check
+from backout.engine.steps import unended
+from backout.engine.steps.runner import UNREPORTED, Steps, Unrecorded
+from backout.local.tools import without_shims
+from backout.model.change import Change, Finding
+from backout.model.errors import BackoutError, BadInput, StepNotRun, StoreError
+from backout.model.ledger import Ledger
+from backout.model.order import Ending, Order
+from backout.model.rollback import (
+    NOT_UNDONE,
+    Batch,
+    Begun,
+    Confirmed,
+    Cursor,
+    Discovery,
+    Item,
+    Opening,
+    Planning,
+    Report,
+    Sheet,
+)
+from backout.model.signals import Plain, Select
+from backout.planning import selection
+from backout.planning.policy import quality_refusal
+from backout.store.rollbacks import RollbackRecord
+from backout.store.tickets import Ticket
+
+_PATIENCE_SECONDS = 10
+
+
+class Rollbacks:
+    def __init__(self, runtime: Runtime, steps: Steps) -> None:
+        self.runtime, self.store, self.steps = runtime, runtime.store, steps
+        self._handed: dict[str, Mapping[str, str]] = {}
+        self._beginning: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    def hand_over(self, rollback: str, env: Mapping[str, str]) -> None:
+        self._handed[rollback] = without_shims(env)
+
+    async def discover(self, rollback: str, opening: Opening) -> Discovery:
+        request = opening.request
+        task = self.store.tasks.get(request.task)
+        record = RollbackRecord(
+            key=opening.key, id=rollback, request=request, salt=secrets.token_hex(16)
+        )
+        if self.store.tickets.find(record.ticket):
+            return Discovery(refusal="it has already run; a reset does not run it again")
+        ledger, unrecorded = await self._look(record)
+        refusal = quality_refusal(ledger.quality_block) if ledger.quality_block else None
+        sheet = await asyncio.to_thread(
+            self._offer, record, ledger, unrecorded, plan=refusal is None
+        )
+        if sheet.items and not refusal:
+            message = f"Rollback {rollback} waits for a person:\n  backout show {rollback}"
+            notify(self.runtime, task, "rollback", rollback, message)
+        return Discovery(
+            sheet=sheet,
+            header=task.header,
+            refusal=refusal,
+            timeout_seconds=self.runtime.settings().rollback_timeout_seconds,
+            searchable=self.runtime.searchable,
+            signal_command=self.runtime.endpoint.signal_command,
+        )
+
+    async def plan(self, planning: Planning) -> Sheet:
+        record = self.store.rollbacks.get(planning.key)
+        if self.store.tickets.find(record.ticket):
+            raise BadInput("it has already run; a reset does not run it again")
+        ledger, unrecorded = await self._look(record)
+        return await asyncio.to_thread(
+            self._plan, record, ledger, unrecorded, planning.selection, set()
+        )
+
+    async def quality(self, task: str) -> str:
+        block = (await read_ledger(self.runtime.link, task)).quality_block
+        return quality_refusal(block) if block else ""
+
+    async def recheck(self, task: str) -> None:
+        for record in self.store.rollbacks.unclosed(task):
+            with suppress(messages.Closed):
+                await messages.signal(self.runtime.link, record.id, "_recheck", Plain())
+
+    async def begin(self, confirmed: Confirmed) -> Begun:
+        """Record the rollback as a step of its task, which also keeps a second one out."""
+        record = self.store.rollbacks.get(confirmed.key)
+        task, names = record.request.task, " and ".join(confirmed.by)
+        if confirmed.plan != record.plan:
+            return Begun(refusal="the confirmed plan is not the one that its home holds")
+        await self._bring_keys(record)
+        async with self._beginning[task]:
+            if refusal := await self._obstacle(record):
+                return Begun(refusal=refusal)
+            summary = f"rollback {record.id}, confirmed by {names}"
+            order = Order(task=task, summary=summary, rollback=record.id)
+            try:
+                step = await self.steps.begin(record.ticket, order, lambda _text: None)
+            except StepNotRun as error:
+                return Begun(refusal=error.reason if isinstance(error, Unrecorded) else str(error))
+        try:
+            ledger = await read_ledger(self.runtime.link, task)
+            await asyncio.to_thread(self._skip_the_overtaken, record, ledger)
+        except BackoutError as error:
+            # Its step is open, so the rollback must end, or the task's other steps would wait.
+            return Begun(refusal=str(error))
+        passed = [note for note in ledger.notes if note.kind == "force-pass"]
+        remark = (
+            f"the quality gate was force-passed by {passed[-1].by}: {passed[-1].text}"
+            if passed
+            else ""
+        )
+        return Begun(step=step, remark=remark, next=next_cursor(self.store, record.key, 1, 0))
+
+    def undo(self, cursor: Cursor) -> Batch:
+        record = self.store.rollbacks.get(cursor.key)
+        if cursor.attempt > 1:
+            time.sleep(cursor.attempt - 1)  # Whatever held the item may need a moment to let go.
+        ids, locks = self.store.rollbacks.selected_ids(record.key), self.steps.capture.locks
+        reversing = Reversing(self.runtime, record, self._handed.get(record.id), ids)
+        return Undoing(self.runtime, reversing, locks, record.key, record.ticket).batch(cursor)
+
+    async def report(self, key: str) -> Report:
+        record, rollbacks = self.store.rollbacks.get(key), self.store.rollbacks
+        chosen = [item for item in await asyncio.to_thread(rollbacks.items, key) if item.selected]
+        counts = Counter(str(item.result or "skipped") for item in chosen)
+        counts.update("unreachable" for item in chosen if item.unreachable)
+        counts.update("held" for item in chosen if item.held)
+        failed = sum(counts[name] for name in NOT_UNDONE)
+        error = f"{failed} of {len(chosen)} items were not undone" if failed else None
+        await self.steps.end(record.ticket, Ending(error=error, in_doubt="in_doubt" in counts))
+        task, check = self.store.tasks.get(record.request.task), None
+        if command := task.policy.check_after_rollback:
+            check = await run_check(self.runtime, task, command, self._handed.get(record.id))
+        await asyncio.to_thread(self.forget, key)
+        return Report(
+            sheet=await asyncio.to_thread(rollbacks.sheet, key), counts=counts, check=check
+        )
+
+    def forget(self, key: str) -> None:
+        if record := self.store.rollbacks.close(key):
+            self._handed.pop(record.id, None)
+
+    async def _look(self, record: RollbackRecord) -> tuple[Ledger, dict[str, Finding]]:
+        """The ledger as a rollback sees it, and the records that the store does not have yet."""
+        task = record.request.task
+        await self.steps.recover(task)
+        await self._bring_keys(record)
+        ledger = await read_ledger(self.runtime.link, task)
+
+        def complete() -> dict[str, Finding]:
+            for step in ledger.steps:
+                step.changes = [self._with_standby(task, change) for change in step.changes]
+            return unended.add_changes_so_far(ledger, self.store, self.steps.closing)
+
+        return ledger, await asyncio.to_thread(complete)
+
+    def _with_standby(self, task: str, change: Change) -> Change:
+        with suppress(StoreError):
+            head = change.id.startswith("git:") and self.store.changes.finding(task, change.item)
+            if standby := head and standby_of(head):
+                return change.model_copy(update=standby.model_dump(exclude={"data", "target"}))
+        return change
+
+    async def _bring_keys(self, record: RollbackRecord) -> None:
+        """A call that could not be read for lack of credentials may be readable with these."""
+        env = self._handed.get(record.id) or self.runtime.environments.own
+        await self.steps.calls.offer(record.request.task, env, insist=True)
+
+    def _offer(
+        self,
+        record: RollbackRecord,
+        ledger: Ledger,
+        unrecorded: Mapping[str, Finding],
+        *,
+        plan: bool,
+    ) -> Sheet:
+        request, rejection = record.request, None
+        offered = selection.candidates(ledger, request)
+        ticked = {change.item for change in offered if selection.starts_ticked(change, request)}
+        everything = selection.is_all(request) and not request.items
+        if plan and (request.items or request.force or (everything and ticked)):
+            named = Select(items=request.items, force=request.force)
+            try:
+                return self._plan(
+                    record, ledger, unrecorded, named, ticked if everything else set()
+                )
+            except BadInput as error:
+                rejection = str(error)
+        elif everything and not ticked:
+            offered = []
+        items = [Item(**vars(change), selected=change.item in ticked) for change in offered]
+        self.store.rollbacks.put(record, items, {})
+        return self.store.rollbacks.sheet(record.key).model_copy(update={"rejection": rejection})
+
+    def _plan(
+        self,
+        record: RollbackRecord,
+        ledger: Ledger,
+        unrecorded: Mapping[str, Finding],
+        named: Select,
+        also: set[str],
+    ) -> Sheet:
+        chosen, forced = selection.chosen_items(ledger, record.request, named)
+        chosen |= also
+        listed = chosen | {change.item for change in selection.candidates(ledger, record.request)}
+        every = list(ledger.changes())
+        behind = selection.moves_since(every, chosen)
+        items = [
+            Item(
+                **vars(change),
+                selected=change.item in chosen,
+                forced=change.item in forced,
+                behind=behind.get(change.item, ()),
+            )
+            for change in reversed(every)
+            if change.item in listed
+        ]
+        ids = frozenset(item.id for item in items if item.selected)
+        reversing = Reversing(self.runtime, record, self._handed.get(record.id), ids, unrecorded)
+        forecast = Forecast(reversing, selection.dependents(every, chosen))
+        items = forecast.of(items)
+        order = [item.item for item in items if item.selected]
+        name = f"{record.id} {record.key} {record.salt}"
+        digest = selection.digest(name, order, forced, forecast.binds)
+        self.store.rollbacks.put(record.model_copy(update={"plan": digest}), items, forecast.binds)
+        sheet = self.store.rollbacks.sheet(record.key)
+        return sheet.model_copy(update={"plan": digest, "targets": forecast.targets})
+
+    async def _obstacle(self, record: RollbackRecord) -> str | None:
+        task, deadline = record.request.task, time.monotonic() + _PATIENCE_SECONDS
+        while True:
+            await self.steps.recover(task)
+            idle = await asyncio.to_thread(unended.idle_steps, self.store, task)
+            others = [each for each in self.store.tickets.open(task) if each.id != record.ticket]
+            if rival := next((each.order.rollback for each in others if each.order.rollback), None):
+                return f"{rival} is running, and a task has one rollback at a time"
+            for ticket in others:
+                if flight := self.steps.flights.get(ticket.id):
+                    flight.idle = any(each.id == ticket.id for each in idle)
+            running = next(filter(self.steps.holds_up_a_rollback, others), None)
+            if running is None or running.start is None:
+                await self._close_the_chosen(record, idle)
+                return None
+            if time.monotonic() > deadline:
+                pid = unended.running_command(running) if running.order.loose else None
+                step = f"step {running.start.step}" + (f" (process {pid})" if pid else "")
+                return f'{step} is still running. Wait for it, or "backout abort"'
+            await asyncio.sleep(0.2)
+
+    async def _close_the_chosen(self, record: RollbackRecord, idle: list[Ticket]) -> None:
+        """An idle step of which nothing is to be undone stays open, since it may yet run."""
+        items = await asyncio.to_thread(self.store.rollbacks.items, record.key) if idle else ()
+        chosen = {item.step for item in items if item.selected}
+        for ticket in idle:
+            if ticket.start and ticket.start.step in chosen:
+                await self.steps.end(ticket.id, UNREPORTED)
+
+    def _skip_the_overtaken(self, record: RollbackRecord, ledger: Ledger) -> None:
+        """An item may have been kept, or undone by another rollback, since the plan was made."""
+        changes, rollbacks = {c.item: c for c in ledger.changes()}, self.store.rollbacks
+        ended = []
+        for undo in rollbacks.due(record.key, 0, 0, -1):
+            now = changes.get(undo.item.item, undo.item)
+            if now.id != undo.item.id:
+                why = "its step went on after the plan was made. Roll back again for a new plan"
+                ended.append((undo, {"result": "failed", "detail": why}))
+            elif now.state not in ("applied", undo.item.state):
+                why = f"it was {now.state} after the plan was made"
+                ended.append((undo, {"result": "skipped", "detail": why}))
+        with self.store.database.transaction():
+            for undo, update in ended:
+                rollbacks.end(record.key, undo, undo.item.model_copy(update=update), 1)

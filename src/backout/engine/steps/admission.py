@@ -1,0 +1,161 @@
+"""Whether a numbered step may run: its deadline, the task's limits, and any gate."""
+
+import asyncio
+import os
+import time
+from collections.abc import Iterable, Sequence
+
+from backout.compensations.files.names import is_real_folder, is_too_deep, listing
+from backout.compensations.files.paths import confine, resolve
+from backout.compensations.manual.review import gate_for
+from backout.connection.standing import LOST, takes_steps
+from backout.engine.runtime import Runtime
+from backout.engine.steps.active import Flight
+from backout.engine.steps.gates import CALLER_GONE, Gates
+from backout.local.shell_text import parse
+from backout.model.entries import Layer, StepStart
+from backout.model.errors import BackoutError, BadInput, StepNotRun
+from backout.model.order import Order, TaskRecord
+from backout.planning.policy import Verdict, judge_command, judge_path
+from backout.store.tickets import Ticket
+
+
+class Denied(StepNotRun):
+    """A limit or a person said no."""
+
+
+class Admission:
+    def __init__(self, runtime: Runtime, gates: Gates) -> None:
+        self.runtime, self.store, self.gates = runtime, runtime.store, gates
+
+    async def admit(self, ticket: Ticket, start: StepStart, flight: Flight) -> Order:
+        """Returns the order with its paths resolved, or raises. It waits at any gate."""
+        order = ticket.order
+        if ticket.start is None and order.deadline and time.time() > order.deadline:
+            raise BackoutError("it arrived after its caller's deadline")
+        if order.rollback:
+            return order
+        task = self.store.tasks.get(order.task)
+        if task.closed and not await takes_steps(self.runtime.link, task.id):
+            raise Denied(LOST)
+        order, reasons = await asyncio.to_thread(_judge, task, order)
+        if reasons or task.held_by:
+            await asyncio.to_thread(self.store.tickets.number, start)
+            await self._pass_gate(order, start, flight, reasons, held=bool(task.held_by))
+        waited = bool(reasons or task.held_by)
+        while any(other.order.rollback for other in self.store.tickets.open(order.task)):
+            if flight.caller_is_gone(order):
+                raise BackoutError(f"{CALLER_GONE} for a rollback to end")
+            waited = True
+            await asyncio.sleep(0.1)
+        if waited:
+            # A link may have been planted meanwhile, so that the same name means another file.
+            again, _ = await asyncio.to_thread(_judge, self.store.tasks.get(task.id), ticket.order)
+            if again.paths != order.paths:
+                raise BackoutError("its path came to lead somewhere else while it waited")
+        return order
+
+    async def _pass_gate(
+        self, order: Order, start: StepStart, flight: Flight, reasons: list[str], *, held: bool
+    ) -> None:
+        tasks, grants = self.store.tasks, self.store.gates
+
+        def moot() -> tuple[bool, str] | None:
+            now, gone = tasks.get(order.task), flight.caller_is_gone(order)
+            if now.aborted or (gone and not order.grant):
+                return False, "the task was aborted" if now.aborted else CALLER_GONE
+            if not reasons and not now.held_by:
+                return True, "the task is no longer held"
+            if order.grant and not gone and (earlier := grants.use_grant(order.grant)):
+                return True, f"step {earlier.step}, the same command, was {earlier.sentence}"
+            return None
+
+        if order.grant and (earlier := await asyncio.to_thread(grants.use_grant, order.grant)):
+            flight.remark = f"as step {earlier.step}, {earlier.sentence}"
+            return
+        asked = [hold_reason(tasks.get(order.task))] if held else []
+        why = "; ".join([*asked, *reasons])
+        answer = await self.gates.ask(
+            order.task, start.step, start.ticket, why, lambda text: flight.notice(text), moot
+        )
+        if not answer.approved:
+            raise Denied(answer.sentence)
+        if held:
+            await asyncio.to_thread(tasks.update, order.task, held_by=())
+        if order.grant and flight.caller_is_gone(order):
+            lasts = self.runtime.settings().gate_timeout_seconds
+            await asyncio.to_thread(grants.grant, order.grant, answer, lasts)
+            raise Denied(f"{CALLER_GONE}; it was then {answer.sentence}, which holds for one retry")
+
+
+def hold_reason(task: TaskRecord) -> str:
+    step = task.held_by[0].partition(".")[0]
+    named = task.held_by if len(task.held_by) <= 5 else (step,)
+    items = " ".join(f"--item {item}" for item in named)
+    return (
+        f"step {step} broke the task's limits. Undo that with \"backout rollback --task {task.id} "
+        f'{items}", or accept it with "backout approve {step} --task {task.id}"'
+    )
+
+
+def judge_paths(task: TaskRecord, paths: Iterable[str]) -> dict[str, Verdict]:
+    """The verdict on each real path that the limits do not simply allow."""
+    limits = task.header.limits
+    return {
+        path: verdict
+        for path in (paths if limits else ())
+        if (verdict := judge_path(limits, task.widened, os.path.relpath(path, task.workspace)))
+    }
+
+
+def _judge(task: TaskRecord, order: Order) -> tuple[Order, list[str]]:
+    """The order with its real paths, and why a person must be asked."""
+    if task.aborted:
+        raise Denied("the task was aborted")
+    action, named = order.action, list(order.paths or ())
+    if action and action.path:
+        try:
+            paths = [confine(task.workspace, action.path, follow=not action.remove)]
+        except BadInput as error:
+            raise Denied(str(error)) from None
+        order = order.model_copy(update={"paths": paths})
+        named = [os.path.join(task.workspace, action.path)]
+    elif order.paths:
+        # A tool may write through a link or replace it, so both are captured.
+        both = (resolve(path, follow=follow) for path in order.paths for follow in (False, True))
+        order = order.model_copy(update={"paths": sorted(set(both))})
+
+    verdicts: list[Verdict] = []
+    if task.header.limits:
+        links = [resolve(path, follow=False) for path in named if os.path.islink(path)]
+        verdicts += judge_paths(task, [*links, *_with_contents(order.paths or [])]).values()
+        text = order.command or (action.typed.summary if action and action.typed else "")
+        verdicts += _judge_text(task.header.limits, text)
+    if blocked := [verdict.reason for verdict in verdicts if verdict.kind == "block"]:
+        raise Denied(blocked[0])
+    reasons = [verdict.reason for verdict in verdicts][:5]
+    if order.irreversible:
+        reasons.append(f"it cannot be undone ({order.irreversible})")
+    elif order.command and (reason := gate_for(order.command)):
+        reasons.append(reason)
+    return order, [*reasons, *filter(None, [order.gate])]
+
+
+def _judge_text(limits: Sequence[Layer], text: str) -> Iterable[Verdict]:
+    if any(layer.block_commands or layer.ask_commands for layer in limits):
+        script = parse(text)
+        yield from filter(None, [judge_command(limits, [each.words for each in script.commands])])
+        if script.cut:
+            yield Verdict("ask", "it is too long or too deeply nested to check against the limits")
+
+
+def _with_contents(paths: list[str]) -> Iterable[str]:
+    """Removing a folder touches everything in it."""
+    pending = list(paths)
+    while pending:
+        path = pending.pop()
+        entered = not is_too_deep(path) and is_real_folder(path)
+        inside = [child.path for child in listing(path)] if entered else []
+        pending += inside
+        if not inside:
+            yield path

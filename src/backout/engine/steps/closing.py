@@ -1,0 +1,147 @@
+"""Closing a step: its changes, its limits and its result become durable together."""
+
+from collections.abc import Collection, Iterable
+from itertools import groupby
+
+from backout.compensations.files.entry import is_folder
+from backout.compensations.files.record import records_of
+from backout.compensations.manual import manual
+from backout.compensations.manual.review import review
+from backout.engine.rollback.executor import task_lock, undone_by
+from backout.engine.runtime import Runtime, report
+from backout.engine.steps.active import Flight
+from backout.engine.steps.admission import hold_reason, judge_paths
+from backout.engine.steps.capture import Capture, Captured
+from backout.model.change import Change, Finding
+from backout.model.entries import StepResult, StepStart, StepState
+from backout.model.errors import Damaged, StoreError
+from backout.model.order import Ending, Order, TaskRecord
+from backout.planning.items import pack_items
+from backout.store.tickets import Ticket
+
+_UNSURE = "another step ran at the same time, and may have made this change"
+_UNENDED = "the step's end was never reported, so this may be someone's later edit"
+
+
+class Closing:
+    def __init__(self, runtime: Runtime, capture: Capture) -> None:
+        self.runtime, self.store, self.capture = runtime, runtime.store, capture
+
+    def unrun(self, start: StepStart, order: Order, state: StepState, why: str) -> StepResult:
+        result = StepResult(step=start.step, state=state, detail=why, ran=False)
+        with self.store.database.transaction():
+            self.capture.release(start.ticket, order, self.store.tasks.get(order.task).workspace)
+            self.store.tickets.close(start, order, result)
+        return result
+
+    def ran(self, ticket: Ticket, start: StepStart, ending: Ending, flight: Flight) -> StepResult:
+        order, task = ticket.order, self.store.tasks.get(ticket.order.task)
+        result = _result(start.step, order, ending, flight)
+        if order.rollback:
+            return self._rollback(ticket, start, result)
+        # A crash of the worker alone leaves no gap in which a person could have edited.
+        unended = ending.in_doubt and (order.loose or order.paths is None)
+        listed, captured = self.findings(ticket, flight.tools, unended=unended)
+        captured = [] if flight.wrote_nothing else captured
+        with self.store.database.transaction():
+            self.store.changes.add(task.id, start.step, listed)
+            changes: list[Change] = []
+            for doubtful, group in groupby(captured, lambda each: each[1]):
+                alike = [finding for finding, _ in group]
+                changes += self.store.changes.add(task.id, start.step, alike, doubtful=doubtful)
+            if order.paths is None:
+                found = (finding for finding, _ in captured)
+                result = self._judged(task, result, zip(found, changes, strict=True))
+            self.capture.release(ticket.id, order, task.workspace)
+            self.store.tickets.close(start, order, result)
+        return result
+
+    def findings(
+        self, ticket: Ticket, tools: Collection[str], *, unended: bool
+    ) -> tuple[list[Finding], list[tuple[Finding, bool]]]:
+        """What its command's text lists, and what the disk shows with whether that is doubtful."""
+        order, task = ticket.order, self.store.tasks.get(ticket.order.task)
+        try:
+            captured = self.capture.after(ticket, task.workspace, tools)
+        except StoreError:
+            raise
+        except Exception as error:
+            why = f"Backout could not compare its files: {report(error)}"
+            captured = Captured([manual(order.summary, why)])
+
+        def judged(finding: Finding) -> tuple[Finding, bool]:
+            if not (unended or finding.id in captured.shared):
+                return finding, False
+            notes = (*finding.notes, _UNENDED if unended else _UNSURE)
+            return finding.model_copy(update={"notes": notes}), True
+
+        return _listed_by_hand(order, task, tools), list(map(judged, captured.findings))
+
+    def _judged(
+        self, task: TaskRecord, result: StepResult, found: Iterable[tuple[Finding, Change]]
+    ) -> StepResult:
+        """A shell step can only be caught afterwards. The task is then held."""
+        if not task.header.limits:
+            return result
+        items = {}
+        for finding, change in found:
+            records = records_of(finding)
+            for record in records:
+                if any(entry and not is_folder(entry) for entry in (record.before, record.after)):
+                    items[record.path] = change.item
+            if not records and finding.id.startswith("file:"):
+                items[finding.id.removeprefix("file:")] = change.item
+        verdicts = judge_paths(task, items)
+        if not verdicts:
+            return result
+        held = task.model_copy(update={"held_by": tuple(dict.fromkeys(map(items.get, verdicts)))})
+        self.store.tasks.update(task.id, held_by=(*task.held_by, *held.held_by))
+        reasons = [f"{items[path]}: {verdict.reason}" for path, verdict in verdicts.items()]
+        detail = f"{'; '.join(reasons[:3])}. Further steps wait, since {hold_reason(held)}."
+        update = {"state": "failed", "detail": detail, "violations": tuple(reasons[:20])}
+        return result.model_copy(update=update)
+
+    def _rollback(self, ticket: Ticket, start: StepStart, result: StepResult) -> StepResult:
+        task = ticket.order.task
+        with task_lock(self.runtime, task), self.store.database.transaction():
+            try:
+                key = ticket.id.removeprefix("rollback.")
+                undone, sentence = undone_by(self.store, key, start.step)
+            except Damaged as error:  # Its step must still end, or every later one would wait.
+                undone, sentence = set(), ""
+                result = result.model_copy(update={"state": "in_doubt", "detail": str(error)})
+            update = {"undone": pack_items(undone), "detail": result.detail or sentence}
+            result = result.model_copy(update=update)
+            held = tuple(item for item in self.store.tasks.get(task).held_by if item not in undone)
+            self.store.tasks.update(task, held_by=held)
+            self.store.tickets.close(start, ticket.order, result)
+        return result
+
+
+def _result(step: int, order: Order, ending: Ending, flight: Flight) -> StepResult:
+    failure = ending.error or (f"exit code {ending.exit_code}" if ending.exit_code else "")
+    if flight.interrupted:
+        failure = "cut short by abort"
+    return StepResult(
+        step=step,
+        state="in_doubt" if ending.in_doubt else "failed" if failure else "done",
+        detail=failure or flight.remark,
+        exit_code=ending.exit_code,
+        interrupted=flight.interrupted,
+        detached=order.detached or ending.detached,
+    )
+
+
+def _listed_by_hand(order: Order, task: TaskRecord, tools: Collection[str]) -> list[Finding]:
+    try:
+        folder = order.cwd or task.workspace
+        found = review(order.command, folder, tools) if order.command else []
+    except Exception as error:
+        found = [manual(order.summary, f"Backout could not read its command: {report(error)}")]
+    if order.irreversible:
+        found = [finding for finding in found if finding.reversibility != "irreversible"]
+        label = f"{order.irreversible}: {order.summary}"
+        found.append(manual(label, "it was declared irreversible", reversibility="irreversible"))
+    if order.manual:
+        found.append(manual(order.summary, order.manual))
+    return found

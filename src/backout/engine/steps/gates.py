@@ -1,0 +1,108 @@
+"""Waiting for a person. The question and its answer are the `Task` workflow's state."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+from itertools import count
+
+from temporalio.service import RPCError
+
+from backout.connection import messages
+from backout.connection.standing import LOST, takes_steps
+from backout.engine.runtime import Runtime
+from backout.engine.scripts import notify
+from backout.model.entries import Answer, Gate
+from backout.model.task import HOLD
+from backout.model.text import quote, redact, shorten
+
+Moot = Callable[[], tuple[bool, str] | None]
+"""Says when a question no longer needs a person: whether to go on, and why."""
+
+CALLER_GONE = "its caller stopped waiting"
+_POLL_SECONDS = 0.25
+_POLLS_A_LOOK = 8
+_GRACE_SECONDS = 30
+
+
+class Gates:
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime, self.store = runtime, runtime.store
+        # A signal names only the step, so a step asks one question at a time.
+        self._turns: dict[tuple[str, int], asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    async def ask(
+        self, task: str, step: int, key: str, reason: str, notice: Callable[[str], None], moot: Moot
+    ) -> Answer:
+        """Asking again with the same key, after a restart, picks the wait up."""
+
+        def ruling(approved: bool, why: str) -> Answer:
+            return Answer(step=step, key=key, approved=approved, reason=why)
+
+        reason = shorten(redact(reason), 1500)
+        async with self._turns[task, step]:
+            if answer := self.store.gates.answer(key):
+                return answer
+            deadline = self.store.gates.deadline(key)
+            if deadline is None:
+                deadline = time.time() + self.runtime.settings().gate_timeout_seconds
+                if refusal := await self._put(task, step, key, reason, deadline):
+                    return ruling(False, refusal)
+            notice(self._instructions(task, step, reason))
+            polls = count(1)
+            try:
+                while not (answer := self.store.gates.answer(key)):
+                    overdue = time.time() > deadline + _GRACE_SECONDS
+                    if settled := (False, "nobody answered in time") if overdue else moot():
+                        await self._withdraw(task, ruling(*settled))
+                    elif next(polls) % _POLLS_A_LOOK == 0 and await self._is_lost(task):
+                        await self._withdraw(task, ruling(False, LOST))
+                    else:
+                        await asyncio.sleep(_POLL_SECONDS)
+            except asyncio.CancelledError:
+                if not self.runtime.stopping:
+                    self.runtime.spawn(self._withdraw(task, ruling(False, CALLER_GONE)))
+                raise
+            return answer
+
+    def answer(self, task: str, answer: Answer) -> None:
+        if answer.key == HOLD:
+            self.store.tasks.update(task, held_by=())
+        else:
+            self.store.gates.put_answer(answer)
+
+    async def _is_lost(self, task: str) -> bool:
+        """A gate whose workflow is gone can get no answer."""
+        with suppress(RPCError):
+            return not await takes_steps(self.runtime.link, task)
+        return False
+
+    async def _withdraw(self, task: str, ruling: Answer) -> None:
+        await asyncio.to_thread(self.store.gates.put_answer, ruling)
+        with suppress(messages.Closed):
+            await messages.signal(self.runtime.link, task, "_withdraw", ruling)
+
+    async def _put(
+        self, task: str, step: int, key: str, reason: str, deadline: float
+    ) -> str | None:
+        gate = Gate(
+            step=step, key=key, reason=reason, deadline=datetime.fromtimestamp(deadline, UTC)
+        )
+        admission = await messages.update(self.runtime.link, task, "hold", gate)
+        if admission.refusal is None:
+            await asyncio.to_thread(self.store.gates.asked, key, deadline)
+            message = self._instructions(task, step, reason)
+            notify(self.runtime, self.store.tasks.get(task), "gate", str(step), message)
+        return admission.refusal
+
+    def _instructions(self, task: str, step: int, reason: str) -> str:
+        owner = self.store.tasks.get(task).header.owner
+        by = f" --by {quote(owner)}" if owner else ""
+        return (
+            f"Step {step} waits for approval: {reason}\n"
+            f"A person answers in their own terminal with one of:\n"
+            f"  backout approve {step} --task {task}{by}\n"
+            f"  backout deny {step} --task {task}"
+        )

@@ -1,0 +1,1 @@
+"""What is written about recorded work: diffs, notes, prompts, evals and records."""

@@ -1,0 +1,32 @@
+"""A change's diff, from the saved states in its home."""
+
+from functools import cache
+from pathlib import Path
+
+from backout.compensations.context import Context
+from backout.compensations.registry import add_plugin, compensation_for
+from backout.connection.settings import read_settings
+from backout.model.change import Change
+from backout.model.errors import BackoutError
+from backout.store.store import Store
+
+
+def diff_of(home: Path, task: str, change: Change) -> str:
+    """If it cannot be shown, a line that says why."""
+    if not (home / "store").exists():
+        return "No diff: the saved copies are in the task's own home. Run backout diff there.\n"
+    try:
+        store = _store(home)
+        finding = store.changes.finding(task, change.item)
+        if not finding.reversible:
+            return str(finding.data.get("details", ""))
+        return compensation_for(finding.kind).diff(finding, Context(blobs=store.blobs, env={}))
+    except (BackoutError, ImportError) as error:
+        return f"No diff: {error}\n"
+
+
+@cache
+def _store(home: Path) -> Store:
+    for module in read_settings(home).plugins:
+        add_plugin(module)
+    return Store(home)

@@ -1,0 +1,1 @@
+"""Operations and incident records, derived from history."""

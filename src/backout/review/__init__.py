@@ -1,1 +1,0 @@
-"""Reviewing recorded work: notes, prompts, evals, runbooks, snapshots and records."""

@@ -1,0 +1,1 @@
+"""Runbooks: reviewed commands that a person runs, each as a recorded step."""
