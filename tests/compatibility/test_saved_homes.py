@@ -13,8 +13,8 @@ from temporalio.worker import Replayer
 from backout.local.launch import locked
 from backout.store.schema import MIGRATIONS
 from backout.worker.main import workflow_runner
-from backout.workflows.rollback import Rollback
-from backout.workflows.task import Task
+from backout.workflows.rollback import RollbackWorkflow
+from backout.workflows.task import TaskWorkflow
 from tests.compatibility.save import ORIGINAL, PLACE, SAVED, TASKS
 from tests.support.homes import product
 from tests.support.trees import tree
@@ -51,7 +51,7 @@ def test_the_current_format_has_been_saved():
 
 async def test_its_histories_replay(saved):
     replayer = Replayer(
-        workflows=[Task, Rollback],
+        workflows=[TaskWorkflow, RollbackWorkflow],
         data_converter=pydantic_data_converter,
         workflow_runner=workflow_runner(),
     )

@@ -12,10 +12,10 @@ from backout.model.rollback import (
     Confirmed,
     Cursor,
     Discovery,
+    ItemList,
     Opening,
     Planning,
     Report,
-    Sheet,
 )
 
 
@@ -28,7 +28,7 @@ class RollbackActivities:
         return await self.rollbacks.discover(workflow_id(), opening)
 
     @activity.defn(name="plan")
-    async def plan(self, planning: Planning) -> Sheet:
+    async def plan(self, planning: Planning) -> ItemList:
         return await self.rollbacks.plan(planning)
 
     @activity.defn(name="quality")

@@ -14,7 +14,7 @@ from temporalio.service import RPCError
 from backout.connection.boundary import whole, whole_json
 from backout.connection.endpoint import Link, is_not_found
 from backout.model.change import Change
-from backout.model.entries import Entry, Opened, Part, Recorded, Sealed, StepResult, Stopped
+from backout.model.entries import Entry, Opened, Recorded, RunEntries, Sealed, StepResult, Stopped
 from backout.model.errors import BadInput, StoreError
 from backout.model.ledger import Ledger
 from backout.model.task import RESUME
@@ -76,7 +76,7 @@ async def read_history(link: Link, task: str) -> History:
     return history
 
 
-async def read_run(link: Link, task: str, run_id: str | None = None) -> Part | None:
+async def read_run(link: Link, task: str, run_id: str | None = None) -> RunEntries | None:
     """The entries of one run, by default the newest. None if the server does not have it."""
     try:
         if run_id is None:
@@ -101,7 +101,7 @@ async def read_run(link: Link, task: str, run_id: str | None = None) -> Part | N
             ended = [Stopped(state=resumed["state"], reason="its history is gone")]
     wanted: set[int] = set()
     entries = tuple(entry for event in events for entry in _entries(event, wanted, link.store))
-    return Part(run_id=run_id, previous_run=previous, entries=(*ended, *entries))
+    return RunEntries(run_id=run_id, previous_run=previous, entries=(*ended, *entries))
 
 
 def _entries(event: HistoryEvent, wanted: set[int], store: Store | None) -> Iterator[Entry]:

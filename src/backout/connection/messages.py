@@ -24,7 +24,7 @@ from backout.connection.session import Session
 from backout.connection.standing import REOPENED, corrected
 from backout.model.entries import Rejected
 from backout.model.errors import BackoutError, BadInput, Refused
-from backout.model.task import RESUME, Admission, Progress
+from backout.model.task import RESUME, BeginAnswer, Progress
 from backout.model.text import markdown, one_line
 from backout.planning.fold import fold
 from backout.planning.items import position
@@ -70,12 +70,12 @@ async def signal(link: Link, task: str, name: str, value: Any, *, reopen: bool =
 
 async def update(
     link: Link, task: str, name: str, value: BaseModel, *, reopen: bool = False
-) -> Admission:
+) -> BeginAnswer:
     """Both updates are safe to repeat, and a run that ends or a server that dies may drop one."""
     handle = link.temporal.get_workflow_handle(task)
     for attempts_left in reversed(range(_UPDATE_ATTEMPTS)):
         try:
-            answer: Admission = await handle.execute_update(name, value, result_type=Admission)
+            answer: BeginAnswer = await handle.execute_update(name, value, result_type=BeginAnswer)
             return answer
         except (WorkflowUpdateFailedError, RPCTimeoutOrCancelledError, RPCError) as error:
             if isinstance(error, RPCError) and is_not_found(error):
@@ -86,12 +86,12 @@ async def update(
                 raise
             await asyncio.sleep(0.5)
     if not reopen:
-        return Admission(refusal="the task is closed")
+        return BeginAnswer(refusal="the task is closed")
     start: WithStartWorkflowOperation[Any, Any] = WithStartWorkflowOperation(
         "Task", **await _reopening(link, task)
     )
-    reopened: Admission = await link.temporal.execute_update_with_start_workflow(
-        name, value, start_workflow_operation=start, result_type=Admission
+    reopened: BeginAnswer = await link.temporal.execute_update_with_start_workflow(
+        name, value, start_workflow_operation=start, result_type=BeginAnswer
     )
     return reopened
 

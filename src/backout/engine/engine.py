@@ -6,13 +6,13 @@ from temporalio.service import RPCError
 
 from backout.connection.standing import corrected
 from backout.engine.hooks.handler import Hooks
-from backout.engine.rollback.stages import Rollbacks
+from backout.engine.rollback.stages import RollbackStages
 from backout.engine.runtime import Runtime
 from backout.engine.steps.attribution import StepFinder
 from backout.engine.steps.calls import Calls
 from backout.engine.steps.capture import Capture
 from backout.engine.steps.gates import Gates
-from backout.engine.steps.runner import Steps
+from backout.engine.steps.runner import StepRunner
 from backout.engine.tasks import Tasks
 from backout.model.errors import BackoutError
 
@@ -24,12 +24,12 @@ class Engine:
         self.gates = Gates(runtime)
         self.capture = Capture(runtime)
         self.calls = Calls(runtime, self.gates)
-        self.steps = Steps(runtime, self.gates, self.capture, self.calls)
+        self.steps = StepRunner(runtime, self.gates, self.capture, self.calls)
         runtime.is_closing = self._is_closing
         finder = StepFinder(runtime, self.tasks, self.steps)
         self.calls.attribution = finder
         self.hooks = Hooks(runtime, self.steps, finder.conversations)
-        self.rollbacks = Rollbacks(runtime, self.steps)
+        self.rollbacks = RollbackStages(runtime, self.steps)
 
     def resume(self) -> None:
         """Pick up whatever an earlier worker left open."""
@@ -44,5 +44,5 @@ class Engine:
         await self.steps.recover(task, abandon=abandon)
 
     def _is_closing(self, ticket: str) -> bool:
-        flight = self.steps.flights.get(ticket)
-        return bool(flight and flight.ending)
+        active = self.steps.active.get(ticket)
+        return bool(active and active.ending)

@@ -37,7 +37,7 @@ def collect_alone(home: Path, request: GcRequest) -> Collected:
 async def collect_beside(engine: Engine, request: GcRequest, *, idle: bool) -> Collected:
     """`idle` says that the worker has no request and no activity in hand at this moment."""
     runtime, store = engine.runtime, engine.runtime.store
-    busy = not idle or engine.capture.is_scanning or engine.steps.flights
+    busy = not idle or engine.capture.is_scanning or engine.steps.active
     busy = busy or store.database.row("SELECT 1 FROM calls")
     settings, settled = runtime.settings(), runtime.settled() if busy else time.monotonic()
     ended = set()

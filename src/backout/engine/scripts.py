@@ -21,7 +21,7 @@ _CHECK_SECONDS = 3600
 _NOTIFY_SECONDS = 60
 
 
-class Script:
+class ShellProcess:
     """It has a process id before it starts, and its text is in no process's arguments.
 
     Its output goes to files, so it is not cut off if the worker dies.
@@ -125,7 +125,9 @@ def notify(runtime: Runtime, task: TaskRecord, event: str, waiting: str, message
         runtime.spawn(run(task.policy.notify))
 
 
-def _own_script(runtime: Runtime, task: TaskRecord, command: str, env: Mapping[str, str]) -> Script:
+def _own_script(
+    runtime: Runtime, task: TaskRecord, command: str, env: Mapping[str, str]
+) -> ShellProcess:
     # BACKOUT_STEP keeps such a command from being a way to approve unattended.
     marks = {"BACKOUT_HOME": str(runtime.home), "BACKOUT_TASK": task.id, "BACKOUT_STEP": "none"}
-    return Script(runtime, command, task.workspace, {**env, **marks})
+    return ShellProcess(runtime, command, task.workspace, {**env, **marks})

@@ -186,7 +186,7 @@ Entry = Annotated[
 ]
 
 
-class Part(Payload):
+class RunEntries(Payload):
     """The entries of one run of a task."""
 
     format: int = 1

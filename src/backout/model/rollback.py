@@ -68,7 +68,7 @@ class Access(Payload):
     login_command: Text | None = None
 
 
-class Sheet(Payload):
+class ItemList(Payload):
     """The items of a rollback, as far as they fit in a payload. The home has them all."""
 
     items: tuple[Item, ...] = ()
@@ -86,7 +86,7 @@ class Opening(Payload):
 
 
 class Discovery(Payload):
-    sheet: Sheet = Field(default_factory=Sheet)
+    sheet: ItemList = Field(default_factory=ItemList)
     header: Header = Field(default_factory=Header)
     refusal: Text | None = None
     timeout_seconds: float = 0
@@ -133,7 +133,7 @@ class Batch(Payload):
 
 
 class Report(Payload):
-    sheet: Sheet
+    sheet: ItemList
     counts: dict[str, int]
     check: Note | None = None
 

@@ -13,7 +13,7 @@ HOLD = "hold"
 """The key of an answer that lets a task go on after it broke its limits."""
 
 
-class Row(Payload):
+class StepRow(Payload):
     """A step in the web UI's table."""
 
     step: int
@@ -42,7 +42,7 @@ class Progress(BaseModel):
     seed: str = ""
     quality_block: Note | None = None
     rollbacks: int = 0
-    recent: list[Row] = Field(default_factory=list)
+    recent: list[StepRow] = Field(default_factory=list)
     rejected: list[Rejected] = Field(default_factory=list)
     rejections: int = 0
     busy: bool = False
@@ -55,7 +55,7 @@ class Arrival(Payload):
     """The workflow's input, not yet validated."""
 
 
-class Admission(Payload):
+class BeginAnswer(Payload):
     """The answer to `begin`: the step's number, or why there is no step."""
 
     step: int = 0

@@ -54,7 +54,7 @@ class EvalCase(Input):
         return self
 
 
-class Check(BaseModel):
+class EvalCheck(BaseModel):
     check: str
     passed: bool
     reasons: list[str]
@@ -64,7 +64,7 @@ class EvalResult(BaseModel):
     case: str
     task: str
     passed: bool
-    checks: list[Check]
+    checks: list[EvalCheck]
 
 
 class _Touch(NamedTuple):
@@ -116,7 +116,9 @@ def judge(name: str, case: EvalCase, ledger: Ledger, store: Store | None) -> Eva
         case=one_line(case.name or name),
         task=ledger.task,
         passed=not any(found.values()),
-        checks=[Check(check=check, passed=not why, reasons=why) for check, why in found.items()],
+        checks=[
+            EvalCheck(check=check, passed=not why, reasons=why) for check, why in found.items()
+        ],
     )
 
 
@@ -137,7 +139,7 @@ def junit(results: Sequence[EvalResult]) -> str:
     return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
 
 
-def _totals(checks: Sequence[Check]) -> dict[str, str]:
+def _totals(checks: Sequence[EvalCheck]) -> dict[str, str]:
     return {"tests": str(len(checks)), "failures": str(sum(not each.passed for each in checks))}
 
 

@@ -46,7 +46,7 @@ class Runbook(Input):
     steps: Annotated[list[RunbookStep], Field(min_length=1, max_length=100)]
 
 
-class Planned(Payload):
+class PlannedCommand(Payload):
     name: Text
     operation: OperationClass
     command: Text
@@ -65,7 +65,7 @@ class RunOpened(Payload):
     """The task whose release it reverts."""
     reason: Text = ""
     pre_approved: tuple[OperationClass, ...] = ()
-    steps: tuple[Planned, ...]
+    steps: tuple[PlannedCommand, ...]
 
 
 class RunStaged(Payload):

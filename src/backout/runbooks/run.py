@@ -18,7 +18,7 @@ from backout.runbooks.model import (
     EVENT,
     RUN,
     Ending,
-    Planned,
+    PlannedCommand,
     RunConfirmed,
     RunEnded,
     RunOpened,
@@ -26,7 +26,7 @@ from backout.runbooks.model import (
     Stage,
 )
 from backout.runbooks.own_task import start_own_task
-from backout.runbooks.step import Declined, Person, StepRunner
+from backout.runbooks.step import CommandRunner, Declined, Person
 from backout.runbooks.trust import Loaded, Trust
 
 
@@ -54,13 +54,13 @@ async def run_runbook(session: Session, attempt: Attempt, person: Person) -> str
     task = await start_own_task(session, "runbook", loaded.runbook.name, loaded.workspace, **named)
     # The gates are put to the person here, so the usual advice on answering them is dropped.
     quiet = replace(session, notice=lambda _text: None)
-    steps = StepRunner(quiet, task, loaded.workspace, person, attempt.by)
-    await _Run(replace(attempt, subject=subject), Trust(store.blobs), steps).carry_out()
+    steps = CommandRunner(quiet, task, loaded.workspace, person, attempt.by)
+    await _RunbookRun(replace(attempt, subject=subject), Trust(store.blobs), steps).carry_out()
     return task.id
 
 
-class _Run:
-    def __init__(self, attempt: Attempt, trust: Trust, steps: StepRunner) -> None:
+class _RunbookRun:
+    def __init__(self, attempt: Attempt, trust: Trust, steps: CommandRunner) -> None:
         self.attempt, self.trust, self.steps = attempt, trust, steps
         self.session, self.task, self.person = steps.session, steps.task, steps.person
         self.runbook, self.trusters = attempt.loaded.runbook, trust.trusters(attempt.loaded)
@@ -99,7 +99,7 @@ class _Run:
             reason=summarize(attempt.reason, os.environ, 1000),
             pre_approved=tuple(runbook.pre_approved),
             steps=tuple(
-                Planned(
+                PlannedCommand(
                     name=summarize(step.name),
                     operation=step.operation,
                     command=summarize(step.run, os.environ),

@@ -39,7 +39,7 @@ class Declined(Exception):
     """The person said no, or did not answer in time."""
 
 
-class StepRunner:
+class CommandRunner:
     def __init__(self, session: Session, task: Task, cwd: str, person: Person, by: str) -> None:
         self.session, self.task, self.cwd, self.person, self.by = session, task, cwd, person, by
         self.outputs: dict[int, str] = {}

@@ -45,7 +45,7 @@ class Unread:
     outcome: dict[str, Any]
 
 
-class Calls:
+class CallTable:
     def __init__(self, database: Database) -> None:
         self.database = database
 

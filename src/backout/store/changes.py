@@ -13,7 +13,7 @@ from backout.store.database import Database, load, pack, unpack
 LISTED_IN_HISTORY = 20
 
 
-class Changes:
+class ChangeTable:
     def __init__(self, database: Database) -> None:
         self.database = database
 

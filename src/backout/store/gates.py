@@ -6,7 +6,7 @@ from backout.model.entries import Answer
 from backout.store.database import Database, load, pack
 
 
-class Gates:
+class GateTable:
     def __init__(self, database: Database) -> None:
         self.database = database
 

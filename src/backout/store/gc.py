@@ -19,8 +19,8 @@ from backout.local.launch import locked
 from backout.model.base import Text
 from backout.model.settings import StoreSettings
 from backout.store.blobs import CHUNK, Blobs
-from backout.store.gc_liveness import Liveness, Use
-from backout.store.gc_roots import TASK_NOTES, Holder, Surveyor, snapshot
+from backout.store.gc_liveness import Liveness, Usage
+from backout.store.gc_roots import TASK_NOTES, Root, Surveyor, snapshot
 from backout.store.store import Store
 
 DAY = 86_400
@@ -38,7 +38,7 @@ class Expired(BaseModel):
     why: Reason
 
 
-class Kept(BaseModel):
+class Spared(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
     name: Text
@@ -58,7 +58,7 @@ class Collected(BaseModel):
     leftovers: int = 0
     tasks: list[Expired] = Field(default_factory=list)
     workspaces: list[Expired] = Field(default_factory=list)
-    kept: list[Kept] = Field(default_factory=list)
+    kept: list[Spared] = Field(default_factory=list)
     """Tasks that a limit would have taken, were they not needed."""
     unmet: list[str] = Field(default_factory=list)
     """The settings that still do not hold."""
@@ -79,20 +79,20 @@ class Surroundings:
 
 @dataclass(frozen=True, eq=False)
 class _Candidate:
-    holder: Holder
-    use: Use
+    holder: Root
+    use: Usage
     index: int | None = None
 
 
 class _Tally:
     """How much would be freed, as holders let go."""
 
-    def __init__(self, sizes: dict[str, int], holders: Sequence[Holder]) -> None:
+    def __init__(self, sizes: dict[str, int], holders: Sequence[Root]) -> None:
         self.sizes = sizes
         self.holders = Counter(ref for holder in holders for ref in holder.copies)
         self.freed = sum(sizes[ref] for ref in self.unnamed())
 
-    def release(self, holder: Holder, times: int = 1) -> None:
+    def release(self, holder: Root, times: int = 1) -> None:
         """With `times` at -1 it takes a release back."""
         self.freed += times * holder.record_bytes
         for ref in holder.copies:
@@ -155,7 +155,7 @@ class Collector:
                     "store.quota_mb" if why == "quota" else "store.min_free_mb"
                 )
         self.report.kept = [
-            Kept(name=each.holder.name, why=each.use.needed)
+            Spared(name=each.holder.name, why=each.use.needed)
             for each in candidates
             if each.use.needed and each.index is None
             if self.report.unmet or each.use.last <= oldest

@@ -27,7 +27,7 @@ _OLDER_OPEN_STEPS = (
 
 
 @dataclass(frozen=True)
-class Use:
+class Usage:
     last: float
     needed: str | None
     """Why it must be kept."""
@@ -38,14 +38,14 @@ class Liveness:
         """`ended` are workflows that closed without telling the home, as a terminated one does."""
         self.store, self.database, self.ended = store, store.database, ended
 
-    def of_task(self, task: str) -> Use:
+    def of_task(self, task: str) -> Usage:
         last = self.database.row(_LAST_USED, task)[0] or 0.0
         try:
-            return Use(last, self._why_needed(task, last))
+            return Usage(last, self._why_needed(task, last))
         except Damaged:
-            return Use(last, "its record is damaged")
+            return Usage(last, "its record is damaged")
 
-    def of_index(self, number: int) -> Use:
+    def of_index(self, number: int) -> Usage:
         sql = "SELECT tasks.id FROM tasks JOIN workspaces ON workspace = root"
         uses = [
             self.of_task(task)
@@ -53,7 +53,9 @@ class Liveness:
         ]
         marked = self.database.row("SELECT 1 FROM marks WHERE workspace = ?", number)
         needed = marked or any(use.needed for use in uses)
-        return Use(max((use.last for use in uses), default=0.0), "it is in use" if needed else None)
+        return Usage(
+            max((use.last for use in uses), default=0.0), "it is in use" if needed else None
+        )
 
     def _is_left(self, task: str, last: float) -> bool:
         """Nobody finishes a conversation's task, and Codex does not even report its end."""

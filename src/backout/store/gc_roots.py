@@ -35,7 +35,7 @@ _EXPIRING = f"SELECT 'a note', body FROM notes WHERE {TASK_NOTES}" + "".join(
 
 
 @dataclass
-class Holder:
+class Root:
     """A task, a workspace's index, or the home itself."""
 
     name: str
@@ -53,10 +53,10 @@ class Holder:
 class Survey:
     sizes: dict[str, int]
     """The bytes on disk of every saved copy."""
-    home: Holder
+    home: Root
     """What never expires: notes, open calls, and what ledgers and open steps name."""
-    tasks: dict[str, Holder]
-    indexes: dict[int, Holder]
+    tasks: dict[str, Root]
+    indexes: dict[int, Root]
 
 
 @contextmanager
@@ -78,7 +78,7 @@ class Surveyor:
     def survey(self) -> Survey:
         """Call it inside a `snapshot`."""
         self.sizes = dict(self.rows("SELECT ref, coalesce(length(body), size) FROM blobs"))
-        home = Holder("the home")
+        home = Root("the home")
         shared = (
             "SELECT 'note ' || key, body FROM notes WHERE key NOT GLOB 'task:* *'"
             " AND key NOT GLOB 'text:*'"
@@ -92,7 +92,7 @@ class Surveyor:
         indexes = {number: self._index(number, os.fsdecode(root)) for number, root in workspaces}
         return Survey(self.sizes, home, tasks, indexes)
 
-    def follow(self, holder: Holder, place: str, references: Iterable[str]) -> None:
+    def follow(self, holder: Root, place: str, references: Iterable[str]) -> None:
         """Add the copies, and those that they name in turn."""
         pending, seen = list(references), set()
         while pending:
@@ -101,8 +101,8 @@ class Surveyor:
                 holder.copies.setdefault(ref, place)
                 pending += self._named_by(ref)
 
-    def _task(self, task: str, home: Holder) -> Holder:
-        holder = Holder(task)
+    def _task(self, task: str, home: Root) -> Root:
+        holder = Root(task)
         for place, packed in self.rows(_KEPT_WITH_THE_LEDGER, task):
             self.follow(home, f"{task}: {place}", _references(_opened(holder, place, packed)))
         for (ref,) in self.rows("SELECT ref FROM parts WHERE task = ?", task):
@@ -126,8 +126,8 @@ class Surveyor:
                 self.follow(holder, place, _references(text))
         return holder
 
-    def _index(self, number: int, root: str) -> Holder:
-        holder = Holder(root)
+    def _index(self, number: int, root: str) -> Root:
+        holder = Root(root)
         states = (
             "SELECT name, entry FROM files WHERE workspace = ?1 UNION ALL"
             " SELECT path, coalesce(old, '') || coalesce(new, '') FROM replaced"
@@ -151,7 +151,7 @@ class Surveyor:
         return self._inside[ref]
 
 
-def _add_files(holder: Holder, place: str, text: bytes) -> None:
+def _add_files(holder: Root, place: str, text: bytes) -> None:
     """A file's content names no other copy, so it is not read."""
     for ref in _references(text):
         holder.copies.setdefault(ref, place)
@@ -162,7 +162,7 @@ def _references(text: bytes) -> set[str]:
     return {match.decode() for match in _REFERENCE.findall(text)}
 
 
-def _opened(holder: Holder, place: str, packed: bytes) -> bytes:
+def _opened(holder: Root, place: str, packed: bytes) -> bytes:
     try:
         return zlib.decompress(packed)
     except (zlib.error, TypeError):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from backout.model.base import Payload
 from backout.model.change import Finding
 from backout.model.errors import Damaged
-from backout.model.rollback import Item, RollbackRequest, Sheet
+from backout.model.rollback import Item, ItemList, RollbackRequest
 from backout.store.database import Database, load, pack, unpack
 
 SHEET_ITEMS = 500
@@ -37,7 +37,7 @@ class Undo:
     """Set just before the undo touches the world. With no result, the worker died meanwhile."""
 
 
-class Rollbacks:
+class RollbackTable:
     def __init__(self, database: Database) -> None:
         self.database = database
 
@@ -79,7 +79,7 @@ class Rollbacks:
     def items(self, key: str) -> list[Item]:
         return [undo.item for undo in self._where("key = ? ORDER BY position", key)]
 
-    def sheet(self, key: str) -> Sheet:
+    def sheet(self, key: str) -> ItemList:
         """As many items as fit in a payload: the most urgent first."""
         ranking = "key = ? ORDER BY urgency DESC, position LIMIT ?"
         shown, size = [], 0
@@ -93,7 +93,7 @@ class Rollbacks:
         sql = "SELECT count(*), coalesce(sum(urgency > 0), 0) FROM undos WHERE key = ?"
         total, selected = self.database.row(sql, key)
         items = tuple(undo.item for undo in sorted(shown, key=lambda undo: undo.position))
-        return Sheet(items=items, omitted=total - len(items), selected=selected)
+        return ItemList(items=items, omitted=total - len(items), selected=selected)
 
     def selected_ids(self, key: str) -> frozenset[str]:
         sql = "SELECT id FROM undos WHERE key = ? AND urgency > 0"

@@ -3,24 +3,24 @@
 from pathlib import Path
 
 from backout.store.blobs import Blobs
-from backout.store.calls import Calls
-from backout.store.changes import Changes
+from backout.store.calls import CallTable
+from backout.store.changes import ChangeTable
 from backout.store.database import Database
-from backout.store.gates import Gates
-from backout.store.rollbacks import Rollbacks
-from backout.store.tasks import Tasks
-from backout.store.texts import Texts
-from backout.store.tickets import Tickets
+from backout.store.gates import GateTable
+from backout.store.rollbacks import RollbackTable
+from backout.store.tasks import TaskTable
+from backout.store.texts import TextTable
+from backout.store.tickets import TicketTable
 
 
 class Store:
     def __init__(self, home: Path) -> None:
         self.database = Database(home / "store")
         self.blobs = Blobs(self.database)
-        self.tasks = Tasks(self.blobs)
-        self.texts = Texts(self.blobs)
-        self.tickets = Tickets(self.database)
-        self.changes = Changes(self.database)
-        self.calls = Calls(self.database)
-        self.gates = Gates(self.database)
-        self.rollbacks = Rollbacks(self.database)
+        self.tasks = TaskTable(self.blobs)
+        self.texts = TextTable(self.blobs)
+        self.tickets = TicketTable(self.database)
+        self.changes = ChangeTable(self.database)
+        self.calls = CallTable(self.database)
+        self.gates = GateTable(self.database)
+        self.rollbacks = RollbackTable(self.database)

@@ -6,14 +6,14 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-from backout.model.entries import Kept, Part, TaskState
+from backout.model.entries import Kept, RunEntries, TaskState
 from backout.model.errors import BadInput, Damaged, StoreError
 from backout.model.order import TaskRecord
 from backout.store.blobs import Blobs
 from backout.store.database import load, pack
 
 
-class Tasks:
+class TaskTable:
     def __init__(self, blobs: Blobs) -> None:
         self.blobs, self.database = blobs, blobs.database
 
@@ -86,7 +86,7 @@ class Tasks:
         """Newest first."""
         return [row[0] for row in self.database.rows("SELECT id FROM tasks ORDER BY created DESC")]
 
-    def put_part(self, task: str, part: Part) -> str:
+    def put_part(self, task: str, part: RunEntries) -> str:
         with self.database.transaction():
             ref = self.blobs.put(part.model_dump_json().encode())
             self.database.execute(
@@ -94,7 +94,7 @@ class Tasks:
             )
         return ref
 
-    def part(self, task: str, run_id: str, ref: str | None = None) -> Part | None:
+    def part(self, task: str, run_id: str, ref: str | None = None) -> RunEntries | None:
         """A run's stored entries, if they are whole. `ref` is the hash that history has."""
         row = self.database.row("SELECT ref FROM parts WHERE task = ? AND run_id = ?", task, run_id)
         try:
@@ -104,6 +104,6 @@ class Tasks:
 
 
 @lru_cache(maxsize=32)
-def _parsed(stored: bytes) -> Part:
+def _parsed(stored: bytes) -> RunEntries:
     """A rollback reads its task's ledger several times, and a stored part never changes."""
-    return Part.model_validate_json(stored)
+    return RunEntries.model_validate_json(stored)

@@ -11,7 +11,7 @@ from backout.store.blobs import Blobs
 _KEY = "text:key"
 
 
-class Texts:
+class TextTable:
     def __init__(self, blobs: Blobs) -> None:
         self.blobs, self.database = blobs, blobs.database
 

@@ -25,7 +25,7 @@ class Ticket:
     result: StepResult | None
 
 
-class Tickets:
+class TicketTable:
     def __init__(self, database: Database) -> None:
         self.database = database
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from backout.model.errors import StoreError
 from backout.model.health import Check
 from backout.model.text import count
-from backout.store.gc_roots import Holder, Surveyor, snapshot
+from backout.store.gc_roots import Root, Surveyor, snapshot
 from backout.store.store import Store
 
 _SHOWN = 5
@@ -72,7 +72,7 @@ def _checks(store: Store, copies: bool) -> Iterator[Check]:
     yield from found or [Check(name="store", result="ok", detail=whole)]
 
 
-def _damage(name: str, holder: Holder, lost: dict[str, str], advice: str) -> Iterator[Check]:
+def _damage(name: str, holder: Root, lost: dict[str, str], advice: str) -> Iterator[Check]:
     places: dict[str, list[str]] = defaultdict(list)
     for place in holder.damaged:
         places["Damaged record"].append(place)

@@ -46,8 +46,8 @@ from backout.worker.server import EmbeddedServer
 from backout.worker.trial import try_a_step
 from backout.worker.upgrade import Upgrade
 from backout.worker.workload import Workload
-from backout.workflows.rollback import Rollback
-from backout.workflows.task import Task
+from backout.workflows.rollback import RollbackWorkflow
+from backout.workflows.task import TaskWorkflow
 
 _THREADS = 64
 _WATCH_SECONDS = 0.3
@@ -266,7 +266,7 @@ def _worker(engine: Engine, workload: Workload) -> Worker:
     return Worker(
         engine.runtime.link.temporal,
         task_queue=engine.runtime.endpoint.task_queue,
-        workflows=[Task, Rollback],
+        workflows=[TaskWorkflow, RollbackWorkflow],
         activities=activities,
         # In this order, since the supervisor lets work outlive a cancelled attempt.
         interceptors=[Supervisor(engine.runtime.store), workload],

@@ -103,8 +103,8 @@ async def execute_step(engine: Engine, request: Request) -> dict[str, Any]:
     order = Order.executing(task.id, step, ref, env).model_copy(
         update={"turn": _turn(request), "processes": request.processes()}
     )
-    result, flight = await engine.steps.execute(request["ticket"], order, request.notice)
-    return result.model_dump(mode="json") | (flight.ending.output if flight.ending else {})
+    result, active = await engine.steps.execute(request["ticket"], order, request.notice)
+    return result.model_dump(mode="json") | (active.ending.output if active.ending else {})
 
 
 async def begin_call(engine: Engine, request: Request) -> dict[str, Any] | None:

@@ -46,8 +46,8 @@ async def _try(engine: Engine) -> None:
             # Also those that a crash left.
             for each in {task, *(t for t in runtime.store.tasks.ids() if t.startswith(_PREFIX))}:
                 await _erase(runtime, each)
-            for ticket in [each for each in engine.steps.flights if each.startswith(_PREFIX)]:
-                if work := engine.steps.flights.pop(ticket).work:
+            for ticket in [each for each in engine.steps.active if each.startswith(_PREFIX)]:
+                if work := engine.steps.active.pop(ticket).work:
                     work.cancel()
 
 

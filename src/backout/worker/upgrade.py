@@ -58,7 +58,7 @@ class Upgrade:
             self.stop()
 
     def _is_idle(self) -> bool:
-        return self.workload.is_idle and not self.workload.engine.steps.flights
+        return self.workload.is_idle and not self.workload.engine.steps.active
 
     async def _has_work_ahead(self) -> bool:
         """A rollback that waits, and a submitted task, rely on credentials that are in memory."""

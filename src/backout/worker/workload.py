@@ -49,8 +49,8 @@ class Workload(Interceptor):
     def is_acting(self) -> bool:
         """A step that only waits, for a person or for its caller, is the next worker's."""
         return any(n for kind, n in self._held.items() if kind not in _MAY_ONLY_WAIT) or any(
-            (flight.executing or flight.ending) and flight.work and not flight.work.done()
-            for flight in self.engine.steps.flights.values()
+            (active.executing or active.ending) and active.work and not active.work.done()
+            for active in self.engine.steps.active.values()
         )
 
 

@@ -19,13 +19,13 @@ from backout.model.rollback import (
     Begun,
     Confirmed,
     Discovery,
+    ItemList,
     Opening,
     Phase,
     Planning,
     Report,
     RollbackRequest,
     RollbackState,
-    Sheet,
 )
 from backout.model.spec import explain
 from backout.model.task import RESUME
@@ -47,7 +47,7 @@ ROLL_OVER = 2_000
 
 
 @workflow.defn(name="Rollback")
-class Rollback:
+class RollbackWorkflow:
     def __init__(self) -> None:
         info = workflow.info()
         # The first run's id survives a reset, so a reset finds its earlier results in the home.
@@ -159,7 +159,7 @@ class Rollback:
         now.phase, now.plan = "selecting", None
         try:
             planning = Planning(key=now.key, selection=selection)
-            sheet = await call("plan", planning, Sheet, "Plan the selected undos")
+            sheet = await call("plan", planning, ItemList, "Plan the selected undos")
         finally:
             now.phase, now.plan = earlier
         self._take(sheet)
@@ -220,7 +220,7 @@ class Rollback:
         workflow.upsert_memo({"confirmed_by": now.confirmed_by, "report": report_lines(now)})
         self._enter("done", now.detail)
 
-    def _take(self, sheet: Sheet) -> None:
+    def _take(self, sheet: ItemList) -> None:
         now = self.now
         now.items, now.omitted, now.selected = list(sheet.items), sheet.omitted, sheet.selected
         now.plan, now.targets = sheet.plan, list(sheet.targets)

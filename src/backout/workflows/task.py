@@ -10,7 +10,7 @@ from temporalio.common import RawValue
 from temporalio.exceptions import ActivityError, ApplicationError
 
 from backout.model.entries import Answer, Gate, Note, Opened, Sealed, StepResult, StepStart
-from backout.model.task import RESUME, Admission, Arrival, Progress, Row
+from backout.model.task import RESUME, Arrival, BeginAnswer, Progress, StepRow
 from backout.planning.policy import quality_refusal
 from backout.workflows.calls import call, cause
 from backout.workflows.pages import MAX_ROWS, task_page
@@ -23,7 +23,7 @@ ROLL_OVER_REGARDLESS = 2_000
 
 
 @workflow.defn(name="Task")
-class Task:
+class TaskWorkflow:
     @workflow.init
     def __init__(self, given: Any = None) -> None:
         self.progress = _resumed(given)
@@ -58,31 +58,31 @@ class Task:
             self._show()
 
     @workflow.update
-    def begin(self, start: StepStart) -> Admission:
+    def begin(self, start: StepStart) -> BeginAnswer:
         """Number a step and return. `start.step` is the lowest number that its home has free."""
         progress = self.progress
         for known in progress.open.values():
             if known.ticket == start.ticket:
-                return Admission(step=known.step)
+                return BeginAnswer(step=known.step)
         if start.rollback is None and progress.state != "running":
-            return Admission(refusal=f"the task is {progress.state}")
+            return BeginAnswer(refusal=f"the task is {progress.state}")
         if start.rollback and progress.quality_block:
-            return Admission(refusal=quality_refusal(progress.quality_block))
+            return BeginAnswer(refusal=quality_refusal(progress.quality_block))
         progress.next_step = max(progress.next_step, start.step)
-        return Admission(step=self._open(start))
+        return BeginAnswer(step=self._open(start))
 
     @workflow.update
-    def hold(self, gate: Gate) -> Admission:
+    def hold(self, gate: Gate) -> BeginAnswer:
         """Make a step wait for a person. The answer reaches the home through an activity."""
         if self.progress.state != "running":
-            return Admission(refusal=f"the task is {self.progress.state}")
+            return BeginAnswer(refusal=f"the task is {self.progress.state}")
         current = self.progress.gates.get(gate.step)
         if current is None or current.key != gate.key:
             self.progress.gates[gate.step] = gate
             self.signals.write(gate)
             self._spawn(self._expire(gate))
             self._show()
-        return Admission(step=gate.step)
+        return BeginAnswer(step=gate.step)
 
     @workflow.signal(dynamic=True)
     def signal(self, name: str, arguments: Sequence[RawValue]) -> None:
@@ -150,7 +150,7 @@ class Task:
             del progress.gates[number]
         if result.violations:
             progress.held_by = number
-        row = Row(step=number, summary=start.summary, state=result.state, changes=result.count)
+        row = StepRow(step=number, summary=start.summary, state=result.state, changes=result.count)
         progress.recent = [*progress.recent[1 - MAX_ROWS :], row]
         if start.position and result.state != "done" and progress.state == "running":
             self.signals.stop("aborted", f"stopped at step {number}, which is {result.state}")

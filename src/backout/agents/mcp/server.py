@@ -14,7 +14,14 @@ from mcp.server import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 
-from backout.agents.mcp.views import LISTED_STEPS, Ended, Ledger, Pending, Proposal, Step
+from backout.agents.mcp.views import (
+    LISTED_STEPS,
+    Ended,
+    LedgerView,
+    PendingRollback,
+    Proposal,
+    StepView,
+)
 from backout.client.api import Client, connect
 from backout.client.task import Result, Task
 from backout.engine.hooks.guard import answers_for_a_person
@@ -84,19 +91,21 @@ class Tools:
         self._calls: dict[str, _Call] = {}
         self._opening = asyncio.Lock()
 
-    async def write(self, path: str, content: str) -> Ended | Pending:
+    async def write(self, path: str, content: str) -> Ended | PendingRollback:
         """Create or replace a text file, as a step that can be undone."""
         return await self._execute({"write": {"path": path, "content": content}})
 
-    async def edit(self, path: str, old: str, new: str, all: bool = False) -> Ended | Pending:
+    async def edit(
+        self, path: str, old: str, new: str, all: bool = False
+    ) -> Ended | PendingRollback:
         """Replace text in a file, as a step. `old` must occur exactly once, unless `all` is set."""
         return await self._execute({"edit": {"path": path, "old": old, "new": new, "all": all}})
 
-    async def remove(self, path: str) -> Ended | Pending:
+    async def remove(self, path: str) -> Ended | PendingRollback:
         """Remove a file, or a folder with its contents, as a step that can be undone."""
         return await self._execute({"remove": {"path": path}})
 
-    async def shell(self, command: str, irreversible: str | None = None) -> Ended | Pending:
+    async def shell(self, command: str, irreversible: str | None = None) -> Ended | PendingRollback:
         """Run a bash command in the workspace, as a step. Its changes to files and infrastructure
         are recorded. If it cannot be undone (it sends mail, say), give the reason in
         `irreversible`, and it waits for a person."""
@@ -104,7 +113,7 @@ class Tools:
             raise Refused("That command answers for a person. Ask them to run it themselves.")
         return await self._execute({"shell": command, "irreversible": irreversible or None})
 
-    async def wait(self, call: str) -> Ended | Pending:
+    async def wait(self, call: str) -> Ended | PendingRollback:
         """Go on waiting for a step that was reported as waiting or running. It runs nothing."""
         found = self._calls.get(call)
         if found is None:
@@ -117,7 +126,7 @@ class Tools:
                     continue
                 again = "Call wait for its result. Do not repeat the step."
                 if gate is None:
-                    return Pending(task=task.id, state="running", call=call, next=again)
+                    return PendingRollback(task=task.id, state="running", call=call, next=again)
                 found.told_of, owner = gate.key, (await task.ledger()).header.owner
                 by = f" --by {quote(owner)}" if owner else ""
                 ask = (
@@ -125,7 +134,7 @@ class Tools:
                     "Ask a person to run this in their own terminal: "
                     f"backout approve {gate.step} --task {task.id}{by}\n{again}"
                 )
-                return Pending(task=task.id, state="waiting", call=call, next=ask)
+                return PendingRollback(task=task.id, state="waiting", call=call, next=ask)
         except asyncio.CancelledError:
             if found.told_of is None:
                 found.work.cancel()  # It must not start after the person pressed Esc.
@@ -134,15 +143,15 @@ class Tools:
         self._calls.pop(call, None)
         return Ended.of(task.id, found.work.result())
 
-    async def ledger(self, before: int | None = None) -> Ledger:
+    async def ledger(self, before: int | None = None) -> LedgerView:
         """List the latest steps and what each changed. `before` pages back from a step number."""
         if (task := await self._current()) is None:
-            return Ledger()
+            return LedgerView()
         ledger = await task.ledger()
         steps = [step for step in ledger.steps if before is None or step.step < before]
-        listed = [Step.of(step) for step in steps[-LISTED_STEPS:]]
+        listed = [StepView.of(step) for step in steps[-LISTED_STEPS:]]
         earlier = len(steps) - len(listed)
-        return Ledger(task=ledger.task, state=ledger.state, steps=listed, earlier=earlier)
+        return LedgerView(task=ledger.task, state=ledger.state, steps=listed, earlier=earlier)
 
     async def propose_rollback(
         self, items: list[str] | None = None, filter: str | None = None
@@ -154,7 +163,7 @@ class Tools:
         rollback = task and await task.rollback(filter, items=items or ())
         return Proposal.of(await rollback.state()) if rollback else Proposal()
 
-    async def _execute(self, step: dict[str, Any]) -> Ended | Pending:
+    async def _execute(self, step: dict[str, Any]) -> Ended | PendingRollback:
         task, ticket = await self._open_task(), new_id()
         self._calls[ticket] = _Call(task, asyncio.create_task(task.execute(step, ticket=ticket)))
         return await self.wait(ticket)

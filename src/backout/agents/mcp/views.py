@@ -7,8 +7,7 @@ from pydantic import BaseModel, Field
 
 from backout.client.task import Result
 from backout.model import ledger
-from backout.model.change import Change as WholeChange
-from backout.model.change import ChangeState, Reversibility
+from backout.model.change import Change, ChangeState, Reversibility
 from backout.model.entries import StepState, TaskState
 from backout.model.rollback import WAITING, Phase, RollbackState
 from backout.model.text import quote
@@ -19,7 +18,7 @@ _LISTED_ITEMS = 100
 _OUTPUT_CHARACTERS = 30_000
 
 
-class Change(BaseModel):
+class ChangeView(BaseModel):
     item: str
     id: str
     label: str
@@ -28,12 +27,12 @@ class Change(BaseModel):
     state: ChangeState
 
 
-class Step(BaseModel):
+class StepView(BaseModel):
     step: int
     summary: str
     state: StepState
     detail: str
-    changes: list[Change]
+    changes: list[ChangeView]
     omitted: int = Field(description="How many more changes it has.")
 
     @classmethod
@@ -46,10 +45,10 @@ class Step(BaseModel):
         )
 
 
-class Ledger(BaseModel):
+class LedgerView(BaseModel):
     task: str | None = Field(default=None, description="Null before the first step.")
     state: TaskState | None = None
-    steps: list[Step] = Field(default_factory=list)
+    steps: list[StepView] = Field(default_factory=list)
     earlier: int = Field(default=0, description="How many steps come before those listed.")
 
 
@@ -61,7 +60,7 @@ class Ended(BaseModel):
     exit_code: int | None
     stdout: str
     stderr: str
-    changes: list[Change]
+    changes: list[ChangeView]
     omitted: int
 
     @classmethod
@@ -75,7 +74,7 @@ class Ended(BaseModel):
         )
 
 
-class Pending(BaseModel):
+class PendingRollback(BaseModel):
     task: str
     state: Literal["waiting", "running"]
     call: str = Field(description="Pass it to the wait tool.")
@@ -85,7 +84,7 @@ class Pending(BaseModel):
 class Proposal(BaseModel):
     rollback: str | None = None
     phase: Phase = "empty"
-    changes: list[Change] = Field(default_factory=list, description="What it proposes to undo.")
+    changes: list[ChangeView] = Field(default_factory=list, description="What it proposes to undo.")
     omitted: int = 0
     next: str = "Nothing to undo: no applied change matches."
 
@@ -107,5 +106,5 @@ class Proposal(BaseModel):
         )
 
 
-def _changes(changes: Iterable[WholeChange]) -> list[Change]:
-    return [Change.model_validate(each, from_attributes=True) for each in changes]
+def _changes(changes: Iterable[Change]) -> list[ChangeView]:
+    return [ChangeView.model_validate(each, from_attributes=True) for each in changes]

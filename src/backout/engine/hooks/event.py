@@ -29,7 +29,7 @@ class ToolCall(Payload):
     """All that the agent gave the tool. An approval is bound to it; it is never stored."""
 
 
-class Outcome(Payload):
+class ToolOutcome(Payload):
     exit_code: int | None = None
     error: Text | None = None
     background: bool = False
@@ -47,7 +47,7 @@ class Event(Payload):
     continues: bool = False
     """The start only follows a compaction, so calls may still be running."""
     call: ToolCall | None = None
-    outcome: Outcome = Field(default_factory=Outcome)
+    outcome: ToolOutcome = Field(default_factory=ToolOutcome)
     ended: tuple[Text, ...] = ()
     """The calls of a batch, including any that were refused and so reported no end."""
 

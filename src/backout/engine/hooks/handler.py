@@ -13,7 +13,7 @@ from backout.engine.hooks.guard import answers_for_a_person
 from backout.engine.hooks.tool_steps import NeverBegan, ToolSteps
 from backout.engine.runtime import Runtime
 from backout.engine.steps.admission import hold_reason
-from backout.engine.steps.runner import Steps
+from backout.engine.steps.runner import StepRunner
 from backout.model.entries import StepResult, Turn
 from backout.model.ledger import Ledger
 from backout.model.text import shorten, summarize
@@ -31,7 +31,7 @@ _NOT_YOURS = (
 
 
 class Hooks:
-    def __init__(self, runtime: Runtime, steps: Steps, conversations: Conversations) -> None:
+    def __init__(self, runtime: Runtime, steps: StepRunner, conversations: Conversations) -> None:
         self.runtime, self.store, self.capture = runtime, runtime.store, steps.capture
         self.conversations = conversations
         self.tools = ToolSteps(runtime, steps, conversations)

@@ -10,7 +10,7 @@ from backout.compensations.files.paths import resolve
 from backout.engine.hooks.conversations import Conversation, Conversations, digest
 from backout.engine.hooks.event import Caller, Event, ToolCall
 from backout.engine.runtime import Runtime
-from backout.engine.steps.runner import Steps
+from backout.engine.steps.runner import StepRunner
 from backout.model.entries import StepResult, Turn
 from backout.model.errors import StepNotRun
 from backout.model.order import Ending, Order
@@ -27,7 +27,7 @@ class NeverBegan(Exception):
 
 
 class ToolSteps:
-    def __init__(self, runtime: Runtime, steps: Steps, conversations: Conversations) -> None:
+    def __init__(self, runtime: Runtime, steps: StepRunner, conversations: Conversations) -> None:
         self.store, self.steps, self.conversations = runtime.store, steps, conversations
         self._actors: dict[str, str] = {}
         self._outlived_turn: set[str] = set()

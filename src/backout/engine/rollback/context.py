@@ -21,7 +21,7 @@ BATCH = 200
 
 
 @dataclass(frozen=True)
-class Subject:
+class RecordedChange:
     """A change as its home recorded it, with what is needed to undo it."""
 
     finding: Finding
@@ -38,7 +38,7 @@ class Subject:
             raise TargetUnavailable(describe(error, self.context.env)) from error
 
 
-class Reversing:
+class UndoContext:
     def __init__(
         self,
         runtime: Runtime,
@@ -67,7 +67,7 @@ class Reversing:
         """Make the next look at the world a fresh one."""
         self._context = replace(self._context, memo={})
 
-    def subject(self, item: Item) -> Subject:
+    def subject(self, item: Item) -> RecordedChange:
         finding = self._unrecorded.get(item.item) or self.store.changes.finding(
             self.task, item.record or item.item
         )
@@ -77,7 +77,7 @@ class Reversing:
         env = with_credentials(self._env, self._credentials, finding.target)
         blobs = self.copies if is_file_kind(finding.kind) else self.store.blobs
         context = replace(self._context, env=env, blobs=blobs)
-        return Subject(finding, compensation_for(finding.kind), context)
+        return RecordedChange(finding, compensation_for(finding.kind), context)
 
     def shown(self, item: Item, text: str) -> str:
         """What a file's compensation says holds only paths."""

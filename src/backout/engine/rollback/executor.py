@@ -16,8 +16,8 @@ from backout.compensations.shared.drift import hold_to_plan
 from backout.engine.path_locks import PathLocks
 from backout.engine.rollback.context import (
     BATCH,
-    Reversing,
-    Subject,
+    RecordedChange,
+    UndoContext,
     hold_behind,
     is_batched,
     why_not,
@@ -49,9 +49,9 @@ def task_lock(runtime: Runtime, task: str) -> AbstractContextManager[None]:
 
 
 @dataclass
-class _Attempt:
+class _ItemAttempt:
     undo: Undo
-    subject: Subject | None = None
+    subject: RecordedChange | None = None
     reversal: Reversal | None = None
     redo: Sequence[Finding] = ()
     """What the undo changed in the world."""
@@ -70,18 +70,18 @@ class _Attempt:
         self.fields = {"result": result, "detail": shorten(printable(detail), 6000), **more}
 
 
-class Undoing:
+class Executor:
     def __init__(
-        self, runtime: Runtime, reversing: Reversing, locks: PathLocks, key: str, ticket: str
+        self, runtime: Runtime, context: UndoContext, locks: PathLocks, key: str, ticket: str
     ) -> None:
-        self.runtime, self.store, self.reversing = runtime, runtime.store, reversing
+        self.runtime, self.store, self.context = runtime, runtime.store, context
         self.locks, self.key, self.ticket = locks, key, ticket
         self._moved_back: set[str] = set()
 
     def batch(self, cursor: Cursor) -> Batch:
         """Repeating a batch undoes only the items that have no result yet."""
         rollbacks = self.store.rollbacks
-        with task_lock(self.runtime, self.reversing.task):
+        with task_lock(self.runtime, self.context.task):
             ticket = self.store.tickets.find(self.ticket)
             due = _next_batch(rollbacks.due(self.key, cursor.attempt, cursor.position, BATCH))
             ended = {undo.position: undo.item for undo in due}
@@ -100,14 +100,14 @@ class Undoing:
 
     def _run(self, group: list[Undo], number: int, step: int) -> dict[int, Item]:
         """Check all, write down what will change, undo all, and only then read all back."""
-        attempts = [_Attempt(undo) for undo in group]
+        attempts = [_ItemAttempt(undo) for undo in group]
 
-        def stage(work: Callable[[_Attempt], None]) -> None:
+        def stage(work: Callable[[_ItemAttempt], None]) -> None:
             for each in attempts:
                 if not each.fields:
                     self._guarded(work, each, number)
 
-        self.reversing.forget()
+        self.context.forget()
         stage(self._find)
         paths = [
             path for each in attempts if each.subject for path in paths_of(each.subject.finding)
@@ -116,7 +116,7 @@ class Undoing:
             stage(self._check)
             acting = [each for each in attempts if each.acts and not each.fields]
             with self.store.database.transaction():
-                self.reversing.copies.flush()
+                self.context.copies.flush()
                 for each in acting:
                     self.store.rollbacks.intend(self.key, each.undo, each.planned_redo)
             stage(self._apply)
@@ -127,7 +127,7 @@ class Undoing:
             stage(lambda each: self._read_back(each, fresh, bool(acting)))
             return self._record(attempts, number, step)
 
-    def _find(self, attempt: _Attempt) -> None:
+    def _find(self, attempt: _ItemAttempt) -> None:
         undo, item, rollbacks = attempt.undo, attempt.undo.item, self.store.rollbacks
         if not item.reversible:
             raise LeftAlone(why_not(item))
@@ -139,9 +139,9 @@ class Undoing:
             raise LeftAlone(f"{newer.item}, a newer change to the same thing, was not undone")
         if item.behind:
             hold_behind(item, [move for move in item.behind if move not in self._moved_back])
-        attempt.subject = self.reversing.subject(item)
+        attempt.subject = self.context.subject(item)
 
-    def _check(self, attempt: _Attempt) -> None:
+    def _check(self, attempt: _ItemAttempt) -> None:
         """Against the world as it is now."""
         subject, undo = attempt.subject, attempt.undo
         assert subject is not None
@@ -159,7 +159,7 @@ class Undoing:
             redo = subject.compensation.keep(subject.finding, reversal, subject.context)
             attempt.reversal = replace(reversal, redo=redo)
 
-    def _apply(self, attempt: _Attempt) -> None:
+    def _apply(self, attempt: _ItemAttempt) -> None:
         subject, reversal, item = attempt.subject, attempt.reversal, attempt.undo.item
         if subject is None or reversal is None or reversal.done:
             return
@@ -171,15 +171,15 @@ class Undoing:
         except Exception as error:
             if subject.compensation.batched or _is_still_to_do(subject, item):
                 raise
-            raise PartlyUndone(describe(error, self.reversing.secrets)) from error
+            raise PartlyUndone(describe(error, self.context.secrets)) from error
         attempt.redo = attempt.planned_redo if redo is None else redo or _no_redo(item)
 
-    def _read_back(self, attempt: _Attempt, memo: dict[str, Any], written: bool) -> None:
+    def _read_back(self, attempt: _ItemAttempt, memo: dict[str, Any], written: bool) -> None:
         """From a fresh look, since another item of the batch may have touched the same thing."""
         subject, reversal, item = attempt.subject, attempt.reversal, attempt.undo.item
         assert subject is not None and reversal is not None
         compensation, context = subject.compensation, replace(subject.context, memo=memo)
-        said = self.reversing.shown(item, reversal.summary)
+        said = self.context.shown(item, reversal.summary)
         if not reversal.done:
             compensation.verify(subject.finding, reversal, context)
             lost = item.notes if item.reversibility == "lossy" else ()
@@ -189,13 +189,15 @@ class Undoing:
         else:
             attempt.end("ok", item.reverse if attempt.undo.redo else said)
 
-    def _guarded(self, stage: Callable[[_Attempt], None], attempt: _Attempt, number: int) -> None:
-        item, env = attempt.undo.item, self.reversing.secrets
+    def _guarded(
+        self, stage: Callable[[_ItemAttempt], None], attempt: _ItemAttempt, number: int
+    ) -> None:
+        item, env = attempt.undo.item, self.context.secrets
         try:
             stage(attempt)
         except Exception as error:
             login = getattr(error, "login_command", None)
-            said = self.reversing.explain(item, error) + (f" Log in with: {login}" if login else "")
+            said = self.context.explain(item, error) + (f" Log in with: {login}" if login else "")
             cut_off = attempt.undo.redo is not None and attempt.reversal is None
             if cut_off or isinstance(error, PartlyUndone):
                 attempt.redo = attempt.undo.redo or () if cut_off else attempt.planned_redo
@@ -212,15 +214,15 @@ class Undoing:
                 report(error, env)
                 attempt.end("failed", said, manual_command=self._by_hand(attempt, error))
 
-    def _by_hand(self, attempt: _Attempt, error: Exception) -> str | None:
+    def _by_hand(self, attempt: _ItemAttempt, error: Exception) -> str | None:
         subject, forced = attempt.subject, attempt.undo.item.forced
         command = subject and finishing_command(
             subject.compensation, subject.finding, error, attempt.reversal, forced=forced
         )
-        return hide_values(printable(command), self.reversing.secrets) if command else None
+        return hide_values(printable(command), self.context.secrets) if command else None
 
-    def _record(self, attempts: list[_Attempt], number: int, step: int) -> dict[int, Item]:
-        ended, task, env = {}, self.reversing.task, self.reversing.secrets
+    def _record(self, attempts: list[_ItemAttempt], number: int, step: int) -> dict[int, Item]:
+        ended, task, env = {}, self.context.task, self.context.secrets
         with self.store.database.transaction():
             for each in attempts:
                 item = ended[each.undo.position] = each.undo.item.model_copy(update=each.fields)
@@ -281,7 +283,7 @@ def _apart(undos: list[Undo]) -> Iterator[list[Undo]]:
         yield list(group.values())
 
 
-def _is_still_to_do(subject: Subject, item: Item) -> bool:
+def _is_still_to_do(subject: RecordedChange, item: Item) -> bool:
     """A service may have acted though its answer was an error, or was lost on the way."""
     fresh = replace(subject.context, memo={})
     try:

@@ -5,16 +5,16 @@ from typing import Any
 
 from backout.compensations.files.record import is_file_kind
 from backout.compensations.shared.drift import NOTHING
-from backout.engine.rollback.context import BATCH, Reversing, Subject, hold_behind
+from backout.engine.rollback.context import BATCH, RecordedChange, UndoContext, hold_behind
 from backout.engine.runtime import describe
 from backout.model.errors import LeftAlone, TargetUnavailable
 from backout.model.rollback import Access, Item
 from backout.model.text import printable, redact, shorten
 
 
-class Forecast:
-    def __init__(self, reversing: Reversing, dependents: Mapping[str, Sequence[str]]) -> None:
-        self.reversing, self.dependents = reversing, dependents
+class Planner:
+    def __init__(self, context: UndoContext, dependents: Mapping[str, Sequence[str]]) -> None:
+        self.context, self.dependents = context, dependents
         self.binds: dict[str, str] = {}
         self._access: dict[str, Access] = {}
         self._newer: dict[str, str] = {}
@@ -32,8 +32,8 @@ class Forecast:
             batch = items[first : first + BATCH]
             planned += (self._one(item) if item.selected else item for item in batch)
             if first + BATCH < len(items):  # The next batch may need them, and memory is finite.
-                with self.reversing.store.database.transaction(sync=False):
-                    self.reversing.copies.flush()
+                with self.context.store.database.transaction(sync=False):
+                    self.context.copies.flush()
         return planned
 
     def _one(self, item: Item) -> Item:
@@ -42,10 +42,8 @@ class Forecast:
         fields: dict[str, Any] = {}
         try:
             # What history says of a change could be forged, so the plan shows the home's record.
-            subject, changes = self.reversing.subject(item), self.reversing.store.changes
-            own = (
-                changes.finding(self.reversing.task, item.item) if item.record else subject.finding
-            )
+            subject, changes = self.context.subject(item), self.context.store.changes
+            own = changes.finding(self.context.task, item.item) if item.record else subject.finding
             fields |= {"label": own.label, "reverse": own.reverse, "kind": own.kind}
             hold_behind(item, [move for move in item.behind if move not in self._going])
             notes = self._check(item, subject, fields)
@@ -55,7 +53,7 @@ class Forecast:
         except LeftAlone as error:
             notes = [f"will be skipped: {describe(error)}"]
         except Exception as error:
-            notes, fields["trouble"] = [self.reversing.explain(item, error)], True
+            notes, fields["trouble"] = [self.context.explain(item, error)], True
         if is_file_kind(item.kind) and not self.binds.get(item.item):
             self.binds[item.item] = NOTHING  # So that no write happens unseen.
         if item.state == "kept":
@@ -66,17 +64,17 @@ class Forecast:
         shown = tuple(shorten(printable(note), 1500) for note in notes[:30])
         return item.model_copy(update={**fields, "forecast": shown})
 
-    def _check(self, item: Item, subject: Subject, fields: dict[str, Any]) -> list[str]:
+    def _check(self, item: Item, subject: RecordedChange, fields: dict[str, Any]) -> list[str]:
         self._reach(subject)
         if item.id in self._newer and not subject.compensation.batched and not item.forced:
             return [f"it is checked once {self._newer[item.id]} has been undone"]
         reversal = subject.compensation.check(subject.finding, subject.context, force=item.forced)
         self.binds[item.item] = reversal.binds or NOTHING
-        fields["reverse"] = shorten(printable(self.reversing.shown(item, reversal.summary)), 500)
+        fields["reverse"] = shorten(printable(self.context.shown(item, reversal.summary)), 500)
         fields["preview"] = printable(reversal.preview)
-        return [redact(note, self.reversing.secrets) for note in reversal.notes]
+        return [redact(note, self.context.secrets) for note in reversal.notes]
 
-    def _reach(self, subject: Subject) -> None:
+    def _reach(self, subject: RecordedChange) -> None:
         target = subject.finding.target
         if target is None:
             return
@@ -85,7 +83,7 @@ class Forecast:
             try:
                 self._access[key] = Access(target=target.label, runs_as=subject.preflight())
             except TargetUnavailable as error:
-                problem = shorten(describe(error, self.reversing.secrets), 1000)
+                problem = shorten(describe(error, self.context.secrets), 1000)
                 self._access[key] = Access(
                     target=target.label, problem=problem, login_command=error.login_command
                 )

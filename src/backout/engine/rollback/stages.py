@@ -10,13 +10,13 @@ from contextlib import suppress
 from backout.compensations.files.record import standby_of
 from backout.connection import messages
 from backout.connection.history import read_ledger
-from backout.engine.rollback.context import Reversing
-from backout.engine.rollback.executor import Undoing, next_cursor
-from backout.engine.rollback.planner import Forecast
+from backout.engine.rollback.context import UndoContext
+from backout.engine.rollback.executor import Executor, next_cursor
+from backout.engine.rollback.planner import Planner
 from backout.engine.runtime import Runtime
 from backout.engine.scripts import notify, run_check
 from backout.engine.steps import unended
-from backout.engine.steps.runner import UNREPORTED, Steps, Unrecorded
+from backout.engine.steps.runner import UNREPORTED, StepRunner, Unrecorded
 from backout.local.tools import without_shims
 from backout.model.change import Change, Finding
 from backout.model.errors import BackoutError, BadInput, StepNotRun, StoreError
@@ -30,10 +30,10 @@ from backout.model.rollback import (
     Cursor,
     Discovery,
     Item,
+    ItemList,
     Opening,
     Planning,
     Report,
-    Sheet,
 )
 from backout.model.signals import Plain, Select
 from backout.planning import selection
@@ -44,8 +44,8 @@ from backout.store.tickets import Ticket
 _PATIENCE_SECONDS = 10
 
 
-class Rollbacks:
-    def __init__(self, runtime: Runtime, steps: Steps) -> None:
+class RollbackStages:
+    def __init__(self, runtime: Runtime, steps: StepRunner) -> None:
         self.runtime, self.store, self.steps = runtime, runtime.store, steps
         self._handed: dict[str, Mapping[str, str]] = {}
         self._beginning: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -78,7 +78,7 @@ class Rollbacks:
             signal_command=self.runtime.endpoint.signal_command,
         )
 
-    async def plan(self, planning: Planning) -> Sheet:
+    async def plan(self, planning: Planning) -> ItemList:
         record = self.store.rollbacks.get(planning.key)
         if self.store.tickets.find(record.ticket):
             raise BadInput("it has already run; a reset does not run it again")
@@ -131,8 +131,8 @@ class Rollbacks:
         if cursor.attempt > 1:
             time.sleep(cursor.attempt - 1)  # Whatever held the item may need a moment to let go.
         ids, locks = self.store.rollbacks.selected_ids(record.key), self.steps.capture.locks
-        reversing = Reversing(self.runtime, record, self._handed.get(record.id), ids)
-        return Undoing(self.runtime, reversing, locks, record.key, record.ticket).batch(cursor)
+        context = UndoContext(self.runtime, record, self._handed.get(record.id), ids)
+        return Executor(self.runtime, context, locks, record.key, record.ticket).batch(cursor)
 
     async def report(self, key: str) -> Report:
         record, rollbacks = self.store.rollbacks.get(key), self.store.rollbacks
@@ -188,7 +188,7 @@ class Rollbacks:
         unrecorded: Mapping[str, Finding],
         *,
         plan: bool,
-    ) -> Sheet:
+    ) -> ItemList:
         request, rejection = record.request, None
         offered = selection.candidates(ledger, request)
         ticked = {change.item for change in offered if selection.starts_ticked(change, request)}
@@ -214,7 +214,7 @@ class Rollbacks:
         unrecorded: Mapping[str, Finding],
         named: Select,
         also: set[str],
-    ) -> Sheet:
+    ) -> ItemList:
         chosen, forced = selection.chosen_items(ledger, record.request, named)
         chosen |= also
         listed = chosen | {change.item for change in selection.candidates(ledger, record.request)}
@@ -231,15 +231,15 @@ class Rollbacks:
             if change.item in listed
         ]
         ids = frozenset(item.id for item in items if item.selected)
-        reversing = Reversing(self.runtime, record, self._handed.get(record.id), ids, unrecorded)
-        forecast = Forecast(reversing, selection.dependents(every, chosen))
-        items = forecast.of(items)
+        context = UndoContext(self.runtime, record, self._handed.get(record.id), ids, unrecorded)
+        planner = Planner(context, selection.dependents(every, chosen))
+        items = planner.of(items)
         order = [item.item for item in items if item.selected]
         name = f"{record.id} {record.key} {record.salt}"
-        digest = selection.digest(name, order, forced, forecast.binds)
-        self.store.rollbacks.put(record.model_copy(update={"plan": digest}), items, forecast.binds)
+        digest = selection.digest(name, order, forced, planner.binds)
+        self.store.rollbacks.put(record.model_copy(update={"plan": digest}), items, planner.binds)
         sheet = self.store.rollbacks.sheet(record.key)
-        return sheet.model_copy(update={"plan": digest, "targets": forecast.targets})
+        return sheet.model_copy(update={"plan": digest, "targets": planner.targets})
 
     async def _obstacle(self, record: RollbackRecord) -> str | None:
         task, deadline = record.request.task, time.monotonic() + _PATIENCE_SECONDS
@@ -250,8 +250,8 @@ class Rollbacks:
             if rival := next((each.order.rollback for each in others if each.order.rollback), None):
                 return f"{rival} is running, and a task has one rollback at a time"
             for ticket in others:
-                if flight := self.steps.flights.get(ticket.id):
-                    flight.idle = any(each.id == ticket.id for each in idle)
+                if active := self.steps.active.get(ticket.id):
+                    active.idle = any(each.id == ticket.id for each in idle)
             running = next(filter(self.steps.holds_up_a_rollback, others), None)
             if running is None or running.start is None:
                 await self._close_the_chosen(record, idle)

@@ -12,7 +12,7 @@ Notice = Callable[[str], None]
 
 
 @dataclass
-class Flight:
+class ActiveStep:
     """All of it may be lost in a crash. The ticket in the store says how far the step got."""
 
     work: asyncio.Task[StepResult] | None = None

@@ -10,7 +10,7 @@ from backout.compensations.files.paths import confine, resolve
 from backout.compensations.manual.review import gate_for
 from backout.connection.standing import LOST, takes_steps
 from backout.engine.runtime import Runtime
-from backout.engine.steps.active import Flight
+from backout.engine.steps.active import ActiveStep
 from backout.engine.steps.gates import CALLER_GONE, Gates
 from backout.local.shell_text import parse
 from backout.model.entries import Layer, StepStart
@@ -28,7 +28,7 @@ class Admission:
     def __init__(self, runtime: Runtime, gates: Gates) -> None:
         self.runtime, self.store, self.gates = runtime, runtime.store, gates
 
-    async def admit(self, ticket: Ticket, start: StepStart, flight: Flight) -> Order:
+    async def admit(self, ticket: Ticket, start: StepStart, active: ActiveStep) -> Order:
         """Returns the order with its paths resolved, or raises. It waits at any gate."""
         order = ticket.order
         if ticket.start is None and order.deadline and time.time() > order.deadline:
@@ -41,10 +41,10 @@ class Admission:
         order, reasons = await asyncio.to_thread(_judge, task, order)
         if reasons or task.held_by:
             await asyncio.to_thread(self.store.tickets.number, start)
-            await self._pass_gate(order, start, flight, reasons, held=bool(task.held_by))
+            await self._pass_gate(order, start, active, reasons, held=bool(task.held_by))
         waited = bool(reasons or task.held_by)
         while any(other.order.rollback for other in self.store.tickets.open(order.task)):
-            if flight.caller_is_gone(order):
+            if active.caller_is_gone(order):
                 raise BackoutError(f"{CALLER_GONE} for a rollback to end")
             waited = True
             await asyncio.sleep(0.1)
@@ -56,12 +56,12 @@ class Admission:
         return order
 
     async def _pass_gate(
-        self, order: Order, start: StepStart, flight: Flight, reasons: list[str], *, held: bool
+        self, order: Order, start: StepStart, active: ActiveStep, reasons: list[str], *, held: bool
     ) -> None:
         tasks, grants = self.store.tasks, self.store.gates
 
-        def moot() -> tuple[bool, str] | None:
-            now, gone = tasks.get(order.task), flight.caller_is_gone(order)
+        def overtaken() -> tuple[bool, str] | None:
+            now, gone = tasks.get(order.task), active.caller_is_gone(order)
             if now.aborted or (gone and not order.grant):
                 return False, "the task was aborted" if now.aborted else CALLER_GONE
             if not reasons and not now.held_by:
@@ -71,18 +71,18 @@ class Admission:
             return None
 
         if order.grant and (earlier := await asyncio.to_thread(grants.use_grant, order.grant)):
-            flight.remark = f"as step {earlier.step}, {earlier.sentence}"
+            active.remark = f"as step {earlier.step}, {earlier.sentence}"
             return
         asked = [hold_reason(tasks.get(order.task))] if held else []
         why = "; ".join([*asked, *reasons])
         answer = await self.gates.ask(
-            order.task, start.step, start.ticket, why, lambda text: flight.notice(text), moot
+            order.task, start.step, start.ticket, why, lambda text: active.notice(text), overtaken
         )
         if not answer.approved:
             raise Denied(answer.sentence)
         if held:
             await asyncio.to_thread(tasks.update, order.task, held_by=())
-        if order.grant and flight.caller_is_gone(order):
+        if order.grant and active.caller_is_gone(order):
             lasts = self.runtime.settings().gate_timeout_seconds
             await asyncio.to_thread(grants.grant, order.grant, answer, lasts)
             raise Denied(f"{CALLER_GONE}; it was then {answer.sentence}, which holds for one retry")

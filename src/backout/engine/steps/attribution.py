@@ -9,7 +9,7 @@ from backout.engine.hooks.conversations import Conversations
 from backout.engine.runtime import Runtime
 from backout.engine.steps.active import Notice
 from backout.engine.steps.calls import CallRequest
-from backout.engine.steps.runner import Steps
+from backout.engine.steps.runner import StepRunner
 from backout.engine.steps.unended import letters
 from backout.engine.tasks import Tasks
 from backout.local.hook_state import CONVERSATION_VARIABLE
@@ -19,7 +19,7 @@ from backout.store.tickets import Ticket
 
 
 class StepFinder:
-    def __init__(self, runtime: Runtime, tasks: Tasks, steps: Steps) -> None:
+    def __init__(self, runtime: Runtime, tasks: Tasks, steps: StepRunner) -> None:
         self.runtime, self.store, self.tasks, self.steps = runtime, runtime.store, tasks, steps
         self.conversations = Conversations(runtime, tasks)
 
@@ -37,8 +37,8 @@ class StepFinder:
             ]
             ticket = max(starters, key=lambda each: each.claimed or 0, default=None)
             ticket = ticket or self._of_conversation(request.env, parents)
-        if ticket and ticket.id in self.steps.flights:
-            self.steps.flights[ticket.id].tools.add(request.tool)
+        if ticket and ticket.id in self.steps.active:
+            self.steps.active[ticket.id].tools.add(request.tool)
         return ticket
 
     async def open_step(self, call: OpenCall, notice: Notice) -> Ticket:

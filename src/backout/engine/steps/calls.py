@@ -253,13 +253,13 @@ class Calls:
         asked_already = self.store.gates.answer(ticket.id) is not None
         if reason := intent.gate or (verdict and not asked_already and verdict.reason):
 
-            def moot() -> tuple[bool, str] | None:
+            def overtaken() -> tuple[bool, str] | None:
                 return (
                     (False, "the task was aborted") if self.store.tasks.get(task).aborted else None
                 )
 
             why = hide_values(f"{summary}: {reason}", self.runtime.environments.known(call.env))
-            answer = await self.gates.ask(task, step, call.id, why, notice, moot)
+            answer = await self.gates.ask(task, step, call.id, why, notice, overtaken)
             if not answer.approved:
                 raise StepNotRun(f"Step {step}: {summary} was {answer.sentence}.")
         if not intent.quiet and not (call.parent and self.store.calls.has_children(call.parent)):

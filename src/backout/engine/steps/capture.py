@@ -20,6 +20,7 @@ from backout.compensations.files.entry import (
 from backout.compensations.files.events import Watches
 from backout.compensations.files.findings import file_findings
 from backout.compensations.files.index import WorkspaceIndex
+from backout.compensations.files.names import is_inside
 from backout.compensations.files.only_copies import Origins
 from backout.compensations.files.record import FileRecord, file_id, records_of
 from backout.compensations.files.write import discard_temporary
@@ -157,7 +158,7 @@ class Capture:
                 continue
             with suppress(Damaged):  # Another task's damage must not cost this one its changes.
                 theirs = self.store.tasks.get(other.order.task).workspace
-                if paths.is_inside(theirs, workspace) or paths.is_inside(workspace, theirs):
+                if is_inside(theirs, workspace) or is_inside(workspace, theirs):
                     found.append(other)
         return sorted(found, key=lambda other: other.claimed or 0)
 

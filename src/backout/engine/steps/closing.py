@@ -9,7 +9,7 @@ from backout.compensations.manual import manual
 from backout.compensations.manual.review import review
 from backout.engine.rollback.executor import task_lock, undone_by
 from backout.engine.runtime import Runtime, report
-from backout.engine.steps.active import Flight
+from backout.engine.steps.active import ActiveStep
 from backout.engine.steps.admission import hold_reason, judge_paths
 from backout.engine.steps.capture import Capture, Captured
 from backout.model.change import Change, Finding
@@ -34,15 +34,17 @@ class Closing:
             self.store.tickets.close(start, order, result)
         return result
 
-    def ran(self, ticket: Ticket, start: StepStart, ending: Ending, flight: Flight) -> StepResult:
+    def ran(
+        self, ticket: Ticket, start: StepStart, ending: Ending, active: ActiveStep
+    ) -> StepResult:
         order, task = ticket.order, self.store.tasks.get(ticket.order.task)
-        result = _result(start.step, order, ending, flight)
+        result = _result(start.step, order, ending, active)
         if order.rollback:
             return self._rollback(ticket, start, result)
         # A crash of the worker alone leaves no gap in which a person could have edited.
         unended = ending.in_doubt and (order.loose or order.paths is None)
-        listed, captured = self.findings(ticket, flight.tools, unended=unended)
-        captured = [] if flight.wrote_nothing else captured
+        listed, captured = self.findings(ticket, active.tools, unended=unended)
+        captured = [] if active.wrote_nothing else captured
         with self.store.database.transaction():
             self.store.changes.add(task.id, start.step, listed)
             changes: list[Change] = []
@@ -118,16 +120,16 @@ class Closing:
         return result
 
 
-def _result(step: int, order: Order, ending: Ending, flight: Flight) -> StepResult:
+def _result(step: int, order: Order, ending: Ending, active: ActiveStep) -> StepResult:
     failure = ending.error or (f"exit code {ending.exit_code}" if ending.exit_code else "")
-    if flight.interrupted:
+    if active.interrupted:
         failure = "cut short by abort"
     return StepResult(
         step=step,
         state="in_doubt" if ending.in_doubt else "failed" if failure else "done",
-        detail=failure or flight.remark,
+        detail=failure or active.remark,
         exit_code=ending.exit_code,
-        interrupted=flight.interrupted,
+        interrupted=active.interrupted,
         detached=order.detached or ending.detached,
     )
 

@@ -8,8 +8,8 @@ from backout.compensations.recorder import Outcome
 from backout.compensations.registry import recorder_for
 from backout.connection.processes import identify
 from backout.engine.runtime import Runtime, describe, report
-from backout.engine.scripts import Script
-from backout.engine.steps.active import Flight
+from backout.engine.scripts import ShellProcess
+from backout.engine.steps.active import ActiveStep
 from backout.engine.steps.calls import CallRequest, Calls
 from backout.engine.steps.capture import saved_states
 from backout.local.tools import step_variables
@@ -30,7 +30,7 @@ class Execution:
         if order.action and not order.action.path:
             self.runtime.environments.whole(order.env)
 
-    async def perform(self, ticket: Ticket, start: StepStart, flight: Flight) -> Ending:
+    async def perform(self, ticket: Ticket, start: StepStart, active: ActiveStep) -> Ending:
         order, step = ticket.order, ticket.order.action
         assert step is not None
         env: dict[str, str] = {}
@@ -44,25 +44,27 @@ class Execution:
             env = self.runtime.environments.whole(order.env)
             workspace = self.store.tasks.get(order.task).workspace
             if step.shell:
-                return await self._shell(ticket, step.shell, workspace, env, flight)
-            return await self._typed(start, step, workspace, env, flight)
+                return await self._shell(ticket, step.shell, workspace, env, active)
+            return await self._typed(start, step, workspace, env, active)
         except Exception as error:
-            flight.wrote_nothing = isinstance(error, actions.Overtaken)
+            active.wrote_nothing = isinstance(error, actions.Overtaken)
             return Ending(error=report(error, env))
 
     async def _shell(
-        self, ticket: Ticket, command: str, cwd: str, env: dict[str, str], flight: Flight
+        self, ticket: Ticket, command: str, cwd: str, env: dict[str, str], active: ActiveStep
     ) -> Ending:
         order = ticket.order
         added = step_variables(str(self.runtime.home), env, ticket.id)
-        script = Script(self.runtime, command, cwd, {**env, **added, "BACKOUT_TASK": order.task})
+        script = ShellProcess(
+            self.runtime, command, cwd, {**env, **added, "BACKOUT_TASK": order.task}
+        )
         try:
             caller = order.processes[:1] or [identify(os.getpid())]
             processes = (*caller, identify(script.process.pid))
             amended = order.model_copy(update={"processes": processes})
             await asyncio.to_thread(self.store.tickets.amend, ticket.id, amended)
             if self.store.tasks.get(order.task).aborted:
-                flight.interrupted = True
+                active.interrupted = True
                 raise BackoutError("the task was aborted")
         except BackoutError:
             script.dismiss()
@@ -71,7 +73,7 @@ class Execution:
         return Ending(exit_code=code, output=output, detached=script.left_processes())
 
     async def _typed(
-        self, start: StepStart, step: StepSpec, cwd: str, env: dict[str, str], flight: Flight
+        self, start: StepStart, step: StepSpec, cwd: str, env: dict[str, str], active: ActiveStep
     ) -> Ending:
         assert step.typed is not None
         if step.action:
@@ -80,11 +82,11 @@ class Execution:
             tool = (
                 step.terraform.program if step.terraform else "aws-api" if step.aws else "kubectl"
             )
-        flight.tools.add(tool)
+        active.tools.add(tool)
         request = CallRequest(id=new_id(), step=start.ticket, tool=tool, cwd=cwd, env=env)
         worker = tuple(filter(None, [identify(os.getpid())]))
         prepared = await self.calls.begin(
-            request, worker, lambda text: flight.notice(text), typed=step.typed.model_dump()
+            request, worker, lambda text: active.notice(text), typed=step.typed.model_dump()
         )
         try:
             outcome = await asyncio.to_thread(

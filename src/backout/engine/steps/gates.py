@@ -18,7 +18,7 @@ from backout.model.entries import Answer, Gate
 from backout.model.task import HOLD
 from backout.model.text import quote, redact, shorten
 
-Moot = Callable[[], tuple[bool, str] | None]
+Overtaken = Callable[[], tuple[bool, str] | None]
 """Says when a question no longer needs a person: whether to go on, and why."""
 
 CALLER_GONE = "its caller stopped waiting"
@@ -34,7 +34,13 @@ class Gates:
         self._turns: dict[tuple[str, int], asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def ask(
-        self, task: str, step: int, key: str, reason: str, notice: Callable[[str], None], moot: Moot
+        self,
+        task: str,
+        step: int,
+        key: str,
+        reason: str,
+        notice: Callable[[str], None],
+        overtaken: Overtaken,
     ) -> Answer:
         """Asking again with the same key, after a restart, picks the wait up."""
 
@@ -55,7 +61,7 @@ class Gates:
             try:
                 while not (answer := self.store.gates.answer(key)):
                     overdue = time.time() > deadline + _GRACE_SECONDS
-                    if settled := (False, "nobody answered in time") if overdue else moot():
+                    if settled := (False, "nobody answered in time") if overdue else overtaken():
                         await self._withdraw(task, ruling(*settled))
                     elif next(polls) % _POLLS_A_LOOK == 0 and await self._is_lost(task):
                         await self._withdraw(task, ruling(False, LOST))

@@ -14,7 +14,7 @@ from dataclasses import replace
 
 from backout.connection import messages, processes
 from backout.engine.runtime import Runtime, report
-from backout.engine.steps.active import Flight, Notice
+from backout.engine.steps.active import ActiveStep, Notice
 from backout.engine.steps.admission import Admission, Denied
 from backout.engine.steps.calls import Calls
 from backout.engine.steps.capture import Capture
@@ -35,12 +35,12 @@ _LOOSE_LOCK_SECONDS = 2
 UNREPORTED = Ending(in_doubt=True, error="its end was never reported")
 
 
-class Steps:
+class StepRunner:
     def __init__(self, runtime: Runtime, gates: Gates, capture: Capture, calls: Calls) -> None:
         self.runtime, self.store, self.capture, self.calls = runtime, runtime.store, capture, calls
         self.admission, self.closing = Admission(runtime, gates), Closing(runtime, capture)
         self.execution = Execution(runtime, calls)
-        self.flights: dict[str, Flight] = {}
+        self.active: dict[str, ActiveStep] = {}
         self._slots: dict[str, asyncio.Semaphore] = defaultdict(
             lambda: asyncio.Semaphore(_UPDATES_IN_FLIGHT)
         )
@@ -53,12 +53,14 @@ class Steps:
             raise _not_run(known.result)
         return known.start.step
 
-    async def execute(self, ticket: str, order: Order, notice: Notice) -> tuple[StepResult, Flight]:
-        flight = await self._clear(ticket, order, notice)
+    async def execute(
+        self, ticket: str, order: Order, notice: Notice
+    ) -> tuple[StepResult, ActiveStep]:
+        active = await self._clear(ticket, order, notice)
         result = await self._result(ticket)
         if not result.ran:
             raise _not_run(result)
-        return result, flight
+        return result, active
 
     async def end(self, ticket: str, ending: Ending) -> StepResult:
         """Returns once what the step changed is durable in the home."""
@@ -66,7 +68,7 @@ class Steps:
         if known.result is None:
             if known.claimed is None:
                 raise BadInput("That step has not begun.")
-            self._flight(ticket).end(ending)
+            self._active(ticket).end(ending)
         elif known.result.state == "in_doubt" and known.order.loose and not ending.in_doubt:
             await self.calls.list_late_end(known)
         return await self._result(ticket)
@@ -74,8 +76,8 @@ class Steps:
     async def run(self, task: str, start: StepStart) -> StepResult:
         """The step activity. Without an unused ticket of this task, it runs nothing."""
         known = self.store.tickets.find(start.ticket)
-        flight = self.flights.get(start.ticket)
-        number = (known and known.start and known.start.step) or (flight and flight.number)
+        active = self.active.get(start.ticket)
+        number = (known and known.start and known.start.step) or (active and active.number)
         if known is None or known.order.task != task or number not in (None, start.step):
             why = f"it repeats step {number}" if number else "it holds no ticket from this home"
             return StepResult(step=start.step, state="failed", detail=why, ran=False)
@@ -86,13 +88,13 @@ class Steps:
         if interrupt:
             await asyncio.to_thread(self.store.tasks.update, task, aborted=True)
         for ticket in self.store.tickets.open(task) if interrupt else ():
-            flight, order = self._flight(ticket.id), ticket.order
+            active, order = self._active(ticket.id), ticket.order
             if (
                 ticket.claimed
                 and len(order.processes) > 1
-                and not (flight.interrupted or flight.ending)
+                and not (active.interrupted or active.ending)
             ):
-                flight.interrupted = True
+                active.interrupted = True
                 processes.send(order.processes[-1], signal.SIGINT, with_children=True)
         await self.recover(task, abandon=True)
 
@@ -101,45 +103,45 @@ class Steps:
         closing = []
         for ticket in self.store.tickets.open(task):
             assert ticket.start is not None
-            flight = self._flight(ticket.id)
+            active = self._active(ticket.id)
             work = self._launch(ticket.start)
             abandoned = abandon and ticket.order.loose
-            watched = ticket.claimed and not flight.executing
+            watched = ticket.claimed and not active.executing
             if watched and (abandoned or await self._is_orphan(ticket.order)):
-                flight.end(UNREPORTED)
-            if flight.ending:
+                active.end(UNREPORTED)
+            if active.ending:
                 closing.append(asyncio.shield(work))
         await asyncio.gather(*closing)
 
     def holds_up_a_rollback(self, ticket: Ticket) -> bool:
         """A background command does not, or a running server would rule out every undo."""
-        flight = self.flights.get(ticket.id)
-        return bool(ticket.claimed) and not (ticket.order.detached or (flight and flight.idle))
+        active = self.active.get(ticket.id)
+        return bool(ticket.claimed) and not (ticket.order.detached or (active and active.idle))
 
-    async def _clear(self, ticket: str, order: Order, notice: Notice) -> Flight:
+    async def _clear(self, ticket: str, order: Order, notice: Notice) -> ActiveStep:
         """Have history number the step, and wait until it is claimed or will never run."""
         known = self.store.tickets.find(ticket)
         if known and known.order.task != order.task:
             raise BadInput("That ticket belongs to another task.")
         if known and known.result:
-            return Flight()
-        flight = self._flight(ticket)
-        flight.notice, flight.withdrawn = notice, False
+            return ActiveStep()
+        active = self._active(ticket)
+        active.notice, active.withdrawn = notice, False
         try:
             if known and known.start:
                 self._launch(known.start)
-            elif flight.work is None:
-                await self._enter(ticket, order, flight)
-            await flight.cleared.wait()
+            elif active.work is None:
+                await self._enter(ticket, order, active)
+            await active.cleared.wait()
         except asyncio.CancelledError:
             if not self.runtime.stopping:
-                flight.withdrawn = True
+                active.withdrawn = True
             raise
-        if flight.work and flight.work.done():
-            flight.work.result()
-        return flight
+        if active.work and active.work.done():
+            active.work.result()
+        return active
 
-    async def _enter(self, ticket: str, order: Order, flight: Flight) -> None:
+    async def _enter(self, ticket: str, order: Order, active: ActiveStep) -> None:
         tickets = self.store.tickets
         order = order.model_copy(update={"deadline": time.time() + ARRIVAL_SECONDS})
         await asyncio.to_thread(tickets.issue, ticket, order)
@@ -157,76 +159,76 @@ class Steps:
                         self.runtime.link, order.task, "begin", start, reopen=bool(order.rollback)
                     )
                 if admission.refusal is None:
-                    await flight.arrived.wait()
+                    await active.arrived.wait()
                     return
             refusal = admission.refusal
         except Exception as error:
             refusal = f'Temporal did not record it ({report(error)}). Run "backout doctor"'
-        if flight.work is None:
-            self.flights.pop(ticket, None)
+        if active.work is None:
+            self.active.pop(ticket, None)
             await asyncio.to_thread(tickets.revoke, ticket)
             raise Unrecorded(order.task, refusal)
 
     def _launch(self, start: StepStart) -> asyncio.Task[StepResult]:
-        flight = self._flight(start.ticket)
-        if flight.work is None or flight.work.done():
-            flight.number, flight.work = start.step, self.runtime.spawn(self._work(start, flight))
-            flight.work.add_done_callback(lambda _: flight.cleared.set())
-            flight.arrived.set()
-        return flight.work
+        active = self._active(start.ticket)
+        if active.work is None or active.work.done():
+            active.number, active.work = start.step, self.runtime.spawn(self._work(start, active))
+            active.work.add_done_callback(lambda _: active.cleared.set())
+            active.arrived.set()
+        return active.work
 
-    async def _work(self, start: StepStart, flight: Flight) -> StepResult:
+    async def _work(self, start: StepStart, active: ActiveStep) -> StepResult:
         try:
-            return await self._see_through(start, flight)
+            return await self._see_through(start, active)
         finally:
             self.capture.locks.release(start.ticket)
 
-    async def _see_through(self, start: StepStart, flight: Flight) -> StepResult:
+    async def _see_through(self, start: StepStart, active: ActiveStep) -> StepResult:
         ticket = self._ticket(start.ticket)
         result = ticket.result
         if result is None and ticket.claimed is None:
             try:
-                ticket = await self._claim(ticket, start, flight)
+                ticket = await self._claim(ticket, start, active)
             except Exception as error:
                 state: StepState = "denied" if isinstance(error, Denied) else "failed"
                 result = await asyncio.to_thread(
                     self.closing.unrun, start, ticket.order, state, report(error)
                 )
             else:
-                flight.cleared.set()
+                active.cleared.set()
                 if ticket.order.action:
-                    flight.end(await self.execution.perform(ticket, start, flight))
+                    active.end(await self.execution.perform(ticket, start, active))
         if result is None:
-            flight.cleared.set()
-            ending = await self._ending(ticket.order, flight)
+            active.cleared.set()
+            ending = await self._ending(ticket.order, active)
             if await self.calls.settle_orphans(ticket) and not ending.in_doubt:
                 ending = ending.model_copy(
                     update={"in_doubt": True, "error": "a call never reported back"}
                 )
-            flight.tools |= self.calls.tools_of(ticket)
-            result = await asyncio.to_thread(self.closing.ran, ticket, start, ending, flight)
-        self.flights.pop(start.ticket, None)
+            active.tools |= self.calls.tools_of(ticket)
+            result = await asyncio.to_thread(self.closing.ran, ticket, start, ending, active)
+        self.active.pop(start.ticket, None)
         return result
 
-    async def _claim(self, ticket: Ticket, start: StepStart, flight: Flight) -> Ticket:
+    async def _claim(self, ticket: Ticket, start: StepStart, active: ActiveStep) -> Ticket:
         while True:
-            order = await self.admission.admit(ticket, start, flight)
+            order = await self.admission.admit(ticket, start, active)
             if order.action:
-                flight.executing = True
+                active.executing = True
                 self.execution.check(order)
             seconds = math.inf if order.action else _LOOSE_LOCK_SECONDS
             await self.capture.locks.acquire(ticket.id, order.paths or (), seconds)
-            if claimed := await asyncio.to_thread(self._capture, ticket, start, order, flight):
+            if claimed := await asyncio.to_thread(self._capture, ticket, start, order, active):
                 return claimed
             self.capture.locks.release(ticket.id)
 
     def _capture(
-        self, ticket: Ticket, start: StepStart, order: Order, flight: Flight
+        self, ticket: Ticket, start: StepStart, order: Order, active: ActiveStep
     ) -> Ticket | None:
         """Capture and claim. None if a rollback began meanwhile, so that the step must wait."""
         task = self.store.tasks.get(order.task)
         before, now = self.capture.before(ticket.id, order, task.workspace), time.time()
-        if flight.caller_is_gone(order):
+        if active.caller_is_gone(order):
             raise BackoutError(CALLER_GONE)
         with self.store.database.transaction():
             others = [each for each in self.store.tickets.open(task.id) if each.id != ticket.id]
@@ -241,13 +243,13 @@ class Steps:
                 raise BackoutError("its ticket was revoked")
         return replace(ticket, order=order, start=start, claimed=now, before=before)
 
-    async def _ending(self, order: Order, flight: Flight) -> Ending:
-        while flight.ending is None:
+    async def _ending(self, order: Order, active: ActiveStep) -> Ending:
+        while active.ending is None:
             with suppress(TimeoutError):
-                await asyncio.wait_for(flight.ended.wait(), _LOOK_SECONDS)
-            if flight.ending is None and await self._is_orphan(order):
-                flight.end(UNREPORTED)
-        return flight.ending
+                await asyncio.wait_for(active.ended.wait(), _LOOK_SECONDS)
+            if active.ending is None and await self._is_orphan(order):
+                active.end(UNREPORTED)
+        return active.ending
 
     async def _is_orphan(self, order: Order) -> bool:
         if order.rollback:
@@ -262,8 +264,8 @@ class Steps:
         result = known.result or await asyncio.shield(self._launch(known.start))
         return self.store.changes.listed(known.order.task, result)
 
-    def _flight(self, ticket: str) -> Flight:
-        return self.flights.get(ticket) or self.flights.setdefault(ticket, Flight())
+    def _active(self, ticket: str) -> ActiveStep:
+        return self.active.get(ticket) or self.active.setdefault(ticket, ActiveStep())
 
     def _ticket(self, ticket: str) -> Ticket:
         if known := self.store.tickets.find(ticket):

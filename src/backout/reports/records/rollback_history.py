@@ -19,10 +19,10 @@ from backout.model.rollback import (
     Begun,
     Confirmed,
     Discovery,
+    ItemList,
     ItemResult,
     RollbackRequest,
     RollbackState,
-    Sheet,
 )
 from backout.model.text import count, one_line, summarize
 from backout.reports.records.model import Moment
@@ -37,7 +37,7 @@ class RollbackHistory:
     id: str
     started: datetime
     request: RollbackRequest | None = None
-    sheet: Sheet = field(default_factory=Sheet)
+    sheet: ItemList = field(default_factory=ItemList)
     """The newest plan or offer."""
     confirmations: list[tuple[str, str]] = field(default_factory=list)
     """The digest and the name in each `confirm` signal that came before any undo."""
@@ -64,16 +64,16 @@ async def read_rollback(link: Link, rollback: str, run_id: str) -> RollbackHisto
     return reader.history
 
 
-async def _read(link: Link, rollback: str, run_id: str) -> "_Reader":
+async def _read(link: Link, rollback: str, run_id: str) -> "_HistoryReader":
     events: list[HistoryEvent] = []
     while run_id:
         handle = link.temporal.get_workflow_handle(rollback, run_id=run_id)
         events[:0] = (await handle.fetch_history()).events
         run_id = events[0].workflow_execution_started_event_attributes.continued_execution_run_id
-    return _Reader(rollback, events, link.store)
+    return _HistoryReader(rollback, events, link.store)
 
 
-class _Reader:
+class _HistoryReader:
     def __init__(self, rollback: str, events: Sequence[HistoryEvent], store: Store | None) -> None:
         self.store = store
         self.now = events[0].event_time.ToDatetime(UTC)
@@ -122,7 +122,7 @@ class _Reader:
         if activity == "discover":
             self._sheet(Discovery.model_validate_json(raw).sheet)
         elif activity == "plan":
-            self._sheet(Sheet.model_validate_json(raw))
+            self._sheet(ItemList.model_validate_json(raw))
         elif activity == "begin_undo":
             history.step = Begun.model_validate_json(raw).step
             if history.step:
@@ -134,7 +134,7 @@ class _Reader:
                 items = [each.item for each in results if each.result == result]
                 self._tell(f"{', '.join(items[:5])}{', …' if items[5:] else ''} ended {result}")
 
-    def _sheet(self, sheet: Sheet) -> None:
+    def _sheet(self, sheet: ItemList) -> None:
         self.history.sheet = sheet
         if sheet.plan:
             self._tell(f"a plan of {count(sheet.selected, 'item')} was made")

@@ -26,7 +26,7 @@ from backout.reports.records.parts import owner_rule, quality_moments, quality_r
 from backout.runbooks.model import (
     EVENT,
     Approvable,
-    Planned,
+    PlannedCommand,
     RunConfirmed,
     RunEnded,
     RunEvent,
@@ -124,7 +124,7 @@ def _moment(staged: RunStaged, step: Step, at: datetime) -> Moment:
     return Moment(at=step.at or at, event=f"{what}: {step.summary}", by=by)
 
 
-def _operation(run: Run, position: int, planned: Planned) -> Operation:
+def _operation(run: Run, position: int, planned: PlannedCommand) -> Operation:
     step, approval = run.ran(position), Approval()
     names = [each.by for each in step.answers if each.approved and each.by] if step else []
     if names:
@@ -141,7 +141,7 @@ def _operation(run: Run, position: int, planned: Planned) -> Operation:
     )
 
 
-def _result(run: Run, position: int, planned: Planned) -> StepOutcome:
+def _result(run: Run, position: int, planned: PlannedCommand) -> StepOutcome:
     asked, step = run.steps.get((position, "run")), run.ran(position)
     if step is None:
         cancelled = run.end and run.end.outcome == "cancelled"
