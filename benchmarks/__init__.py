@@ -1,1 +1,1 @@
-"""Backout beside its baselines. docs/performance.md has the method and the figures."""
+"""Backout beside its baselines. docs/reference/performance.md has the method and the figures."""

@@ -24,7 +24,7 @@ ROWS = {
     "store": tasks.store,
     "memory": commands.memory,
 }
-PAGE = Path(__file__).parents[1] / "docs/performance.md"
+PAGE = Path(__file__).parents[1] / "docs/reference/performance.md"
 
 
 def main():
@@ -47,7 +47,7 @@ def _options():
         const=PAGE,
         type=Path,
         metavar="PAGE",
-        help="rewrite the figures and the chart of docs/performance.md, or of this page",
+        help="rewrite the figures and the chart of docs/reference/performance.md, or of this page",
     )
     options = parser.parse_args()
     if unknown := [name for name in options.rows if name not in ROWS]:

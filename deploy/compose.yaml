@@ -3,7 +3,7 @@
 #
 # This Temporal has no authentication, and the worker accepts tasks from any of its clients, which
 # gives each of them a shell in the worker's container. So every port is bound to loopback.
-# Read docs/security.md before you open one.
+# Read docs/design/security.md before you open one.
 name: backout
 
 x-password: &password ${POSTGRES_PASSWORD:?choose a password for the database}

@@ -131,4 +131,4 @@ def test_every_curated_operation_has_a_case():
 
 
 def test_the_coverage_page_is_current(pytestconfig):
-    assert (pytestconfig.rootpath / "docs/aws-coverage.md").read_text() == page()
+    assert (pytestconfig.rootpath / "docs/reference/aws-coverage.md").read_text() == page()

@@ -25,7 +25,7 @@ def _benchmark(env, *arguments):
 def test_it_prints_every_row_and_rewrites_only_the_figures(env, tmp_path):
     for toolset in ("temporal", "kubernetes"):
         need(toolset)
-    page, original = tmp_path / "page.md", (ROOT / "docs/performance.md").read_text()
+    page, original = tmp_path / "page.md", (ROOT / "docs/reference/performance.md").read_text()
     page.write_text(original)
 
     done = _benchmark(env, "--tiny", "--docs", page)

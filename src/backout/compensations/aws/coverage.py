@@ -1,4 +1,4 @@
-"""Prints docs/aws-coverage.md: `python -m backout.compensations.aws.coverage`."""
+"""Prints docs/reference/aws-coverage.md: `python -m backout.compensations.aws.coverage`."""
 
 from collections.abc import Iterable, Iterator
 from itertools import groupby
@@ -12,7 +12,7 @@ from backout.compensations.aws.services import RESOURCES
 _INTRODUCTION = """# AWS coverage
 
 The calls that have a curated inverse. [AWS](aws.md) says what happens to all others. This page is
-generated: `python -m backout.compensations.aws.coverage > docs/aws-coverage.md`.
+generated: `python -m backout.compensations.aws.coverage > docs/reference/aws-coverage.md`.
 
 What undo does comes from the state before and after a call, not from the call's name: a `put` that
 made a thing is undone by deleting it, and a `create` of one that existed changes nothing.

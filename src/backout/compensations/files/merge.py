@@ -1,4 +1,4 @@
-"""Takes a step's edit out of a file that has changed since, or refuses. See docs/merging.md.
+"""Takes a step's edit out of a file that has changed since, or refuses. See docs/design/merging.md.
 
 The file is aligned with both earlier versions. Each edit of the step must be found in exactly one
 state: still there, and then it is taken out, or out already.
