@@ -1,6 +1,8 @@
-"""Saves this version's home and histories: `python -m tests.compatibility.save N`.
+"""Saves what later versions must keep working with. Never change a saved file.
 
-Run it once for each release that changes a stored format or a workflow. Never change a saved one.
+`python -m tests.compatibility.save names RELEASE` saves the public names. Run it for each release.
+`python -m tests.compatibility.save N` saves a home of format N, with its histories. Run it for each
+release that changes a stored format or a workflow.
 """
 
 import asyncio
@@ -13,6 +15,7 @@ from pathlib import Path
 
 from backout import StepNotRun, connect
 from backout.connection.session import stop_services
+from tests.compatibility.names import current
 from tests.support.tools import need
 from tests.support.trees import confirm, plan, undo
 
@@ -96,7 +99,13 @@ def without_what_ran(member):
     return None if transient else member
 
 
-if __name__ == "__main__":
+def save_names(release):
+    lines = current()
+    with (SAVED / f"names-{release}.txt").open("x") as saved:
+        print(*lines, sep="\n", file=saved)
+
+
+def save_home(number):
     shutil.rmtree(PLACE, ignore_errors=True)
     (PLACE / "bin").mkdir(parents=True)
     (PLACE / "bin/temporal").symlink_to(need("temporal") / "bin/temporal")
@@ -107,7 +116,17 @@ if __name__ == "__main__":
     finally:
         stop_services(PLACE / "home")
     SAVED.mkdir(exist_ok=True)
-    with tarfile.open(SAVED / f"format-{sys.argv[1]}.tar.xz", "x:xz") as archive:
+    with tarfile.open(SAVED / f"format-{number}.tar.xz", "x:xz") as archive:
         for name in ("home", "histories", "ledgers.json", *TASKS):
             archive.add(PLACE / name, name, filter=without_what_ran)
     shutil.rmtree(PLACE)
+
+
+if __name__ == "__main__":
+    match sys.argv[1:]:
+        case ["names", release]:
+            save_names(release)
+        case [number] if number.isdigit():
+            save_home(number)
+        case _:
+            sys.exit(__doc__)
