@@ -5,9 +5,9 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from backout.compensations.alignment import MAX_LINES
-from backout.compensations.diffs import text_diff
 from backout.compensations.files.merge import MAX_BYTES, merge
+from backout.compensations.shared.alignment import MAX_LINES
+from backout.compensations.shared.diffs import text_diff
 from backout.model.errors import Conflict
 from tests.support.edits import lock_file
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from backout.compensations.cloud_cli.descriptions import differences, made_anew
 from backout.compensations.recorder import Call, Outcome
 from backout.compensations.registry import recorder_for
+from backout.compensations.shared.cloud.descriptions import differences, made_anew
 from backout.testing import scratch_context
 
 

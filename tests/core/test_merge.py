@@ -8,9 +8,9 @@ from contextlib import suppress
 
 import pytest
 
-from backout.compensations.alignment import MAX_LINES, sure_pairs
-from backout.compensations.diffs import text_diff
 from backout.compensations.files.merge import MAX_BYTES, merge
+from backout.compensations.shared.alignment import MAX_LINES, sure_pairs
+from backout.compensations.shared.diffs import text_diff
 from backout.model.errors import Conflict
 from tests.support.edits import Json, Source, Yaml, history, lock_file
 

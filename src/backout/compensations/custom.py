@@ -15,9 +15,9 @@ from pydantic_core import to_jsonable_python
 
 from backout.compensations.base import Compensation, Reversal
 from backout.compensations.context import Context
-from backout.compensations.diffs import state_diff
 from backout.compensations.manual import manual
 from backout.compensations.recorder import Call, Intent, Outcome, Recorder
+from backout.compensations.shared.diffs import state_diff
 from backout.compensations.shared.drift import judge_drift
 from backout.model.change import Effect, Finding, Target
 from backout.model.errors import BackoutError, BadInput, TargetUnavailable

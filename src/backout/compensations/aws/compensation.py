@@ -36,8 +36,8 @@ from backout.compensations.aws.resource import (
 from backout.compensations.aws.states import birth, renew, renewed
 from backout.compensations.base import Compensation, Reversal
 from backout.compensations.context import Context
-from backout.compensations.diffs import state_diff
 from backout.compensations.shared.by_hand import lacks_rights
+from backout.compensations.shared.diffs import state_diff
 from backout.model.change import Finding, Target
 from backout.model.errors import (
     BackoutError,

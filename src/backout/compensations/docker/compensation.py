@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from backout.compensations.base import Compensation, Reversal
 from backout.compensations.context import Context
-from backout.compensations.diffs import state_diff
 from backout.compensations.docker.engine import Engine
+from backout.compensations.shared.diffs import state_diff
 from backout.model.change import Finding, Target
 from backout.model.errors import DependencyError
 

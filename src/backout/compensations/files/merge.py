@@ -14,7 +14,6 @@ from io import BytesIO
 from operator import attrgetter
 from typing import NamedTuple
 
-from backout.compensations.alignment import BLANK, MAX_LINES, Stretch, depth, doubts
 from backout.compensations.files.places import (
     AN_EDIT,
     Places,
@@ -25,6 +24,7 @@ from backout.compensations.files.places import (
     opens,
     top,
 )
+from backout.compensations.shared.alignment import BLANK, MAX_LINES, Stretch, depth, doubts
 from backout.model.errors import Conflict
 
 MAX_BYTES = 5 << 20

@@ -13,7 +13,7 @@ from itertools import chain
 
 from rapidfuzz.fuzz import ratio
 
-from backout.compensations.alignment import BLANK, Stretch, Text, depth, doubts, is_moved
+from backout.compensations.shared.alignment import BLANK, Stretch, Text, depth, doubts, is_moved
 from backout.model.errors import Conflict
 
 AN_EDIT = 60

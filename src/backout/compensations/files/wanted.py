@@ -1,9 +1,9 @@
 """What a path should hold once its step's change is taken out, and everyone else's is left in."""
 
-from backout.compensations.diffs import text_diff
 from backout.compensations.files import git, merge
 from backout.compensations.files.entry import Entry, differs, is_folder
 from backout.compensations.files.record import FileRecord
+from backout.compensations.shared.diffs import text_diff
 from backout.model.errors import Conflict
 from backout.model.text import count
 from backout.store.blobs import Blobs

@@ -8,7 +8,6 @@ import json
 from typing import Any
 
 from backout.compensations.context import Context
-from backout.compensations.diffs import state_diff
 from backout.compensations.kubernetes.access import pasteable
 from backout.compensations.kubernetes.fields import ABSENT, Edit, edits, listed, merge_patch
 from backout.compensations.kubernetes.objects import (
@@ -30,6 +29,7 @@ from backout.compensations.kubernetes.objects import (
 )
 from backout.compensations.manual import manual
 from backout.compensations.shared.by_hand import NEW_COPY, SAY_COPY
+from backout.compensations.shared.diffs import state_diff
 from backout.model.change import Effect, Finding, Target
 from backout.model.text import shorten
 

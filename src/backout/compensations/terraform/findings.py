@@ -3,8 +3,8 @@
 from typing import Any, Literal
 
 from backout.compensations.context import Context
-from backout.compensations.diffs import state_diff
 from backout.compensations.manual import manual
+from backout.compensations.shared.diffs import state_diff
 from backout.compensations.terraform.applied import Applied, last_applied, remember
 from backout.compensations.terraform.configuration import Configuration
 from backout.compensations.terraform.masking import Mask

@@ -1,8 +1,8 @@
 """Commands that write without a plan. Each becomes a manual change."""
 
 from backout.compensations.context import Context
-from backout.compensations.diffs import state_diff
 from backout.compensations.manual import manual
+from backout.compensations.shared.diffs import state_diff
 from backout.compensations.terraform.arguments import Arguments
 from backout.compensations.terraform.masking import HIDDEN, Mask
 from backout.compensations.terraform.site import Site, change_id

@@ -2,7 +2,7 @@
 
 from backout.compensations.base import Reversal
 from backout.compensations.context import Context
-from backout.compensations.diffs import state_diff
+from backout.compensations.shared.diffs import state_diff
 from backout.compensations.shared.drift import judge_drift
 from backout.compensations.terraform.applied import Applied, remember
 from backout.compensations.terraform.configuration import Configuration

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from io import BytesIO
 from typing import Any
 
-from backout.compensations.alignment import Stretch, Text, differences
+from backout.compensations.shared.alignment import Stretch, Text, differences
 
 _CONTEXT = 3
 

@@ -2,7 +2,7 @@
 
 import re
 
-from backout.compensations.cloud_cli.cli import Cli, Command, Json, NotUnderstood, Syntax
+from backout.compensations.shared.cloud.cli import Cli, Command, Json, NotUnderstood, Syntax
 from backout.model.base import Payload
 from backout.model.change import Target
 from backout.model.text import redact

@@ -1,4 +1,4 @@
-"""Azure, through az."""
+"""How az spells its commands, its settings and its errors."""
 
 import os
 import re
@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from subprocess import CompletedProcess
 
-from backout.compensations.cloud_cli.cli import (
+from backout.compensations.context import Context
+from backout.compensations.recorder import Call
+from backout.compensations.shared.cloud.cli import (
     Cli,
     Command,
     Failure,
@@ -17,10 +19,6 @@ from backout.compensations.cloud_cli.cli import (
     Session,
     Syntax,
 )
-from backout.compensations.cloud_cli.compensation import CreatedResource
-from backout.compensations.cloud_cli.recorder import CloudRecorder
-from backout.compensations.context import Context
-from backout.compensations.recorder import Call
 from backout.model.change import Target
 from backout.model.text import is_secret_variable
 
@@ -143,7 +141,3 @@ class Az(Cli):
 
     def login(self, target: Target) -> list[str]:
         return ["login", f"--tenant={target.identity['tenant']}"]
-
-
-COMPENSATIONS = [CreatedResource(Az())]
-RECORDERS = [CloudRecorder(Az())]

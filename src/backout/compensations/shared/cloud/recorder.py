@@ -5,8 +5,11 @@ import re
 from collections.abc import Sequence
 from typing import Literal
 
-from backout.compensations.cloud_cli import descriptions
-from backout.compensations.cloud_cli.cli import (
+from backout.compensations.context import Context
+from backout.compensations.manual import manual
+from backout.compensations.recorder import Call, Intent, Outcome, Recorder
+from backout.compensations.shared.cloud import descriptions
+from backout.compensations.shared.cloud.cli import (
     Cli,
     Command,
     Json,
@@ -14,11 +17,8 @@ from backout.compensations.cloud_cli.cli import (
     Session,
     Unreadable,
 )
-from backout.compensations.cloud_cli.compensation import last_act
-from backout.compensations.cloud_cli.resources import Resource, address, with_delete
-from backout.compensations.context import Context
-from backout.compensations.manual import manual
-from backout.compensations.recorder import Call, Intent, Outcome, Recorder
+from backout.compensations.shared.cloud.compensation import last_act
+from backout.compensations.shared.cloud.resources import Resource, address, with_delete
 from backout.model.change import Effect, Finding, Target
 from backout.model.text import command_line, summarize
 

@@ -1,11 +1,13 @@
-"""Google Cloud, through gcloud."""
+"""How gcloud spells its commands, its settings and its errors."""
 
 import os
 import re
 from collections.abc import Sequence
 from subprocess import CompletedProcess
 
-from backout.compensations.cloud_cli.cli import (
+from backout.compensations.context import Context
+from backout.compensations.recorder import Call
+from backout.compensations.shared.cloud.cli import (
     Cli,
     Command,
     Failure,
@@ -15,10 +17,6 @@ from backout.compensations.cloud_cli.cli import (
     Session,
     Syntax,
 )
-from backout.compensations.cloud_cli.compensation import CreatedResource
-from backout.compensations.cloud_cli.recorder import CloudRecorder
-from backout.compensations.context import Context
-from backout.compensations.recorder import Call
 from backout.model.change import Target
 from backout.model.text import is_secret_variable
 
@@ -153,7 +151,3 @@ class Gcloud(Cli):
     def login(self, target: Target) -> list[str]:
         account = target.source.get("CLOUDSDK_CORE_ACCOUNT")
         return ["auth", "login", *([account] if account else []), "--no-activate"]
-
-
-COMPENSATIONS = [CreatedResource(Gcloud())]
-RECORDERS = [CloudRecorder(Gcloud())]

@@ -5,8 +5,8 @@ import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from backout.compensations.cloud_cli.cli import Json
-from backout.compensations.diffs import state_diff
+from backout.compensations.shared.cloud.cli import Json
+from backout.compensations.shared.diffs import state_diff
 from backout.model.change import Finding
 from backout.model.text import REDACTED, redact
 

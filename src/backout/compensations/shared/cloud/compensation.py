@@ -5,9 +5,9 @@ import re
 from collections.abc import Sequence
 
 from backout.compensations.base import Compensation, Reversal
-from backout.compensations.cloud_cli import descriptions
-from backout.compensations.cloud_cli.cli import Cli, Session, Unreadable, complaint
 from backout.compensations.context import Context
+from backout.compensations.shared.cloud import descriptions
+from backout.compensations.shared.cloud.cli import Cli, Session, Unreadable, complaint
 from backout.compensations.shared.drift import Several, judge_drift
 from backout.model.change import Finding, Target
 from backout.model.errors import BackoutError, DependencyError, TargetUnavailable
