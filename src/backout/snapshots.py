@@ -10,7 +10,7 @@ from backout.compensations.files.entry import COPIED, Differences, Entry, read_e
 from backout.compensations.files.findings import file_findings
 from backout.compensations.files.names import in_version_control, is_inside
 from backout.compensations.files.record import display
-from backout.compensations.files.scan import Scan, Suspect
+from backout.compensations.files.scan import Scan, SuspectPath
 from backout.model.base import Payload, Text
 from backout.model.change import Finding
 from backout.model.errors import BadInput
@@ -113,7 +113,7 @@ class Snapshots:
         differences = self.differences(snapshot)
         if make_room:
             present = [
-                Suspect(path, "", size=now.size)
+                SuspectPath(path, "", size=now.size)
                 for path, (_, now) in differences.items()
                 if now and now.type == "file"
             ]
@@ -132,15 +132,15 @@ class Snapshots:
         listed = self.blobs.get_json(snapshot.manifest).items()
         return {p: Entry(*each) for p, each in listed if not in_version_control(os.path.dirname(p))}
 
-    def _scan(self, folder: str) -> list[Suspect]:
+    def _scan(self, folder: str) -> list[SuspectPath]:
         return Scan(folder, self.settings, lambda *_: {}, self._home).everything()
 
-    def _read(self, folder: str, found: Suspect, blobs: Blobs | None) -> Entry | None:
+    def _read(self, folder: str, found: SuspectPath, blobs: Blobs | None) -> Entry | None:
         path = os.path.join(folder, found.path)
         return found.entry or read_entry(path, blobs, self.settings.max_file_bytes)
 
     def _copy(
-        self, found: list[Suspect], folder: str, make_room: Callable[[int], None]
+        self, found: list[SuspectPath], folder: str, make_room: Callable[[int], None]
     ) -> dict[str, Entry]:
         make_room(sum(each.size for each in found if each.size <= self.settings.max_file_bytes))
         # A large file is copied outside any transaction, which would hold up running steps.

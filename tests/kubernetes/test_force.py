@@ -2,7 +2,7 @@
 
 import pytest
 
-from backout.compensations.kubernetes.cluster import Cluster, Rejected
+from backout.compensations.kubernetes.cluster import Cluster, ServerRefused
 from backout.compensations.registry import compensation_for
 from backout.compensations.shared.by_hand import finishing_command
 from backout.compensations.shared.drift import hold_to_plan
@@ -91,7 +91,10 @@ def test_the_call_that_failed_is_offered_again_only_for_lack_of_rights(kube):
     kube.add(config_map("app", a="1"))
     [change] = kube.record(set_key("a", "2"))
     compensation, reversal = compensation_for(change.kind), kube.check(change)
-    invalid, forbidden = Rejected(422, "data: immutable"), Rejected(403, '"app" is forbidden')
+    invalid, forbidden = (
+        ServerRefused(422, "data: immutable"),
+        ServerRefused(403, '"app" is forbidden'),
+    )
     assert finishing_command(compensation, change, invalid, reversal) is None
     kube.by_hand(finishing_command(compensation, change, forbidden, reversal))
     assert kube.get("configmap", "app")["data"] == {"a": "1"}

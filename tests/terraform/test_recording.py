@@ -7,7 +7,7 @@ import pytest
 
 from backout.compensations.recorder import Call
 from backout.compensations.registry import compensation_for, recorder_for
-from backout.compensations.terraform.adapter import Program
+from backout.compensations.terraform.adapter import TerraformProgram
 from backout.model.errors import BackoutError, BadInput
 from backout.testing import record_call
 from tests.terraform.conftest import data, labels
@@ -231,7 +231,7 @@ def test_a_bad_typed_step_names_what_is_missing(project, step):
 
 
 def test_the_adapter_passes_only_its_own_environment_and_stops_a_hung_program(tmp_path):
-    program = Program(sys.executable, tmp_path, {"ONLY": "1"})
+    program = TerraformProgram(sys.executable, tmp_path, {"ONLY": "1"})
     seen = program.output_of("-c", "import os; print(*os.environ)").split()
     assert "ONLY" in seen and "PATH" not in seen and "ONLY" not in os.environ
     with pytest.raises(BackoutError, match="no answer"):

@@ -167,7 +167,7 @@ def test_another_state_in_the_same_place_is_left_alone(project):
 
 
 def test_a_locked_state_is_respected_even_from_a_mirror(project, monkeypatch):
-    monkeypatch.setattr("backout.compensations.terraform.stage.LOCK_TIMEOUT", "0s")
+    monkeypatch.setattr("backout.compensations.terraform.runner.LOCK_TIMEOUT", "0s")
     changes = project.apply(data("a"), "-state=elsewhere.json")
     project.write("")
     compensation = compensation_for(changes[0].kind)

@@ -33,7 +33,7 @@ _building = threading.RLock()
 
 
 @dataclass(frozen=True)
-class Place:
+class ServiceAddress:
     """How to reach a service. It holds no secret."""
 
     service: str
@@ -56,7 +56,7 @@ class Place:
 
 @dataclass(frozen=True)
 class Account:
-    place: Place
+    place: ServiceAddress
     keys: Keys
     context: Context
     id: str = ""

@@ -16,7 +16,7 @@ from backout.compensations.aws.credentials import (
     is_rejected,
     pin,
 )
-from backout.compensations.aws.resource import Assigned, Thing, absent
+from backout.compensations.aws.resource import AssignedId, Thing, absent
 from backout.compensations.context import Context
 from backout.compensations.manual import manual
 from backout.compensations.recorder import Call, Intent, Outcome, Recorder
@@ -162,7 +162,7 @@ def _settle_rows(
     for row in watching.ROWS[account.place.service, saved["operation"]]:
         seen = saved["rows"][row.name]
         changes += watching.look_after(row, account, saved["params"], seen, response)
-        if response is None and isinstance(row.locate, Assigned):
+        if response is None and isinstance(row.locate, AssignedId):
             doubt = _NO_ID
     return changes, doubt
 

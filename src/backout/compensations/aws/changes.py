@@ -6,11 +6,11 @@ from typing import Any
 
 from backout.compensations.aws.commands import manual_command, script_in
 from backout.compensations.aws.resource import (
-    Api,
+    ApiCall,
     Part,
+    PendingWrite,
     State,
     Thing,
-    Threat,
     absent,
     unentry,
     visible,
@@ -64,7 +64,7 @@ class Transition:
             return resource.lost
         return (self.before or {}).get("_lost")
 
-    def calls_back(self) -> list[Api]:
+    def calls_back(self) -> list[ApiCall]:
         """The calls that lead from `after` to `before`. For a thing that they recreate, the
         calls of `refill` must follow."""
         thing, resource, now, wanted = self.thing, self.thing.resource, self.after, self.before
@@ -83,7 +83,7 @@ class Transition:
         assert resource.create, "a change with an obstacle has no undo"
         return list(resource.create(thing, wanted))
 
-    def all_calls_back(self) -> list[Api]:
+    def all_calls_back(self) -> list[ApiCall]:
         fresh = {part.name: part.initial for part in self.thing.resource.parts}
         rest = refill(self.thing, fresh, self.parts) if self.effect == "delete" else []
         return self.calls_back() + rest
@@ -137,7 +137,7 @@ class Transition:
         return f"changed {self.subject}: {details}"
 
 
-def refill(thing: Thing, now: dict[str, State], wanted: dict[str, State]) -> list[Api]:
+def refill(thing: Thing, now: dict[str, State], wanted: dict[str, State]) -> list[ApiCall]:
     """The calls that give a thing's parts the wanted states."""
     return [
         api
@@ -151,13 +151,13 @@ def read_parts(thing: Thing) -> dict[str, State]:
     return {part.name: part.read(thing) for part in thing.resource.parts}
 
 
-def kept(thing: Thing, state: State | None, part: Part | None, threat: Threat) -> State | None:
+def kept(thing: Thing, state: State | None, part: Part | None, write: PendingWrite) -> State | None:
     """The state with a copy of its contents."""
     if not state or absent(state):
         return state
     if part:
         return part.keep(thing, state) if part.keep else state
-    return thing.resource.keep(thing, state, threat) if thing.resource.keep else state
+    return thing.resource.keep(thing, state, write) if thing.resource.keep else state
 
 
 def listed(names: Iterable[str], most: int = 5) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 from botocore import xform_name
 
 from backout.compensations.aws.account import Account
-from backout.compensations.aws.resource import Api, Thing
+from backout.compensations.aws.resource import ApiCall, Thing
 from backout.compensations.shared.by_hand import with_copy
 from backout.model.change import Target
 from backout.model.text import command_line, quote, redact
@@ -24,11 +24,11 @@ _SCRIPT_START = "set -e\nd=$(mktemp -d)\ntrap 'rm -rf \"$d\"' EXIT\n"
 
 
 @dataclass(frozen=True, repr=False)
-class Traced(Account):
+class TracedAccount(Account):
     """Notes the calls of a read, so that a command can make them again."""
 
-    reads: list[Api] = field(default_factory=list)
-    missed: list[Api] = field(default_factory=list)
+    reads: list[ApiCall] = field(default_factory=list)
+    missed: list[ApiCall] = field(default_factory=list)
     """Those that found nothing, which the CLI would take for an error."""
 
     def call(self, operation: str, /, **params: Any) -> Any:
@@ -38,7 +38,7 @@ class Traced(Account):
     def get(self, operation: str, path: str = "@", /, **params: Any) -> Any:
         self._note(operation, params)
         if (found := super().get(operation, path, **params)) is None:
-            self.missed.append(Api(operation, params))
+            self.missed.append(ApiCall(operation, params))
         return found
 
     def each(self, operation: str, path: str, /, **params: Any) -> Iterator[Any]:
@@ -46,7 +46,7 @@ class Traced(Account):
         return super().each(operation, path, **params)
 
     def _note(self, operation: str, params: dict[str, Any]) -> None:
-        if (api := Api(operation, params)) not in self.reads:
+        if (api := ApiCall(operation, params)) not in self.reads:
             self.reads.append(api)
 
 
@@ -55,7 +55,7 @@ def cli_words(service: str, operation: str) -> list[str]:
 
 
 def manual_command(
-    thing: Thing, target: Target, calls: Sequence[Api], copying: Sequence[Api] = ()
+    thing: Thing, target: Target, calls: Sequence[ApiCall], copying: Sequence[ApiCall] = ()
 ) -> str | None:
     """One line. What history must not hold, or is too long for it, goes into a script in the
     home, and the line runs that. It first keeps what the `copying` calls read."""
@@ -86,7 +86,7 @@ def script_in(command: str | None) -> str | None:
     return found[1] if found else None
 
 
-def _line(thing: Thing, target: Target, api: Api) -> str:
+def _line(thing: Thing, target: Target, api: ApiCall) -> str:
     words = cli_words(thing.resource.service, api.operation)
     if api.waiter:
         words.insert(2, "wait")

@@ -20,15 +20,15 @@ from backout.compensations.aws.changes import (
     read_parts,
     refill,
 )
-from backout.compensations.aws.commands import Traced, manual_command
+from backout.compensations.aws.commands import TracedAccount, manual_command
 from backout.compensations.aws.credentials import account_of, is_rejected, sign_in
-from backout.compensations.aws.planner import Plan, members_of_manifests, plan_undo
+from backout.compensations.aws.planner import UndoPlan, members_of_manifests, plan_undo
 from backout.compensations.aws.resource import (
-    Api,
+    ApiCall,
+    PendingWrite,
     Resource,
     State,
     Thing,
-    Threat,
     absent,
     strings_in,
     visible,
@@ -120,7 +120,7 @@ class RowCompensation(AwsCompensation):
                         plan.answers.append(answer)
 
     def undo(self, change: Finding, reversal: Reversal, context: Context) -> Sequence[Finding]:
-        plan: Plan = reversal.data
+        plan: UndoPlan = reversal.data
         way, thing = plan.way, plan.way.thing
         with _explained(plan, change):
             now = _copied(plan)
@@ -179,7 +179,7 @@ class RowCompensation(AwsCompensation):
         return Transition(thing, data["before"], data["after"], part, data["parts"])
 
     @staticmethod
-    def _carry_out(plan: Plan) -> Thing:
+    def _carry_out(plan: UndoPlan) -> Thing:
         """Make the calls. Returns the thing, which may have a new id."""
         thing, assigned = plan.way.thing, plan.way.thing.resource.assigned
         for index, api in enumerate(plan.calls):
@@ -218,7 +218,7 @@ def _command_with_copy(recorded: Transition, target: Target) -> str | None:
     thing = recorded.thing
     if recorded.effect != "update" or (recorded.part or thing.resource).keep:
         return None
-    traced = Traced(**vars(thing.account))
+    traced = TracedAccount(**vars(thing.account))
     state = (recorded.part or thing.resource).read(replace(thing, account=traced))
     if absent(state) or traced.missed:
         return None
@@ -232,7 +232,7 @@ def _redo(made: Transition, change: Finding) -> list[Finding]:
     return [made.finding(change.target, extra)] if made.changes_anything else []
 
 
-def _foreseen(plan: Plan, change: Finding) -> list[Finding]:
+def _foreseen(plan: UndoPlan, change: Finding) -> list[Finding]:
     """The redo that stands if the worker dies in mid-undo. There is none for a recreated thing,
     whose identity is unknown. One that takes a download is left to `keep`."""
     way = plan.way
@@ -247,15 +247,17 @@ def _redo_from(now: State | None, way: Transition, change: Finding) -> list[Find
     return _redo(Transition(way.thing, now, way.before, way.part, parts), change)
 
 
-def _copied(plan: Plan) -> State | None:
+def _copied(plan: UndoPlan) -> State | None:
     """The state that the undo replaces, with a copy of its contents."""
     way = plan.way
     if plan.copy is None:
-        plan.copy = kept(way.thing, way.after, way.part, Threat(way.effect == "create", undo=True))
+        plan.copy = kept(
+            way.thing, way.after, way.part, PendingWrite(way.effect == "create", undo=True)
+        )
     return plan.copy
 
 
-def _send(thing: Thing, api: Api) -> Any:
+def _send(thing: Thing, api: ApiCall) -> Any:
     if not api.waiter:
         return thing.account.call(api.operation, **api.params)
     waiter = thing.account.client().get_waiter(xform_name(api.operation))
@@ -302,7 +304,7 @@ def _poll(thing: Thing, probe: Callable[[], bool]) -> bool:
 
 @contextmanager
 def _explained(
-    plan: Plan | None = None, change: Finding | None = None, prefix: str = ""
+    plan: UndoPlan | None = None, change: Finding | None = None, prefix: str = ""
 ) -> Iterator[None]:
     """Turns botocore's errors into those that steer a rollback."""
     try:

@@ -15,7 +15,7 @@ from botocore.utils import JSONFileCache
 from backout.compensations.aws.account import (
     Account,
     Keys,
-    Place,
+    ServiceAddress,
     code_of,
     is_aws,
     isolated_session,
@@ -67,13 +67,13 @@ def keys_of(env: Mapping[str, str]) -> Keys | None:
     return (access, secret, env.get("AWS_SESSION_TOKEN") or None) if access and secret else None
 
 
-def place_of(call: Mapping[str, Any], env: Mapping[str, str]) -> Place:
+def place_of(call: Mapping[str, Any], env: Mapping[str, str]) -> ServiceAddress:
     """Where a captured call goes."""
     endpoint = call.get("endpoint")
     if endpoint and is_aws(endpoint) and not re.search("vpce|fips", endpoint):
         endpoint = None
     region = call.get("region") or "us-east-1"
-    return Place(
+    return ServiceAddress(
         service=call["service"],
         region="us-east-1" if region == "aws-global" else region,
         endpoint=endpoint,
@@ -118,7 +118,7 @@ def sign_in(target: Target, context: Context) -> tuple[Account, str]:
     credentials of the approver's environment."""
     source, wanted = target.source, target.identity["account"]
     verify = source.get("verify")
-    place = Place(
+    place = ServiceAddress(
         source["service"],
         target.identity["region"],
         source.get("endpoint"),
@@ -169,7 +169,7 @@ def profile_settings(source: Mapping[str, str]) -> dict[str, Any]:
 
 
 def profile_keys(
-    source: Mapping[str, str], place: Place, env: Mapping[str, str]
+    source: Mapping[str, str], place: ServiceAddress, env: Mapping[str, str]
 ) -> tuple[Keys, str]:
     """A profile's keys, and the name of the provider that gave them."""
 

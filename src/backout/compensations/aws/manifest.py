@@ -30,7 +30,7 @@ _Out = TypeVar("_Out")
 
 
 @dataclass(frozen=True)
-class _Work:
+class _MemberUndos:
     members: list[_Member]
     failures: list[str] = field(default_factory=list)
 
@@ -111,7 +111,7 @@ class ManifestCompensation(AwsCompensation):
             change.reverse,
             notes=(f"Force overwrites later changes to {listed(forced, 10)}.",) if forced else (),
             binds=fingerprint(Several(forced.items())) if forced else "",
-            data=_Work(left),
+            data=_MemberUndos(left),
         )
 
     def keep(self, change: Finding, reversal: Reversal, context: Context) -> Sequence[Finding]:
@@ -130,7 +130,7 @@ class ManifestCompensation(AwsCompensation):
             raise reversal.data
 
     def undo(self, change: Finding, reversal: Reversal, context: Context) -> Sequence[Finding]:
-        work: _Work = reversal.data
+        work: _MemberUndos = reversal.data
 
         def undo_one(member: _Member) -> Sequence[Finding]:
             try:
@@ -144,7 +144,7 @@ class ManifestCompensation(AwsCompensation):
         return folded(redo, context)
 
     def verify(self, change: Finding, reversal: Reversal, context: Context) -> None:
-        work: _Work = reversal.data
+        work: _MemberUndos = reversal.data
         if work.failures:
             raise BackoutError(
                 f"{count(len(work.failures), 'object')} of {len(work.members):,} failed; the rest "

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from backout.compensations.aws.resource import (
-    Api,
+    ApiCall,
     Key,
     Locate,
     Operations,
@@ -43,7 +43,7 @@ def tags(
 ) -> Part:
     """Tags that one call adds and another removes. `address` names the thing to those calls."""
 
-    def write(thing: Thing, now: State, wanted: State) -> Iterator[Api]:
+    def write(thing: Thing, now: State, wanted: State) -> Iterator[ApiCall]:
         removed, changed = differences(now, wanted)
         if removed:
             yield call(remove, **address(thing), **{names[1]: removed})
@@ -61,14 +61,14 @@ def tags(
 def links(
     name: str,
     read: Callable[[Thing], list[str] | None],
-    add: Callable[[Thing, str], Api],
-    remove: Callable[[Thing, str], Api],
+    add: Callable[[Thing, str], ApiCall],
+    remove: Callable[[Thing, str], ApiCall],
     operations: Operations,
     mirror: Callable[[Thing, str], str] | None = None,
 ) -> Part:
     """A set of ties to other things, which are cut before this one is deleted."""
 
-    def write(thing: Thing, now: State, wanted: State) -> list[Api]:
+    def write(thing: Thing, now: State, wanted: State) -> list[ApiCall]:
         removed, added = differences(now, wanted)
         return [remove(thing, each) for each in removed] + [add(thing, each) for each in added]
 
@@ -95,7 +95,7 @@ def document(
 ) -> Part:
     """One value that is put whole, as `parameter`, or deleted."""
 
-    def write(thing: Thing, _now: State, wanted: State) -> list[Api]:
+    def write(thing: Thing, _now: State, wanted: State) -> list[ApiCall]:
         return [thing.api(put, **wanted) if wanted else thing.api(delete)]
 
     def value(thing: Thing) -> State:

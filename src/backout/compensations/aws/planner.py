@@ -5,7 +5,7 @@ from itertools import islice
 from typing import Any
 
 from backout.compensations.aws.changes import Transition, listed, read_parts, refill
-from backout.compensations.aws.resource import Api, Part, State, Thing, absent, visible
+from backout.compensations.aws.resource import ApiCall, Part, State, Thing, absent, visible
 from backout.compensations.aws.states import birth, changed_entries, merged, renewed, same
 from backout.compensations.context import Context
 from backout.compensations.shared.drift import Several, fingerprint, judge_drift
@@ -20,10 +20,10 @@ MOST_CONTENTS = 100_000
 
 
 @dataclass
-class Plan:
+class UndoPlan:
     way: Transition
     """The undo leads from its `after`, which is the state now, to its `before`."""
-    calls: list[Api] = field(default_factory=list)
+    calls: list[ApiCall] = field(default_factory=list)
     done: bool = False
     notes: list[str] = field(default_factory=list)
     seen: Several = field(default_factory=Several)
@@ -43,7 +43,7 @@ class Plan:
         self.seen += ([part, name, value] for name, value in values.items())
 
 
-def plan_undo(change: Transition, *, force: bool, most: int = MOST_CONTENTS) -> Plan:
+def plan_undo(change: Transition, *, force: bool, most: int = MOST_CONTENTS) -> UndoPlan:
     thing = change.thing
     now = thing.resource.read(thing)
     if change.effect == "create":
@@ -69,11 +69,11 @@ def members_of_manifests(context: Context) -> dict[str, str]:
     return found
 
 
-def _plan_delete(change: Transition, now: State | None, force: bool, most: int) -> Plan:
+def _plan_delete(change: Transition, now: State | None, force: bool, most: int) -> UndoPlan:
     thing = change.thing
     if now is None or absent(now):
-        return Plan(replace(change, after=now), done="_pending" not in (now or {}))
-    plan = Plan(replace(change, after=now, parts=read_parts(thing)))
+        return UndoPlan(replace(change, after=now), done="_pending" not in (now or {}))
+    plan = UndoPlan(replace(change, after=now, parts=read_parts(thing)))
     if not same(thing, now, change.after):
         plan.override(_drift(thing, change.after, now), _evidence(now), force=force)
     for part in thing.resource.parts:
@@ -82,7 +82,7 @@ def _plan_delete(change: Transition, now: State | None, force: bool, most: int) 
     return plan
 
 
-def _weigh_part(plan: Plan, part: Part, at_creation: State, force: bool) -> None:
+def _weigh_part(plan: UndoPlan, part: Part, at_creation: State, force: bool) -> None:
     thing, context = plan.way.thing, plan.way.thing.account.context
     state = visible(plan.way.parts[part.name])
     changes = context.recorded(thing.resource.id_of(thing.account, thing.key, part.name))
@@ -108,7 +108,7 @@ def _entries_set(thing: Thing, change: Finding) -> State:
     return {name: visible(after).get(name) for name in changed_entries(before, after)}
 
 
-def _weigh_contents(plan: Plan, force: bool, most: int) -> list[Api]:
+def _weigh_contents(plan: UndoPlan, force: bool, most: int) -> list[ApiCall]:
     """What this rollback removes anyway does not count."""
     thing, context = plan.way.thing, plan.way.thing.account.context
     contents = thing.resource.contents
@@ -140,9 +140,9 @@ def _weigh_contents(plan: Plan, force: bool, most: int) -> list[Api]:
     return [removal for _, removal, _ in found if removal]
 
 
-def _plan_recreate(change: Transition, now: State | None, force: bool) -> Plan:
+def _plan_recreate(change: Transition, now: State | None, force: bool) -> UndoPlan:
     thing = change.thing
-    plan = Plan(replace(change, after=now))
+    plan = UndoPlan(replace(change, after=now))
     if absent(now):
         plan.calls = plan.way.calls_back()
         return plan
@@ -163,9 +163,9 @@ def _plan_recreate(change: Transition, now: State | None, force: bool) -> Plan:
     return plan
 
 
-def _plan_without_the_thing(change: Transition, now: State | None, force: bool) -> Plan:
+def _plan_without_the_thing(change: Transition, now: State | None, force: bool) -> UndoPlan:
     """The step changed a thing that has since been deleted."""
-    plan = Plan(replace(change, after=now))
+    plan = UndoPlan(replace(change, after=now))
     if change.part or change.thing.resource.update:
         if visible(change.before).keys() & set(changed_entries(change.before, change.after)):
             raise LeftAlone(f"{change.subject}: it no longer exists, so nothing can be put back.")
@@ -176,7 +176,7 @@ def _plan_without_the_thing(change: Transition, now: State | None, force: bool) 
     return plan
 
 
-def _plan_restore(change: Transition, now: State, force: bool) -> Plan:
+def _plan_restore(change: Transition, now: State, force: bool) -> UndoPlan:
     thing, before, after = change.thing, change.before or {}, change.after or {}
     if change.part or thing.resource.update:
         wanted, conflicts = merged(before, after, now)
@@ -187,7 +187,7 @@ def _plan_restore(change: Transition, now: State, force: bool) -> Plan:
     else:
         wanted, compared, how = before, _evidence(now), _drift(thing, after, now)
         done, drifted = same(thing, now, before), not same(thing, now, after)
-    plan = Plan(replace(change, before=wanted, after=now), done=done)
+    plan = UndoPlan(replace(change, before=wanted, after=now), done=done)
     if not done:
         if drifted:
             plan.override(how, compared, force=force)

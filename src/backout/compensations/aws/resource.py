@@ -27,7 +27,7 @@ DELETING: State = {"_absent": True, "_pending": True}
 
 
 @dataclass(frozen=True)
-class Api:
+class ApiCall:
     """One call of an undo. Being data, it also gives the dry run and the manual command."""
 
     operation: str
@@ -63,11 +63,11 @@ class Thing:
         """`Account.get`, about this thing."""
         return self.account.get(operation, path, **self.key, **params)
 
-    def api(self, operation: str, /, **params: Any) -> Api:
+    def api(self, operation: str, /, **params: Any) -> ApiCall:
         """A call about this thing."""
         return call(operation, **{**self.key, **params})
 
-    def api_from(self, operation: str, state: State) -> Api:
+    def api_from(self, operation: str, state: State) -> ApiCall:
         """A call about this thing, with every entry of the state that the operation takes."""
         return self.api(operation, **self.inputs(operation, revealed(state)))
 
@@ -76,12 +76,12 @@ class Thing:
         taken = members_of(self.resource.service, operation)
         return {n: v for n, v in described.items() if n in taken and n not in self.key}
 
-    def wait(self, waiter: str, /, **params: Any) -> Api:
-        return Api(waiter, params or self.key, waiter=True)
+    def wait(self, waiter: str, /, **params: Any) -> ApiCall:
+        return ApiCall(waiter, params or self.key, waiter=True)
 
 
 @dataclass(frozen=True)
-class Threat:
+class PendingWrite:
     """What is about to happen to a thing."""
 
     deletes: bool
@@ -93,7 +93,7 @@ Locate = Callable[[Account, dict[str, Any]], Iterable[Key]]
 
 
 @dataclass(frozen=True)
-class Assigned:
+class AssignedId:
     """AWS chooses the id, so only the response can tell it."""
 
     path: str
@@ -102,9 +102,9 @@ class Assigned:
     """The operation and path that list the ids. A caller's ClientToken may return an old one."""
 
 
-Operations = Mapping[str, Locate | Assigned | None]
+Operations = Mapping[str, Locate | AssignedId | None]
 """None means that the operation takes the resource's key as its parameters."""
-Calls = Iterable[Api]
+Calls = Iterable[ApiCall]
 
 
 @dataclass(frozen=True)
@@ -135,7 +135,7 @@ class Contents:
     """What a resource holds, which goes when it does."""
 
     noun: str
-    find: Callable[[Thing], Iterator[tuple[str, str, Api | None, Any]]]
+    find: Callable[[Thing], Iterator[tuple[str, str, ApiCall | None, Any]]]
     """For each: a name, the id that a change to it would have, any call that removes it, and
     what tells its value from another."""
     blocks: bool = True
@@ -171,7 +171,7 @@ class Resource:
     delete: Callable[[Thing, State], Calls] = lambda _thing, _state: ()
     restore: Callable[[Thing, State | None, State | None], Calls | None] | None = None
     """A better way between two states than the three above, or None if there is none."""
-    keep: Callable[[Thing, State, Threat], State] | None = None
+    keep: Callable[[Thing, State, PendingWrite], State] | None = None
     """Adds a copy of the contents to a state that is about to be lost."""
     same_contents: Callable[[State, State], bool] = lambda _one, _other: True
     """False if the entries that are not compared prove that two states' contents differ."""
@@ -195,8 +195,8 @@ class Resource:
         return f"aws:{self.name}"
 
     @property
-    def assigned(self) -> Assigned | None:
-        return next((each for each in self.creates.values() if isinstance(each, Assigned)), None)
+    def assigned(self) -> AssignedId | None:
+        return next((each for each in self.creates.values() if isinstance(each, AssignedId)), None)
 
     def id_of(self, account: Account, key: Key, part: str | None = None) -> str:
         region, number = account.place.region, account.id
@@ -208,16 +208,16 @@ class Resource:
         return next(part for part in self.parts if part.name == name)
 
 
-def call(operation: str, /, **params: Any) -> Api:
+def call(operation: str, /, **params: Any) -> ApiCall:
     """A call. Parameters that are None are left out."""
-    return Api(operation, {name: value for name, value in params.items() if value is not None})
+    return ApiCall(operation, {name: value for name, value in params.items() if value is not None})
 
 
-def private(api: Api) -> Api:
+def private(api: ApiCall) -> ApiCall:
     return replace(api, private=True)
 
 
-def on(*operations: str, locate: Locate | None = None) -> dict[str, Locate | Assigned | None]:
+def on(*operations: str, locate: Locate | None = None) -> dict[str, Locate | AssignedId | None]:
     return dict.fromkeys(operations, locate)
 
 

@@ -11,14 +11,14 @@ from backout.compensations.aws.account import Account
 from backout.compensations.aws.changes import Transition, kept, read_parts
 from backout.compensations.aws.parts import pairs
 from backout.compensations.aws.resource import (
-    Assigned,
+    AssignedId,
     Key,
     Locate,
     Part,
+    PendingWrite,
     Resource,
     State,
     Thing,
-    Threat,
     absent,
 )
 from backout.compensations.aws.services import RESOURCES
@@ -26,14 +26,14 @@ from backout.compensations.aws.states import birth
 
 
 @dataclass(frozen=True)
-class Row:
+class OperationRow:
     """What one operation does to one resource."""
 
     operation: str
     role: Literal["create", "update", "delete"]
     resource: Resource
     part: Part | None
-    locate: Locate | Assigned | None
+    locate: Locate | AssignedId | None
 
     @property
     def name(self) -> str:
@@ -41,7 +41,7 @@ class Row:
 
     def keys(self, account: Account, params: dict[str, Any]) -> list[Key]:
         """The things that can be named without the response."""
-        if isinstance(self.locate, Assigned):
+        if isinstance(self.locate, AssignedId):
             return []
         if self.locate is None:
             named = all(name in params for name in self.resource.key)
@@ -58,41 +58,43 @@ class Row:
         return [] if covered is None else [name for name in params if name not in known]
 
 
-def all_rows() -> Iterator[Row]:
+def all_rows() -> Iterator[OperationRow]:
     for resource in RESOURCES:
         for operation, locate in resource.creates.items():
-            yield Row(operation, "create", resource, None, locate)
+            yield OperationRow(operation, "create", resource, None, locate)
         for operation, locate in resource.updates.items():
-            yield Row(operation, "update", resource, None, locate)
+            yield OperationRow(operation, "update", resource, None, locate)
         for operation, locate in resource.deletes.items():
-            yield Row(operation, "delete", resource, None, locate)
+            yield OperationRow(operation, "delete", resource, None, locate)
         for part in resource.parts:
             for operation, locate in part.operations.items():
-                yield Row(operation, "update", resource, part, locate)
+                yield OperationRow(operation, "update", resource, part, locate)
 
 
-ROWS: dict[tuple[str, str], list[Row]] = {}
+ROWS: dict[tuple[str, str], list[OperationRow]] = {}
 for _row in all_rows():
     ROWS.setdefault((_row.resource.service, _row.operation), []).append(_row)
 
 
-def look_before(row: Row, account: Account, params: dict[str, Any]) -> dict[str, Any]:
+def look_before(row: OperationRow, account: Account, params: dict[str, Any]) -> dict[str, Any]:
     """JSON for `look_after`."""
     things = []
     for key in row.keys(account, params):
         thing = Thing(row.resource, account, key)
-        state = kept(thing, _read(row, thing), row.part, Threat(row.role == "delete", undo=False))
+        state = kept(
+            thing, _read(row, thing), row.part, PendingWrite(row.role == "delete", undo=False)
+        )
         goes = row.role == "delete" and not absent(state)
         parts = read_parts(thing) if goes else {}
         things.append({"key": key, "before": state, "parts": parts})
     existing: list[str] = []
-    if isinstance(row.locate, Assigned) and row.locate.existing and "ClientToken" in params:
+    if isinstance(row.locate, AssignedId) and row.locate.existing and "ClientToken" in params:
         existing = account.get(*row.locate.existing) or []
     return {"things": things, "existing": existing}
 
 
 def gate_for(
-    row: Row, account: Account, params: dict[str, Any], seen: dict[str, Any]
+    row: OperationRow, account: Account, params: dict[str, Any], seen: dict[str, Any]
 ) -> str | None:
     """Why the call must wait: it destroys what Backout cannot bring back."""
     for each in seen["things"]:
@@ -128,7 +130,7 @@ def _is_the_tasks(thing: Thing, state: State) -> bool:
 
 
 def look_after(
-    row: Row, account: Account, params: dict[str, Any], seen: dict[str, Any], response: Any
+    row: OperationRow, account: Account, params: dict[str, Any], seen: dict[str, Any], response: Any
 ) -> Iterator[Transition]:
     """What changed. `response` is None if the call failed or never reported back."""
     things = list(seen["things"])
@@ -166,8 +168,8 @@ def _parts_at_creation(thing: Thing, params: dict[str, Any]) -> dict[str, State]
     return parts
 
 
-def _assigned(row: Row, seen: dict[str, Any], response: Any) -> list[Key]:
-    if not isinstance(row.locate, Assigned) or response is None:
+def _assigned(row: OperationRow, seen: dict[str, Any], response: Any) -> list[Key]:
+    if not isinstance(row.locate, AssignedId) or response is None:
         return []
     found = jmespath.search(row.locate.path, response)
     if isinstance(found, dict):
@@ -176,10 +178,10 @@ def _assigned(row: Row, seen: dict[str, Any], response: Any) -> list[Key]:
     return [{row.resource.key[0]: each} for each in ids if each and each not in seen["existing"]]
 
 
-def _thing(row: Row, account: Account, key: Key) -> Thing:
+def _thing(row: OperationRow, account: Account, key: Key) -> Thing:
     # The store may have put the names in another order.
     return Thing(row.resource, account, {name: key[name] for name in row.resource.key})
 
 
-def _read(row: Row, thing: Thing) -> State | None:
+def _read(row: OperationRow, thing: Thing) -> State | None:
     return row.part.read(thing) if row.part else row.resource.read(thing)

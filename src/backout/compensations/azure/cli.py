@@ -9,14 +9,14 @@ from subprocess import CompletedProcess
 from backout.compensations.context import Context
 from backout.compensations.recorder import Call
 from backout.compensations.shared.cloud.cli import (
-    Cli,
-    Command,
+    CloudCli,
+    CloudCommand,
     Failure,
     Flag,
-    Held,
+    InnerResource,
     Json,
     NotUnderstood,
-    Session,
+    PinnedCli,
     Syntax,
 )
 from backout.model.change import Target
@@ -31,7 +31,7 @@ _CREDENTIALS = re.compile(
 )
 
 
-class Az(Cli):
+class Az(CloudCli):
     tool = "az"
     family = "azure"
     reader = "show"
@@ -60,7 +60,7 @@ class Az(Cli):
         rows = re.findall(r"^ {4}((?:--?[\w-]+ +)+)(?:\[.*?\] *)*(?::|$)", arguments, re.M)
         return Syntax(path=name[1].split(), flags=[row.split() for row in rows])
 
-    def parse(self, args: Sequence[str], syntax: Syntax) -> Command:
+    def parse(self, args: Sequence[str], syntax: Syntax) -> CloudCommand:
         flags: list[Flag] = []
         words: list[str] = []
         for word in args:
@@ -70,9 +70,9 @@ class Az(Cli):
                 flags.append(Flag(syntax.spellings(flag[1]), [flag[2]] if flag[2] else []))
             else:
                 (flags[-1].values if flags else words).append(word)
-        return Command(syntax.path, words[len(syntax.path) :], flags)
+        return CloudCommand(syntax.path, words[len(syntax.path) :], flags)
 
-    def pin(self, call: Call, command: Command, context: Context) -> Target:
+    def pin(self, call: Call, command: CloudCommand, context: Context) -> Target:
         in_ids = re.findall(r"^/subscriptions/([^/]+)", "".join(command.values("--ids")), re.I)
         given = [f"--subscription={each}" for each in in_ids or command.values("--subscription")]
         account = self.setting(call, ["account", "show", *given], context)
@@ -94,12 +94,12 @@ class Az(Cli):
             source={k: v for k, v in source.items() if not is_secret_variable(k, v)},
         )
 
-    def split(self, command: Command) -> list[Command]:
+    def split(self, command: CloudCommand) -> list[CloudCommand]:
         rest = [flag for flag in command.flags if "--ids" not in flag.spellings]
         ids = [each for value in command.values("--ids") for each in value.split()]
         return [replace(command, flags=[*rest, Flag(["--ids"], [one])]) for one in ids] or [command]
 
-    def scope(self, command: Command, syntax: Syntax, target: Target) -> list[str]:
+    def scope(self, command: CloudCommand, syntax: Syntax, target: Target) -> list[str]:
         if not syntax.name_for(["--subscription"]):
             raise NotUnderstood("It acts outside a subscription, so its target cannot be pinned.")
         data_plane = syntax.name_for(["--connection-string"]) and syntax.name_for(
@@ -121,7 +121,7 @@ class Az(Cli):
         found = description.get("id")
         return found.lower() if isinstance(found, str) and "/" in found else None
 
-    def contents(self, session: Session, description: Json) -> dict[str, Held]:
+    def contents(self, session: PinnedCli, description: Json) -> dict[str, InnerResource]:
         group = re.fullmatch(
             "/subscriptions/(.+?)/resourcegroups/([^/]+)", self.uri(description) or ""
         )
@@ -130,11 +130,11 @@ class Az(Cli):
         scope = [f"--subscription={group[1]}", f"--resource-group={group[2]}"]
         found = session.json(["resource", "list", *scope])
         return {
-            f"{self.family}:{self.uri(each)}": Held(f"{each['type']} {each['name']}", each)
+            f"{self.family}:{self.uri(each)}": InnerResource(f"{each['type']} {each['name']}", each)
             for each in found
         }
 
-    def who(self, session: Session) -> str:
+    def who(self, session: PinnedCli) -> str:
         subscription = session.target.identity["subscription"]
         account = session.json(["account", "show", f"--subscription={subscription}"])
         return str(account["user"]["name"])

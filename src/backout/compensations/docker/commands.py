@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from backout.compensations.docker import containers, tags
 from backout.compensations.docker.arguments import parse
-from backout.compensations.docker.engine import Engine
+from backout.compensations.docker.engine import DockerEngine
 from backout.compensations.docker.watch import (
-    Plan,
-    Watch,
+    CallPlan,
+    Watchlist,
     anonymous_volumes,
     older_containers,
     removed_on_exit,
@@ -28,9 +28,9 @@ RUN_SWITCHES = (
 
 
 @dataclass(frozen=True)
-class Command:
+class DockerCommand:
     call: Call
-    engine: Engine
+    engine: DockerEngine
     name: str
     """In its long form: `container run`."""
     args: list[str]
@@ -41,7 +41,7 @@ class Command:
         return [*self.call.argv[:at], flag, *self.call.argv[at:]]
 
 
-def _run(command: Command) -> Plan:
+def _run(command: DockerCommand) -> CallPlan:
     args = parse(command.args, switches=RUN_SWITCHES, interspersed=False)
     writable = {}
     for spec in args.values("-v", "--volume"):
@@ -56,14 +56,14 @@ def _run(command: Command) -> Plan:
 
     own = [os.path.join(command.call.cwd, path) for path in args.values("--cidfile")[-1:] if path]
     id_file = own[0] if own else os.path.join(command.call.folder, "container-id")
-    watch = Watch(
+    watch = Watchlist(
         effects=["create", "update"] if "always" in args.values("--pull") else ["create"],
         volumes=list(writable),
         tags=[tags.normal(image) for image in args.words[:1]],
         # The client refuses a file that exists, and the id in it is someone else's.
         id_file="" if os.path.exists(id_file) else id_file,
     )
-    plan = Plan(watch, argv=None if own else command.adding(f"--cidfile={id_file}"))
+    plan = CallPlan(watch, argv=None if own else command.adding(f"--cidfile={id_file}"))
     if args.on("--rm") and command.name == "container run":
         older = command.engine.volumes([name for name in writable if writable[name]])
         why = "Backout keeps no copy of a volume's data."
@@ -71,56 +71,58 @@ def _run(command: Command) -> Plan:
     return plan
 
 
-def _change_state(command: Command) -> Plan:
+def _change_state(command: DockerCommand) -> CallPlan:
     valued = "-s --signal -t --time --timeout --detach-keys --checkpoint --checkpoint-dir"
     names = parse(command.args, valued=valued).words
     found = containers.read(command.engine, names[:1] if "rename" in command.name else names)
     doomed = removed_on_exit(found) if command.name.endswith(("stop", "kill")) else {}
-    watch = Watch(effects=["update", "delete"], containers=found)
-    return Plan(watch, older_containers(command.engine, doomed))
+    watch = Watchlist(effects=["update", "delete"], containers=found)
+    return CallPlan(watch, older_containers(command.engine, doomed))
 
 
-def _remove_containers(command: Command) -> Plan:
+def _remove_containers(command: DockerCommand) -> CallPlan:
     args = parse(command.args)
     found = containers.read(command.engine, args.words)
     volumes = anonymous_volumes(found) if args.on("-v", "--volumes") else []
-    watch = Watch(effects=["delete"], containers=found, volumes=volumes)
-    return Plan(watch, older_containers(command.engine, found) + volumes_with_data(volumes))
+    watch = Watchlist(effects=["delete"], containers=found, volumes=volumes)
+    return CallPlan(watch, older_containers(command.engine, found) + volumes_with_data(volumes))
 
 
-def _create_volume(command: Command) -> Plan:
+def _create_volume(command: DockerCommand) -> CallPlan:
     args = parse(command.args, switches="--help")
     name = [*args.words, *args.values("--name"), ""][0]
-    return Plan(Watch(effects=["create"], prints="volume", expects=name))
+    return CallPlan(Watchlist(effects=["create"], prints="volume", expects=name))
 
 
-def _remove_volumes(command: Command) -> Plan:
+def _remove_volumes(command: DockerCommand) -> CallPlan:
     names = list(command.engine.volumes(parse(command.args).words))
-    return Plan(Watch(effects=["delete"], volumes=names), volumes_with_data(names))
+    return CallPlan(Watchlist(effects=["delete"], volumes=names), volumes_with_data(names))
 
 
-def _create_network(command: Command) -> Plan:
+def _create_network(command: DockerCommand) -> CallPlan:
     switches = "--attachable --config-only --ingress --internal --ipv4 --ipv6"
     name = [*parse(command.args, switches=switches).words, ""][0]
-    return Plan(Watch(effects=["create"], prints="network", expects=name))
+    return CallPlan(Watchlist(effects=["create"], prints="network", expects=name))
 
 
-def _remove_networks(command: Command) -> Plan:
+def _remove_networks(command: DockerCommand) -> CallPlan:
     found = command.engine.inspect("network", parse(command.args).words)
-    return Plan(Watch(effects=["delete"], networks=[each["Name"] for each in found]))
+    return CallPlan(Watchlist(effects=["delete"], networks=[each["Name"] for each in found]))
 
 
-def _tagging(references: list[str]) -> Plan:
-    return Plan(Watch(effects=["create", "update"], tags=list(map(tags.normal, references))))
+def _tagging(references: list[str]) -> CallPlan:
+    return CallPlan(
+        Watchlist(effects=["create", "update"], tags=list(map(tags.normal, references)))
+    )
 
 
-def _tag(command: Command) -> Plan:
+def _tag(command: DockerCommand) -> CallPlan:
     """`tag`, `commit` and `import` name the new tag second."""
     valued = "-a --author -c --change -m --message --platform"
     return _tagging(parse(command.args, valued=valued).words[1:2])
 
 
-def _pull(command: Command) -> Plan:
+def _pull(command: DockerCommand) -> CallPlan:
     args = parse(command.args, valued="--platform")
     plan = _tagging(args.words[:1])
     if args.on("-a", "--all-tags"):
@@ -129,7 +131,7 @@ def _pull(command: Command) -> Plan:
     return plan
 
 
-def _build(command: Command) -> Plan:
+def _build(command: DockerCommand) -> CallPlan:
     args = parse(command.args, valued="-t --tag -f --file -o --output -m -c")
     names = args.values("-t", "--tag")
     plan = _tagging(names)
@@ -144,15 +146,15 @@ def pushed(what: str) -> Finding:
     return manual(f"pushed {what} to its registry", why, reversibility="irreversible")
 
 
-def _load(command: Command) -> Plan:
-    return Plan(Watch(effects=["create", "update"], prints="tags"))
+def _load(command: DockerCommand) -> CallPlan:
+    return CallPlan(Watchlist(effects=["create", "update"], prints="tags"))
 
 
-def _remove_images(command: Command) -> Plan:
+def _remove_images(command: DockerCommand) -> CallPlan:
     return removing_images(command.engine, parse(command.args, valued="--platform").words)
 
 
-def removing_images(engine: Engine, named: list[str]) -> Plan:
+def removing_images(engine: DockerEngine, named: list[str]) -> CallPlan:
     references = set(map(tags.normal, named))
     watched: list[str] = []
     gate = []
@@ -165,10 +167,10 @@ def removing_images(engine: Engine, named: list[str]) -> Plan:
             gate.append(
                 f"image {own[0]}, which this task did not make and no registry is known for"
             )
-    return Plan(Watch(effects=["delete"], tags=watched), gate)
+    return CallPlan(Watchlist(effects=["delete"], tags=watched), gate)
 
 
-def _prune(command: Command) -> Plan:
+def _prune(command: DockerCommand) -> CallPlan:
     engine, noun = command.engine, command.name.split()[0]
     args = parse(command.args, valued="--filter")
     stopped, volumes, networks, images, gate = {}, [], [], [], []
@@ -185,14 +187,14 @@ def _prune(command: Command) -> Plan:
         images = list(tags.read(engine))
         if args.on("-a", "--all"):
             gate.append("every image that no container uses")
-    watch = Watch(
+    watch = Watchlist(
         effects=["delete"], containers=stopped, volumes=volumes, networks=networks, tags=images
     )
-    return Plan(watch, gate)
+    return CallPlan(watch, gate)
 
 
 _STATE_VERBS = ("start", "stop", "kill", "restart", "pause", "unpause", "rename")
-PLANS: dict[str, Callable[[Command], Plan]] = {
+PLANS: dict[str, Callable[[DockerCommand], CallPlan]] = {
     "container run": _run,
     "container create": _run,
     **{f"container {verb}": _change_state for verb in _STATE_VERBS},

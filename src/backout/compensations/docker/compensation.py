@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from backout.compensations.base import Compensation, Reversal
 from backout.compensations.context import Context
-from backout.compensations.docker.engine import Engine
+from backout.compensations.docker.engine import DockerEngine
 from backout.compensations.shared.diffs import state_diff
 from backout.model.change import Finding, Target
 from backout.model.errors import DependencyError
@@ -15,7 +15,7 @@ GONE = Reversal("already gone", done=True)
 
 
 @dataclass(frozen=True)
-class Work:
+class UndoCommands:
     """A reversal's data."""
 
     commands: Sequence[Sequence[str]]
@@ -27,14 +27,14 @@ class DockerCompensation(Compensation):
     by_hand_repeats_undo = True
 
     def preflight(self, target: Target, context: Context) -> str:
-        Engine.pinned(target, context)
+        DockerEngine.pinned(target, context)
         return f"a client of the {target.label}"
 
     def check(self, change: Finding, context: Context, *, force: bool) -> Reversal:
         return self.reversal(change, engine_of(change, context), force)
 
     @abstractmethod
-    def reversal(self, change: Finding, engine: Engine, force: bool) -> Reversal:
+    def reversal(self, change: Finding, engine: DockerEngine, force: bool) -> Reversal:
         """`check`, with the change's engine."""
 
     def dry_run(self, change: Finding, reversal: Reversal, context: Context) -> None:
@@ -55,12 +55,12 @@ class DockerCompensation(Compensation):
         return state_diff(name, change.data.get("before"), change.data.get("after"))
 
 
-def engine_of(change: Finding, context: Context) -> Engine:
+def engine_of(change: Finding, context: Context) -> DockerEngine:
     assert change.target
-    return Engine(change.target, context)
+    return DockerEngine(change.target, context)
 
 
-def unselected(engine: Engine, containers: Mapping[str, str]) -> dict[str, str]:
+def unselected(engine: DockerEngine, containers: Mapping[str, str]) -> dict[str, str]:
     """The containers that this rollback will leave in place."""
     selected = engine.context.selected
     return {
@@ -68,7 +68,7 @@ def unselected(engine: Engine, containers: Mapping[str, str]) -> dict[str, str]:
     }
 
 
-def container_id(engine: Engine, container: str) -> str:
+def container_id(engine: DockerEngine, container: str) -> str:
     """The id of the changes to a container."""
     return engine.id_of("container", container[:12])
 

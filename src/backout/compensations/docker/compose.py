@@ -7,12 +7,17 @@ from subprocess import CompletedProcess
 
 from backout.compensations.docker import containers, tags
 from backout.compensations.docker.arguments import Arguments, parse
-from backout.compensations.docker.commands import RUN_SWITCHES, Command, pushed, removing_images
+from backout.compensations.docker.commands import (
+    RUN_SWITCHES,
+    DockerCommand,
+    pushed,
+    removing_images,
+)
 from backout.compensations.docker.compensation import container_id
 from backout.compensations.docker.engine import Json
 from backout.compensations.docker.watch import (
-    Plan,
-    Watch,
+    CallPlan,
+    Watchlist,
     anonymous_volumes,
     older_containers,
     volumes_with_data,
@@ -62,10 +67,10 @@ def _arguments(verb: str, rest: list[str]) -> Arguments:
     return parse(rest, valued=f"{_VALUED} -s" if verb == "kill" else _VALUED)
 
 
-class Project:
+class ComposeProject:
     """One Compose command and the project that it acts on."""
 
-    def __init__(self, command: Command) -> None:
+    def __init__(self, command: DockerCommand) -> None:
         self.command, self.engine = command, command.engine
         self.verb, self.rest, _ = split(command.args)
         self.options = parse(command.args, valued=_OPTIONS, interspersed=False)
@@ -80,7 +85,7 @@ class Project:
         self.label = f"label=com.docker.compose.project={self.name}"
         self.existing = containers.read(self.engine, self.engine.containers(self.label))
 
-    def plan(self) -> Plan:
+    def plan(self) -> CallPlan:
         if self.verb in _BRING_UP:
             return self._bring_up()
         if self.verb in _TAKE_DOWN:
@@ -89,9 +94,9 @@ class Project:
             # Dependents restart with a service, and dependencies start with it.
             alone = self.named and self.verb not in ("start", "restart")
             found = self._containers_of(self.named) if alone else self.existing
-            return Plan(Watch(effects=["update", "delete"], containers=found))
+            return CallPlan(Watchlist(effects=["update", "delete"], containers=found))
         also = [pushed(f"the images of {self.name}")] if self.args.on("--push") else []
-        return Plan(Watch(effects=["create", "update"], tags=self._images()), also=also)
+        return CallPlan(Watchlist(effects=["create", "update"], tags=self._images()), also=also)
 
     def _ask(self, *args: str) -> CompletedProcess[str]:
         """Run another verb with this command's options."""
@@ -157,12 +162,12 @@ class Project:
         known = self._containers_of(every.split())
         return {key: each for key, each in self.existing.items() if key not in known}
 
-    def _bring_up(self) -> Plan:
+    def _bring_up(self) -> CallPlan:
         one_off = self.verb == "run"
         services = [name for name in self.services if not (one_off and name in self.named)]
         found = self._containers_of(services)
         orphans = self._orphans()
-        watch = Watch(
+        watch = Watchlist(
             effects=["create", "update", "delete"],
             containers=found | orphans,
             volumes=self._declared("volumes"),
@@ -177,7 +182,7 @@ class Project:
         if self.args.on("-y", "--yes") and self.engine.volumes(watch.volumes):
             gate.append("any volume whose settings changed, and its data")
         argv = self.command.adding(f"--label={watch.label}", self.rest) if one_off else None
-        return Plan(watch, gate, argv)
+        return CallPlan(watch, gate, argv)
 
     def _to_be_replaced(self, found: dict[str, Json]) -> dict[str, Json]:
         """The containers that Compose may recreate or scale away, judged as it judges them."""
@@ -224,7 +229,7 @@ class Project:
                     services.append(name)
         return services
 
-    def _take_down(self) -> Plan:
+    def _take_down(self) -> CallPlan:
         engine, down = self.engine, self.verb == "down"
         doomed = self.existing
         if self.named:
@@ -247,11 +252,11 @@ class Project:
         if self.args.values("--rmi")[-1:] == ["local"]:
             images = [tag for tag in images if tag.startswith(f"{self.name}-")]
         gate += removing_images(engine, list(dict.fromkeys(images))).gate if images else []
-        watch = Watch(
+        watch = Watchlist(
             effects=["update", "delete"],
             containers=doomed,
             volumes=volumes,
             networks=engine.names("network", self.label) if down else [],
             tags=[*self._images(), *used] if self.args.values("--rmi") else [],
         )
-        return Plan(watch, gate)
+        return CallPlan(watch, gate)

@@ -4,8 +4,13 @@ import json
 from collections.abc import Collection, Iterable
 
 from backout.compensations.base import Reversal
-from backout.compensations.docker.compensation import GONE, DockerCompensation, Work, container_id
-from backout.compensations.docker.engine import Engine, Json
+from backout.compensations.docker.compensation import (
+    GONE,
+    DockerCompensation,
+    UndoCommands,
+    container_id,
+)
+from backout.compensations.docker.engine import DockerEngine, Json
 from backout.compensations.manual import manual
 from backout.compensations.shared.drift import judge_drift
 from backout.model.change import Finding
@@ -24,7 +29,7 @@ _MOVES = {
 _DID = {"start": "started", "stop": "stopped", "pause": "paused", "unpause": "unpaused"}
 
 
-def read(engine: Engine, names: Iterable[str]) -> dict[str, Json]:
+def read(engine: DockerEngine, names: Iterable[str]) -> dict[str, Json]:
     """Those that exist, by id, in the order in which they last started or stopped."""
     found = [_summary(each) for each in engine.inspect("container", names)]
     return {each["id"]: each for each in sorted(found, key=lambda each: each["last_event"])}
@@ -69,14 +74,14 @@ def volumes_of(container: Json) -> list[str]:
     return [mount["Name"] for mount in container["mounts"] if mount["Type"] == "volume"]
 
 
-def is_older(engine: Engine, container: Json) -> bool:
+def is_older(engine: DockerEngine, container: Json) -> bool:
     """Whether it ran before the task, or stands in for one that did."""
     earlier = engine.context.recorded(container_id(engine, container["id"]))
     return not any(change.kind == NewContainer.kind for change in earlier)
 
 
 def created(
-    engine: Engine, container: Json, new_volumes: Collection[str], old: Json | None
+    engine: DockerEngine, container: Json, new_volumes: Collection[str], old: Json | None
 ) -> Finding:
     """`old` is the container of the same Compose service that this one replaced."""
     if old and is_older(engine, old):
@@ -111,12 +116,12 @@ def created(
     )
 
 
-def removed(engine: Engine, container: Json) -> Finding:
+def removed(engine: DockerEngine, container: Json) -> Finding:
     why = "Its writable layer is gone. Its settings are in the diff, for making a new one."
     return _for_review(engine, container, f"removed container {container['name']}", why)
 
 
-def changed(engine: Engine, before: Json, after: Json) -> list[Finding]:
+def changed(engine: DockerEngine, before: Json, after: Json) -> list[Finding]:
     found = []
     if before["name"] != after["name"]:
         found.append(_renamed(engine, after["id"], before["name"], after["name"]))
@@ -129,7 +134,7 @@ def changed(engine: Engine, before: Json, after: Json) -> list[Finding]:
     return found
 
 
-def _for_review(engine: Engine, old: Json, label: str, why: str) -> Finding:
+def _for_review(engine: DockerEngine, old: Json, label: str, why: str) -> Finding:
     command, labels = None, old["compose"]
     files = labels.get("project.config_files", "-").split(",")
     if "-" not in files and labels.get("oneoff") == "False":
@@ -149,7 +154,7 @@ def _for_review(engine: Engine, old: Json, label: str, why: str) -> Finding:
     )
 
 
-def _moved(engine: Engine, container: Json, before: str, after: str) -> Finding:
+def _moved(engine: DockerEngine, container: Json, before: str, after: str) -> Finding:
     name, back = container["name"], _MOVES[after, before]
     notes: tuple[str, ...] = ()
     if after == "stopped":
@@ -170,7 +175,7 @@ def _moved(engine: Engine, container: Json, before: str, after: str) -> Finding:
     )
 
 
-def _renamed(engine: Engine, container: str, before: str, after: str) -> Finding:
+def _renamed(engine: DockerEngine, container: str, before: str, after: str) -> Finding:
     return Finding(
         kind=ContainerName.kind,
         id=container_id(engine, container),
@@ -184,11 +189,11 @@ def _renamed(engine: Engine, container: str, before: str, after: str) -> Finding
     )
 
 
-def _now(change: Finding, engine: Engine) -> Json | None:
+def _now(change: Finding, engine: DockerEngine) -> Json | None:
     return read(engine, [change.data["id"]]).get(change.data["id"])
 
 
-def _still_there(change: Finding, engine: Engine) -> Json | None:
+def _still_there(change: Finding, engine: DockerEngine) -> Json | None:
     """None if it is the task's own and is gone, which leaves nothing to put back."""
     now = _now(change, engine)
     if now is None and is_older(engine, change.data):
@@ -199,7 +204,7 @@ def _still_there(change: Finding, engine: Engine) -> Json | None:
 class NewContainer(DockerCompensation):
     kind = "docker:container"
 
-    def reversal(self, change: Finding, engine: Engine, force: bool) -> Reversal:
+    def reversal(self, change: Finding, engine: DockerEngine, force: bool) -> Reversal:
         now = _now(change, engine)
         if now is None:
             return GONE
@@ -219,14 +224,14 @@ class NewContainer(DockerCompensation):
             notes=("Files written inside the container go with it.", *notes),
             binds=binds,
             redo=[removed(engine, now)],
-            data=Work(commands),
+            data=UndoCommands(commands),
         )
 
 
 class ContainerState(DockerCompensation):
     kind = "docker:container-state"
 
-    def reversal(self, change: Finding, engine: Engine, force: bool) -> Reversal:
+    def reversal(self, change: Finding, engine: DockerEngine, force: bool) -> Reversal:
         now = _still_there(change, engine)
         if now is None:
             return GONE
@@ -250,7 +255,7 @@ class ContainerState(DockerCompensation):
             notes=notes,
             binds=binds,
             redo=[removed(engine, now) if destroys else _moved(engine, now, state, wanted)],
-            data=Work(
+            data=UndoCommands(
                 [["rm", "--force", now["id"]]] if destroys else [[v, now["id"]] for v in verbs]
             ),
         )
@@ -259,7 +264,7 @@ class ContainerState(DockerCompensation):
 class ContainerName(DockerCompensation):
     kind = "docker:container-name"
 
-    def reversal(self, change: Finding, engine: Engine, force: bool) -> Reversal:
+    def reversal(self, change: Finding, engine: DockerEngine, force: bool) -> Reversal:
         now = _still_there(change, engine)
         if now is None:
             return GONE
@@ -274,5 +279,5 @@ class ContainerName(DockerCompensation):
             notes=notes,
             binds=binds,
             redo=[_renamed(engine, now["id"], name, wanted)],
-            data=Work([["rename", now["id"], wanted]]),
+            data=UndoCommands([["rename", now["id"], wanted]]),
         )

@@ -23,13 +23,13 @@ _CONNECTION = ("HOST", "CONTEXT", "CONFIG", "CERT_PATH", "TLS", "TLS_VERIFY")
 
 
 @dataclass(frozen=True)
-class Engine:
+class DockerEngine:
     target: Target
     """Its source is `program`, and the client's flags that make the connection."""
     context: Context
 
     @classmethod
-    def of(cls, call: Call, options: Arguments, context: Context) -> "Engine":
+    def of(cls, call: Call, options: Arguments, context: Context) -> "DockerEngine":
         """The engine that this call will reach. `options` are the client's global flags."""
         given = [f"{name}={value}" for name, value in options.flags]
         done = context.run([call.argv[0], *given, "context", "inspect"], cwd=call.cwd)
@@ -43,7 +43,7 @@ class Engine:
         return cls(unpinned.model_copy(update={"identity": identity}), context)
 
     @classmethod
-    def pinned(cls, target: Target, context: Context) -> "Engine":
+    def pinned(cls, target: Target, context: Context) -> "DockerEngine":
         """The recorded engine. Raises `TargetUnavailable` if its address leads elsewhere."""
         engine = cls(target, context)
         try:

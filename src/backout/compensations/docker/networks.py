@@ -7,12 +7,12 @@ from backout.compensations.context import Context
 from backout.compensations.docker.compensation import (
     GONE,
     DockerCompensation,
-    Work,
+    UndoCommands,
     engine_of,
     listing,
     unselected,
 )
-from backout.compensations.docker.engine import Engine, Json
+from backout.compensations.docker.engine import DockerEngine, Json
 from backout.compensations.shared.drift import Several, judge_drift
 from backout.model.change import Finding
 from backout.model.errors import BackoutError, FirmConflict
@@ -27,7 +27,7 @@ _SWITCHES = {
 _RANGES = {"Subnet": "--subnet", "IPRange": "--ip-range", "Gateway": "--gateway"}
 
 
-def created(engine: Engine, network: Json) -> Finding:
+def created(engine: DockerEngine, network: Json) -> Finding:
     name = network["Name"]
     return Finding(
         kind=Network.kind,
@@ -42,7 +42,7 @@ def created(engine: Engine, network: Json) -> Finding:
     )
 
 
-def removed(engine: Engine, network: Json) -> Finding:
+def removed(engine: DockerEngine, network: Json) -> Finding:
     name = network["Name"]
     return Finding(
         kind=Network.kind,
@@ -88,14 +88,14 @@ def _is_or_stands_for(context: Context, now: str, recorded: str) -> bool:
 class Network(DockerCompensation):
     kind = "docker:network"
 
-    def reversal(self, change: Finding, engine: Engine, force: bool) -> Reversal:
+    def reversal(self, change: Finding, engine: DockerEngine, force: bool) -> Reversal:
         then = change.data.get("after") or change.data["before"]
         named = engine.networks([then["Name"]])
         same = [named[key] for key in named if _is_or_stands_for(engine.context, key, then["Id"])]
         if change.effect == "create":
             return self._removal(engine, same[0], force) if same else GONE
         if not named:
-            return Reversal(change.reverse, data=Work([_create_command(then)]))
+            return Reversal(change.reverse, data=UndoCommands([_create_command(then)]))
         if same or _create_command(then) in map(_create_command, named.values()):
             return Reversal("already there", done=True)
         raise FirmConflict(
@@ -103,7 +103,7 @@ class Network(DockerCompensation):
             "Remove it first if the earlier one should come back."
         )
 
-    def _removal(self, engine: Engine, network: Json, force: bool) -> Reversal:
+    def _removal(self, engine: DockerEngine, network: Json, force: bool) -> Reversal:
         name, key = network["Name"], network["Id"]
         users = engine.containers(f"network={name}", f"network={key}")
         others = unselected(engine, users)
@@ -117,7 +117,7 @@ class Network(DockerCompensation):
             notes=(*notes, f"First disconnects {listing(others)}.") if others else (),
             binds=binds,
             redo=[removed(engine, network)],
-            data=Work(
+            data=UndoCommands(
                 [*disconnect, ["network", "rm", key]],
                 {each: users[each] for each in users if each not in others},
             ),

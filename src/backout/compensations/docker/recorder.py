@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from backout.compensations.context import Context
 from backout.compensations.docker import compose
 from backout.compensations.docker.arguments import parse
-from backout.compensations.docker.commands import PLANS, Command, pushed
-from backout.compensations.docker.engine import Engine
+from backout.compensations.docker.commands import PLANS, DockerCommand, pushed
+from backout.compensations.docker.engine import DockerEngine
 from backout.compensations.docker.settling import Comparison
-from backout.compensations.docker.watch import Before, Watch
+from backout.compensations.docker.watch import StateBefore, Watchlist
 from backout.compensations.manual import manual
 from backout.compensations.recorder import Call, Intent, Outcome, Recorder
 from backout.model.change import Finding, Target
@@ -52,10 +52,10 @@ class DockerRecorder(Recorder):
         if name not in PLANS and name.removeprefix("compose ") not in compose.VERBS:
             return _not_understood(name, args, summary)
 
-        engine = Engine.of(call, options, context)
-        command = Command(call, engine, name, args)
+        engine = DockerEngine.of(call, options, context)
+        command = DockerCommand(call, engine, name, args)
         try:
-            plan = PLANS[name](command) if name in PLANS else compose.Project(command).plan()
+            plan = PLANS[name](command) if name in PLANS else compose.ComposeProject(command).plan()
         except compose.BadProject as error:
             return Intent(summary=summary, failure=error.failure, quiet=True)
         more = f"; and {len(plan.gate) - 8} more" if len(plan.gate) > 8 else ""
@@ -67,7 +67,7 @@ class DockerRecorder(Recorder):
             saved={
                 "target": engine.target.model_dump(),
                 "watch": plan.watch.model_dump(),
-                "before": Before.read(engine, plan.watch).model_dump(),
+                "before": StateBefore.read(engine, plan.watch).model_dump(),
                 "also": [finding.model_dump() for finding in plan.also],
             },
         )
@@ -77,8 +77,11 @@ class DockerRecorder(Recorder):
         also = [Finding.model_validate(each) for each in saved.get("also", [])]
         if "watch" not in saved:
             return also
-        engine = Engine.pinned(Target.model_validate(saved["target"]), context)
-        watch, before = Watch.model_validate(saved["watch"]), Before.model_validate(saved["before"])
+        engine = DockerEngine.pinned(Target.model_validate(saved["target"]), context)
+        watch, before = (
+            Watchlist.model_validate(saved["watch"]),
+            StateBefore.model_validate(saved["before"]),
+        )
         return [*Comparison(engine, watch, before, outcome).findings(), *also]
 
 

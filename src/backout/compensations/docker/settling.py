@@ -4,15 +4,17 @@ import re
 from pathlib import Path
 
 from backout.compensations.docker import containers, networks, tags, volumes
-from backout.compensations.docker.engine import Engine, Json
-from backout.compensations.docker.watch import Before, Watch
+from backout.compensations.docker.engine import DockerEngine, Json
+from backout.compensations.docker.watch import StateBefore, Watchlist
 from backout.compensations.manual import manual
 from backout.compensations.recorder import Outcome
 from backout.model.change import Finding
 
 
 class Comparison:
-    def __init__(self, engine: Engine, watch: Watch, before: Before, outcome: Outcome) -> None:
+    def __init__(
+        self, engine: DockerEngine, watch: Watchlist, before: StateBefore, outcome: Outcome
+    ) -> None:
         self.engine, self.watch, self.before, self.outcome = engine, watch, before, outcome
         # Only a command that makes containers can fail and still have made something.
         ended = outcome.exit_code is not None

@@ -4,8 +4,13 @@ import re
 from collections.abc import Collection
 
 from backout.compensations.base import Reversal
-from backout.compensations.docker.compensation import DockerCompensation, Work, listing, unselected
-from backout.compensations.docker.engine import Engine
+from backout.compensations.docker.compensation import (
+    DockerCompensation,
+    UndoCommands,
+    listing,
+    unselected,
+)
+from backout.compensations.docker.engine import DockerEngine
 from backout.compensations.manual import manual
 from backout.compensations.shared.drift import Override, fingerprint, judge_drift
 from backout.model.change import Finding
@@ -18,7 +23,7 @@ def normal(reference: str) -> str:
     return name if ":" in name.rpartition("/")[2] else f"{name}:latest"
 
 
-def read(engine: Engine) -> dict[str, str]:
+def read(engine: DockerEngine) -> dict[str, str]:
     """The image id of every tag. An image with no tag is listed under its own id."""
     columns = "--format={{.Repository}}:{{.Tag}} {{.ID}}"
     rows = map(str.split, engine.run("image", "ls", "--all", "--no-trunc", columns).splitlines())
@@ -26,7 +31,7 @@ def read(engine: Engine) -> dict[str, str]:
 
 
 def changed(
-    engine: Engine, tag: str, before: str | None, after: str | None, older: Collection[str]
+    engine: DockerEngine, tag: str, before: str | None, after: str | None, older: Collection[str]
 ) -> Finding:
     """`older` holds the ids of the images that existed before the step."""
     if before is None:
@@ -49,7 +54,7 @@ def changed(
     )
 
 
-def lost(engine: Engine, tag: str, image: str) -> Finding:
+def lost(engine: DockerEngine, tag: str, image: str) -> Finding:
     """A tag whose earlier image no longer exists."""
     return manual(
         f"removed image {tag}" if tag == image else f"removed image {_short(image)} ({tag})",
@@ -70,7 +75,7 @@ def _command(tag: str, image: str | None) -> list[str]:
 class ImageTag(DockerCompensation):
     kind = "docker:image-tag"
 
-    def reversal(self, change: Finding, engine: Engine, force: bool) -> Reversal:
+    def reversal(self, change: Finding, engine: DockerEngine, force: bool) -> Reversal:
         tag, wanted = change.data["tag"], change.data["before"]
         tags = read(engine)
         now = tags.get(tag)
@@ -88,11 +93,11 @@ class ImageTag(DockerCompensation):
             notes=override.notes,
             binds=override.binds,
             redo=[changed(engine, tag, now, wanted, tags.values())],
-            data=Work([_command(tag, wanted)]),
+            data=UndoCommands([_command(tag, wanted)]),
         )
 
     def _with_its_image(
-        self, change: Finding, engine: Engine, image: str, override: Override, force: bool
+        self, change: Finding, engine: DockerEngine, image: str, override: Override, force: bool
     ) -> Reversal:
         """Removing an image's last tag removes the image."""
         tag = change.data["tag"]
@@ -111,5 +116,5 @@ class ImageTag(DockerCompensation):
             notes=("This is its last tag, so the image goes with it.", *override.notes),
             binds=fingerprint(image) if change.data["older_image"] else override.binds,
             redo=[lost(engine, tag, image)],
-            data=Work([_command(tag, None)], users),
+            data=UndoCommands([_command(tag, None)], users),
         )

@@ -6,11 +6,11 @@ from backout.compensations.base import Reversal
 from backout.compensations.docker.compensation import (
     GONE,
     DockerCompensation,
-    Work,
+    UndoCommands,
     listing,
     unselected,
 )
-from backout.compensations.docker.engine import Engine, Json
+from backout.compensations.docker.engine import DockerEngine, Json
 from backout.compensations.manual import manual
 from backout.compensations.shared.drift import Override, Several, judge_drift
 from backout.model.change import Finding
@@ -22,7 +22,7 @@ def _described(volume: Json) -> Json:
     return {key: volume.get(key) for key in ("Name", "Driver", "Labels", "CreatedAt")}
 
 
-def created(engine: Engine, volume: Json) -> Finding:
+def created(engine: DockerEngine, volume: Json) -> Finding:
     name = volume["Name"]
     mark = _events(engine)[-1:]
     return Finding(
@@ -38,7 +38,7 @@ def created(engine: Engine, volume: Json) -> Finding:
     )
 
 
-def removed(engine: Engine, volume: Json) -> Finding:
+def removed(engine: DockerEngine, volume: Json) -> Finding:
     return manual(
         f"removed volume {volume['Name']}",
         "Its data is gone. Restore it from a backup.",
@@ -49,12 +49,12 @@ def removed(engine: Engine, volume: Json) -> Finding:
     )
 
 
-def _events(engine: Engine) -> list[Json]:
+def _events(engine: DockerEngine) -> list[Json]:
     """The engine's recent events. It keeps the last 256, until it restarts."""
     return engine.rows("events", "--since=1", f"--until={engine.info()['SystemTime']}")
 
 
-def _judge(engine: Engine, change: Finding, now: Json, force: bool) -> Override:
+def _judge(engine: DockerEngine, change: Finding, now: Json, force: bool) -> Override:
     """A volume has no id. Its creation time counts whole seconds, and older engines move it
     when a file is added, so the event log decides wherever it reaches back far enough."""
     name, mark, events = now["Name"], change.data["last_event"], _events(engine)
@@ -76,7 +76,7 @@ def _judge(engine: Engine, change: Finding, now: Json, force: bool) -> Override:
 class NewVolume(DockerCompensation):
     kind = "docker:volume"
 
-    def reversal(self, change: Finding, engine: Engine, force: bool) -> Reversal:
+    def reversal(self, change: Finding, engine: DockerEngine, force: bool) -> Reversal:
         name = change.data["after"]["Name"]
         now = engine.volumes([name]).get(name)
         if now is None:
@@ -93,5 +93,5 @@ class NewVolume(DockerCompensation):
             notes=("Its data goes with it, and no copy is kept.", *notes),
             binds=binds,
             redo=[removed(engine, now)],
-            data=Work([["volume", "rm", name]], users),
+            data=UndoCommands([["volume", "rm", name]], users),
         )

@@ -11,12 +11,12 @@ from pydantic import Field
 
 from backout.compensations.docker import containers, tags
 from backout.compensations.docker.compensation import listing
-from backout.compensations.docker.engine import Engine, Json
+from backout.compensations.docker.engine import DockerEngine, Json
 from backout.model.base import Payload
 from backout.model.change import Effect, Finding
 
 
-class Watch(Payload):
+class Watchlist(Payload):
     effects: list[Effect]
     """What the command is able to do to the watched things."""
     containers: dict[str, Json] = Field(default_factory=dict)
@@ -44,14 +44,14 @@ class Watch(Payload):
         return bool(self.id_file or self.label or self.services)
 
 
-class Before(Payload):
+class StateBefore(Payload):
     volumes: dict[str, Json] = Field(default_factory=dict)
     networks: dict[str, Json] = Field(default_factory=dict)
     all_volumes: list[str] = Field(default_factory=list)
     all_tags: dict[str, str] = Field(default_factory=dict)
 
     @classmethod
-    def read(cls, engine: Engine, watch: Watch) -> "Before":
+    def read(cls, engine: DockerEngine, watch: Watchlist) -> "StateBefore":
         expected = [watch.expects] if watch.prints == "network" else []
         volumes = engine.volumes(watch.volumes)
         any_volume = watch.makes_containers or watch.prints == "volume"
@@ -64,10 +64,10 @@ class Before(Payload):
 
 
 @dataclass
-class Plan:
+class CallPlan:
     """How to record one command."""
 
-    watch: Watch
+    watch: Watchlist
     gate: list[str] = field(default_factory=list)
     """What it would destroy."""
     argv: list[str] | None = None
@@ -75,7 +75,7 @@ class Plan:
     """Effects that cannot be read from the engine."""
 
 
-def older_containers(engine: Engine, doomed: dict[str, Json]) -> list[str]:
+def older_containers(engine: DockerEngine, doomed: dict[str, Json]) -> list[str]:
     """For a gate: those among the doomed that the task did not make."""
     older = {key: each["name"] for key, each in doomed.items() if containers.is_older(engine, each)}
     return [f"{listing(older)}, which this task did not make"] if older else []

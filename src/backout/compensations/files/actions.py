@@ -12,7 +12,7 @@ from backout.model.text import one_line
 from backout.store.blobs import Blobs, sync_folder
 
 
-class Overtaken(StepFailed):
+class ChangedSinceCapture(StepFailed):
     """Someone else changed the file after it was captured, so the step wrote nothing."""
 
 
@@ -41,7 +41,9 @@ def perform(step: StepSpec, path: str, before: States, blobs: Blobs) -> None:
 
 def _check_same(name: str, path: str, captured: Entry | None) -> None:
     if differs(read_entry(path, None, captured.size if captured else 0), captured):
-        raise Overtaken(f"{name} changed a moment ago, so it was left alone. Read it again.")
+        raise ChangedSinceCapture(
+            f"{name} changed a moment ago, so it was left alone. Read it again."
+        )
 
 
 def _check_copies(step: StepSpec, before: States) -> None:

@@ -8,7 +8,7 @@ from backout.compensations.context import Context
 from backout.compensations.files import databases
 from backout.compensations.files.entry import COPIED, Entry, in_words, is_folder, same
 from backout.compensations.files.record import FileRecord, MoveRecord, display, file_id
-from backout.compensations.files.view import View
+from backout.compensations.files.view import PlannedDisk
 from backout.compensations.files.wanted import NEW_FOLDER, preview, wanted_state
 from backout.compensations.files.writes import Put, Rename
 from backout.compensations.shared.drift import fingerprint, judge_drift
@@ -23,10 +23,10 @@ class InUse(FirmConflict):
     """A process has it open, so no command can finish the undo by hand either."""
 
 
-class Draft:
+class ReversalDraft:
     def __init__(self, context: Context, *, force: bool) -> None:
         self.context, self.blobs, self.force = context, context.blobs, force
-        self.view = View.of(context)
+        self.view = PlannedDisk.of(context)
         self.notes: list[str] = []
         self.writes: list[Put | Rename] = []
         self.redo: list[Finding] = []

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from backout.compensations.files.holders import Holders
+from backout.compensations.files.holders import HeldFiles
 
 MAX_WORKSPACES = 8
 _RETRY_SECONDS = 60
@@ -45,7 +45,7 @@ class Watch:
         if not self._mounts or any(kind not in _LOCAL for _, _, kind in self._mounts):
             raise OSError(f"{root} is not wholly on a local file system")
         self._queue = INotify()
-        self._holders = Holders(self._prefix)
+        self._holders = HeldFiles(self._prefix)
         self._watch_of: dict[str, int] = {}
         self._paths_of: dict[int, tuple[str, ...]] = {}
         self._parts: dict[str, set[str]] = {}

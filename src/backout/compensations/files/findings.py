@@ -10,8 +10,8 @@ from backout.compensations.files import databases, git
 from backout.compensations.files.by_hand import by_hand
 from backout.compensations.files.entry import COPIED, Differences, Entry, is_folder, same
 from backout.compensations.files.names import in_version_control, is_inside
-from backout.compensations.files.only_copies import Origins
-from backout.compensations.files.pairing import Move, Write, pair
+from backout.compensations.files.only_copies import OnlyCopyFinder
+from backout.compensations.files.pairing import Move, PathChange, pair
 from backout.compensations.files.record import (
     FileRecord,
     FollowersRecord,
@@ -44,7 +44,7 @@ def file_findings(
     *,
     notes: tuple[str, ...] = (),
     tools: Collection[str] = (),
-    origins: Origins | None = None,
+    origins: OnlyCopyFinder | None = None,
 ) -> list[Finding]:
     """In an order whose reverse is safe to undo. `heads` has each repository's HEAD beforehand."""
     differences = _without_the_unseen(root, differences)
@@ -139,7 +139,7 @@ def _without_the_unseen(root: str, differences: Differences) -> Differences:
     }
 
 
-def _in_order(differences: Differences, also: Collection[str]) -> list[Write]:
+def _in_order(differences: Differences, also: Collection[str]) -> list[PathChange]:
     """Unlock folders, delete from the leaves, create from the root, and lock folders again.
 
     `also` are paths that count as changed though their own state is the same.
@@ -150,14 +150,16 @@ def _in_order(differences: Differences, also: Collection[str]) -> list[Write]:
         if same(old, new) and path not in also:
             continue
         if old and _is_locked(old):
-            unlock.append(Write(path, old, old := old._replace(mode=old.mode | _OWNER_MAY_WRITE)))
+            unlock.append(
+                PathChange(path, old, old := old._replace(mode=old.mode | _OWNER_MAY_WRITE))
+            )
         if new and _is_locked(new):
             final, new = new, new._replace(mode=new.mode | _OWNER_MAY_WRITE)
-            lock.append(Write(path, new, final))
+            lock.append(PathChange(path, new, final))
         if new is None:
-            delete.append(Write(path, old, new))
+            delete.append(PathChange(path, old, new))
         elif not same(old, new) or path in also:
-            write.append(Write(path, old, new))
+            write.append(PathChange(path, old, new))
     return [*unlock, *reversed(delete), *write, *reversed(lock)]
 
 

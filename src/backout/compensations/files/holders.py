@@ -20,7 +20,7 @@ _Process = tuple[str, int]
 """Its id, and the inode of its folder in /proc, which a later process with that id does not get."""
 
 
-class Holders:
+class HeldFiles:
     def __init__(self, prefix: str) -> None:
         """`prefix` is the workspace's path, with a final slash."""
         self._prefix = prefix

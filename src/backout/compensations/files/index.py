@@ -24,7 +24,7 @@ from backout.compensations.files.entry import (
     unchanged,
 )
 from backout.compensations.files.events import Watch, Watches
-from backout.compensations.files.scan import OVER_THE_CAP, Scan, Suspect, TooLarge
+from backout.compensations.files.scan import OVER_THE_CAP, Scan, SuspectPath, TooLarge
 from backout.local.wire import dumps
 from backout.model.errors import StoreError
 from backout.model.settings import FileSettings
@@ -136,7 +136,7 @@ class WorkspaceIndex:
 
     def _scan(
         self, settings: FileSettings, watch: Watch | None, paths: set[str] | None
-    ) -> list[Suspect]:
+    ) -> list[SuspectPath]:
         scan = Scan(self.root, settings, self._known, self._home, watch, *self._size)
         try:
             suspects = scan.everything() if paths is None else scan.only(paths)
@@ -147,7 +147,9 @@ class WorkspaceIndex:
         self._size = scan.files, scan.bytes
         return suspects
 
-    def _store(self, suspects: list[Suspect], cap: int, began: int, watch: Watch | None) -> None:
+    def _store(
+        self, suspects: list[SuspectPath], cap: int, began: int, watch: Watch | None
+    ) -> None:
         """While one batch is on its way to the disk, the next is read."""
         batches, written = list(_batches(suspects)), None
         with ThreadPoolExecutor(1) as writer:
@@ -161,9 +163,9 @@ class WorkspaceIndex:
                     written = writer.submit(self._write, *rows)
 
     def _read(
-        self, batch: Sequence[Suspect], cap: int, began: int, watch: Watch | None
-    ) -> tuple["_Edits", PendingBlobs]:
-        edits, copies, prefix = _Edits(), PendingBlobs(self.blobs), os.path.join(self.root, "")
+        self, batch: Sequence[SuspectPath], cap: int, began: int, watch: Watch | None
+    ) -> tuple["_RowBatch", PendingBlobs]:
+        edits, copies, prefix = _RowBatch(), PendingBlobs(self.blobs), os.path.join(self.root, "")
         for each in batch:
             entry = each.entry or (
                 read_entry(prefix + each.path, copies, cap) if each.stamp else None
@@ -177,7 +179,7 @@ class WorkspaceIndex:
                 watch.forget(os.fsdecode(os.path.join(folder, name)))
         return edits, copies
 
-    def _write(self, edits: "_Edits", copies: PendingBlobs) -> None:
+    def _write(self, edits: "_RowBatch", copies: PendingBlobs) -> None:
         with self.database.transaction(sync=False):
             copies.flush()
             self.database.execute_many(f"DELETE FROM files WHERE {_KEY}", edits.gone)
@@ -198,7 +200,7 @@ class WorkspaceIndex:
         return True
 
     def _put(
-        self, suspect: Suspect, stamp: str | None, entry: Entry | None, edits: "_Edits"
+        self, suspect: SuspectPath, stamp: str | None, entry: Entry | None, edits: "_RowBatch"
     ) -> None:
         path = os.fsencode(suspect.path)
         folder, _, name = path.rpartition(b"/")
@@ -210,7 +212,7 @@ class WorkspaceIndex:
         old = _entry(stored)
         if is_folder(old) and not is_folder(entry):
             for child in self._known(suspect.path, None):
-                self._put(Suspect(f"{suspect.path}/{child}", None), None, None, edits)
+                self._put(SuspectPath(f"{suspect.path}/{child}", None), None, None, edits)
         new = dumps(entry) if entry else None
         if new is None:
             edits.gone.append(key)
@@ -230,7 +232,7 @@ class WorkspaceIndex:
 
 
 @dataclass
-class _Edits:
+class _RowBatch:
     """The rows of one batch."""
 
     gone: list[tuple[int, bytes, bytes]] = field(default_factory=list)
@@ -242,20 +244,20 @@ def _entry(stored: str | None) -> Entry | None:
     return revive(json.loads(stored)) if stored else None
 
 
-def _copy_was_missed(suspect: Suspect, entry: Entry | None) -> bool:
+def _copy_was_missed(suspect: SuspectPath, entry: Entry | None) -> bool:
     """For a reason that may pass with no change to the file: a full store, or an error."""
     if entry is None or suspect.stamp is None or suspect.stamp.endswith(OVER_THE_CAP):
         return False
     return entry.type in ("large", "unreadable")
 
 
-def _trusted(suspect: Suspect, entry: Entry | None, began: int) -> str | None:
+def _trusted(suspect: SuspectPath, entry: Entry | None, began: int) -> str | None:
     """A file written in the same clock tick as this look could change again and keep its stamp."""
     racy = entry is not None and entry.type in COPIED and not is_earlier(suspect.ctime, began)
     return None if racy else suspect.stamp
 
 
-def _batches(suspects: Sequence[Suspect]) -> Iterator[Sequence[Suspect]]:
+def _batches(suspects: Sequence[SuspectPath]) -> Iterator[Sequence[SuspectPath]]:
     first = size = 0
     for end, suspect in enumerate(suspects, 1):
         size += suspect.size

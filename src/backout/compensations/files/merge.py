@@ -16,8 +16,8 @@ from typing import NamedTuple
 
 from backout.compensations.files.places import (
     AN_EDIT,
-    Places,
-    Version,
+    AlignedVersion,
+    FileVersion,
     has_words,
     likeness,
     name,
@@ -48,7 +48,7 @@ def merge(base: bytes, current: bytes, wanted: bytes) -> bytes:
 
     Merging the result again gives the same result or a conflict, never a third text.
     """
-    step = cache(_Step)
+    step = cache(_StepEdits)
     again = merged = _once(base, current, wanted, step)
     if merged != current:
         with suppress(Conflict):
@@ -59,7 +59,7 @@ def merge(base: bytes, current: bytes, wanted: bytes) -> bytes:
 
 
 def _once(
-    base: bytes, current: bytes, wanted: bytes, step: Callable[[bytes, bytes], "_Step"]
+    base: bytes, current: bytes, wanted: bytes, step: Callable[[bytes, bytes], "_StepEdits"]
 ) -> bytes:
     if current in (base, wanted):
         return wanted
@@ -89,7 +89,7 @@ def _ending(content: bytes) -> bytes | None:
     return None if not lines or 0 < returns < lines else b"\r\n" if returns else b"\n"
 
 
-class _File(Version):
+class _File(FileVersion):
     """A byte order mark and a missing last newline belong to the file, and not to a line."""
 
     def __init__(self, content: bytes, newline: bytes) -> None:
@@ -99,7 +99,7 @@ class _File(Version):
         super().__init__(BytesIO(text + newline if self.open_ended else text).readlines())
 
 
-class _Step:
+class _StepEdits:
     def __init__(self, base: bytes, wanted: bytes) -> None:
         self.newline = b"\r\n" if b"\r\n" in base or b"\r\n" in wanted else b"\n"
         self.after, self.before = _File(base, self.newline), _File(wanted, self.newline)
@@ -114,7 +114,7 @@ class _Step:
 
     def out_of(self, current: bytes) -> bytes:
         now = _File(current, self.newline)
-        lines = _Attempt(self, now).lines()
+        lines = _MergeAttempt(self, now).lines()
         text = b"".join(lines)
         if lines[-1:] != self.before.lines[-1:]:
             open_ended = now.open_ended and lines[-1:] == now.lines[-1:]
@@ -143,20 +143,20 @@ class _Step:
         )
 
 
-class _Attempt:
-    def __init__(self, step: _Step, now: Version) -> None:
+class _MergeAttempt:
+    def __init__(self, step: _StepEdits, now: FileVersion) -> None:
         self._step, self._now = step, now
         # Aligning is most of the cost, and the closer version often settles everything.
         before, after = (len(now.unique ^ each.unique) for each in (step.before, step.after))
         self._mostly_out = before < after
 
     @cached_property
-    def _after(self) -> Places:
-        return Places(self._step.after, self._now)
+    def _after(self) -> AlignedVersion:
+        return AlignedVersion(self._step.after, self._now)
 
     @cached_property
-    def _before(self) -> Places:
-        return Places(self._step.before, self._now)
+    def _before(self) -> AlignedVersion:
+        return AlignedVersion(self._step.before, self._now)
 
     def lines(self) -> list[bytes]:
         now = self._now.lines

@@ -6,7 +6,7 @@ from dataclasses import replace
 from backout.compensations.base import Reversal
 from backout.compensations.context import Context
 from backout.compensations.files import databases
-from backout.compensations.files.draft import Draft, InUse
+from backout.compensations.files.draft import InUse, ReversalDraft
 from backout.compensations.files.entry import COPIED, Entry, is_folder
 from backout.compensations.files.names import is_terraform_state
 from backout.compensations.files.record import FileRecord, MoveRecord, display, file_id
@@ -20,7 +20,7 @@ class MoveCompensation(DiskCompensation):
     kind = MOVE
 
     def check(self, change: Finding, context: Context, *, force: bool) -> Reversal:
-        move, draft = MoveRecord.of(change), Draft(context, force=force)
+        move, draft = MoveRecord.of(change), ReversalDraft(context, force=force)
         draft.check_branch(move)
         source, place = (_at(move, path) for path in (move.source, move.path))
         # After a change of case alone, each of the two names answers for the other.
@@ -42,7 +42,9 @@ class MoveCompensation(DiskCompensation):
         return f"rename from {source}\nrename to {path}\n"
 
 
-def _move_back(move: MoveRecord, found: Entry, occupant: Entry | None, draft: Draft) -> None:
+def _move_back(
+    move: MoveRecord, found: Entry, occupant: Entry | None, draft: ReversalDraft
+) -> None:
     source, place = (_at(move, path) for path in (move.source, move.path))
     _refuse_if_in_use(move, draft)
     if not _is_what_moved(move, move.path, found, draft):
@@ -65,7 +67,7 @@ def _move_back(move: MoveRecord, found: Entry, occupant: Entry | None, draft: Dr
     draft.redo.append(replace(back, branch=pins.branch, log_size=pins.log_size).finding())
 
 
-def _refuse_if_in_use(move: MoveRecord, draft: Draft) -> None:
+def _refuse_if_in_use(move: MoveRecord, draft: ReversalDraft) -> None:
     draft.refuse_if_open(move.path)
     real = draft.view.real(move.path)
     if real and (holder := draft.view.open_files.writer_under(real)):
@@ -82,7 +84,7 @@ def _refuse_if_in_use(move: MoveRecord, draft: Draft) -> None:
         )
 
 
-def _restore_from_copies(move: MoveRecord, draft: Draft) -> None:
+def _restore_from_copies(move: MoveRecord, draft: ReversalDraft) -> None:
     entries = move.at(move.source)
     if any(entry.type not in (*COPIED, "regenerable") for _, entry in entries):
         raise FirmConflict("It is gone, and no copy of all of it was kept.")
@@ -99,7 +101,7 @@ def _is_itself(moved: Entry, found: Entry) -> bool:
     return bool(moved.born) and (moved.inode, moved.born) == (found.inode, found.born)
 
 
-def _is_what_moved(move: MoveRecord, path: str, found: Entry | None, draft: Draft) -> bool:
+def _is_what_moved(move: MoveRecord, path: str, found: Entry | None, draft: ReversalDraft) -> bool:
     """A folder still is, whatever it holds by now. So is one that was made anew with its names."""
     moved = move.moved
     if found is None:

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from backout.compensations.files.entry import Differences, Entry, is_earlier
 from backout.compensations.files.names import is_inside
-from backout.compensations.files.pairing import Move, Write
+from backout.compensations.files.pairing import Move, PathChange
 from backout.compensations.files.record import display
 from backout.local.shell_text import parse
 
@@ -17,17 +17,17 @@ _BACKUP = re.compile(r"(\.(t?gz|t?bz2|t?xz|zst|lz4|zip|7z|tar|bundle|ba(c)?k(up)
 
 
 @dataclass(frozen=True)
-class Origins:
+class OnlyCopyFinder:
     began: int
     """When the step did, in nanoseconds."""
     command: str = ""
     cwd: str = ""
 
     def only_copies(
-        self, root: str, differences: Differences, changes: Sequence[Move | Write]
-    ) -> dict[Write, str]:
+        self, root: str, differences: Differences, changes: Sequence[Move | PathChange]
+    ) -> dict[PathChange, str]:
         """For each such write, why."""
-        writes = [each for each in changes if isinstance(each, Write)]
+        writes = [each for each in changes if isinstance(each, PathChange)]
         olds = [old for old, _ in differences.values() if old and old.type in ("file", "link")]
         kept = {old.content for old in olds} | {(old.inode, old.born) for old in olds}
         lost = [w for w in writes if w.old and w.old.type in _IRREPLACEABLE and w.new is None]
@@ -76,7 +76,7 @@ def _has_other_names(path: str, entry: Entry) -> bool:
         return False
 
 
-def _may_back_up(write: Write, lost: Write) -> bool:
+def _may_back_up(write: PathChange, lost: PathChange) -> bool:
     assert write.new and lost.old
     name = os.path.basename(write.path)
     alike = os.path.basename(lost.path) in name or 0 < write.new.size == lost.old.size

@@ -18,7 +18,7 @@ from backout.compensations.files.names import is_inside
 from backout.model.text import one_line
 
 
-class Holder(NamedTuple):
+class HoldingProcess(NamedTuple):
     pid: int
     writes: bool
     path: str
@@ -36,7 +36,7 @@ class Holder(NamedTuple):
 class OpenFiles:
     """One look at all processes, taken when it is first needed."""
 
-    def holder(self, path: str, *, readers: bool = False) -> Holder | None:
+    def holder(self, path: str, *, readers: bool = False) -> HoldingProcess | None:
         """A process that has the file open for writing, or with `readers`, at all."""
         try:
             status = os.lstat(path)
@@ -47,12 +47,12 @@ class OpenFiles:
         holders = self._by_file.get((status.st_dev, status.st_ino), ())
         return next((each for each in holders if each.writes or readers), None)
 
-    def writer_under(self, folder: str) -> Holder | None:
+    def writer_under(self, folder: str) -> HoldingProcess | None:
         every = (each for holders in self._by_file.values() for each in holders)
         return next((each for each in every if each.writes and is_inside(each.path, folder)), None)
 
     @cached_property
-    def _by_file(self) -> dict[tuple[int, int], list[Holder]]:
+    def _by_file(self) -> dict[tuple[int, int], list[HoldingProcess]]:
         found = defaultdict(list)
         for holder in _from_proc() if sys.platform == "linux" else _from_psutil():
             # The worker only ever reads the workspace, for some other step or plan.
@@ -73,7 +73,7 @@ def _is_certainly_closed(path: str) -> bool:
     return False
 
 
-def _from_proc() -> Iterator[Holder]:
+def _from_proc() -> Iterator[HoldingProcess]:
     """psutil leaves out what it cannot find by name, such as a container's files."""
     for pid in psutil.pids():
         with suppress(OSError):  # It has ended, or is another user's.
@@ -84,17 +84,17 @@ def _from_proc() -> Iterator[Holder]:
     yield from _locks()
 
 
-def _linked(pid: int, link: str, *, by_name: bool) -> Iterator[Holder]:
+def _linked(pid: int, link: str, *, by_name: bool) -> Iterator[HoldingProcess]:
     """The link's own mode says how the file was opened. Only root may follow a mapping's."""
     with suppress(OSError):
         if (path := os.readlink(link)).startswith("/"):
             status = os.stat(path if by_name else link)
             if stat.S_ISREG(status.st_mode):
                 writes = bool(os.lstat(link).st_mode & stat.S_IWUSR)
-                yield Holder(pid, writes, path, (status.st_dev, status.st_ino))
+                yield HoldingProcess(pid, writes, path, (status.st_dev, status.st_ino))
 
 
-def _locks() -> Iterator[Holder]:
+def _locks() -> Iterator[HoldingProcess]:
     """Locks show for every user's processes, and a database in WAL mode always holds one."""
     with suppress(OSError), open("/proc/locks") as table:
         for line in table:
@@ -102,13 +102,13 @@ def _locks() -> Iterator[Holder]:
                 access, pid, file = line.split()[-5:-2]
                 major, minor, inode = file.split(":")
                 device = os.makedev(int(major, 16), int(minor, 16))
-                yield Holder(int(pid), access == "WRITE", "", (device, int(inode)))
+                yield HoldingProcess(int(pid), access == "WRITE", "", (device, int(inode)))
 
 
-def _from_psutil() -> Iterator[Holder]:
+def _from_psutil() -> Iterator[HoldingProcess]:
     """It does not say how a file was opened, so every holder counts as a writer."""
     for process in psutil.process_iter(["open_files"]):
         for each in process.info["open_files"] or () if process.pid != os.getpid() else ():
             with suppress(OSError):
                 status = os.stat(each.path)
-                yield Holder(process.pid, True, each.path, (status.st_dev, status.st_ino))
+                yield HoldingProcess(process.pid, True, each.path, (status.st_dev, status.st_ino))

@@ -23,20 +23,20 @@ class Move(NamedTuple):
     contents: dict[str, Entry]
 
 
-class Write(NamedTuple):
+class PathChange(NamedTuple):
     path: str
     old: Entry | None
     new: Entry | None
 
 
-def pair(differences: Differences) -> tuple[list[Move | Write], Differences]:
+def pair(differences: Differences) -> tuple[list[Move | PathChange], Differences]:
     """The moves in order, with the writes that made way for them, and the differences left."""
     pending = dict(_candidates(differences))
     if not pending:
         return [], dict(differences)
     new = {path: after for path, (_, after) in differences.items() if after}
     tree = _Tree({path: old for path, (old, _) in differences.items() if old})
-    playing = _Playing(tree, new, pending)
+    playing = _MoveSequence(tree, new, pending)
     for _ in range(_PASSES):
         waiting = sorted(playing.pending, key=lambda path: path.split("/"))
         if not sum(playing.move(path) for path in waiting):
@@ -71,13 +71,13 @@ class _Tree:
         return [path for path in found if path in self.entries]
 
 
-class _Playing:
+class _MoveSequence:
     def __init__(self, tree: _Tree, new: dict[str, Entry], pending: dict[str, str]) -> None:
         self.tree, self.new = tree, _Tree(new)
         self.pending = pending
         """For each destination, where its source is by now."""
         self._wanted_at = {source: path for path, source in pending.items()}
-        self.done: list[Move | Write] = []
+        self.done: list[Move | PathChange] = []
 
     def move(self, path: str) -> bool:
         """False if it has to wait, or has already happened."""
@@ -89,13 +89,13 @@ class _Playing:
         if leaving or any(folder in self.pending for folder in folders):
             return False
         for each in reversed(replaced):
-            self.done.append(Write(each, tree.entries.pop(each), None))
+            self.done.append(PathChange(each, tree.entries.pop(each), None))
         for folder in reversed(folders):
             old, new = tree.entries.get(folder), self.new.entries.get(folder)
             if new and not is_folder(old):
                 # Its own mode comes last, as it may keep anything from being moved in.
                 tree.put(folder, made := new._replace(mode=new.mode | 0o700))
-                self.done.append(Write(folder, old, made))
+                self.done.append(PathChange(folder, old, made))
         self._relocate(source, path)
         return True
 

@@ -13,7 +13,7 @@ from itertools import chain
 
 from rapidfuzz.fuzz import ratio
 
-from backout.compensations.shared.alignment import BLANK, Stretch, Text, depth, doubts, is_moved
+from backout.compensations.shared.alignment import BLANK, Lines, Stretch, depth, doubts, is_moved
 from backout.model.errors import Conflict
 
 AN_EDIT = 60
@@ -63,7 +63,7 @@ def opens(line: bytes, below: int) -> bool:
     return depth(line) < below and not line.lstrip().startswith(_COMMENTS)
 
 
-class Version(Text):
+class FileVersion(Lines):
     @cached_property
     def names(self) -> Counter[bytes]:
         return Counter(map(name, self.lines))
@@ -73,10 +73,10 @@ class Version(Text):
         return Counter(map(bytes.strip, self.lines))
 
 
-class Places:
+class AlignedVersion:
     """An earlier version, aligned with the file as it is now."""
 
-    def __init__(self, then: Version, now: Version) -> None:
+    def __init__(self, then: FileVersion, now: FileVersion) -> None:
         self._then, self._now = then, now
         self.stretches = doubts(then, now)
         self._starts = [each.start for each in self.stretches]

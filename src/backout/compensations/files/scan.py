@@ -33,7 +33,7 @@ _Children = Iterable[tuple[str, bool]]
 """Each name, and whether it is a folder."""
 
 
-class Suspect(NamedTuple):
+class SuspectPath(NamedTuple):
     """A path that may have changed."""
 
     path: str
@@ -63,16 +63,16 @@ class Scan:
     def __post_init__(self) -> None:
         self._prefix = os.path.join(self.root, "")
         self._cap = self.settings.max_file_bytes
-        self._suspects: list[Suspect] = []
+        self._suspects: list[SuspectPath] = []
         self._whole = False
 
-    def everything(self) -> list[Suspect]:
+    def everything(self) -> list[SuspectPath]:
         self._whole, self.files, self.bytes = True, 0, 0
         self._add_watch("", FOLDER)
         self._descend([""])
         return self._suspects
 
-    def only(self, paths: Iterable[str]) -> list[Suspect]:
+    def only(self, paths: Iterable[str]) -> list[SuspectPath]:
         """Look at these relative paths, and at everything under them."""
         self._count(0, 0)
         tops = set(map(self._owner, paths))
@@ -117,12 +117,14 @@ class Scan:
             indexed = name in known
             differs = known.pop(name, None) != now
             if differs:
-                self._suspects.append(Suspect(path, now, status.st_ctime_ns, size, entry, indexed))
+                self._suspects.append(
+                    SuspectPath(path, now, status.st_ctime_ns, size, entry, indexed)
+                )
             if differs or self._whole:
                 self._count(self._whole or not indexed, size)
             if entry is None and stat.S_ISDIR(status.st_mode):
                 inner.append(path)
-        self._suspects += (Suspect(above + name, None) for name in known)
+        self._suspects += (SuspectPath(above + name, None) for name in known)
         return inner
 
     def _children(self, folder: str) -> _Children:

@@ -8,7 +8,7 @@ from backout.compensations.base import Reversal
 from backout.compensations.context import Context
 from backout.compensations.files import databases
 from backout.compensations.files.by_hand import by_hand
-from backout.compensations.files.draft import Draft
+from backout.compensations.files.draft import ReversalDraft
 from backout.compensations.files.entry import in_words, is_folder, same
 from backout.compensations.files.names import in_version_control, is_real_folder, spelled
 from backout.compensations.files.open_files import OpenFiles
@@ -23,7 +23,7 @@ class FileCompensation(DiskCompensation):
     kind = "file"
 
     def check(self, change: Finding, context: Context, *, force: bool) -> Reversal:
-        record, draft = FileRecord.of(change), Draft(context, force=force)
+        record, draft = FileRecord.of(change), ReversalDraft(context, force=force)
         _refuse_a_part(record, draft)
         draft.check_branch(record)
         if record.sidecars or _has_logs_now(record, draft):
@@ -48,7 +48,7 @@ class FollowersCompensation(DiskCompensation):
     kind = FOLLOWERS
 
     def check(self, change: Finding, context: Context, *, force: bool) -> Reversal:
-        draft = Draft(context, force=force)
+        draft = ReversalDraft(context, force=force)
         for record in reversed(_followers(change)):
             try:
                 with suppress(LeftAlone):
@@ -67,7 +67,7 @@ def _followers(change: Finding) -> list[FileRecord]:
     return [FileRecord(record.root, path, *states) for path, states in record.files.items()]
 
 
-def _refuse_a_part(record: FileRecord, draft: Draft) -> None:
+def _refuse_a_part(record: FileRecord, draft: ReversalDraft) -> None:
     """Earlier releases recorded these as ordinary files."""
     if in_version_control(record.path.removeprefix(record.root)):
         raise LeftAlone("it is part of a repository's own records, which Backout never edits")
@@ -77,7 +77,7 @@ def _refuse_a_part(record: FileRecord, draft: Draft) -> None:
         raise FirmConflict("It is part of a SQLite database, which would lose rows without it.")
 
 
-def _has_logs_now(record: FileRecord, draft: Draft) -> bool:
+def _has_logs_now(record: FileRecord, draft: ReversalDraft) -> bool:
     """A program that was killed leaves its newest rows there, and not in the database's file."""
     before, after = record.before, record.after
     if (before and before.content) == (after and after.content) or is_folder(before or after):
@@ -88,7 +88,7 @@ def _has_logs_now(record: FileRecord, draft: Draft) -> bool:
     return databases.is_database(real) or os.path.lexists(f"{real}-wal")
 
 
-def _take_out_of_database(record: FileRecord, draft: Draft) -> None:
+def _take_out_of_database(record: FileRecord, draft: ReversalDraft) -> None:
     ends, blobs = (*databases.SIDECARS, ""), draft.blobs
     states = {"": (record.before, record.after), **(record.sidecars or {})}
     before, after = ({end: both[side] for end, both in states.items()} for side in (0, 1))

@@ -29,7 +29,7 @@ class _Node:
         return self.assumed == (None,)
 
 
-class View:
+class PlannedDisk:
     def __init__(self, blobs: Blobs) -> None:
         self.blobs = blobs
         self.head = cache(git.read_head)
@@ -40,10 +40,10 @@ class View:
         self._is_folder = cache(lambda real: os.path.isdir(real) and not os.path.islink(real))
 
     @classmethod
-    def of(cls, context: Context) -> "View":
+    def of(cls, context: Context) -> "PlannedDisk":
         if "files" not in context.memo:
             context.memo["files"] = cls(context.blobs)
-        view: View = context.memo["files"]
+        view: PlannedDisk = context.memo["files"]
         return view
 
     def assume(self, path: str, entry: Entry | None) -> None:

@@ -8,13 +8,13 @@ from subprocess import CompletedProcess
 from backout.compensations.context import Context
 from backout.compensations.recorder import Call
 from backout.compensations.shared.cloud.cli import (
-    Cli,
-    Command,
+    CloudCli,
+    CloudCommand,
     Failure,
     Flag,
     Json,
     NotUnderstood,
-    Session,
+    PinnedCli,
     Syntax,
 )
 from backout.model.change import Target
@@ -43,7 +43,7 @@ _FAILURES: list[tuple[Failure, str]] = [
 ]
 
 
-class Gcloud(Cli):
+class Gcloud(CloudCli):
     tool = family = "gcloud"
     reader = "describe"
     json_flag = "--format=json"
@@ -88,7 +88,7 @@ class Gcloud(Cli):
             switches += [] if valued else spellings
         return Syntax(path=path, flags=flags, switches=switches)
 
-    def parse(self, args: Sequence[str], syntax: Syntax) -> Command:
+    def parse(self, args: Sequence[str], syntax: Syntax) -> CloudCommand:
         words, flags, rest = [], [], iter(args)
         for word in rest:
             if word == "--":
@@ -101,9 +101,9 @@ class Gcloud(Cli):
             valued = name in _VALUED or (known and name not in (*syntax.switches, *_SWITCHES))
             values = [value] if equals else [next(rest, "")] if valued else []
             flags.append(Flag(syntax.spellings(name), values))
-        return Command(syntax.path, words[len(syntax.path) :], flags)
+        return CloudCommand(syntax.path, words[len(syntax.path) :], flags)
 
-    def pin(self, call: Call, command: Command, context: Context) -> Target:
+    def pin(self, call: Call, command: CloudCommand, context: Context) -> Target:
         if any("--flags-file" in flag.spellings for flag in command.flags):
             raise NotUnderstood("Its flags come from a file.")
         given = [f"{name}={value}" for name in _PROPERTY_FLAGS for value in command.values(name)]
@@ -128,10 +128,12 @@ class Gcloud(Cli):
         label = f"Google Cloud project {project}"
         return Target(label=label, identity={"project": project}, source=source)
 
-    def split(self, command: Command) -> list[Command]:
-        return [Command(command.path, [name], command.flags) for name in command.names] or [command]
+    def split(self, command: CloudCommand) -> list[CloudCommand]:
+        return [CloudCommand(command.path, [name], command.flags) for name in command.names] or [
+            command
+        ]
 
-    def scope(self, command: Command, syntax: Syntax, target: Target) -> list[str]:
+    def scope(self, command: CloudCommand, syntax: Syntax, target: Target) -> list[str]:
         return [f"--project={project}" for project in target.identity.values()]
 
     def failure(self, done: CompletedProcess[str]) -> Failure:
@@ -144,7 +146,7 @@ class Gcloud(Cli):
         found = (description.get(key) for key in ("selfLink", "storage_url", "name"))
         return next((each for each in found if isinstance(each, str) and "/" in each), None)
 
-    def who(self, session: Session) -> str:
+    def who(self, session: PinnedCli) -> str:
         names = ("CLOUDSDK_AUTH_IMPERSONATE_SERVICE_ACCOUNT", "CLOUDSDK_CORE_ACCOUNT")
         return next(filter(None, map(session.pinned.get, names)), "the credentials of gcloud")
 

@@ -6,8 +6,8 @@ No revision holds them, so a rollback alone would leave a scaled-up service at t
 from collections.abc import Iterator
 
 from backout.compensations.helm.releases import Release
-from backout.compensations.kubernetes.cluster import Cluster, Rejected
-from backout.compensations.kubernetes.fields import ABSENT, Edit, edits, merge_patch, put_back
+from backout.compensations.kubernetes.cluster import Cluster, ServerRefused
+from backout.compensations.kubernetes.fields import ABSENT, FieldEdit, edits, merge_patch, put_back
 from backout.compensations.kubernetes.objects import Json, Ref, portable, present
 from backout.compensations.kubernetes.ownership import controllers, writers
 from backout.compensations.kubernetes.undo import ATTEMPTS, hand_back
@@ -30,7 +30,7 @@ def restore(cluster: Cluster, before: Release, now: Release) -> None:
             try:
                 hand_back(cluster, cluster.patch(live, patch), saved, live)
                 break
-            except Rejected as error:
+            except ServerRefused as error:
                 if error.status != 409:
                     raise
             live = present(cluster.get(Ref.of(live))) or saved
@@ -43,7 +43,7 @@ def _pairs(before: Release, now: Release) -> Iterator[tuple[Json, Json]]:
             yield saved, live
 
 
-def _lost(saved: Json, live: Json) -> list[Edit]:
+def _lost(saved: Json, live: Json) -> list[FieldEdit]:
     """Fields that a person had set, and that since then only Helm has written."""
     automatic = controllers(saved) | {"helm"}
     return [

@@ -11,7 +11,7 @@ from backout.compensations.helm.findings import between, bystanders
 from backout.compensations.helm.releases import STORAGE, Release, Revision, is_kept, refs_in
 from backout.compensations.kubernetes.access import HELM_FLAGS
 from backout.compensations.kubernetes.arguments import Arguments, word_set
-from backout.compensations.kubernetes.cluster import Cluster, Rejected
+from backout.compensations.kubernetes.cluster import Cluster, ServerRefused
 from backout.compensations.kubernetes.contents import contents, gate, is_guarded
 from backout.compensations.kubernetes.fields import listed
 from backout.compensations.kubernetes.findings import created, deleted
@@ -177,7 +177,7 @@ def _release_names(cluster: Cluster, storage: str, namespace: str) -> list[str]:
 def _is_absent(cluster: Cluster, namespace: str) -> bool:
     try:
         return cluster.get(Ref.of_namespace(namespace)) is None
-    except Rejected:
+    except ServerRefused:
         return False
 
 
@@ -191,7 +191,7 @@ def _is_going(cluster: Cluster, found: Json) -> bool:
 def _definition_names(cluster: Cluster) -> list[str] | None:
     try:
         return [each["metadata"]["name"] for each in cluster.every(_DEFINITIONS, names_only=True)]
-    except Rejected:
+    except ServerRefused:
         return None
 
 

@@ -16,7 +16,7 @@ from backout.compensations.helm.findings import (
     undo_arguments,
 )
 from backout.compensations.helm.releases import Release, is_kept, refs_in
-from backout.compensations.kubernetes.cluster import Cluster, Rejected, reach
+from backout.compensations.kubernetes.cluster import Cluster, ServerRefused, reach
 from backout.compensations.kubernetes.contents import contents
 from backout.compensations.kubernetes.fields import ABSENT, listed
 from backout.compensations.kubernetes.findings import (
@@ -38,7 +38,7 @@ from backout.compensations.kubernetes.objects import (
 )
 from backout.compensations.kubernetes.ownership import authored, drift, writers
 from backout.compensations.kubernetes.undo import (
-    OnCluster,
+    ClusterCompensation,
     wait_until_gone,
 )
 from backout.compensations.shared.drift import Several, judge_drift
@@ -49,7 +49,7 @@ from backout.model.text import shorten
 _HELM_SECONDS = 1800
 
 
-class _OnRelease(OnCluster):
+class ReleaseCompensation(ClusterCompensation):
     def check(self, change: Finding, context: Context, *, force: bool) -> Reversal:
         cluster = reach(change.target, context)
         before, after = _states(change, context)
@@ -96,7 +96,7 @@ class _OnRelease(OnCluster):
         if missing := missing_records(before, now):
             try:
                 cluster.create(missing[-1], dry=True)
-            except Rejected as error:
+            except ServerRefused as error:
                 if error.status == 404:
                     raise DependencyError(f"{error} Bring that back first.") from None
                 raise
@@ -148,15 +148,15 @@ class _OnRelease(OnCluster):
         return "".join(object_diff(old.get(ref), new.get(ref)) for ref in old | new)
 
 
-class Installed(_OnRelease):
+class Installed(ReleaseCompensation):
     kind = "helm:install"
 
 
-class Upgraded(_OnRelease):
+class Upgraded(ReleaseCompensation):
     kind = "helm:upgrade"
 
 
-class Uninstalled(_OnRelease):
+class Uninstalled(ReleaseCompensation):
     kind = "helm:uninstall"
 
 

@@ -56,7 +56,7 @@ _POD_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 
 @dataclass(frozen=True, repr=False)
-class Access:
+class ClusterAccess:
     """A kubeconfig's `cluster` and `user` entries, with any plugin's answer in its place."""
 
     cluster: Json
@@ -105,7 +105,7 @@ def pin(given: Mapping[str, str], cwd: str, env: Mapping[str, str]) -> dict[str,
     return source
 
 
-def resolve(source: Mapping[str, str], context: Context, token: str = "") -> Access:
+def resolve(source: Mapping[str, str], context: Context, token: str = "") -> ClusterAccess:
     """Fresh credentials for a source."""
     found = _pinned_or_equivalent(source, context.env)
     user = dict(found.user)
@@ -118,7 +118,7 @@ def resolve(source: Mapping[str, str], context: Context, token: str = "") -> Acc
         user["token"] = cached
     elif plugin and not user.get("token"):
         user |= _ask_plugin(plugin, found, source, context)
-    return Access(found.cluster, user, found.namespace)
+    return ClusterAccess(found.cluster, user, found.namespace)
 
 
 def pasteable(source: Mapping[str, str], program: str, *words: str) -> str:
@@ -142,7 +142,7 @@ def _default_files(env: Mapping[str, str]) -> str:
     return env.get("KUBECONFIG") or os.path.join(env.get("HOME", "/"), ".kube", "config")
 
 
-def _pinned_or_equivalent(source: Mapping[str, str], env: Mapping[str, str]) -> Access:
+def _pinned_or_equivalent(source: Mapping[str, str], env: Mapping[str, str]) -> ClusterAccess:
     """The pinned context. If that is gone, the present user's context for the same server."""
     try:
         return _entries(source)
@@ -157,7 +157,7 @@ def _pinned_or_equivalent(source: Mapping[str, str], env: Mapping[str, str]) -> 
         raise missing_credentials(str(gone), source) from None
 
 
-def _entries(source: Mapping[str, str]) -> Access:
+def _entries(source: Mapping[str, str]) -> ClusterAccess:
     files = source["kubeconfig"]
     config = _merged(files)
     if "context" in source and source["context"] not in config["contexts"]:
@@ -181,7 +181,7 @@ def _entries(source: Mapping[str, str]) -> Access:
         namespace = Path(account, "namespace").read_text().strip()
     if not cluster.get("server"):
         raise TargetUnavailable(f"{files} names no cluster. Set a context, or pass one.")
-    return Access(cluster, user, namespace)
+    return ClusterAccess(cluster, user, namespace)
 
 
 def _merged(files: str) -> Json:
@@ -213,7 +213,9 @@ def _anchored(entry: Json, folder: Path) -> Json:
     return entry
 
 
-def _ask_plugin(plugin: Json, found: Access, source: Mapping[str, str], context: Context) -> Json:
+def _ask_plugin(
+    plugin: Json, found: ClusterAccess, source: Mapping[str, str], context: Context
+) -> Json:
     spec: Json = {"interactive": False}
     if plugin.get("provideClusterInfo"):
         extensions = {

@@ -14,7 +14,7 @@ from kubernetes.client import ApiClient, Configuration
 from kubernetes.client.exceptions import ApiException
 
 from backout.compensations.context import Context
-from backout.compensations.kubernetes.access import Access, missing_credentials, resolve
+from backout.compensations.kubernetes.access import ClusterAccess, missing_credentials, resolve
 from backout.compensations.kubernetes.objects import SECRET, Json, Ref, uid
 from backout.compensations.kubernetes.ownership import MANAGER
 from backout.model.change import Target
@@ -27,7 +27,7 @@ _REUSE_SECONDS = 60
 _NAMES_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
 
 
-class Rejected(BackoutError):
+class ServerRefused(BackoutError):
     """The API server refused a request."""
 
     def __init__(self, status: int, message: str) -> None:
@@ -36,7 +36,7 @@ class Rejected(BackoutError):
 
 
 class Cluster:
-    def __init__(self, source: Mapping[str, str], access: Access, context: Context) -> None:
+    def __init__(self, source: Mapping[str, str], access: ClusterAccess, context: Context) -> None:
         self.source = dict(source)
         self.access = access
         server = access.cluster["server"].rstrip("/")
@@ -49,7 +49,7 @@ class Cluster:
         """The uid of `kube-system` outlives changes of address, and no rebuilt cluster has it."""
         try:
             system = self.get(Ref.of_namespace("kube-system"))
-        except Rejected as error:
+        except ServerRefused as error:
             if error.status != 403:
                 raise
             system = None
@@ -69,7 +69,7 @@ class Cluster:
         try:
             path = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
             return str(self.request("POST", path, review)["status"]["userInfo"]["username"])
-        except Rejected:
+        except ServerRefused:
             # Servers before 1.28 cannot say. Discovery still needs a login.
             self.request("GET", "/api")
             return f"the user of context {self.source.get('context', self.server)}"
@@ -83,7 +83,7 @@ class Cluster:
     def get(self, ref: Ref) -> Json | None:
         try:
             return self.request("GET", self._path(ref))
-        except Rejected as error:
+        except ServerRefused as error:
             if error.status == 404:
                 return None
             raise
@@ -133,7 +133,7 @@ class Cluster:
         """What the server says of each kind in an API version."""
         try:
             served = self.request("GET", _root(api_version)).get("resources") or []
-        except Rejected as error:
+        except ServerRefused as error:
             if error.status != 404:
                 raise
             served = []
@@ -166,16 +166,16 @@ class Cluster:
         if response.status == 401 or (response.status == 403 and b"system:anonymous" in raw):
             raise missing_credentials("the server did not accept them.", self.source)
         if response.status >= 300:
-            raise Rejected(response.status, _explained(answer, response.status, body))
+            raise ServerRefused(response.status, _explained(answer, response.status, body))
         return answer
 
     def _write(self, method: str, ref: Ref, path: str, body: Json, dry: bool) -> Json:
         query = f"?fieldManager={MANAGER}" + ("&dryRun=All" if dry else "")
         try:
             return self.request(method, path + query, body)
-        except Rejected as error:
+        except ServerRefused as error:
             if ref.type == SECRET and error.status in (400, 422):
-                raise Rejected(
+                raise ServerRefused(
                     error.status,
                     f"The server calls {ref} invalid. Its answer may quote the Secret, so it is "
                     'not kept. See what the step changed with "backout diff".',
@@ -190,7 +190,7 @@ class Cluster:
     def _path(self, ref: Ref) -> str:
         resource = self._resource(ref)
         if resource is None:
-            raise Rejected(404, f"The cluster does not serve {ref.kind} in {ref.api_version}.")
+            raise ServerRefused(404, f"The cluster does not serve {ref.kind} in {ref.api_version}.")
         scope = ["namespaces", ref.namespace] if resource["namespaced"] and ref.namespace else []
         parts = (quote(part, safe="") for part in (*scope, resource["name"], ref.name) if part)
         return "/".join([_root(ref.api_version), *parts])
@@ -259,7 +259,7 @@ def _credentials(user: Json) -> list[tuple[str, str]]:
     return headers + [("Impersonate-Group", group) for group in user.get("as-groups") or []]
 
 
-def _client(server: str, access: Access, context: Context) -> Any:
+def _client(server: str, access: ClusterAccess, context: Context) -> Any:
     def variable(name: str) -> str:
         return context.env.get(name.upper()) or context.env.get(name) or ""
 
@@ -278,7 +278,7 @@ def _client(server: str, access: Access, context: Context) -> Any:
     return client
 
 
-def _tls(access: Access, context: Context) -> ssl.SSLContext:
+def _tls(access: ClusterAccess, context: Context) -> ssl.SSLContext:
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     if access.cluster.get("insecure-skip-tls-verify"):
         tls.check_hostname = False

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import chain
 
 from backout.compensations.context import Context
-from backout.compensations.kubernetes.cluster import Cluster, Rejected
+from backout.compensations.kubernetes.cluster import Cluster, ServerRefused
 from backout.compensations.kubernetes.fields import listed
 from backout.compensations.kubernetes.findings import change_id, release_id
 from backout.compensations.kubernetes.objects import (
@@ -27,7 +27,7 @@ _EVENTS = (("", "Event"), ("events.k8s.io", "Event"))
 
 
 @dataclass
-class Contents:
+class HeldObjects:
     objects: list[Json] = field(default_factory=list)
     """Without those that have an owner, or that Kubernetes makes by itself."""
     unread: list[str] = field(default_factory=list)
@@ -48,14 +48,14 @@ class Contents:
         return [*map(uid, others), *chain(*map(authored, others)), *self.unread]
 
 
-def contents(cluster: Cluster, holder: Json) -> Contents:
-    ref, found = Ref.of(holder), Contents()
+def contents(cluster: Cluster, holder: Json) -> HeldObjects:
+    ref, found = Ref.of(holder), HeldObjects()
     types: dict[tuple[str, str], Ref] = {}
     if ref.type == NAMESPACE:
         for version in cluster.api_versions():
             try:
                 served = cluster.resources(version)
-            except Rejected:
+            except ServerRefused:
                 found.unread.append(version)
                 continue
             for kind, resource in served.items():
@@ -72,7 +72,7 @@ def contents(cluster: Cluster, holder: Json) -> Contents:
     for like in types.values():
         try:
             found.objects += filter(present, cluster.every(like))
-        except Rejected as error:
+        except ServerRefused as error:
             if error.status != 404:
                 found.unread.append(like.resource)
     selecting = {
@@ -105,7 +105,9 @@ def is_guarded(found: Json) -> bool:
     return kind in (NAMESPACE, CLAIM, VOLUME, DEFINITION)
 
 
-def gate(cluster: Cluster, doomed: Iterable[tuple[Json, Contents]], context: Context) -> str | None:
+def gate(
+    cluster: Cluster, doomed: Iterable[tuple[Json, HeldObjects]], context: Context
+) -> str | None:
     """Why a person must approve deleting these, if they must."""
     reasons = []
     for found, held in doomed:

@@ -20,7 +20,7 @@ _BAGS = word_set(
 """Their entries stand alone, so having none of them and having an empty one are the same."""
 
 
-class Edit(NamedTuple):
+class FieldEdit(NamedTuple):
     path: Path
     old: Any
     new: Any
@@ -41,7 +41,7 @@ class Edit(NamedTuple):
         return [self.path] if value is ABSENT else [self.path, value]
 
 
-def edits(old: Any, new: Any, path: Path = ()) -> Iterator[Edit]:
+def edits(old: Any, new: Any, path: Path = ()) -> Iterator[FieldEdit]:
     if old == new:
         return
     left, right = old, new
@@ -56,7 +56,7 @@ def edits(old: Any, new: Any, path: Path = ()) -> Iterator[Edit]:
             part = (key, value)
             yield from edits(_child(left, part), _child(right, part), (*path, part))
     else:
-        yield Edit(path, old, new)
+        yield FieldEdit(path, old, new)
 
 
 def at(state: Any, path: Path) -> Any:
@@ -65,7 +65,7 @@ def at(state: Any, path: Path) -> Any:
     return state
 
 
-def clashes(edit: Edit, live: Json) -> bool:
+def clashes(edit: FieldEdit, live: Json) -> bool:
     """Whether someone has since given the field a third value, or removed what held it."""
     now = at(live, edit.path)
     if now == edit.old:
@@ -76,7 +76,7 @@ def clashes(edit: Edit, live: Json) -> bool:
     )
 
 
-def put_back(live: Json, before: Json, chosen: Iterable[Edit]) -> Json:
+def put_back(live: Json, before: Json, chosen: Iterable[FieldEdit]) -> Json:
     """A copy of `live` in which the chosen fields are as in `before`."""
     result = deepcopy(live)
     for edit in chosen:

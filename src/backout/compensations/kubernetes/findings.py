@@ -9,7 +9,7 @@ from typing import Any
 
 from backout.compensations.context import Context
 from backout.compensations.kubernetes.access import pasteable
-from backout.compensations.kubernetes.fields import ABSENT, Edit, edits, listed, merge_patch
+from backout.compensations.kubernetes.fields import ABSENT, FieldEdit, edits, listed, merge_patch
 from backout.compensations.kubernetes.objects import (
     CLAIM,
     DEFINITION,
@@ -178,7 +178,7 @@ def _first_uid(found: Json, context: Context) -> str:
     return current
 
 
-def _one_way(ref: Ref, touched: list[Edit]) -> str | None:
+def _one_way(ref: Ref, touched: list[FieldEdit]) -> str | None:
     """Why the server would refuse to put the fields back, where that is known beforehand."""
     for edit in touched:
         if (
@@ -233,14 +233,14 @@ def _kubectl(target: Target, verb: str, ref: Ref, *more: str) -> str:
     return pasteable(target.source, "kubectl", verb, ref.resource, ref.name, *scope, *more)
 
 
-def _is_plain(ref: Ref, edit: Edit) -> bool:
+def _is_plain(ref: Ref, edit: FieldEdit) -> bool:
     """Whether the field's values are fit for history."""
     scalars = not any(isinstance(value, dict | list) for value in (edit.old, edit.new))
     known = edit.path[-1] in _SHOWN_FIELDS or edit.path[:2] == ("metadata", "labels")
     return scalars and known and ref.type != SECRET and edit.path[0] != "data"
 
 
-def _told(ref: Ref, edit: Edit) -> str:
+def _told(ref: Ref, edit: FieldEdit) -> str:
     if not _is_plain(ref, edit):
         return edit.name
     old, new = ("unset" if value is ABSENT else value for value in (edit.old, edit.new))

@@ -86,7 +86,7 @@ _SERVER_TROUBLE = re.compile(
 
 
 @dataclass
-class Touched:
+class NamedObjects:
     """The objects that a command names. They need not exist."""
 
     manifests: list[Json] = field(default_factory=list)
@@ -100,7 +100,7 @@ class Touched:
         return bool(self.failed and _SERVER_TROUBLE.search(self.failed.stderr))
 
 
-class Command:
+class KubectlCommand:
     def __init__(self, call: Call) -> None:
         self.call = call
         self.args = Arguments.parse(call.argv[1:], _VALUED, _LETTERS)
@@ -153,8 +153,8 @@ class Command:
         names = ["kubectl", Path(self.call.argv[0]).name, self.args.value("field-manager")]
         return list(filter(None, names))
 
-    def touched(self, context: Context) -> Touched:
-        args, found = self.args, Touched()
+    def touched(self, context: Context) -> NamedObjects:
+        args, found = self.args, NamedObjects()
         if self.verb in _ON_NODES:
             nodes = [name if "/" in name else f"node/{name}" for name in args.words[1:]]
             found.manifests = self._get(nodes or ["nodes"], found, context)
@@ -185,7 +185,7 @@ class Command:
         return found
 
     def failure_to_connect(self, context: Context) -> subprocess.CompletedProcess[str] | None:
-        found = Touched()
+        found = NamedObjects()
         self._look(["get", "--raw=/api"], found, context)
         return found.failed
 
@@ -199,7 +199,7 @@ class Command:
             return [w for w in words if not (w.endswith("-") or any(m in w for m in marks))]
         return words
 
-    def _add_pruned(self, files: Sequence[str], found: Touched, context: Context) -> None:
+    def _add_pruned(self, files: Sequence[str], found: NamedObjects, context: Context) -> None:
         flags = ["--server-side=false", *files, *self.args.only(_PRUNING)]
         named = [Ref.of(each) for each in found.manifests]
         for each in self._rehearse("apply", flags, found, context):
@@ -216,17 +216,17 @@ class Command:
             get = ["get", parent, "--ignore-not-found", "--output=json"]
             found.manifests += [_stub(kind, name)] if kind else self._look(get, found, context)
 
-    def _get(self, operands: Sequence[str], found: Touched, context: Context) -> list[Json]:
+    def _get(self, operands: Sequence[str], found: NamedObjects, context: Context) -> list[Json]:
         selecting = self.args.only(_SELECTING)
         argv = ["get", "--ignore-not-found", "--output=json", *operands, *selecting]
         return self._look(argv, found, context)
 
     def _rehearse(
-        self, verb: str, rest: Sequence[str], found: Touched, context: Context
+        self, verb: str, rest: Sequence[str], found: NamedObjects, context: Context
     ) -> list[Json]:
         return self._look([verb, "--dry-run=client", "--output=json", *rest], found, context)
 
-    def _look(self, argv: Sequence[str], found: Touched, context: Context) -> list[Json]:
+    def _look(self, argv: Sequence[str], found: NamedObjects, context: Context) -> list[Json]:
         done = context.run(
             [self.call.argv[0], argv[0], *self.args.only(self._connection), *argv[1:]],
             cwd=self.call.cwd,

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from backout.compensations.kubernetes.fields import Edit, Path, edits
+from backout.compensations.kubernetes.fields import FieldEdit, Path, edits
 from backout.compensations.kubernetes.objects import Json, Ref, portable
 
 MANAGER = "backout"
@@ -36,7 +36,7 @@ def controllers(found: Json) -> set[str]:
     return {*_CONTROLLERS, *(name for name in reporting if not name.startswith("kubectl"))}
 
 
-def drift(recorded: Json, live: Json, *expected: str) -> list[Edit]:
+def drift(recorded: Json, live: Json, *expected: str) -> list[FieldEdit]:
     """What has been edited since, other than by controllers or the `expected` managers."""
     harmless = controllers(live).union(expected)
     return [

@@ -10,7 +10,7 @@ from backout.compensations.kubernetes import findings
 from backout.compensations.kubernetes.cluster import Cluster
 from backout.compensations.kubernetes.contents import contents, gate
 from backout.compensations.kubernetes.fields import ABSENT, edits, listed, put_back
-from backout.compensations.kubernetes.kubectl import Command, Touched
+from backout.compensations.kubernetes.kubectl import KubectlCommand, NamedObjects
 from backout.compensations.kubernetes.objects import (
     CLAIM,
     HOLDERS,
@@ -39,7 +39,7 @@ class KubectlRecorder(Recorder):
     tool = "kubectl"
 
     def prepare(self, call: Call, context: Context) -> Intent | None:
-        command = Command(call)
+        command = KubectlCommand(call)
         summary = f"kubectl {command.name}"
         if command.reads:
             return None
@@ -103,7 +103,7 @@ class KubectlRecorder(Recorder):
 
 
 def _intent(
-    command: Command, touched: Touched, cluster: Cluster, saved: Json, context: Context
+    command: KubectlCommand, touched: NamedObjects, cluster: Cluster, saved: Json, context: Context
 ) -> Intent:
     namespace = command.args.value("namespace") or cluster.access.namespace
     states: dict[Ref, Json | None] = {}

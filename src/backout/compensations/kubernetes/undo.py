@@ -8,7 +8,7 @@ from typing import Any
 from backout.compensations.base import Compensation, Reversal
 from backout.compensations.context import Context
 from backout.compensations.kubernetes import findings
-from backout.compensations.kubernetes.cluster import Cluster, Rejected, reach
+from backout.compensations.kubernetes.cluster import Cluster, ServerRefused, reach
 from backout.compensations.kubernetes.contents import contents, ids
 from backout.compensations.kubernetes.fields import (
     ABSENT,
@@ -42,14 +42,14 @@ PATIENCE = 60.0
 ATTEMPTS = 6
 
 
-class OnCluster(Compensation):
+class ClusterCompensation(Compensation):
     by_hand_repeats_undo = True
 
     def preflight(self, target: Target, context: Context) -> str:
         return reach(target, context).whoami()
 
 
-class _OnObject(OnCluster):
+class _ObjectCompensation(ClusterCompensation):
     def diff(self, change: Finding, context: Context) -> str:
         before, after = (
             context.blobs.get_json(change.data[name]) if name in change.data else None
@@ -73,7 +73,7 @@ class _OnObject(OnCluster):
         for attempt in range(ATTEMPTS):
             try:
                 return write(current.data)
-            except Rejected as error:
+            except ServerRefused as error:
                 if error.status != 409:
                     raise
             time.sleep(0.05 * attempt)
@@ -85,7 +85,7 @@ class _OnObject(OnCluster):
         raise FirmConflict(f"{_ref(change)} keeps changing. Roll back again when it has settled.")
 
 
-class CreatedObject(_OnObject):
+class CreatedObject(_ObjectCompensation):
     kind = "kubernetes:create"
 
     def check(self, change: Finding, context: Context, *, force: bool) -> Reversal:
@@ -146,7 +146,7 @@ class CreatedObject(_OnObject):
             raise BackoutError(f"{_ref(change)} still exists after it was deleted.")
 
 
-class UpdatedObject(_OnObject):
+class UpdatedObject(_ObjectCompensation):
     kind = "kubernetes:update"
 
     def check(self, change: Finding, context: Context, *, force: bool) -> Reversal:
@@ -209,7 +209,7 @@ class UpdatedObject(_OnObject):
         return [findings.updated(cluster.target, live, result, context)]
 
 
-class DeletedObject(_OnObject):
+class DeletedObject(_ObjectCompensation):
     kind = "kubernetes:delete"
 
     def check(self, change: Finding, context: Context, *, force: bool) -> Reversal:
@@ -311,7 +311,7 @@ def _recreate(cluster: Cluster, before: Json, live: Json | None, *, dry: bool) -
     with _needing_its_holder():
         try:
             return cluster.create(recreatable(before), dry=dry)
-        except Rejected as error:
+        except ServerRefused as error:
             if error.status != 422 or Ref.of(before).type != SERVICE:
                 raise
             return cluster.create(portable(before), dry=dry)
@@ -322,7 +322,7 @@ def _needing_its_holder() -> Iterator[None]:
     """A missing namespace, definition or service account may be recreated by another item."""
     try:
         yield
-    except Rejected as error:
+    except ServerRefused as error:
         early = "not found" in str(error) or "being terminated" in str(error)
         if error.status == 404 or (error.status == 403 and early):
             raise DependencyError(f"{error} Bring that back first.") from None
@@ -338,7 +338,7 @@ def hand_back(cluster: Cluster, written: Json, before: Json, after: Json | None)
             break
         owners = handed_back(before, after, live)
         # The values are back already. At worst the fields stay in Backout's name.
-        with suppress(Rejected):
+        with suppress(ServerRefused):
             cluster.patch(live, {"metadata": {"managedFields": owners}})
             break
         live = cluster.get(Ref.of(written))

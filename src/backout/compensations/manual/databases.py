@@ -2,7 +2,7 @@
 
 import re
 
-from backout.compensations.manual.rules import Effect, Rule, Use, table
+from backout.compensations.manual.rules import ProgramUse, Rule, SideEffect, table
 
 _NOISE = re.compile(r"'[^']*'|--[^\n]*|/\*[^*]*\*/")
 _SQL_READ = re.compile(
@@ -68,19 +68,19 @@ _ALIASES = {"rake": "rails", "django-admin": "manage.py", "sequelize-cli": "sequ
 _SCRIPT = re.compile(r"(?:db[:-])?migrat\S*|db[:-](?:push|reset|drop|seed)\S*")
 
 
-def _changed(use: Use, *, destroys: bool, suggestion: list[str] | None = None) -> Effect:
+def _changed(use: ProgramUse, *, destroys: bool, suggestion: list[str] | None = None) -> SideEffect:
     if destroys:
-        return Effect(
+        return SideEffect(
             f"discarded data in a database with {use.name}",
             "Backout keeps no copy of a database. Restore it from a backup.",
             irreversible=True,
             gate=f"{use.name} discards data in a database, and Backout keeps no copy",
         )
     why = "Backout keeps no copy of a database. Putting files back does not change it."
-    return Effect(f"may have changed a database with {use.name}", why, suggestion)
+    return SideEffect(f"may have changed a database with {use.name}", why, suggestion)
 
 
-def _sql(use: Use) -> Effect | None:
+def _sql(use: ProgramUse) -> SideEffect | None:
     if use.name in ("sqlite3", "duckdb"):
         texts = use.operands()[1:]
     elif use.name == "psql":
@@ -103,7 +103,7 @@ def _ends_in_c(arg: str) -> bool:
     return bool(re.fullmatch(r"-[AtqX]+c", arg))
 
 
-def _redis(use: Use) -> Effect | None:
+def _redis(use: ProgramUse) -> SideEffect | None:
     words = use.operands("-h -p -a -n -u -s --user --pass --pattern")
     if use.has("--scan") or (words and _REDIS_READ.fullmatch(words[0])):
         return None
@@ -111,14 +111,14 @@ def _redis(use: Use) -> Effect | None:
     return _changed(use, destroys="flushall" in text or "flushdb" in text)
 
 
-def _mongo(use: Use) -> Effect | None:
+def _mongo(use: ProgramUse) -> SideEffect | None:
     code = " ".join(use.values("--eval")) or use.command.piped_text()
     if code and not _MONGO_WRITE.search(code):
         return None
     return _changed(use, destroys=bool(_MONGO_DESTROYS.search(code or "")))
 
 
-def _admin(use: Use) -> Effect | None:
+def _admin(use: ProgramUse) -> SideEffect | None:
     if use.name == "mysqladmin" and not {"drop", "create", "password"} & set(use.args):
         return None
     if use.name == "pg_restore" and not use.has("-d --dbname"):
@@ -127,7 +127,7 @@ def _admin(use: Use) -> Effect | None:
     return _changed(use, destroys=use.name == "dropdb" or "drop" in use.args or cleans)
 
 
-def _migration(use: Use) -> Effect | None:
+def _migration(use: ProgramUse) -> SideEffect | None:
     writes, destroys, listing = _MIGRATIONS[_ALIASES.get(use.name, use.name)]
     if use.has("--dry-run --sql --plan --check --pretend --create-only"):
         return None
@@ -140,7 +140,7 @@ def _migration(use: Use) -> Effect | None:
     return _changed(use, destroys=destroyed, suggestion=suggestion)
 
 
-def scripted_migration(use: Use) -> Effect | None:
+def scripted_migration(use: ProgramUse) -> SideEffect | None:
     """`npm run db:push` and `make migrate` hide the tool, but their names say enough."""
     script = next((word for word in use.operands()[:2] if _SCRIPT.fullmatch(word)), None)
     if script is None or re.search("status|generate|create|make|new", script):

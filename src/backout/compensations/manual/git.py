@@ -4,20 +4,20 @@ import os
 import re
 
 from backout.compensations.manual.network import mailed
-from backout.compensations.manual.rules import Effect, Use
+from backout.compensations.manual.rules import ProgramUse, SideEffect
 
 _VALUED = "-C -c --git-dir --work-tree -o --push-option --repo"
 _MOVES = frozenset({"commit", "merge", "rebase", "reset", "cherry-pick", "revert", "am", "pull"})
 
 
-def effect(use: Use, cwd: str | None) -> Effect | None:
+def effect(use: ProgramUse, cwd: str | None) -> SideEffect | None:
     """Without `cwd`, only what does not depend on the repository."""
     verb, *rest = use.operands(_VALUED) or [""]
     if use.has("--dry-run"):
         return None
     if verb == "send-email":
         return mailed("git send-email")
-    before_verb = Use("git", use.args[: use.args.index(verb)] if verb else [], use.command)
+    before_verb = ProgramUse("git", use.args[: use.args.index(verb)] if verb else [], use.command)
     folder = os.path.join(use.command.folder, *before_verb.values("-C"))
     git = ["git", "-C", os.path.normpath(os.path.join(cwd or "", folder))]
     known = not re.search(r"[$`~]|(?:^|/)-(?:/|$)", folder)
@@ -27,14 +27,14 @@ def effect(use: Use, cwd: str | None) -> Effect | None:
         return None
     if known and _repository(git[2]) == _repository(cwd):
         return None
-    return Effect(
+    return SideEffect(
         f"ran git {verb} in {git[2] if known else folder}",
         "Only the branches of the repository that the step started in are recorded.",
         [*git, "reflog"] if known else None,
     )
 
 
-def _push(use: Use, operands: list[str], git: list[str]) -> Effect:
+def _push(use: ProgramUse, operands: list[str], git: list[str]) -> SideEffect:
     remote, *refs = operands or [""]
     named = bool(re.fullmatch(r"[\w.-]+", remote))
     where = f"{remote if named else 'a git remote'}{''.join(f' {ref}' for ref in refs[:5])}"
@@ -44,13 +44,13 @@ def _push(use: Use, operands: list[str], git: list[str]) -> Effect:
     tracking = f"{remote}/{branch}" if named and branch != "HEAD" else "@{push}"
     if deletes or forces:
         how = "deletes branches or tags" if deletes else "can overwrite other people's commits"
-        return Effect(
+        return SideEffect(
             f"{'deleted from' if deletes else 'force-pushed to'} {where}",
             "Commits that were only on the remote may be gone.",
             None if deletes else [*git, "reflog", "show", tracking],
             gate=f"this git push {how} on the remote",
         )
-    return Effect(
+    return SideEffect(
         f"pushed to {where}",
         "Others may have fetched it. The reflog shows what was pushed; revert that and push again.",
         [*git, "reflog", "show", tracking],

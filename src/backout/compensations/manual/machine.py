@@ -2,7 +2,7 @@
 
 import re
 
-from backout.compensations.manual.rules import Effect, Rule, Use, table
+from backout.compensations.manual.rules import ProgramUse, Rule, SideEffect, table
 from backout.model.text import shorten
 
 _PAIRS = {"start": "stop", "enable": "disable", "mask": "unmask", "load": "unload"}
@@ -14,7 +14,7 @@ _ONE_WAY = re.compile(
 _EVERYTHING = re.compile(r"(?:/|~|\$HOME|\$\{HOME\}|/(?:etc|usr|var|home|opt|srv|root))/?\*?")
 
 
-def _service(use: Use) -> Effect | None:
+def _service(use: ProgramUse) -> SideEffect | None:
     words = use.operands("-H --host -M --machine -t --type -p --property -s --signal -c")
     if use.name == "service":
         words = words[1:2] + words[:1]
@@ -24,19 +24,19 @@ def _service(use: Use) -> Effect | None:
     suggestion = None
     if verb in _OPPOSITE and units:
         suggestion = use.as_root(use.name, *(_OPPOSITE[verb] if a == verb else a for a in use.args))
-    return Effect(
+    return SideEffect(
         shorten(" ".join(["ran", use.name, verb, *units]), 160),
         "The service's earlier state was not recorded.",
         suggestion,
     )
 
 
-def _crontab(use: Use) -> Effect | None:
+def _crontab(use: ProgramUse) -> SideEffect | None:
     if "l" in use.flags():
         return None
     user = [word for name in use.values("-u") for word in ("-u", name)]
     removes = "r" in use.flags()
-    return Effect(
+    return SideEffect(
         f"{'removed' if removes else 'replaced'} a crontab",
         "The earlier table was not recorded, and its jobs may have run since.",
         use.as_root("crontab", *user, "-e"),
@@ -44,31 +44,35 @@ def _crontab(use: Use) -> Effect | None:
     )
 
 
-def _at(use: Use) -> Effect | None:
+def _at(use: ProgramUse) -> SideEffect | None:
     if use.has("-l -c"):
         return None
     listing = ["atq"] if use.name == "at" else ["systemctl", "list-timers", "--all"]
-    return Effect(f"scheduled a job with {use.name}", "It may have run already.", listing)
+    return SideEffect(f"scheduled a job with {use.name}", "It may have run already.", listing)
 
 
-def _account(use: Use) -> Effect:
-    return Effect(f"changed accounts with {use.name}", "The earlier accounts were not recorded.")
+def _account(use: ProgramUse) -> SideEffect:
+    return SideEffect(
+        f"changed accounts with {use.name}", "The earlier accounts were not recorded."
+    )
 
 
-def _firewall(use: Use) -> Effect | None:
+def _firewall(use: ProgramUse) -> SideEffect | None:
     writes = r"-[AIDRFXPN]|allow|deny|delete|enable|disable|reset|add|flush|--(?:add|remove)-.*"
     if not any(re.fullmatch(writes, arg) for arg in use.args):
         return None
-    return Effect(f"changed the firewall with {use.name}", "The earlier rules were not recorded.")
+    return SideEffect(
+        f"changed the firewall with {use.name}", "The earlier rules were not recorded."
+    )
 
 
-def _disk(use: Use) -> Effect | None:
+def _disk(use: ProgramUse) -> SideEffect | None:
     device = r"of=/dev/(?!null|zero|std|fd/|shm/|tty)" if use.name == "dd" else r"/dev/"
     if not any(re.match(device, arg) for arg in use.args):
         return None
     if use.name == "wipefs" and not use.has("-a --all -af -o"):
         return None
-    return Effect(
+    return SideEffect(
         f"overwrote a device with {use.name}",
         "No copy of the device was kept.",
         irreversible=True,
@@ -76,11 +80,11 @@ def _disk(use: Use) -> Effect | None:
     )
 
 
-def _remove(use: Use) -> Effect | None:
+def _remove(use: ProgramUse) -> SideEffect | None:
     path = next((word for word in use.operands() if _EVERYTHING.fullmatch(word)), None)
     if path is None or not (set(use.flags()) & set("rR") or use.has("--recursive")):
         return None
-    return Effect(
+    return SideEffect(
         f"removed {path}",
         "Only files in the workspace are recorded.",
         irreversible=True,

@@ -2,7 +2,7 @@
 
 import re
 
-from backout.compensations.manual.rules import Effect, Rule, Use, table
+from backout.compensations.manual.rules import ProgramUse, Rule, SideEffect, table
 from backout.local.shell_text import only_reads
 from backout.model.text import shorten
 
@@ -30,8 +30,8 @@ _GH_WRITES = re.compile(
 _DNS_WRITES = re.compile(r"(?:rr)?(?:create|delete)|add.*|update|remove|replace.*|push|import")
 
 
-def mailed(how: str) -> Effect:
-    return Effect(
+def mailed(how: str) -> SideEffect:
+    return SideEffect(
         f"sent mail with {how}",
         "Mail cannot be recalled.",
         irreversible=True,
@@ -39,7 +39,7 @@ def mailed(how: str) -> Effect:
     )
 
 
-def _mail(use: Use) -> Effect | None:
+def _mail(use: ProgramUse) -> SideEffect | None:
     if use.has("-bp -bv -bi -H -V --serverinfo") or not use.args:
         return None
     if use.name in ("mail", "mailx", "s-nail", "mutt", "neomutt") and use.has("-f"):
@@ -47,12 +47,12 @@ def _mail(use: Use) -> Effect | None:
     return mailed(use.name)
 
 
-def _dns(how: str) -> Effect:
+def _dns(how: str) -> SideEffect:
     why = "The earlier records were not saved, and resolvers keep the new ones until they expire."
-    return Effect(f"changed DNS records with {how}", why)
+    return SideEffect(f"changed DNS records with {how}", why)
 
 
-def _dns_tool(use: Use) -> Effect | None:
+def _dns_tool(use: ProgramUse) -> SideEffect | None:
     if use.name == "nsupdate" or use.has("--doit"):
         return _dns(use.name)
     if use.name == "doctl" and "domain" not in use.args:
@@ -60,7 +60,7 @@ def _dns_tool(use: Use) -> Effect | None:
     return _dns(use.name) if any(map(_DNS_WRITES.fullmatch, use.operands())) else None
 
 
-def _request(use: Use) -> Effect | None:
+def _request(use: ProgramUse) -> SideEffect | None:
     operands = use.values("--url") + use.operands(_CURL_VALUED)
     if use.name == "curl":
         joined = [b for a, b in zip(use.args, use.args[1:], strict=False) if _ends_in(a, "X")]
@@ -85,7 +85,7 @@ def _request(use: Use) -> Effect | None:
     if _DNS_API.search(address[:2000]):
         return _dns(use.name)
     method = method if method.isalpha() else "request"
-    return Effect(
+    return SideEffect(
         f"sent an HTTP {method} to {url[2] if url else 'a server'}",
         "Backout cannot tell what the receiver did with it.",
     )
@@ -95,7 +95,7 @@ def _ends_in(arg: str, letter: str) -> bool:
     return bool(re.fullmatch(rf"-[sSfLkvi]+{letter}", arg))
 
 
-def _copy(use: Use) -> Effect | None:
+def _copy(use: ProgramUse) -> SideEffect | None:
     operands = use.operands("-e --rsh -i -o -F -J --exclude --include --filter --exclude-from")
     if use.has("--dry-run --list-only") or (use.name != "scp" and "n" in use.flags()):
         return None
@@ -112,7 +112,7 @@ def _copy(use: Use) -> Effect | None:
     if remote is None:
         return None
     host = url[2] if url else remote[1]
-    return Effect(
+    return SideEffect(
         f"{'copied and deleted files on' if removes else 'copied files to'} {host} with {use.name}",
         "Backout keeps no copy of what was there.",
         irreversible=removes,
@@ -120,7 +120,7 @@ def _copy(use: Use) -> Effect | None:
     )
 
 
-def remote_command(use: Use) -> tuple[str, str]:
+def remote_command(use: ProgramUse) -> tuple[str, str]:
     """The host of an `ssh`, and the text that it runs there."""
     args, valued = use.args, _SSH_VALUED.split()
     at = 0
@@ -130,30 +130,30 @@ def remote_command(use: Use) -> tuple[str, str]:
     return shorten(host, 100), " ".join(args[at + 1 :]) or use.command.piped_text() or ""
 
 
-def _ssh(use: Use) -> Effect | None:
+def _ssh(use: ProgramUse) -> SideEffect | None:
     host, text = remote_command(use)
     if not host or (only_reads(text) if text else use.has("-N -T -G")):
         return None
-    return Effect(f"ran commands on {host} with ssh", "Nothing on that machine is recorded.")
+    return SideEffect(f"ran commands on {host} with ssh", "Nothing on that machine is recorded.")
 
 
-def _elsewhere(use: Use) -> Effect | None:
+def _elsewhere(use: ProgramUse) -> SideEffect | None:
     if use.has("--check --syntax-check --list-hosts --list-tasks --list-tags"):
         return None
-    return Effect(f"may have changed other machines with {use.name}", "They are not recorded.")
+    return SideEffect(f"may have changed other machines with {use.name}", "They are not recorded.")
 
 
-def _github(use: Use) -> Effect | None:
+def _github(use: ProgramUse) -> SideEffect | None:
     noun, verb, *_ = [*use.operands("-R --repo -X --method -f -F -H"), "", ""]
     if noun == "api":
         default = "POST" if use.has("-f -F --field --raw-field --input") else "GET"
         if [default, *use.values("-X", "--method")][-1].upper() == "GET":
             return None
-        return Effect(f"wrote through {use.name} api", "Changes on the forge are not recorded.")
+        return SideEffect(f"wrote through {use.name} api", "Changes on the forge are not recorded.")
     if not _GH_WRITES.fullmatch(verb) or noun in ("config", "alias", "auth"):
         return None
     label, destroys = f"{use.name} {noun} {verb}", verb == "delete" and noun in ("repo", "release")
-    return Effect(
+    return SideEffect(
         f"ran {label}",
         "Changes on the forge are not recorded.",
         irreversible=destroys,

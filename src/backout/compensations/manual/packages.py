@@ -2,7 +2,7 @@
 
 import re
 
-from backout.compensations.manual.rules import Effect, Rule, Use, table
+from backout.compensations.manual.rules import ProgramUse, Rule, SideEffect, table
 from backout.model.text import shorten
 
 _MANAGERS = {
@@ -29,7 +29,7 @@ _NAME = re.compile(r"(@?[A-Za-z0-9][\w.+-]*(?:(?<=\w)/[\w.-]+)?)(?:\[[\w,-]*\])?
 _ARCHIVE = (".whl", ".gz", ".tgz", ".zip", ".deb", ".rpm", ".gem")
 
 
-def _manager(use: Use) -> Effect | None:
+def _manager(use: ProgramUse) -> SideEffect | None:
     words, prefix = use.operands(_VALUED), [use.name]
     install, remove = _VERBS[use.name]
     if words[:1] in (["pip"], ["tool"], ["global"]):
@@ -50,7 +50,7 @@ def _manager(use: Use) -> Effect | None:
         label, back = f"removed {what}", install
         why = "Their versions and settings were not recorded."
     elif verb in _UPGRADES and not (verb == "update" and use.name in _UPDATE_IS_AN_INDEX):
-        return Effect(f"updated {what}", "The earlier versions were not recorded.")
+        return SideEffect(f"updated {what}", "The earlier versions were not recorded.")
     else:
         return None
     if use.name == "pip" and "-m" in use.command.words[:4]:
@@ -60,14 +60,14 @@ def _manager(use: Use) -> Effect | None:
     scope = [arg for arg in use.args if arg in ("-g", "--global", "--cask", "--system")]
     for option in ("--prefix", "--python", "--name", "-n", "-p"):
         scope += [word for value in use.values(option) for word in (option, value)]
-    return Effect(
+    return SideEffect(
         label, why, use.as_root(*prefix, back, *scope, *names) if names and back else None
     )
 
 
-def _published(use: Use, verb: str) -> Effect:
+def _published(use: ProgramUse, verb: str) -> SideEffect:
     withdrawn = verb in ("unpublish", "yank")
-    return Effect(
+    return SideEffect(
         f"{'withdrew' if withdrawn else 'published'} a package with {use.name}",
         "Others may already depend on it, and registries do not let a version be used twice.",
         irreversible=True,
@@ -75,12 +75,12 @@ def _published(use: Use, verb: str) -> Effect:
     )
 
 
-def _by_flag(use: Use) -> Effect | None:
+def _by_flag(use: ProgramUse) -> SideEffect | None:
     flags = use.flags()
     reads = flags[:1] in ("q", "Q", "V") or (use.name == "pacman" and set(flags) & set("silp"))
     letters = {"dpkg": "irP", "rpm": "iUe", "pacman": "SRU"}[use.name]
     if use.has("--install --remove --purge --erase") or (set(flags) & set(letters) and not reads):
-        return Effect(f"changed packages with {use.name}", "What was there was not recorded.")
+        return SideEffect(f"changed packages with {use.name}", "What was there was not recorded.")
     return None
 
 

@@ -13,7 +13,7 @@ from backout.compensations.manual import (
     scripts,
     unseen,
 )
-from backout.compensations.manual.rules import Effect, Use
+from backout.compensations.manual.rules import ProgramUse, SideEffect
 from backout.local.shell_syntax import Command, Script
 from backout.local.shell_text import parse
 from backout.model.change import Finding
@@ -25,7 +25,7 @@ MAX_ITEMS = 50
 
 _RULES = {**packages.RULES, **machine.RULES, **databases.RULES, **network.RULES}
 _TASK_RUNNERS = frozenset({"npm", "yarn", "pnpm", "bun", "make", "just"})
-_UNREAD = Effect(
+_UNREAD = SideEffect(
     "part of a command was not reviewed",
     "It is too long or too deeply nested, or has too many effects to list. Read it yourself.",
 )
@@ -53,19 +53,19 @@ def review(command: str, cwd: str, seen: Collection[str]) -> list[Finding]:
 
 def _effects(
     script: Script, cwd: str | None, seen: Collection[str]
-) -> Iterator[tuple[Command, Effect]]:
+) -> Iterator[tuple[Command, SideEffect]]:
     remote_budget = 20
     for command in script.commands:
         if not command.words:
             continue
-        use = Use.of(command)
+        use = ProgramUse.of(command)
         if use.name == "ssh" and (remote_budget := remote_budget - 1) < 0:
             script.cut = True
         elif effect := _effect(use, cwd, seen):
             yield command, _with_remote_gate(use, effect) if use.name == "ssh" else effect
 
 
-def _effect(use: Use, cwd: str | None, seen: Collection[str]) -> Effect | None:
+def _effect(use: ProgramUse, cwd: str | None, seen: Collection[str]) -> SideEffect | None:
     if use.has("--help -help") or use.args == ["--version"]:
         return None
     if use.name == "git":
@@ -79,20 +79,20 @@ def _effect(use: Use, cwd: str | None, seen: Collection[str]) -> Effect | None:
     return found or (scripts.effect(use, cwd) if cwd else None)
 
 
-def _with_remote_gate(use: Use, effect: Effect) -> Effect:
+def _with_remote_gate(use: ProgramUse, effect: SideEffect) -> SideEffect:
     """What would wait here also waits when ssh runs it elsewhere, where there are no shims."""
     host, text = network.remote_command(use)
     for command in parse(text).commands:
         command.wrappers.append("env -i")
-        inner = Use.of(command) if command.words else None
+        inner = ProgramUse.of(command) if command.words else None
         found = _effect(inner, None, ()) if inner and inner.name != "ssh" else None
         if found and found.gate:
             gate = f"on {host}, {found.gate}"
-            return Effect(effect.label, found.why, irreversible=found.irreversible, gate=gate)
+            return SideEffect(effect.label, found.why, irreversible=found.irreversible, gate=gate)
     return effect
 
 
-def _left_running(script: Script) -> Iterator[tuple[Command, Effect]]:
+def _left_running(script: Script) -> Iterator[tuple[Command, SideEffect]]:
     running: list[Command] = []
     for command in script.commands:
         name = command.words[0] if command.words else ""
@@ -103,10 +103,13 @@ def _left_running(script: Script) -> Iterator[tuple[Command, Effect]]:
     for command in running:
         name = shorten(os.path.basename(command.words[0]), 60)
         why = "It may still be running, and the files that it changes later are not in this step."
-        yield command, Effect(f"left {name} running in the background", why, ["pgrep", "-fl", name])
+        yield (
+            command,
+            SideEffect(f"left {name} running in the background", why, ["pgrep", "-fl", name]),
+        )
 
 
-def _finding(effect: Effect, words: list[str]) -> Finding:
+def _finding(effect: SideEffect, words: list[str]) -> Finding:
     suggestion = command_line(effect.suggestion) if effect.suggestion else None
     # A suggestion with an unexpanded variable or a hidden secret would not work when pasted.
     if suggestion and (len(suggestion) > 2000 or {"$", "`"} & set(suggestion)):

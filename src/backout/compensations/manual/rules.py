@@ -8,7 +8,7 @@ from backout.local.shell_syntax import Command
 
 
 @dataclass(frozen=True)
-class Effect:
+class SideEffect:
     """Something that a command does beyond the reach of capture."""
 
     label: str
@@ -20,7 +20,7 @@ class Effect:
 
 
 @dataclass(frozen=True)
-class Use:
+class ProgramUse:
     """One command, as a rule sees it."""
 
     name: str
@@ -28,7 +28,7 @@ class Use:
     command: Command
 
     @classmethod
-    def of(cls, command: Command) -> "Use":
+    def of(cls, command: Command) -> "ProgramUse":
         """`python -m pip` is a use of pip, and `python manage.py` one of manage.py."""
         name, args = _plain(command.words[0]), command.words[1:]
         if name in ("python", "php", "yarn", "pnpm") and args:
@@ -74,7 +74,7 @@ class Use:
         return ["sudo", *words] if {"sudo", "doas"} & set(self.command.wrappers) else list(words)
 
 
-Rule = Callable[[Use], Effect | None]
+Rule = Callable[[ProgramUse], SideEffect | None]
 
 _RUN_BY_OTHERS = frozenset(
     {"manage.py", "artisan", "prisma", "drizzle-kit", "knex", "sequelize", "typeorm"}

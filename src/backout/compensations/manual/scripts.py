@@ -3,7 +3,7 @@
 import os
 import re
 
-from backout.compensations.manual.rules import Effect, Use
+from backout.compensations.manual.rules import ProgramUse, SideEffect
 
 _LONGEST_READ = 1 << 18
 _IMPORT = r"(?:^|;)[ \t]*(?:from[ \t]+|import[ \t]+(?:[\w. ]+,[ \t]*){{0,20}})({})\b"
@@ -13,19 +13,19 @@ _LIBRARY = re.compile(
 _RECORDS_ITSELF = re.compile(_IMPORT.format("backout"), re.M)
 
 
-def effect(use: Use, cwd: str) -> Effect | None:
+def effect(use: ProgramUse, cwd: str) -> SideEffect | None:
     name, source = _program(use, cwd)
     library = _LIBRARY.search(source)
     if not library or _RECORDS_ITSELF.search(source):
         return None
-    return Effect(
+    return SideEffect(
         f"ran {name}, which uses {library[1]}",
         "Its calls are not recorded, so whatever they changed has no undo. To record them, use "
         "the command-line tool, or boto3 inside task.step.",
     )
 
 
-def _program(use: Use, cwd: str) -> tuple[str, str]:
+def _program(use: ProgramUse, cwd: str) -> tuple[str, str]:
     """A name for the program, and its source where that can be read."""
     path = use.command.words[0]
     if use.name == "python":

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 
-from backout.compensations.manual.rules import Effect, Use
+from backout.compensations.manual.rules import ProgramUse, SideEffect
 from backout.local.tools import READS
 
 _MODULES = {"awscli": "aws", "azure.cli": "az", "docker-compose": "docker"}
@@ -28,12 +28,12 @@ _WRITE = re.compile(r"(?:create|delete|update|set|add|remove|deploy|start|stop|r
 _DESTROYS = re.compile(r"(?:delete|terminate|purge)(?:-.*)?|destroy|uninstall|prune|rm|rb")
 
 
-def tool_of(use: Use) -> str | None:
+def tool_of(use: ProgramUse) -> str | None:
     tool = _MODULES.get(use.name, use.name)
     return tool if tool in READS else None
 
 
-def avoids_shim(use: Use) -> bool:
+def avoids_shim(use: ProgramUse) -> bool:
     """Whether the text itself shows that the shims on PATH are not used."""
     command = use.command
     return command.words[0] not in READS or bool(
@@ -41,7 +41,7 @@ def avoids_shim(use: Use) -> bool:
     )
 
 
-def effect(use: Use, tool: str, seen: Collection[str]) -> Effect | None:
+def effect(use: ProgramUse, tool: str, seen: Collection[str]) -> SideEffect | None:
     avoids = avoids_shim(use)
     if tool in seen and not avoids and "PATH" not in use.command.assigned:
         return None
@@ -61,7 +61,7 @@ def effect(use: Use, tool: str, seen: Collection[str]) -> Effect | None:
     gate = (
         f"{call} {'sends mail' if mails else 'deletes'}, and this way of calling it is not recorded"
     )
-    return Effect(
+    return SideEffect(
         f"{call} was not recorded",
         f"No shim saw this call, so it has no undo. Call {tool} by its bare name to record it."
         if avoids

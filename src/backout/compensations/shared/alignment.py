@@ -28,7 +28,7 @@ _FIELD = re.compile(rb"""[ \t]*+(?:- )?["']?[\w.-]++["']? ?[:=](?=[ \t]*+\S)""")
 _CLOSERS = (b"}", b"]", b")", b"</")
 
 
-class Text:
+class Lines:
     def __init__(self, lines: list[bytes]) -> None:
         self.lines = lines
 
@@ -72,7 +72,7 @@ def depth(line: bytes) -> int:
     return -1 if line.startswith((b"[", b"---")) else len(line) - len(rest)
 
 
-def differences(old: Text, new: Text) -> list[Stretch]:
+def differences(old: Lines, new: Lines) -> list[Stretch]:
     """One short way from `old` to `new`, to show to a reader."""
     whole = Stretch(0, len(old.lines), 0, len(new.lines))
     if max(whole.end, whole.high) > MAX_LINES:
@@ -88,7 +88,7 @@ def differences(old: Text, new: Text) -> list[Stretch]:
     return found
 
 
-def doubts(old: Text, new: Text) -> list[Stretch]:
+def doubts(old: Lines, new: Lines) -> list[Stretch]:
     """All that is not surely the same in both texts.
 
     A stretch holds a change, and every line that could as well have been part of that change.
@@ -104,13 +104,13 @@ def doubts(old: Text, new: Text) -> list[Stretch]:
     return found
 
 
-def is_moved(old: Text, new: Text, unpaired: list[bytes]) -> bool:
+def is_moved(old: Lines, new: Lines, unpaired: list[bytes]) -> bool:
     """Whether one of these lines is in both texts, once, and so has only changed its place."""
     return not new.unique.isdisjoint(old.unique.intersection(unpaired))
 
 
 class _Aligner:
-    def __init__(self, old: Text, new: Text) -> None:
+    def __init__(self, old: Lines, new: Lines) -> None:
         self._old, self._new, self._allowance = old, new, _ALLOWANCE
 
     def doubts(self, gap: Stretch) -> list[Stretch]:
@@ -230,7 +230,7 @@ def _outermost(one: list[int], other: list[int]) -> set[tuple[int, int]]:
     return pairs
 
 
-def _gaps(old: Text, new: Text) -> Iterator[Stretch]:
+def _gaps(old: Lines, new: Lines) -> Iterator[Stretch]:
     """What differs between the lines that are unique in both texts and kept their order."""
     a, b, shared = old.lines, new.lines, old.unique & new.unique
     ours, theirs = (list(compress(count(), map(shared.__contains__, each))) for each in (a, b))

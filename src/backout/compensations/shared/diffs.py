@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from io import BytesIO
 from typing import Any
 
-from backout.compensations.shared.alignment import Stretch, Text, differences
+from backout.compensations.shared.alignment import Lines, Stretch, differences
 
 _CONTEXT = 3
 
@@ -19,7 +19,7 @@ def text_diff(name: str, before: str | None, after: str | None) -> str:
         "--- /dev/null\n" if before is None else f"--- a/{name}\n",
         "+++ /dev/null\n" if after is None else f"+++ b/{name}\n",
     )
-    groups = _groups(differences(Text(old), Text(new)))
+    groups = _groups(differences(Lines(old), Lines(new)))
     body = b"".join(part for group in groups for part in _hunk(old, new, group))
     return "".join(names) + body.decode(errors="surrogatepass")
 

@@ -18,7 +18,7 @@ APPLY_TIMEOUT = 6 * 3600
 STOP_TIMEOUT = 120
 
 
-class Program(Terraform):  # type: ignore[misc]
+class TerraformProgram(Terraform):  # type: ignore[misc]
     """python-terraform builds the command lines, and this class runs them.
 
     The library's own `cmd` has no timeout, always passes `os.environ`, and logs all output.

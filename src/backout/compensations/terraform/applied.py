@@ -6,24 +6,24 @@ from pydantic import Field
 
 from backout.compensations.context import Context
 from backout.compensations.terraform.masking import Mask
-from backout.compensations.terraform.plan import Plan
+from backout.compensations.terraform.plan import TerraformPlan
 from backout.compensations.terraform.state import State, Values
 from backout.model.base import Payload
 
 
-class Applied(Payload):
+class ApplyRecord(Payload):
     """All changes of one apply refer to this."""
 
     version: int = 1
     configuration: str
     previous: str | None = None
     """The configuration that Backout saw applied to this state before."""
-    plan: Plan
+    plan: TerraformPlan
     before: State
     after: State = Field(default_factory=State)
 
     @classmethod
-    def load(cls, ref: str, context: Context) -> "Applied":
+    def load(cls, ref: str, context: Context) -> "ApplyRecord":
         return cls.model_validate(context.blobs.get_json(ref))
 
     def mask(self) -> Mask:

@@ -13,7 +13,7 @@ _VALUED = frozenset(
 
 
 @dataclass(frozen=True)
-class Arguments:
+class TerraformCommand:
     folder: str
     """Where it runs, after `-chdir`."""
     leading: list[str]
@@ -23,7 +23,7 @@ class Arguments:
     operands: list[str]
 
     @classmethod
-    def parse(cls, args: Sequence[str], cwd: str, env: Mapping[str, str]) -> "Arguments":
+    def parse(cls, args: Sequence[str], cwd: str, env: Mapping[str, str]) -> "TerraformCommand":
         at = next((i for i, arg in enumerate(args) if not arg.startswith("-")), len(args))
         leading = list(args[:at])
         end = at + (2 if args[at : at + 1] in (["state"], ["workspace"], ["env"]) else 1)

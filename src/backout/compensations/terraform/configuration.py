@@ -11,7 +11,7 @@ from pydantic import Field
 
 from backout.compensations.context import Context
 from backout.compensations.terraform.masking import Mask
-from backout.compensations.terraform.plan import Plan
+from backout.compensations.terraform.plan import TerraformPlan
 from backout.compensations.terraform.state import Values
 from backout.model.base import Payload
 
@@ -36,7 +36,7 @@ class Configuration(Payload):
 
     @classmethod
     def save(
-        cls, file: Path, plan: Plan, folder: str, var_files: list[str], context: Context
+        cls, file: Path, plan: TerraformPlan, folder: str, var_files: list[str], context: Context
     ) -> "Configuration":
         """A plan file holds its own configuration, even if the folder has moved on since."""
         contents: dict[str, bytes] = {}
@@ -77,7 +77,7 @@ def _data_files(source: bytes, module: str, folder: str) -> dict[str, bytes]:
     return found
 
 
-def _public_variables(plan: Plan) -> list[str]:
+def _public_variables(plan: TerraformPlan) -> list[str]:
     mask = Mask([plan], [])
     return [
         f"-var={name}={value if isinstance(value, str) else json.dumps(value)}"

@@ -6,14 +6,14 @@ from backout.compensations.base import Reversal
 from backout.compensations.context import Context
 from backout.compensations.manual import manual
 from backout.compensations.shared.drift import Several, judge_drift
-from backout.compensations.terraform.applied import Applied
+from backout.compensations.terraform.applied import ApplyRecord
 from backout.compensations.terraform.configuration import Configuration
 from backout.compensations.terraform.findings import CREATED, by_hand, diff_of, listed
-from backout.compensations.terraform.plan import Plan
-from backout.compensations.terraform.site import LOCAL_PROVIDERS, change_id
-from backout.compensations.terraform.stage import SavedPlan
+from backout.compensations.terraform.location import LOCAL_PROVIDERS, change_id
+from backout.compensations.terraform.plan import TerraformPlan
+from backout.compensations.terraform.runner import SavedPlan
 from backout.compensations.terraform.state import State, Values, differing, same_object
-from backout.compensations.terraform.undo import ByPlan, Pending, Subject
+from backout.compensations.terraform.undo import AppliedChange, PlanOrWait, TerraformCompensation
 from backout.model.change import Finding
 from backout.model.errors import BackoutError, FirmConflict
 from backout.model.text import count
@@ -32,11 +32,11 @@ _ONLY_FORGETS = {
 """With one of these a provider reports a deletion, and leaves the resource in place."""
 
 
-class DestroyCreated(ByPlan):
+class DestroyCreated(TerraformCompensation):
     kind = CREATED
 
     def check(self, change: Finding, context: Context, *, force: bool) -> Reversal:
-        subject = Subject(change, context)
+        subject = AppliedChange(change, context)
         address, state = subject.address, subject.state()
         expected, watched = _as_the_task_left_it(subject, address)
         if address not in state.instances:
@@ -52,7 +52,10 @@ class DestroyCreated(ByPlan):
             summary = f"destroy all {count(len(state.instances), 'resource')} of the state"
             note = f"The task made them all: {listed(list(state.instances))}."
             return Reversal(
-                summary, notes=(note,), data=Pending(whole), redo=_redo(subject, *state.instances)
+                summary,
+                notes=(note,),
+                data=PlanOrWait(whole),
+                redo=_redo(subject, *state.instances),
             )
         if dependents := _dependents(subject, state):
             return subject.after_others(dependents, "destroy")
@@ -80,22 +83,22 @@ class DestroyCreated(ByPlan):
             notes=notes,
             binds=binds,
             redo=_redo(subject, address),
-            data=Pending(saved),
+            data=PlanOrWait(saved),
         )
 
-    def _plan(self, subject: Subject) -> SavedPlan:
+    def _plan(self, subject: AppliedChange) -> SavedPlan:
         """The step's configuration may tie older resources to this one. The one before does not."""
         address, previous = subject.address, subject.applied.previous
-        with subject.stage(subject.applied.configuration) as stage:
-            saved = stage.plan(address, destroy=True)
+        with subject.runner(subject.applied.configuration) as runner:
+            saved = runner.plan(address, destroy=True)
         if previous and set(saved.plan.touched) - {address}:
-            with subject.stage(previous) as stage:
-                earlier = stage.plan(address)
+            with subject.runner(previous) as runner:
+                earlier = runner.plan(address)
             if earlier.plan.touched == earlier.plan.doing("delete") == [address]:
                 return earlier
         return saved
 
-    def _everything(self, subject: Subject, state: State) -> SavedPlan | None:
+    def _everything(self, subject: AppliedChange, state: State) -> SavedPlan | None:
         """One plan for the whole state, if `all` is undone and the task made all that is in it."""
         context, created = subject.context, subject.applied.plan.doing("create")
         if not context.everything or len(state.instances) < 2:
@@ -106,8 +109,8 @@ class DestroyCreated(ByPlan):
         if key not in context.memo:
             context.memo[key] = None
             try:
-                with subject.stage(subject.applied.configuration) as stage:
-                    saved = stage.plan(None, destroy=True)
+                with subject.runner(subject.applied.configuration) as runner:
+                    saved = runner.plan(None, destroy=True)
             except BackoutError:
                 return None  # One at a time, only the resource at fault fails.
             deletes = saved.plan.doing("delete")
@@ -119,21 +122,21 @@ class DestroyCreated(ByPlan):
         return whole
 
     def undo(self, change: Finding, reversal: Reversal, context: Context) -> None:
-        subject, saved = Subject(change, context), reversal.data.saved
+        subject, saved = AppliedChange(change, context), reversal.data.saved
         try:
-            with subject.stage(saved.configuration) as stage:
-                stage.apply(saved)
+            with subject.runner(saved.configuration) as runner:
+                runner.apply(saved)
         except BackoutError:
             # In a full destroy the failure may be another resource's, whose own item will say so.
             if subject.address in subject.state().instances:
                 raise
 
     def diff(self, change: Finding, context: Context) -> str:
-        applied = Applied.load(change.data["applied"], context)
+        applied = ApplyRecord.load(change.data["applied"], context)
         return diff_of(applied, change.data["address"], applied.mask())
 
 
-def _as_the_task_left_it(subject: Subject, address: str) -> tuple[Values, list[str]]:
+def _as_the_task_left_it(subject: AppliedChange, address: str) -> tuple[Values, list[str]]:
     """A created resource's values, or its successor's if the task itself replaced it."""
     instance = subject.applied.after.instances[address]
     values = instance.values
@@ -147,7 +150,7 @@ def _as_the_task_left_it(subject: Subject, address: str) -> tuple[Values, list[s
     return values, watched
 
 
-def _untouched(subject: Subject, address: str, plan: Plan) -> bool:
+def _untouched(subject: AppliedChange, address: str, plan: TerraformPlan) -> bool:
     if address not in subject.applied.after.instances:
         return False
     expected, watched = _as_the_task_left_it(subject, address)
@@ -169,7 +172,7 @@ def _refuse_if_another(address: str, expected: Values, found: Values) -> None:
         )
 
 
-def _refuse_if_it_lives_on(subject: Subject, expected: Values, state: State) -> None:
+def _refuse_if_it_lives_on(subject: AppliedChange, expected: Values, state: State) -> None:
     """An address can leave the state while its resource goes on existing."""
     recorded = subject.context.recorded(subject.change.id)
     if recorded and recorded[-1].data.get("forgotten"):
@@ -184,13 +187,13 @@ def _refuse_if_it_lives_on(subject: Subject, expected: Values, state: State) -> 
             and instance.resource.split(".")[-2] == kind
             and same_object(expected, instance.values)
         ):
-            back = subject.site.by_hand("state mv", [address, subject.address])
+            back = subject.location.by_hand("state mv", [address, subject.address])
             raise FirmConflict(
                 f"{subject.address} was moved to {address}. First move it back: {back}"
             )
 
 
-def _dependents(subject: Subject, state: State) -> list[str]:
+def _dependents(subject: AppliedChange, state: State) -> list[str]:
     """What needs the resource. Something that is as it was before the step cannot."""
     applied, resource = subject.applied, state.instances[subject.address].resource
     found = []
@@ -204,14 +207,14 @@ def _dependents(subject: Subject, state: State) -> list[str]:
     return found
 
 
-def _redo(subject: Subject, *addresses: str) -> list[Finding]:
+def _redo(subject: AppliedChange, *addresses: str) -> list[Finding]:
     configuration = Configuration.load(subject.applied.configuration, subject.context)
     why = "Applying the step's configuration again makes a new one, without this one's data."
     return [
         manual(
             f"destroyed {address}",
             why,
-            command=by_hand(subject.site, "apply", address, configuration),
+            command=by_hand(subject.location, "apply", address, configuration),
             change_id=change_id(address, subject.lineage),
             target=subject.target,
         )

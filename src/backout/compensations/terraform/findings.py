@@ -5,11 +5,11 @@ from typing import Any, Literal
 from backout.compensations.context import Context
 from backout.compensations.manual import manual
 from backout.compensations.shared.diffs import state_diff
-from backout.compensations.terraform.applied import Applied, last_applied, remember
+from backout.compensations.terraform.applied import ApplyRecord, last_applied, remember
 from backout.compensations.terraform.configuration import Configuration
+from backout.compensations.terraform.location import StateLocation, change_id
 from backout.compensations.terraform.masking import Mask
-from backout.compensations.terraform.plan import Planned
-from backout.compensations.terraform.site import Site, change_id
+from backout.compensations.terraform.plan import PlannedResource
 from backout.compensations.terraform.state import Instance, Values, differing
 from backout.model.change import Finding
 from backout.model.text import count, shorten
@@ -19,11 +19,18 @@ UPDATED = "terraform:update"
 LOST = "Backout keeps no copy of what it held. A new one would be empty, so there is no undo."
 
 
-class Findings:
-    def __init__(self, site: Site, applied: Applied, exit_code: int | None, context: Context):
-        self.site, self.applied, self.exit_code, self.context = site, applied, exit_code, context
+class ApplyFindings:
+    def __init__(
+        self, location: StateLocation, applied: ApplyRecord, exit_code: int | None, context: Context
+    ):
+        self.location, self.applied, self.exit_code, self.context = (
+            location,
+            applied,
+            exit_code,
+            context,
+        )
         self.lineage = applied.after.lineage or applied.before.lineage
-        self.target = site.target(self.lineage, context, configuration=applied.configuration)
+        self.target = location.target(self.lineage, context, configuration=applied.configuration)
         self.ref = context.blobs.put_json(applied.model_dump())
         self.configuration = Configuration.load(applied.configuration, context)
         self.known = last_applied(self.lineage, context)["resources"]
@@ -60,16 +67,16 @@ class Findings:
             return 2, -depth, address
         return int(action == "create"), depth, address
 
-    def _at(self, address: str, planned: Planned) -> list[Finding | None]:
+    def _at(self, address: str, planned: PlannedResource) -> list[Finding | None]:
         old = self.applied.before.instances.get(planned.moved_from or address)
         new = self.applied.after.instances.get(address)
         found: list[Finding | None] = []
         if planned.moved_from and new:
-            back = self.site.by_hand("state mv", [address, planned.moved_from])
+            back = self.location.by_hand("state mv", [address, planned.moved_from])
             why = "Only the state changed. Take out the moved block too."
             found.append(manual(f"moved {planned.moved_from} to {address}", why, command=back))
         if planned.imported and new:
-            back = self.site.by_hand("state rm", [address])
+            back = self.location.by_hand("state rm", [address])
             why = "It existed before, so Backout never destroys it."
             found.append(self._manual(address, "imported", why, command=back))
         # A failed apply still saves what its refresh read.
@@ -88,10 +95,10 @@ class Findings:
             found.append(self._manual(address, "forgot", why, data={"forgotten": True}))
         return found
 
-    def _is_new(self, planned: Planned, new: Instance) -> bool:
+    def _is_new(self, planned: PlannedResource, new: Instance) -> bool:
         return self.exit_code == 0 or bool(differing(planned.before, new.values))
 
-    def _created(self, address: str, planned: Planned, new: Instance) -> Finding:
+    def _created(self, address: str, planned: PlannedResource, new: Instance) -> Finding:
         needs = [each for resource in new.dependencies for each in self.ids.get(resource, [])]
         return Finding(
             kind=CREATED,
@@ -101,7 +108,7 @@ class Findings:
             reverse=f"destroy {address}",
             reversibility="exact",
             target=self.target,
-            manual_command=by_hand(self.site, "destroy", address, self.configuration),
+            manual_command=by_hand(self.location, "destroy", address, self.configuration),
             depends_on=tuple(needs[:20]),
             data={
                 "applied": self.ref,
@@ -110,7 +117,7 @@ class Findings:
             },
         )
 
-    def _updated(self, address: str, planned: Planned, new: Instance) -> Finding | None:
+    def _updated(self, address: str, planned: PlannedResource, new: Instance) -> Finding | None:
         names = differing(planned.before, new.values, planned.watched)
         if not names and (self.exit_code != 0 or not planned.unknown):
             return None
@@ -133,7 +140,7 @@ class Findings:
                 reversibility="lossy",
                 notes=("Its settings come back, but not data that the update removed.",),
                 target=self.target,
-                manual_command=by_hand(self.site, "apply", address, earlier),
+                manual_command=by_hand(self.location, "apply", address, earlier),
                 data={
                     "applied": self.ref,
                     "address": address,
@@ -144,7 +151,7 @@ class Findings:
                 },
             )
         why += " Put them back in the configuration and apply it."
-        back = by_hand(self.site, "apply", address, self.configuration)
+        back = by_hand(self.location, "apply", address, self.configuration)
         return self._manual(address, "updated", why, *lines, command=back)
 
     def _manual(
@@ -177,9 +184,9 @@ class Findings:
             return []
         return [
             manual(
-                f"{self.site.tool} did not finish with {count(len(missing), 'resource')}",
+                f"{self.location.tool} did not finish with {count(len(missing), 'resource')}",
                 f"The state does not show whether these changed: {listed(missing)}.",
-                command=self.site.by_hand("plan", self.configuration.options),
+                command=self.location.by_hand("plan", self.configuration.options),
                 target=self.target,
             )
         ]
@@ -202,7 +209,7 @@ class Findings:
         remember(after, self.applied.configuration, values, self.context, whole=bool(values))
 
 
-def diff_of(applied: Applied, address: str, mask: Mask) -> str:
+def diff_of(applied: ApplyRecord, address: str, mask: Mask) -> str:
     old: Values = applied.plan.resources[address].before
     new = applied.after.instances.get(address)
     return state_diff(
@@ -212,8 +219,10 @@ def diff_of(applied: Applied, address: str, mask: Mask) -> str:
     )
 
 
-def by_hand(site: Site, command: str, address: str, configuration: Configuration) -> str:
-    return site.by_hand(command, [f"-target={address}", *configuration.options[:30]])
+def by_hand(
+    location: StateLocation, command: str, address: str, configuration: Configuration
+) -> str:
+    return location.by_hand(command, [f"-target={address}", *configuration.options[:30]])
 
 
 def listed(addresses: list[str]) -> str:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from backout.compensations.terraform.plan import Plan
+from backout.compensations.terraform.plan import TerraformPlan
 from backout.compensations.terraform.state import State, Values
 from backout.model.text import is_secret_variable, redact, shorten
 
@@ -14,7 +14,7 @@ HIDDEN = "(sensitive value)"
 class Mask:
     """Hides by value as well as by Terraform's marks, which copies of a value can lack."""
 
-    def __init__(self, plans: Iterable[Plan], states: Iterable[State]) -> None:
+    def __init__(self, plans: Iterable[TerraformPlan], states: Iterable[State]) -> None:
         self.marked: dict[str, list[list[str]]] = {}
         self.secrets: set[str] = set()
         for plan in plans:

@@ -3,9 +3,9 @@
 from backout.compensations.context import Context
 from backout.compensations.manual import manual
 from backout.compensations.shared.diffs import state_diff
-from backout.compensations.terraform.arguments import Arguments
+from backout.compensations.terraform.arguments import TerraformCommand
+from backout.compensations.terraform.location import StateLocation, change_id
 from backout.compensations.terraform.masking import HIDDEN, Mask
-from backout.compensations.terraform.site import Site, change_id
 from backout.compensations.terraform.state import State
 from backout.model.change import Finding
 
@@ -28,7 +28,7 @@ _WHY = {
 }
 
 
-def only_reads(args: Arguments) -> bool:
+def only_reads(args: TerraformCommand) -> bool:
     if args.on("help") or args.on("h") or args.on("dry-run") or args.command.endswith("-help"):
         return True
     if {"-help", "--help", "-h", "-version", "--version", "-v"} & set(args.leading):
@@ -38,34 +38,34 @@ def only_reads(args: Arguments) -> bool:
     return args.command in _READS and not args.on("or-create")
 
 
-def summary(tool: str, args: Arguments) -> str:
+def summary(tool: str, args: TerraformCommand) -> str:
     """An import's id is left out: for some resources it is the secret itself."""
     return " ".join([tool, args.command, *args.operands[: 1 if args.command == "import" else 4]])
 
 
-def gate(tool: str, args: Arguments) -> str | None:
+def gate(tool: str, args: TerraformCommand) -> str | None:
     if args.command in ("state push", "workspace delete") and args.on("force"):
         return f"{tool} {args.command} -force discards a state, and may orphan its resources"
     return None
 
 
-def way_back(site: Site, args: Arguments) -> str | None:
+def way_back(location: StateLocation, args: TerraformCommand) -> str | None:
     command, operands = args.command, args.operands
     if command in ("state mv", "state move") and not args.value("state-out"):
-        return site.by_hand("state mv", operands[::-1])
+        return location.by_hand("state mv", operands[::-1])
     if command == "state replace-provider":
-        return site.by_hand(command, operands[::-1])
+        return location.by_hand(command, operands[::-1])
     if command == "import":
-        return site.by_hand("state rm", operands[:1])
+        return location.by_hand("state rm", operands[:1])
     if command in ("taint", "untaint"):
-        return site.by_hand("untaint" if command == "taint" else "taint", operands)
+        return location.by_hand("untaint" if command == "taint" else "taint", operands)
     if command == "workspace new":
-        return site.by_hand("workspace delete", operands[:1])
+        return location.by_hand("workspace delete", operands[:1])
     return None
 
 
 def findings(
-    site: Site,
+    location: StateLocation,
     saved: dict[str, str],
     label: str,
     states: tuple[State, State] | None,
@@ -77,7 +77,7 @@ def findings(
     before, after = states
     if before == after or (command == "refresh" and before.instances == after.instances):
         return []
-    mask, target = Mask([], states), site.target(before.lineage or after.lineage, context)
+    mask, target = Mask([], states), location.target(before.lineage or after.lineage, context)
     changed = [
         address
         for address in {**before.instances, **after.instances}
@@ -98,7 +98,7 @@ def findings(
         finding = manual(
             f"forgot {address}",
             "It still exists, but Terraform no longer manages it. Import it again.",
-            command=site.by_hand("import", [address, str(values["id"])]) if known else None,
+            command=location.by_hand("import", [address, str(values["id"])]) if known else None,
             change_id=change_id(address, before.lineage),
             target=target,
             details=state_diff(address, values, None),

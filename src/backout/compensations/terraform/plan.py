@@ -7,12 +7,12 @@ from typing import Any
 
 from pydantic import Field
 
-from backout.compensations.terraform.adapter import Program
+from backout.compensations.terraform.adapter import TerraformProgram
 from backout.compensations.terraform.state import Values, plain, without_keys
 from backout.model.base import Payload
 
 
-class Planned(Payload):
+class PlannedResource(Payload):
     """What will happen at one address."""
 
     action: str
@@ -28,8 +28,8 @@ class Planned(Payload):
     imported: bool = False
 
 
-class Plan(Payload):
-    resources: dict[str, Planned] = Field(default_factory=dict)
+class TerraformPlan(Payload):
+    resources: dict[str, PlannedResource] = Field(default_factory=dict)
     deposed: list[str] = Field(default_factory=list)
     """Addresses that lose an object left over from an earlier replacement."""
     variables: Values = Field(default_factory=dict)
@@ -40,7 +40,7 @@ class Plan(Payload):
     invokes: list[str] = Field(default_factory=list)
 
     @classmethod
-    def read(cls, program: Program, file: Path) -> "Plan":
+    def read(cls, program: TerraformProgram, file: Path) -> "TerraformPlan":
         raw = json.loads(program.output_of("show", "-json", str(file)))
         root = raw.get("configuration", {}).get("root_module", {})
         configured = dict(_configured(root, ""))
@@ -81,11 +81,11 @@ class Plan(Payload):
         ]
 
 
-def _planned(raw: dict[str, Any], configured: list[str]) -> Planned:
+def _planned(raw: dict[str, Any], configured: list[str]) -> PlannedResource:
     change = raw["change"]
     actions, after = change["actions"], plain(change.get("after"))
     unknown = sorted({name for path in _marked(change.get("after_unknown")) for name in path[:1]})
-    return Planned(
+    return PlannedResource(
         action=actions[0] if len(actions) == 1 else "replace",
         before=plain(change.get("before")),
         after=after,

@@ -16,13 +16,13 @@ from backout.compensations.context import Context
 from backout.compensations.manual import manual
 from backout.compensations.recorder import Call, Intent, Outcome, Recorder
 from backout.compensations.terraform import other_writes
-from backout.compensations.terraform.adapter import Program
-from backout.compensations.terraform.applied import Applied, last_applied
-from backout.compensations.terraform.arguments import Arguments
+from backout.compensations.terraform.adapter import TerraformProgram
+from backout.compensations.terraform.applied import ApplyRecord, last_applied
+from backout.compensations.terraform.arguments import TerraformCommand
 from backout.compensations.terraform.configuration import Configuration
-from backout.compensations.terraform.findings import Findings, listed
-from backout.compensations.terraform.plan import Plan
-from backout.compensations.terraform.site import Site
+from backout.compensations.terraform.findings import ApplyFindings, listed
+from backout.compensations.terraform.location import StateLocation
+from backout.compensations.terraform.plan import TerraformPlan
 from backout.compensations.terraform.state import State
 from backout.model.change import Finding
 from backout.model.errors import BackoutError, BadInput, TargetUnavailable
@@ -42,25 +42,30 @@ class TerraformRecorder(Recorder):
         self.tool = tool
 
     def prepare(self, call: Call, context: Context) -> Intent | None:
-        args = Arguments.parse(call.argv[1:], call.cwd, context.env)
+        args = TerraformCommand.parse(call.argv[1:], call.cwd, context.env)
         if other_writes.only_reads(args) or not os.path.isdir(args.folder):
             return None
-        site = Site.find(self.tool, call.argv[0], args, context.env)
-        program = Program(site.program, site.folder, context.env)
+        location = StateLocation.find(self.tool, call.argv[0], args, context.env)
+        program = TerraformProgram(location.program, location.folder, context.env)
         if args.command in ("apply", "destroy"):
-            return self._prepare_apply(call, args, site, program, context)
-        saved: dict[str, Any] = {"command": args.command, "site": site.model_dump()}
-        saved["back"] = other_writes.way_back(site, args) or ""
+            return self._prepare_apply(call, args, location, program, context)
+        saved: dict[str, Any] = {"command": args.command, "site": location.model_dump()}
+        saved["back"] = other_writes.way_back(location, args) or ""
         if args.command in other_writes.ON_STATE:
-            saved["state"] = context.blobs.put_json(site.state(program).model_dump())
+            saved["state"] = context.blobs.put_json(location.state(program).model_dump())
         summary, gate = other_writes.summary(self.tool, args), other_writes.gate(self.tool, args)
         return Intent(summary=summary, saved=saved, gate=gate)
 
     def _prepare_apply(
-        self, call: Call, args: Arguments, site: Site, program: Program, context: Context
+        self,
+        call: Call,
+        args: TerraformCommand,
+        location: StateLocation,
+        program: TerraformProgram,
+        context: Context,
     ) -> Intent:
-        summary = f"{self.tool} {args.command} in {site.folder}"
-        if site.backend_type in ("remote", "cloud"):
+        summary = f"{self.tool} {args.command} in {location.folder}"
+        if location.backend_type in ("remote", "cloud"):
             raise BackoutError("It runs on a remote service, where Backout cannot check its plan.")
         if args.value("state-out"):
             raise BackoutError("With -state-out, Backout cannot tell which state to undo from.")
@@ -75,10 +80,10 @@ class TerraformRecorder(Recorder):
             code, shown, errors = program.cmd("plan", private=options, input=False, out=file)
             if code:
                 return Intent(summary=summary, quiet=True, show=shown, failure=(code, errors))
-        plan, before = Plan.read(program, file), site.state(program)
+        plan, before = TerraformPlan.read(program, file), location.state(program)
         lasting = [each for each in args.only(["var-file"]) if call.folder not in each]
-        configuration = Configuration.save(file, plan, site.folder, lasting, context)
-        applied = Applied(
+        configuration = Configuration.save(file, plan, location.folder, lasting, context)
+        applied = ApplyRecord(
             configuration=context.blobs.put_json(configuration.model_dump()),
             previous=last_applied(before.lineage, context)["latest"],
             plan=plan,
@@ -90,29 +95,29 @@ class TerraformRecorder(Recorder):
         return Intent(
             summary=summary,
             saved={
-                "site": site.model_dump(),
+                "site": location.model_dump(),
                 "applied": context.blobs.put_json(applied.model_dump()),
             },
             gate=self._gate(plan),
-            argv=[site.program, *args.leading, "apply", *options, str(file)],
+            argv=[location.program, *args.leading, "apply", *options, str(file)],
             env={
                 "TF_CLI_ARGS": "",
                 "TF_CLI_ARGS_apply": shlex.join(args.only(_VARIABLES) if again else []),
             },
             show=_without_repeats(shown) if args.on("json") else shown,
-            prompt=self._prompt(args, plan, site),
+            prompt=self._prompt(args, plan, location),
             wants_stdout=True,
             fixed=True,
         )
 
-    def _gate(self, plan: Plan) -> str | None:
+    def _gate(self, plan: TerraformPlan) -> str | None:
         lists = {"destroy": plan.doing("delete") + plan.deposed, "replace": plan.doing("replace")}
         parts = [f"{verb} {listed(addresses)}" for verb, addresses in lists.items() if addresses]
         if not parts:
             return None
         return f"{self.tool} plans to {' and '.join(parts)}. Their data cannot be brought back."
 
-    def _prompt(self, args: Arguments, plan: Plan, site: Site) -> str:
+    def _prompt(self, args: TerraformCommand, plan: TerraformPlan, location: StateLocation) -> str:
         refreshes = args.on("refresh-only") and plan.drifted
         acts = plan.touched or plan.deposed or plan.changes_outputs or plan.invokes or refreshes
         if args.operands or args.on("auto-approve") or not acts:
@@ -121,7 +126,7 @@ class TerraformRecorder(Recorder):
         question = (
             "really want to destroy all resources" if destroys else "want to perform these actions"
         )
-        where = "" if site.workspace == "default" else f' in workspace "{site.workspace}"'
+        where = "" if location.workspace == "default" else f' in workspace "{location.workspace}"'
         return (
             f"\nDo you {question}{where}?\n"
             "  Only 'yes' will be accepted to approve.\n\n  Enter a value: "
@@ -131,35 +136,37 @@ class TerraformRecorder(Recorder):
         saved = intent.saved
         if not saved:
             return []
-        site = Site.model_validate(saved["site"])
-        env = {**context.env, **site.settings, "TF_WORKSPACE": site.workspace}
-        program = Program(site.program, site.folder, {**env, "TF_DATA_DIR": site.data_dir})
+        location = StateLocation.model_validate(saved["site"])
+        env = {**context.env, **location.settings, "TF_WORKSPACE": location.workspace}
+        program = TerraformProgram(
+            location.program, location.folder, {**env, "TF_DATA_DIR": location.data_dir}
+        )
         if "applied" not in saved:
             states = None
             if "state" in saved:
                 states = (
                     State.model_validate(context.blobs.get_json(saved["state"])),
-                    site.state(program),
+                    location.state(program),
                 )
             elif outcome.exit_code and saved["command"] != "test":
                 return []
-            return other_writes.findings(site, saved, intent.summary, states, context)
-        applied = Applied.load(saved["applied"], context)
-        applied = applied.model_copy(update={"after": site.state(program)})
+            return other_writes.findings(location, saved, intent.summary, states, context)
+        applied = ApplyRecord.load(saved["applied"], context)
+        applied = applied.model_copy(update={"after": location.state(program)})
         if applied.before.instances and applied.after.lineage != applied.before.lineage:
             raise TargetUnavailable(
-                f"The state of {site.folder} is not the one that the step changed."
+                f"The state of {location.folder} is not the one that the step changed."
             )
         if outcome.exit_code == 1 and not _STARTED.search(outcome.stdout):
             # Declined, locked out, or stale: what changed meanwhile is not the step's to undo.
             if applied.after.instances == applied.before.instances:
                 return []
             why = "The apply stopped before it touched a resource, so this is someone else's work."
-            return [manual(f"the state of {site.folder} changed during the step", why)]
-        found = Findings(site, applied, outcome.exit_code, context).all()
-        if outcome.exit_code and Path(site.folder, "errored.tfstate").exists():
+            return [manual(f"the state of {location.folder} changed during the step", why)]
+        found = ApplyFindings(location, applied, outcome.exit_code, context).all()
+        if outcome.exit_code and Path(location.folder, "errored.tfstate").exists():
             why = "Its changes are only in errored.tfstate, so they are not recorded one by one."
-            push = site.by_hand("state push", ["errored.tfstate"])
+            push = location.by_hand("state push", ["errored.tfstate"])
             found.append(manual(f"{self.tool} could not save its state", why, command=push))
         return found
 
@@ -177,13 +184,13 @@ class TerraformRecorder(Recorder):
             files.append(Path(blank.folder, "step.tfvars.json"))
             files[-1].touch(mode=0o600)
             files[-1].write_text(json.dumps(typed.vars, default=str))
-        argv = Program(program, folder, {}).generate_cmd_string(
+        argv = TerraformProgram(program, folder, {}).generate_cmd_string(
             typed.action, "-auto-approve", "-no-color", var_file=files, target=typed.targets
         )
         return blank.model_copy(update={"tool": self.tool, "argv": argv, "cwd": str(folder)})
 
 
-def _mistake(args: Arguments) -> str | None:
+def _mistake(args: TerraformCommand) -> str | None:
     """What Terraform would refuse, and splitting the apply in two would let through."""
     if args.operands[1:] or (args.operands and args.command == "destroy"):
         return "Too many command line arguments. Only apply takes a plan file, and only one."

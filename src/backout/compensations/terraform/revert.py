@@ -4,27 +4,27 @@ from backout.compensations.base import Reversal
 from backout.compensations.context import Context
 from backout.compensations.shared.diffs import state_diff
 from backout.compensations.shared.drift import judge_drift
-from backout.compensations.terraform.applied import Applied, remember
+from backout.compensations.terraform.applied import ApplyRecord, remember
 from backout.compensations.terraform.configuration import Configuration
 from backout.compensations.terraform.findings import UPDATED, by_hand
 from backout.compensations.terraform.state import differing
-from backout.compensations.terraform.undo import ByPlan, Pending, Subject
+from backout.compensations.terraform.undo import AppliedChange, PlanOrWait, TerraformCompensation
 from backout.model.change import Finding
 from backout.model.errors import BackoutError, FirmConflict
 
 
-class RevertUpdated(ByPlan):
+class RevertUpdated(TerraformCompensation):
     kind = UPDATED
 
     def check(self, change: Finding, context: Context, *, force: bool) -> Reversal:
-        subject = Subject(change, context)
+        subject = AppliedChange(change, context)
         address, old, new = subject.address, change.data["old"], change.data["new"]
         if address not in subject.state().instances:
             raise FirmConflict(
                 f"{address} is no longer in the state, so there is nothing to update."
             )
-        with subject.stage(change.data["restore"]) as stage:
-            saved = stage.plan(address)
+        with subject.runner(change.data["restore"]) as runner:
+            saved = runner.plan(address)
         planned = saved.plan.resources.get(address)
         if planned and planned.before and not differing(old, planned.before, old):
             return Reversal("already as it was", done=True)
@@ -58,34 +58,34 @@ class RevertUpdated(ByPlan):
             binds=binds,
             # No saved configuration describes what force overwrites.
             redo=() if drift or wrong else [self._swapped(subject)],
-            data=Pending(saved),
+            data=PlanOrWait(saved),
         )
 
-    def _swapped(self, subject: Subject) -> Finding:
+    def _swapped(self, subject: AppliedChange) -> Finding:
         data, address = subject.change.data, subject.address
         swapped = {"old": data["new"], "new": data["old"]}
         swapped |= {"restore": data["made_by"], "made_by": data["restore"]}
         configuration = Configuration.load(data["made_by"], subject.context)
         return subject.change.model_copy(
             update={
-                "manual_command": by_hand(subject.site, "apply", address, configuration),
+                "manual_command": by_hand(subject.location, "apply", address, configuration),
                 "data": {**data, **swapped},
             }
         )
 
     def undo(self, change: Finding, reversal: Reversal, context: Context) -> None:
-        subject, saved = Subject(change, context), reversal.data.saved
-        with subject.stage(saved.configuration) as stage:
-            stage.apply(saved)
-            state = stage.state()
+        subject, saved = AppliedChange(change, context), reversal.data.saved
+        with subject.runner(saved.configuration) as runner:
+            runner.apply(saved)
+            state = runner.state()
         values = {subject.address: state.instances[subject.address].values}
         remember(state, change.data["restore"], values, context, whole=False)
 
     def verify(self, change: Finding, reversal: Reversal, context: Context) -> None:
-        subject = Subject(change, context)
+        subject = AppliedChange(change, context)
         meant = reversal.data.saved.plan.resources[subject.address]
-        with subject.stage(change.data["restore"]) as stage:
-            found = stage.plan(subject.address).plan.resources[subject.address].before
+        with subject.runner(change.data["restore"]) as runner:
+            found = runner.plan(subject.address).plan.resources[subject.address].before
         old = change.data["old"]
         # Only a forced plan, which said so, sets other values than the old ones.
         others = differing(old, meant.after, {*old} - {*meant.unknown})
@@ -96,6 +96,6 @@ class RevertUpdated(ByPlan):
             )
 
     def diff(self, change: Finding, context: Context) -> str:
-        mask, data = Applied.load(change.data["applied"], context).mask(), change.data
+        mask, data = ApplyRecord.load(change.data["applied"], context).mask(), change.data
         sides = (mask.values(data["address"], data[side]) for side in ("old", "new"))
         return state_diff(data["address"], *sides)

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 from backout.compensations.base import Compensation, Reversal
 from backout.compensations.context import Context
-from backout.compensations.terraform.applied import Applied
+from backout.compensations.terraform.applied import ApplyRecord
 from backout.compensations.terraform.configuration import Configuration
 from backout.compensations.terraform.findings import listed
+from backout.compensations.terraform.location import StateLocation, change_id
 from backout.compensations.terraform.masking import Mask
-from backout.compensations.terraform.plan import Plan
-from backout.compensations.terraform.site import Site, change_id
-from backout.compensations.terraform.stage import SavedPlan, Stage, staged
+from backout.compensations.terraform.plan import TerraformPlan
+from backout.compensations.terraform.runner import PlanRunner, SavedPlan, runner_for
 from backout.compensations.terraform.state import State
 from backout.model.change import Finding, Target
 from backout.model.errors import BackoutError, DependencyError, TargetUnavailable
@@ -28,40 +28,40 @@ _NO_CREDENTIALS = re.compile(
 
 
 @dataclass(frozen=True)
-class Pending:
+class PlanOrWait:
     """The plan to apply, or else the selected changes that must be undone before there is one."""
 
     saved: SavedPlan | None = None
     waits_for: Sequence[str] = ()
 
 
-class Subject:
+class AppliedChange:
     """One change, with what was recorded about it."""
 
     def __init__(self, change: Finding, context: Context) -> None:
         assert change.target
         self.change, self.context, self.target = change, context, change.target
         self.address: str = change.data["address"]
-        self.site = Site.of(change.target, context)
-        self.applied = Applied.load(change.data["applied"], context)
+        self.location = StateLocation.of(change.target, context)
+        self.applied = ApplyRecord.load(change.data["applied"], context)
         self.lineage = change.target.identity["lineage"]
 
     @contextmanager
-    def stage(self, configuration: Configuration | str) -> Iterator[Stage]:
+    def runner(self, configuration: Configuration | str) -> Iterator[PlanRunner]:
         """Terraform's errors quote values and source lines, and they go into history."""
         if isinstance(configuration, str):
             configuration = Configuration.load(configuration, self.context)
         try:
-            with staged(self.site, configuration, self.context) as stage:
-                yield stage
+            with runner_for(self.location, configuration, self.context) as runner:
+                yield runner
         except BackoutError as error:
             if type(error) is not BackoutError:
                 raise
             raise _explained(self.mask(configuration).text(str(error)), self.context) from None
 
-    def mask(self, configuration: Configuration, *plans: Plan) -> Mask:
+    def mask(self, configuration: Configuration, *plans: TerraformPlan) -> Mask:
         own = self.applied.plan
-        earlier = Plan(
+        earlier = TerraformPlan(
             variables=configuration.variables, sensitive_variables=own.sensitive_variables
         )
         return Mask([own, earlier, *plans], [self.applied.before, self.applied.after])
@@ -80,17 +80,17 @@ class Subject:
                 "rollback does not include. Select that too, or undo it by hand."
             )
         notes = (f"after {listed(others)}",)
-        return Reversal(self.change.reverse, notes=notes, data=Pending(waits_for=others))
+        return Reversal(self.change.reverse, notes=notes, data=PlanOrWait(waits_for=others))
 
 
-class ByPlan(Compensation):
+class TerraformCompensation(Compensation):
     by_hand_repeats_undo = True
 
     def preflight(self, target: Target, context: Context) -> str:
         _pinned_state(target, context)
-        site = Site.of(target, context)
-        profile = site.settings.get("AWS_PROFILE")
-        return f"{site.tool}, {site.backend_type} backend" + (
+        location = StateLocation.of(target, context)
+        profile = location.settings.get("AWS_PROFILE")
+        return f"{location.tool}, {location.backend_type} backend" + (
             f", profile {profile}" if profile else ""
         )
 
@@ -104,14 +104,14 @@ class ByPlan(Compensation):
 
 
 def _pinned_state(target: Target, context: Context) -> State:
-    site = Site.of(target, context)
-    site.environment(context.env)
+    location = StateLocation.of(target, context)
+    location.environment(context.env)
     try:
-        state = site.local_state()
+        state = location.local_state()
         if state is None:
             configuration = Configuration.load(target.source["configuration"], context)
-            with staged(site, configuration, context) as stage:
-                state = stage.state()
+            with runner_for(location, configuration, context) as runner:
+                state = runner.state()
     except TargetUnavailable:
         raise
     except BackoutError as error:

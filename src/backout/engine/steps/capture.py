@@ -21,7 +21,7 @@ from backout.compensations.files.events import Watches
 from backout.compensations.files.findings import file_findings
 from backout.compensations.files.index import WorkspaceIndex
 from backout.compensations.files.names import is_inside
-from backout.compensations.files.only_copies import Origins
+from backout.compensations.files.only_copies import OnlyCopyFinder
 from backout.compensations.files.record import FileRecord, file_id, records_of
 from backout.compensations.files.write import discard_temporary
 from backout.engine.path_locks import PathLocks
@@ -91,7 +91,9 @@ class Capture:
         shared = self._set_aside_others(ticket, workspace, differences) if differences else set()
         heads = {repository: git.Head(*head) for repository, head in before["heads"].items()}
         order = ticket.order
-        origins = Origins(before.get("began", 0), order.command or "", order.cwd or workspace)
+        origins = OnlyCopyFinder(
+            before.get("began", 0), order.command or "", order.cwd or workspace
+        )
         found = file_findings(
             workspace, differences, heads, blobs, notes=(INFERRED,), tools=tools, origins=origins
         )

@@ -47,7 +47,7 @@ class Execution:
                 return await self._shell(ticket, step.shell, workspace, env, active)
             return await self._typed(start, step, workspace, env, active)
         except Exception as error:
-            active.wrote_nothing = isinstance(error, actions.Overtaken)
+            active.wrote_nothing = isinstance(error, actions.ChangedSinceCapture)
             return Ending(error=report(error, env))
 
     async def _shell(

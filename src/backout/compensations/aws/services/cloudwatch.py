@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from backout.compensations.aws.parts import tags
 from backout.compensations.aws.resource import (
-    Api,
+    ApiCall,
     Contents,
     Resource,
     State,
@@ -26,7 +26,7 @@ def _read_group(thing: Thing) -> State | None:
     return present({**settings, "_born": found["creationTime"]})
 
 
-def _retain(thing: Thing, now: State, wanted: State) -> Iterator[Api]:
+def _retain(thing: Thing, now: State, wanted: State) -> Iterator[ApiCall]:
     if "retentionInDays" in wanted:
         yield thing.api_from("PutRetentionPolicy", wanted)
     elif "retentionInDays" in now:

@@ -9,7 +9,7 @@ from backout.compensations.aws.account import Account
 from backout.compensations.aws.parts import tags
 from backout.compensations.aws.resource import (
     DELETING,
-    Api,
+    ApiCall,
     Contents,
     Key,
     Part,
@@ -83,7 +83,7 @@ ITEM = Resource(
         "PutItem", "UpdateItem", "BatchWriteItem", "TransactWriteItems", locate=_written_items
     ),
     deletes=on("DeleteItem", locate=_written_items),
-    create=lambda t, s: [Api("PutItem", {"TableName": t.first, **s}, private=True)],
+    create=lambda t, s: [ApiCall("PutItem", {"TableName": t.first, **s}, private=True)],
     delete=lambda t, _: [t.api("DeleteItem")],
     secret=True,
     lag=0,
@@ -112,7 +112,7 @@ def _read_table(thing: Thing) -> State | None:
     }
 
 
-def _update_table(thing: Thing, now: State, wanted: State) -> Iterator[Api]:
+def _update_table(thing: Thing, now: State, wanted: State) -> Iterator[ApiCall]:
     for settings in differences(now, wanted)[1].values():
         yield thing.wait("TableExists")
         yield thing.api("UpdateTable", **settings)

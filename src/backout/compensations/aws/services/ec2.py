@@ -7,8 +7,8 @@ from backout.compensations.aws.account import Account
 from backout.compensations.aws.parts import pairs, tag_list
 from backout.compensations.aws.resource import (
     DELETING,
-    Api,
-    Assigned,
+    ApiCall,
+    AssignedId,
     Key,
     Locate,
     Part,
@@ -40,7 +40,7 @@ def ec2_tags(name: str, matches: Callable[[str], bool]) -> Part:
         filters = [{"Name": "resource-id", "Values": [thing.first]}]
         return pairs(thing.account.get("DescribeTags", "Tags", Filters=filters))
 
-    def write(thing: Thing, now: State, wanted: State) -> Iterator[Api]:
+    def write(thing: Thing, now: State, wanted: State) -> Iterator[ApiCall]:
         removed, changed = differences(now, wanted)
         if removed:
             yield call("DeleteTags", Resources=[thing.first], Tags=[{"Key": n} for n in removed])
@@ -66,7 +66,7 @@ def _read_instance(thing: Thing) -> State | None:
     return DELETING if found.pop("_state") == "shutting-down" else found
 
 
-def _modify_instance(thing: Thing, now: State, wanted: State) -> list[Api]:
+def _modify_instance(thing: Thing, now: State, wanted: State) -> list[ApiCall]:
     return [
         thing.api("ModifyInstanceAttribute", **{name: v if name == "Groups" else {"Value": v}})
         for name, v in differences(now, wanted)[1].items()
@@ -78,7 +78,7 @@ def _read_power(thing: Thing) -> State:
     return present({"running": state in ("pending", "running") or None})
 
 
-def _switch(thing: Thing, _now: State, wanted: State) -> list[Api]:
+def _switch(thing: Thing, _now: State, wanted: State) -> list[ApiCall]:
     verb, state = ("Start", "Running") if wanted else ("Stop", "Stopped")
     ids = {"InstanceIds": [thing.first]}
     return [call(f"{verb}Instances", **ids), thing.wait(f"Instance{state}", **ids)]
@@ -100,7 +100,7 @@ INSTANCE = Resource(
     key=("InstanceId",),
     read=_read_instance,
     creates={
-        "RunInstances": Assigned(
+        "RunInstances": AssignedId(
             "Instances[].InstanceId", ("DescribeInstances", "Reservations[].Instances[].InstanceId")
         )
     },
@@ -146,7 +146,7 @@ def _read_attachments(thing: Thing) -> State:
     return dict(describe(thing, "Volumes", path) or ())
 
 
-def _attach(thing: Thing, now: State, wanted: State) -> Iterator[Api]:
+def _attach(thing: Thing, now: State, wanted: State) -> Iterator[ApiCall]:
     removed, added = differences(now, wanted)
     for instance in [*removed, *(each for each in added if each in now)]:
         yield thing.api("DetachVolume", InstanceId=instance, Device=now[instance])
@@ -162,7 +162,7 @@ VOLUME = Resource(
     scope="region",
     key=("VolumeId",),
     read=_read_volume,
-    creates={"CreateVolume": Assigned("VolumeId", ("DescribeVolumes", "Volumes[].VolumeId"))},
+    creates={"CreateVolume": AssignedId("VolumeId", ("DescribeVolumes", "Volumes[].VolumeId"))},
     deletes=on("DeleteVolume"),
     delete=lambda t, _: [t.api("DeleteVolume")],
     parts=(
@@ -190,11 +190,13 @@ def _read_key_pair(thing: Thing) -> State | None:
     return found
 
 
-def _import_key_pair(thing: Thing, state: State) -> list[Api]:
+def _import_key_pair(thing: Thing, state: State) -> list[ApiCall]:
     return [thing.api("ImportKeyPair", PublicKeyMaterial=plain(state["_public"].encode()))]
 
 
-def _replace_key_pair(thing: Thing, now: State | None, wanted: State | None) -> list[Api] | None:
+def _replace_key_pair(
+    thing: Thing, now: State | None, wanted: State | None
+) -> list[ApiCall] | None:
     """An import does not overwrite another key pair of that name."""
     if not (now and wanted):
         return None
@@ -252,7 +254,7 @@ def _read_association(thing: Thing) -> State:
     return {"_id": found["AssociationId"], "holder": {n: found[n] for n in holder if n in found}}
 
 
-def _associate(thing: Thing, now: State, wanted: State) -> Iterator[Api]:
+def _associate(thing: Thing, now: State, wanted: State) -> Iterator[ApiCall]:
     if "holder" in now:
         yield call("DisassociateAddress", AssociationId=now["_id"])
     if "holder" in wanted:
@@ -268,7 +270,7 @@ ADDRESS = Resource(
     scope="region",
     key=("AllocationId",),
     read=lambda t: describe(t, "Addresses", "Addresses[0].{Address: PublicIp}"),
-    creates={"AllocateAddress": Assigned("AllocationId")},
+    creates={"AllocateAddress": AssignedId("AllocationId")},
     deletes={"ReleaseAddress": _BY_IP},
     create=lambda _, s: [call("AllocateAddress", Domain="vpc", **s)],
     delete=lambda t, _: [t.api("ReleaseAddress")],

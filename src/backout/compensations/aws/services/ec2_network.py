@@ -7,8 +7,8 @@ from backout.compensations.aws.account import Account
 from backout.compensations.aws.parts import links
 from backout.compensations.aws.resource import (
     DELETING,
-    Api,
-    Assigned,
+    ApiCall,
+    AssignedId,
     Key,
     Part,
     Resource,
@@ -34,7 +34,7 @@ def _read_dns(thing: Thing) -> State:
     }
 
 
-def _set_each(operation: str, thing: Thing, now: State, wanted: State) -> list[Api]:
+def _set_each(operation: str, thing: Thing, now: State, wanted: State) -> list[ApiCall]:
     """EC2 takes one attribute in each call."""
     return [
         thing.api(operation, **{n: {"Value": v}}) for n, v in differences(now, wanted)[1].items()
@@ -50,7 +50,7 @@ VPC = Resource(
     read=lambda t: describe(
         t, "Vpcs", "Vpcs[0].{CidrBlock: CidrBlock, InstanceTenancy: InstanceTenancy}"
     ),
-    creates={"CreateVpc": Assigned("Vpc.VpcId")},
+    creates={"CreateVpc": AssignedId("Vpc.VpcId")},
     deletes=on("DeleteVpc"),
     covers={"ModifyVpcAttribute": "EnableDnsSupport EnableDnsHostnames"},
     create=lambda _, s: [call("CreateVpc", **s)],
@@ -79,7 +79,7 @@ SUBNET = Resource(
         "Subnets",
         "Subnets[0].{VpcId: VpcId, CidrBlock: CidrBlock, AvailabilityZone: AvailabilityZone}",
     ),
-    creates={"CreateSubnet": Assigned("Subnet.SubnetId")},
+    creates={"CreateSubnet": AssignedId("Subnet.SubnetId")},
     deletes=on("DeleteSubnet"),
     covers={"ModifySubnetAttribute": "MapPublicIpOnLaunch"},
     create=lambda _, s: [call("CreateSubnet", **s)],
@@ -128,7 +128,7 @@ def _read_rules(thing: Thing) -> State:
     return rules
 
 
-def _write_rules(thing: Thing, now: State, wanted: State) -> Iterator[Api]:
+def _write_rules(thing: Thing, now: State, wanted: State) -> Iterator[ApiCall]:
     removed, added = differences(now, wanted)
     revoked = {name: now[name] for name in [*removed, *added] if name in now}
     for verb, rules in (("Revoke", revoked), ("Authorize", added)):
@@ -156,7 +156,7 @@ SECURITY_GROUP = Resource(
         "SecurityGroups",
         "SecurityGroups[0].{GroupName: GroupName, Description: Description, VpcId: VpcId}",
     ),
-    creates={"CreateSecurityGroup": Assigned("GroupId")},
+    creates={"CreateSecurityGroup": AssignedId("GroupId")},
     deletes={"DeleteSecurityGroup": _GROUP},
     create=lambda _, s: [call("CreateSecurityGroup", **s)],
     delete=lambda t, _: [t.api("DeleteSecurityGroup")],
@@ -189,7 +189,7 @@ INTERNET_GATEWAY = Resource(
     scope="region",
     key=("InternetGatewayId",),
     read=lambda t: describe(t, "InternetGateways", "InternetGateways[0].{OwnerId: OwnerId}"),
-    creates={"CreateInternetGateway": Assigned("InternetGateway.InternetGatewayId")},
+    creates={"CreateInternetGateway": AssignedId("InternetGateway.InternetGatewayId")},
     deletes=on("DeleteInternetGateway"),
     create=lambda *_: [call("CreateInternetGateway")],
     delete=lambda t, _: [t.api("DeleteInternetGateway")],
@@ -225,7 +225,7 @@ NAT_GATEWAY = Resource(
     key=("NatGatewayId",),
     read=_read_nat_gateway,
     creates={
-        "CreateNatGateway": Assigned(
+        "CreateNatGateway": AssignedId(
             "NatGateway.NatGatewayId", ("DescribeNatGateways", "NatGateways[].NatGatewayId")
         )
     },
@@ -251,7 +251,7 @@ def _read_routes(thing: Thing) -> State:
     return routes
 
 
-def _write_routes(thing: Thing, now: State, wanted: State) -> Iterator[Api]:
+def _write_routes(thing: Thing, now: State, wanted: State) -> Iterator[ApiCall]:
     removed, changed = differences(now, wanted)
     for name in removed:
         yield thing.api_from("DeleteRoute", now[name])
@@ -265,7 +265,7 @@ def _read_associations(thing: Thing) -> State:
     return {**dict.fromkeys(ids, True), "_ids": ids}
 
 
-def _write_associations(thing: Thing, now: State, wanted: State) -> Iterator[Api]:
+def _write_associations(thing: Thing, now: State, wanted: State) -> Iterator[ApiCall]:
     removed, added = differences(now, wanted)
     for name in removed:
         yield call("DisassociateRouteTable", AssociationId=now["_ids"][name])
@@ -290,7 +290,7 @@ ROUTE_TABLE = Resource(
     key=("RouteTableId",),
     read=lambda t: describe(t, "RouteTables", "RouteTables[0].{VpcId: VpcId}"),
     creates={
-        "CreateRouteTable": Assigned(
+        "CreateRouteTable": AssignedId(
             "RouteTable.RouteTableId", ("DescribeRouteTables", "RouteTables[].RouteTableId")
         )
     },

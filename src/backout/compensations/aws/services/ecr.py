@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from backout.compensations.aws.parts import document, tags
 from backout.compensations.aws.resource import (
-    Api,
+    ApiCall,
     Contents,
     Resource,
     State,
@@ -30,13 +30,13 @@ def _read(thing: Thing) -> State | None:
     return found and present({"_born": found["createdAt"], **{n: found.get(n) for n in names}})
 
 
-def _update(thing: Thing, now: State, wanted: State) -> list[Api]:
+def _update(thing: Thing, now: State, wanted: State) -> list[ApiCall]:
     removed, changed = differences(now, wanted)
     names = " ".join([*removed, *changed])
     return [thing.api_from(setter, wanted) for name, setter in _SETTERS.items() if name in names]
 
 
-def _images(thing: Thing) -> Iterator[tuple[str, str, Api, str]]:
+def _images(thing: Thing) -> Iterator[tuple[str, str, ApiCall, str]]:
     for image in thing.account.each("ListImages", "imageIds", **thing.key):
         name = image.get("imageTag") or image["imageDigest"]
         yield name, "", thing.api("BatchDeleteImage", imageIds=[image]), image["imageDigest"]

@@ -6,7 +6,7 @@ from typing import Any
 from backout.compensations.aws.account import Account
 from backout.compensations.aws.parts import tags
 from backout.compensations.aws.resource import (
-    Api,
+    ApiCall,
     Key,
     Part,
     Resource,
@@ -50,7 +50,7 @@ def _read_targets(thing: Thing) -> State:
     return {entry(target["Id"]): target for target in found}
 
 
-def _write_targets(thing: Thing, now: State, wanted: State) -> Iterator[Api]:
+def _write_targets(thing: Thing, now: State, wanted: State) -> Iterator[ApiCall]:
     removed, changed = differences(now, wanted)
     if removed:
         yield call("RemoveTargets", **_rule(thing), Ids=removed)

@@ -14,7 +14,7 @@ from botocore.httpsession import URLLib3Session
 from backout.compensations.aws.account import Account, is_aws, proxies_for
 from backout.compensations.aws.parts import tags
 from backout.compensations.aws.resource import (
-    Api,
+    ApiCall,
     Key,
     Part,
     Resource,
@@ -54,7 +54,7 @@ def _read(thing: Thing) -> State | None:
     return present({name: found.get(name) for name in _SETTINGS.split()})
 
 
-def _update(thing: Thing, now: State, wanted: State) -> Iterator[Api]:
+def _update(thing: Thing, now: State, wanted: State) -> Iterator[ApiCall]:
     removed, changed = differences(now, wanted)
     unset = {name: _UNSET[name] for name in removed if name in _UNSET}
     yield thing.wait("FunctionUpdated")
@@ -89,7 +89,7 @@ def _keep_code(thing: Thing, state: State) -> State:
     return {**state, "_code": {"ZipFile": {"$blob": thing.account.context.blobs.put(content)}}}
 
 
-def _write_code(thing: Thing, now: State, wanted: State) -> Iterator[Api]:
+def _write_code(thing: Thing, now: State, wanted: State) -> Iterator[ApiCall]:
     if now:
         yield thing.wait("FunctionUpdated")
         yield thing.api(
@@ -112,7 +112,7 @@ def _read_permissions(thing: Thing) -> State:
     return {entry(each["Sid"]): present(jmespath.search(path, each)) for each in statements}
 
 
-def _write_permissions(thing: Thing, now: State, wanted: State) -> Iterator[Api]:
+def _write_permissions(thing: Thing, now: State, wanted: State) -> Iterator[ApiCall]:
     removed, changed = differences(now, wanted)
     for name in [*removed, *(name for name in changed if entry(name) in now)]:
         yield thing.api("RemovePermission", StatementId=name)
@@ -148,7 +148,7 @@ FUNCTION = Resource(
         "UpdateFunctionCode": "ZipFile S3Bucket S3Key S3ObjectVersion ImageUri "
         "Architectures RevisionId",
     },
-    keep=lambda t, s, threat: _keep_code(t, s) if threat.deletes else s,
+    keep=lambda t, s, write: _keep_code(t, s) if write.deletes else s,
     create=lambda t, s: [private(t.api_from("CreateFunction", {**s, "Code": s["_code"]}))],
     update=_update,
     delete=lambda t, _: [t.api("DeleteFunction")],

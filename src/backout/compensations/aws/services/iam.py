@@ -7,8 +7,8 @@ from typing import Any
 from backout.compensations.aws.account import Account
 from backout.compensations.aws.parts import links, tags
 from backout.compensations.aws.resource import (
-    Api,
-    Assigned,
+    ApiCall,
+    AssignedId,
     Contents,
     Key,
     Part,
@@ -39,8 +39,8 @@ def _reader(entity: str, fields: str = "") -> Callable[[Thing], State | None]:
     return read
 
 
-def _update(entity: str) -> Callable[[Thing, State, State], Iterator[Api]]:
-    def update(thing: Thing, now: State, wanted: State) -> Iterator[Api]:
+def _update(entity: str) -> Callable[[Thing, State, State], Iterator[ApiCall]]:
+    def update(thing: Thing, now: State, wanted: State) -> Iterator[ApiCall]:
         removed, changed = differences(now, wanted)
         if trust := changed.get("AssumeRolePolicyDocument"):
             yield thing.api("UpdateAssumeRolePolicy", PolicyDocument=trust)
@@ -77,7 +77,7 @@ def _inline(entity: str) -> Part:
             for name in thing.get(f"List{entity}Policies", "PolicyNames") or ()
         }
 
-    def write(thing: Thing, now: State, wanted: State) -> Iterator[Api]:
+    def write(thing: Thing, now: State, wanted: State) -> Iterator[ApiCall]:
         removed, changed = differences(now, wanted)
         for name in removed:
             yield thing.api(f"Delete{entity}Policy", PolicyName=name)
@@ -184,7 +184,7 @@ ACCESS_KEY = Resource(
     title=lambda key: f"{key['UserName']}/...{key['AccessKeyId'][-6:]}",
     read=_read_access_key,
     creates={
-        "CreateAccessKey": Assigned("AccessKey.{UserName: UserName, AccessKeyId: AccessKeyId}")
+        "CreateAccessKey": AssignedId("AccessKey.{UserName: UserName, AccessKeyId: AccessKeyId}")
     },
     updates={"UpdateAccessKey": _access_key},
     deletes={"DeleteAccessKey": _access_key},
@@ -194,7 +194,7 @@ ACCESS_KEY = Resource(
 )
 
 
-def _keys_of(user: Thing) -> Iterator[tuple[str, str, Api, str]]:
+def _keys_of(user: Thing) -> Iterator[tuple[str, str, ApiCall, str]]:
     for each in user.get("ListAccessKeys", "AccessKeyMetadata[].AccessKeyId") or ():
         key = Thing(ACCESS_KEY, user.account, {**user.key, "AccessKeyId": each})
         yield key.name, key.id, private(key.api("DeleteAccessKey")), each
@@ -227,8 +227,8 @@ def _holders(thing: Thing) -> list[str]:
     return [f"{e} {each[f'{e}Name']}" for e in _HOLDERS for each in found.get(f"Policy{e}s", ())]
 
 
-def _tie(verb: str) -> Callable[[Thing, str], Api]:
-    def tie(thing: Thing, holder: str) -> Api:
+def _tie(verb: str) -> Callable[[Thing, str], ApiCall]:
+    def tie(thing: Thing, holder: str) -> ApiCall:
         entity, name = holder.split()
         return thing.api(f"{verb}{entity}Policy", **{f"{entity}Name": name})
 
@@ -251,7 +251,7 @@ def _read_versions(thing: Thing) -> State:
     return state
 
 
-def _write_versions(thing: Thing, now: State, wanted: State) -> Iterator[Api]:
+def _write_versions(thing: Thing, now: State, wanted: State) -> Iterator[ApiCall]:
     """A policy has at most five versions, and its default one cannot be deleted."""
     current, goal = now.get("default", wanted.get("default")), wanted.get("default")
     ids = now.get("_ids", {current: "v1"})

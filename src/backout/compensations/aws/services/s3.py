@@ -5,7 +5,7 @@ from typing import Any
 
 from backout.compensations.aws.parts import document, pairs, tag_list
 from backout.compensations.aws.resource import (
-    Api,
+    ApiCall,
     Contents,
     Part,
     Resource,
@@ -23,12 +23,12 @@ def _read(thing: Thing) -> State | None:
     return None if found is None else {"LocationConstraint": found.get("LocationConstraint")}
 
 
-def _create(thing: Thing, state: State) -> list[Api]:
+def _create(thing: Thing, state: State) -> list[ApiCall]:
     elsewhere = state["LocationConstraint"] not in (None, "", "us-east-1")
     return [thing.api("CreateBucket", CreateBucketConfiguration=state if elsewhere else None)]
 
 
-def _write_tags(thing: Thing, _now: State, wanted: State) -> list[Api]:
+def _write_tags(thing: Thing, _now: State, wanted: State) -> list[ApiCall]:
     tags = tag_list(differences({}, wanted)[1])
     return [
         thing.api("PutBucketTagging", Tagging={"TagSet": tags})
@@ -42,12 +42,12 @@ def _read_versioning(thing: Thing) -> State:
     return {"Enabled": True} if thing.get("GetBucketVersioning", "Status") == "Enabled" else {}
 
 
-def _write_versioning(thing: Thing, _now: State, wanted: State) -> list[Api]:
+def _write_versioning(thing: Thing, _now: State, wanted: State) -> list[ApiCall]:
     status = "Enabled" if wanted else "Suspended"
     return [thing.api("PutBucketVersioning", VersioningConfiguration={"Status": status})]
 
 
-def _objects(thing: Thing) -> Iterator[tuple[str, str, Api, str]]:
+def _objects(thing: Thing) -> Iterator[tuple[str, str, ApiCall, str]]:
     path = "[Versions, DeleteMarkers][].[Key, VersionId, ETag]"
     for name, version, etag in thing.account.each("ListObjectVersions", path, **thing.key):
         shown = name if version in (None, "null") else f"{name} (version {version})"

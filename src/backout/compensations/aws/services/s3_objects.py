@@ -8,14 +8,14 @@ from botocore.exceptions import ClientError
 
 from backout.compensations.aws.account import Account, code_of, is_missing
 from backout.compensations.aws.resource import (
-    Api,
+    ApiCall,
     Calls,
     Key,
     Locate,
+    PendingWrite,
     Resource,
     State,
     Thing,
-    Threat,
     absent,
     on,
     present,
@@ -65,24 +65,24 @@ def _read(thing: Thing) -> State | None:
     }
 
 
-def _keep(thing: Thing, state: State, threat: Threat) -> State:
+def _keep(thing: Thing, state: State, write: PendingWrite) -> State:
     """A step leaves an older version in place, whereas an undo removes the newest."""
     blobs = thing.account.context.blobs
-    if state["_version"] != "null" and not threat.undo:
+    if state["_version"] != "null" and not write.undo:
         return state
     if state["size"] > min(LARGEST_COPY, blobs.free_bytes() - _FREE_SPACE):
         status = thing.account.get("GetBucketVersioning", "Status", Bucket=thing.first)
-        if status == "Enabled" and not threat.undo:
+        if status == "Enabled" and not write.undo:
             return state
         return {**state, "_lost": f"At {state['size']:,} bytes it is too large to keep a copy of."}
     found = thing.account.call("GetObject", **thing.key, IfMatch=state["_etag"])
     with found["Body"]:
-        body = blobs.put_stream(_Whole(found["Body"]))  # type: ignore[arg-type]
+        body = blobs.put_stream(_FullReads(found["Body"]))  # type: ignore[arg-type]
     tags = thing.get("GetObjectTagging", "TagSet") if found.get("TagCount") else []
     return {**state, "_body": body, "_tags": tags, "_acl": _grants(thing)}
 
 
-class _Whole:
+class _FullReads:
     """A stream whose `read` is short only at the end, as the store expects."""
 
     def __init__(self, stream: Any) -> None:
@@ -138,7 +138,7 @@ def _restore(thing: Thing, now: State | None, wanted: State | None) -> Calls | N
     return [thing.api("CopyObject", CopySource=source, **stored)]
 
 
-def _put(thing: Thing, state: State) -> list[Api]:
+def _put(thing: Thing, state: State) -> list[ApiCall]:
     headers = {name: value for name, value in state.items() if name in _HEADERS}
     headers |= state["_encryption"] | state["_acl"]
     tags = urlencode({tag["Key"]: tag["Value"] for tag in state["_tags"]}, quote_via=quote) or None

@@ -5,7 +5,7 @@ from typing import Any
 from backout.compensations.aws.account import Account
 from backout.compensations.aws.parts import document, tags
 from backout.compensations.aws.resource import (
-    Api,
+    ApiCall,
     Calls,
     Key,
     Part,
@@ -63,14 +63,14 @@ def _read_value(thing: Thing) -> State:
     return present(thing.get("GetSecretValue", path))
 
 
-def _write_value(thing: Thing, now: State, wanted: State) -> list[Api]:
+def _write_value(thing: Thing, now: State, wanted: State) -> list[ApiCall]:
     if visible(wanted):
         return [private(thing.api("PutSecretValue", **visible(wanted)))]
     stage = {"VersionStage": "AWSCURRENT", "RemoveFromVersionId": now["_id"]}
     return [thing.api("UpdateSecretVersionStage", **stage)]
 
 
-def _update(thing: Thing, now: State, wanted: State) -> list[Api]:
+def _update(thing: Thing, now: State, wanted: State) -> list[ApiCall]:
     unset = {"Description": "", "KmsKeyId": "alias/aws/secretsmanager"}
     return [thing.api("UpdateSecret", **{n: unset[n] for n in now if n not in wanted}, **wanted)]
 

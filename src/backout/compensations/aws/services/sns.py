@@ -7,7 +7,7 @@ from typing import Any
 from backout.compensations.aws.account import Account
 from backout.compensations.aws.parts import tags
 from backout.compensations.aws.resource import (
-    Api,
+    ApiCall,
     Key,
     Part,
     Resource,
@@ -39,7 +39,7 @@ def _read(thing: Thing) -> State | None:
     return None if found is None else _settings(found, _TOPIC)
 
 
-def _set(operation: str, about: State, now: State, wanted: State) -> Iterator[Api]:
+def _set(operation: str, about: State, now: State, wanted: State) -> Iterator[ApiCall]:
     removed, changed = differences(now, wanted)
     for name, value in (dict.fromkeys(removed, "") | changed).items():
         yield call(operation, **about, AttributeName=name, AttributeValue=value)
@@ -61,7 +61,7 @@ def _read_subscriptions(thing: Thing) -> State:
     return state
 
 
-def _write_subscriptions(thing: Thing, now: State, wanted: State) -> Iterator[Api]:
+def _write_subscriptions(thing: Thing, now: State, wanted: State) -> Iterator[ApiCall]:
     removed, changed = differences(now, wanted)
     for name in removed:
         yield call("Unsubscribe", SubscriptionArn=now["_arns"][name])

@@ -6,7 +6,7 @@ from typing import Any
 from backout.compensations.aws.account import Account
 from backout.compensations.aws.parts import tags
 from backout.compensations.aws.resource import (
-    Api,
+    ApiCall,
     Contents,
     Key,
     Resource,
@@ -43,7 +43,7 @@ def _name(key: Key) -> str:
     return str(key["QueueUrl"].rstrip("/").rpartition("/")[2])
 
 
-def _update(thing: Thing, now: State, wanted: State) -> list[Api]:
+def _update(thing: Thing, now: State, wanted: State) -> list[ApiCall]:
     removed, changed = differences(now, wanted)
     return [thing.api("SetQueueAttributes", Attributes=dict.fromkeys(removed, "") | changed)]
 

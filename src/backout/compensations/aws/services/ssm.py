@@ -1,7 +1,16 @@
 """SSM parameters."""
 
 from backout.compensations.aws.parts import tags
-from backout.compensations.aws.resource import Api, Resource, State, Thing, at, on, present, private
+from backout.compensations.aws.resource import (
+    ApiCall,
+    Resource,
+    State,
+    Thing,
+    at,
+    on,
+    present,
+    private,
+)
 
 
 def _read(thing: Thing) -> State | None:
@@ -18,7 +27,7 @@ def _read(thing: Thing) -> State | None:
     )
 
 
-def _put(thing: Thing, state: State) -> list[Api]:
+def _put(thing: Thing, state: State) -> list[ApiCall]:
     # An overwrite keeps whatever it does not mention.
     unset = {"Description": "", "AllowedPattern": ""}
     return [private(thing.api_from("PutParameter", {**unset, **state, "Overwrite": True}))]

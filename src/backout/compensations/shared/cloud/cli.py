@@ -25,7 +25,7 @@ class NotUnderstood(BackoutError):
 
 
 @dataclass(frozen=True)
-class Held:
+class InnerResource:
     """A resource inside another."""
 
     name: str
@@ -65,7 +65,7 @@ class Flag:
 
 
 @dataclass(frozen=True)
-class Command:
+class CloudCommand:
     path: list[str]
     names: list[str]
     flags: list[Flag]
@@ -74,7 +74,7 @@ class Command:
         return next((each.values for each in reversed(self.flags) if flag in each.spellings), [])
 
 
-class Cli(ABC):
+class CloudCli(ABC):
     tool: str
     family: str
     reader: str
@@ -101,18 +101,18 @@ class Cli(ABC):
         """None if the text is not the help of a command."""
 
     @abstractmethod
-    def parse(self, args: Sequence[str], syntax: Syntax) -> Command: ...
+    def parse(self, args: Sequence[str], syntax: Syntax) -> CloudCommand: ...
 
     @abstractmethod
-    def pin(self, call: Call, command: Command, context: Context) -> Target:
+    def pin(self, call: Call, command: CloudCommand, context: Context) -> Target:
         """The source holds `program`, and the variables that make any later call act alike."""
 
     @abstractmethod
-    def split(self, command: Command) -> list[Command]:
+    def split(self, command: CloudCommand) -> list[CloudCommand]:
         """One command for each resource that it names."""
 
     @abstractmethod
-    def scope(self, command: Command, syntax: Syntax, target: Target) -> list[str]:
+    def scope(self, command: CloudCommand, syntax: Syntax, target: Target) -> list[str]:
         """The flags that hold the command of `syntax` to the target, or `NotUnderstood`."""
 
     @abstractmethod
@@ -123,13 +123,13 @@ class Cli(ABC):
         """The service's own full name for the resource."""
 
     @abstractmethod
-    def who(self, session: "Session") -> str: ...
+    def who(self, session: "PinnedCli") -> str: ...
 
     @abstractmethod
     def login(self, target: Target) -> list[str]:
         """The arguments that renew the target's credentials."""
 
-    def contents(self, session: "Session", description: Json) -> dict[str, Held]:
+    def contents(self, session: "PinnedCli", description: Json) -> dict[str, InnerResource]:
         """What a delete would take along and the description omits, by change id."""
         return {}
 
@@ -157,10 +157,10 @@ class Cli(ABC):
 
 
 @dataclass(frozen=True)
-class Session:
+class PinnedCli:
     """The tool, held to a target whatever its configuration has become since."""
 
-    cli: Cli
+    cli: CloudCli
     target: Target
     context: Context
 

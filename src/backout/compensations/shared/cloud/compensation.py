@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from backout.compensations.base import Compensation, Reversal
 from backout.compensations.context import Context
 from backout.compensations.shared.cloud import descriptions
-from backout.compensations.shared.cloud.cli import Cli, Session, Unreadable, complaint
+from backout.compensations.shared.cloud.cli import CloudCli, PinnedCli, Unreadable, complaint
 from backout.compensations.shared.drift import Several, judge_drift
 from backout.model.change import Finding, Target
 from backout.model.errors import BackoutError, DependencyError, TargetUnavailable
@@ -18,14 +18,14 @@ _IN_USE = re.compile(r"in ?use|being used|not empty|has children|nested resource
 class CreatedResource(Compensation):
     by_hand_repeats_undo = True
 
-    def __init__(self, cli: Cli) -> None:
+    def __init__(self, cli: CloudCli) -> None:
         self.cli = cli
         self.kind = f"{cli.family}:resource"
 
     def preflight(self, target: Target, context: Context) -> str:
         """Describes the resource itself: no other call is sure to be allowed, or to reach the
         same endpoint, and the tools list their accounts without trying them."""
-        session = Session(self.cli, target, context)
+        session = PinnedCli(self.cli, target, context)
         try:
             session.describe(json.loads(target.source["probe"]))
             return self.cli.who(session)
@@ -91,9 +91,9 @@ class CreatedResource(Compensation):
     def diff(self, change: Finding, context: Context) -> str:
         return descriptions.diff(change.data["title"], None, change.data["after"])
 
-    def _session(self, change: Finding, context: Context) -> Session:
+    def _session(self, change: Finding, context: Context) -> PinnedCli:
         assert change.target
-        return Session(self.cli, change.target, context)
+        return PinnedCli(self.cli, change.target, context)
 
 
 def last_act(history: Sequence[Finding]) -> str | None:

@@ -10,15 +10,15 @@ from backout.compensations.manual import manual
 from backout.compensations.recorder import Call, Intent, Outcome, Recorder
 from backout.compensations.shared.cloud import descriptions
 from backout.compensations.shared.cloud.cli import (
-    Cli,
-    Command,
+    CloudCli,
+    CloudCommand,
     Json,
     NotUnderstood,
-    Session,
+    PinnedCli,
     Unreadable,
 )
 from backout.compensations.shared.cloud.compensation import last_act
-from backout.compensations.shared.cloud.resources import Resource, address, with_delete
+from backout.compensations.shared.cloud.resources import CloudResource, address, with_delete
 from backout.model.change import Effect, Finding, Target
 from backout.model.text import command_line, summarize
 
@@ -53,7 +53,7 @@ _DATA_GOES = "Whatever was stored in it since is deleted too. Anything else that
 
 
 class CloudRecorder(Recorder):
-    def __init__(self, cli: Cli) -> None:
+    def __init__(self, cli: CloudCli) -> None:
         self.cli, self.tool = cli, cli.tool
 
     def prepare(self, call: Call, context: Context) -> Intent | None:
@@ -63,9 +63,9 @@ class CloudRecorder(Recorder):
             return None
         if words[0] in cli.local_groups:
             why = f"It changes the settings of {cli.tool} on this machine."
-            return self._unrecorded(Command(words[:2], [], []), why, destroys=False)
+            return self._unrecorded(CloudCommand(words[:2], [], []), why, destroys=False)
         syntax = cli.syntax(call, words, context)
-        command = cli.parse(args, syntax) if syntax else Command(words, [], [])
+        command = cli.parse(args, syntax) if syntax else CloudCommand(words, [], [])
         if syntax and _READ.fullmatch(syntax.path[-1]):
             return None
         verbs = command.path[-1:] if syntax else words
@@ -80,14 +80,14 @@ class CloudRecorder(Recorder):
         except NotUnderstood as error:
             return self._unrecorded(command, str(error), destroys=destroys)
 
-    def _described(self, call: Call, command: Command, context: Context) -> Intent:
+    def _described(self, call: Call, command: CloudCommand, context: Context) -> Intent:
         cli, (*group, verb) = self.cli, command.path
         reading = "get-iam-policy" if "-iam-policy" in verb else cli.reader
         reader = cli.syntax(call, [*group, reading], context)
         if reader is None:
             raise NotUnderstood(f"{cli.tool} has no matching {reading} command.")
         target = cli.pin(call, command, context)
-        session = Session(cli, target, context)
+        session = PinnedCli(cli, target, context)
         if verb == "create":
             deleter = cli.syntax(call, [*group, "delete"], context)
             named = [with_delete(cli, one, reader, deleter, target) for one in cli.split(command)]
@@ -112,7 +112,7 @@ class CloudRecorder(Recorder):
             },
         )
 
-    def _loss(self, session: Session, resource: Resource) -> str | None:
+    def _loss(self, session: PinnedCli, resource: CloudResource) -> str | None:
         """What deleting it would destroy that is not the task's own."""
         context, now = session.context, resource.before
         if not resource.whole:
@@ -128,14 +128,14 @@ class CloudRecorder(Recorder):
         others = [held.name for key, held in inside.items() if not context.made(key)]
         return f"{', '.join(others[:8])} inside {resource.title}" if others else None
 
-    def _unrecorded(self, command: Command, why: str, *, destroys: bool) -> Intent:
+    def _unrecorded(self, command: CloudCommand, why: str, *, destroys: bool) -> Intent:
         return Intent(
             summary=self._summary(command),
             gate=f"It deletes something, with no undo. {why}" if destroys else None,
             saved={"why": why, "destroys": destroys},
         )
 
-    def _summary(self, command: Command) -> str:
+    def _summary(self, command: CloudCommand) -> str:
         """Names only. Any other value may be a password or a setting that holds one."""
         words = [word for word in (*command.path, *command.names) if "=" not in word]
         flags = [f"{name}={value}" for name in _SHOWN_FLAGS for value in command.values(name)]
@@ -147,13 +147,13 @@ class CloudRecorder(Recorder):
             level: Literal["manual", "irreversible"]
             level = "irreversible" if saved["destroys"] else "manual"
             return [manual(intent.summary, saved["why"], reversibility=level)]
-        session = Session(self.cli, Target.model_validate(saved["target"]), context)
-        resources = map(Resource.model_validate, saved["resources"])
+        session = PinnedCli(self.cli, Target.model_validate(saved["target"]), context)
+        resources = map(CloudResource.model_validate, saved["resources"])
         found = (self._change(session, intent, outcome, each) for each in resources)
         return [each for each in found if each]
 
     def _change(
-        self, session: Session, intent: Intent, outcome: Outcome, resource: Resource
+        self, session: PinnedCli, intent: Intent, outcome: Outcome, resource: CloudResource
     ) -> Finding | None:
         verb, title, before = intent.saved["verb"], resource.title, resource.before
         after = session.describe(resource.describe)
@@ -195,7 +195,7 @@ class CloudRecorder(Recorder):
         return None
 
     def _created(
-        self, session: Session, resource: Resource, change_id: str, after: Json
+        self, session: PinnedCli, resource: CloudResource, change_id: str, after: Json
     ) -> Finding:
         source = {**session.target.source, "probe": json.dumps(resource.describe)}
         return Finding(
@@ -211,7 +211,7 @@ class CloudRecorder(Recorder):
             data={**resource.model_dump(include={"title", "describe", "delete"}), "after": after},
         )
 
-    def _id(self, resource: Resource, description: Json, target: Target) -> str:
+    def _id(self, resource: CloudResource, description: Json, target: Target) -> str:
         address = ":".join([*resource.title.split(), *target.identity.values()])
         return f"{self.cli.family}:{self.cli.uri(description) or address}"
 

@@ -2,7 +2,13 @@
 
 import re
 
-from backout.compensations.shared.cloud.cli import Cli, Command, Json, NotUnderstood, Syntax
+from backout.compensations.shared.cloud.cli import (
+    CloudCli,
+    CloudCommand,
+    Json,
+    NotUnderstood,
+    Syntax,
+)
 from backout.model.base import Payload
 from backout.model.change import Target
 from backout.model.text import redact
@@ -11,7 +17,7 @@ _NO_EFFECT_ON_SCOPE = {"--async", "--no-wait", "--yes"}
 _ADOPTS = re.compile(r"auto-delete=(yes|true)|delete-option", re.I)
 
 
-class Resource(Payload):
+class CloudResource(Payload):
     title: str
     """`pubsub topics orders`."""
     describe: list[str]
@@ -22,12 +28,12 @@ class Resource(Payload):
     before: Json | None = None
 
 
-def address(cli: Cli, command: Command, reader: Syntax, target: Target) -> Resource:
+def address(cli: CloudCli, command: CloudCommand, reader: Syntax, target: Target) -> CloudResource:
     """The flags that the reading command accepts too are the ones that name the resource."""
     arguments, left_out = _arguments(cli, command, reader)
     plain = [re.sub(r"^--(name|ids)=", "", each) for each in arguments]
     words = [*command.path[:-1], *sorted(plain, key=lambda word: (word.startswith("-"), word))]
-    return Resource(
+    return CloudResource(
         title=" ".join(words),
         describe=[*reader.path, *arguments, *cli.scope(command, reader, target)],
         whole=not left_out - _NO_EFFECT_ON_SCOPE,
@@ -35,8 +41,8 @@ def address(cli: Cli, command: Command, reader: Syntax, target: Target) -> Resou
 
 
 def with_delete(
-    cli: Cli, command: Command, reader: Syntax, deleter: Syntax | None, target: Target
-) -> Resource:
+    cli: CloudCli, command: CloudCommand, reader: Syntax, deleter: Syntax | None, target: Target
+) -> CloudResource:
     resource = address(cli, command, reader, target)
     naming = [flag for flag in command.flags if reader.name_for(flag.spellings)]
     given = " ".join(word for flag in command.flags for word in (*flag.spellings, *flag.values))
@@ -48,7 +54,9 @@ def with_delete(
     elif _ADOPTS.search(given):
         why = "Deleting it could also delete a disk or interface that existed before."
     else:
-        arguments, left_out = _arguments(cli, Command(command.path, command.names, naming), deleter)
+        arguments, left_out = _arguments(
+            cli, CloudCommand(command.path, command.names, naming), deleter
+        )
         if not left_out:
             scope = cli.scope(command, deleter, target)
             yes = [cli.yes_flag] if deleter.name_for([cli.yes_flag]) else []
@@ -57,7 +65,7 @@ def with_delete(
     return resource.model_copy(update={"why_no_delete": why})
 
 
-def _arguments(cli: Cli, command: Command, syntax: Syntax) -> tuple[list[str], set[str]]:
+def _arguments(cli: CloudCli, command: CloudCommand, syntax: Syntax) -> tuple[list[str], set[str]]:
     """The command's arguments as `syntax` spells them, and the flags that it does not take."""
     arguments, left_out = list(command.names), set()
     for flag in command.flags:

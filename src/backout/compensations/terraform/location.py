@@ -9,8 +9,8 @@ from pathlib import Path
 from pydantic import Field
 
 from backout.compensations.context import Context
-from backout.compensations.terraform.adapter import Program
-from backout.compensations.terraform.arguments import Arguments
+from backout.compensations.terraform.adapter import TerraformProgram
+from backout.compensations.terraform.arguments import TerraformCommand
 from backout.compensations.terraform.state import State
 from backout.model.base import Payload
 from backout.model.change import Target
@@ -36,7 +36,7 @@ _SETTINGS = ("TF_CLI_CONFIG_FILE", "TF_PLUGIN_CACHE_DIR")
 _LOCKED = re.compile(r'^provider "([^"]+)" \{\s*version\s*=\s*"([^"]+)"', re.M)
 
 
-class Site(Payload):
+class StateLocation(Payload):
     version: int = 1
     tool: str
     program: str
@@ -55,7 +55,9 @@ class Site(Payload):
     """The names of the variables that held credentials."""
 
     @classmethod
-    def find(cls, tool: str, program: str, args: Arguments, env: Mapping[str, str]) -> "Site":
+    def find(
+        cls, tool: str, program: str, args: TerraformCommand, env: Mapping[str, str]
+    ) -> "StateLocation":
         folder = Path(args.folder)
         data_dir = folder / (env.get("TF_DATA_DIR") or ".terraform")
         workspace = env.get("TF_WORKSPACE") or read(data_dir / "environment").strip() or "default"
@@ -69,7 +71,7 @@ class Site(Payload):
                 root = config.get("workspace_dir") or "terraform.tfstate.d"
                 path = f"{root}/{workspace}/terraform.tfstate"
             state_file = os.path.realpath(folder / (args.value("state") or path))
-        site = cls(
+        location = cls(
             tool=tool,
             program=program,
             folder=str(folder),
@@ -80,14 +82,14 @@ class Site(Payload):
             state_option=bool(args.value("state")),
             lock=read(folder / LOCK_FILE),
         )
-        prefixes = (*site.prefixes(), *_SETTINGS, "TF_ENCRYPTION")
+        prefixes = (*location.prefixes(), *_SETTINGS, "TF_ENCRYPTION")
         ours = {name: value for name, value in env.items() if name.startswith(prefixes)}
         secret = sorted(name for name, value in ours.items() if _is_secret(name, value))
         public = {name: value for name, value in ours.items() if name not in secret}
-        return site.model_copy(update={"settings": public, "credentials": secret})
+        return location.model_copy(update={"settings": public, "credentials": secret})
 
     @classmethod
-    def of(cls, target: Target, context: Context) -> "Site":
+    def of(cls, target: Target, context: Context) -> "StateLocation":
         return cls.model_validate(context.blobs.get_json(target.source["site"]))
 
     def target(self, lineage: str, context: Context, **source: str) -> Target:
@@ -146,7 +148,7 @@ class Site(Payload):
             None if '"encrypted_data"' in text and '"resources"' not in text else State.parse(text)
         )
 
-    def state(self, program: Program) -> State:
+    def state(self, program: TerraformProgram) -> State:
         return self.local_state() or State.parse(program.output_of("state pull"))
 
     def by_hand(self, command: str, words: Iterable[str]) -> str:

@@ -13,10 +13,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from backout.compensations.context import Context
-from backout.compensations.terraform.adapter import APPLY_TIMEOUT, Program
+from backout.compensations.terraform.adapter import APPLY_TIMEOUT, TerraformProgram
 from backout.compensations.terraform.configuration import SUFFIXES, Configuration
-from backout.compensations.terraform.plan import Plan
-from backout.compensations.terraform.site import LOCK_FILE, Site, locked, read
+from backout.compensations.terraform.location import LOCK_FILE, StateLocation, locked, read
+from backout.compensations.terraform.plan import TerraformPlan
 from backout.compensations.terraform.state import State
 from backout.model.errors import BackoutError
 
@@ -28,22 +28,26 @@ _NOT_LINKED = (*SUFFIXES, ".auto.tfvars", ".auto.tfvars.json", "terraform.tfvars
 
 @dataclass(frozen=True)
 class SavedPlan:
-    plan: Plan
+    plan: TerraformPlan
     content: bytes
     configuration: Configuration
 
 
-class Stage:
+class PlanRunner:
     def __init__(
-        self, site: Site, configuration: Configuration, program: Program, scratch: Path
+        self,
+        location: StateLocation,
+        configuration: Configuration,
+        program: TerraformProgram,
+        scratch: Path,
     ) -> None:
-        self.site, self.configuration, self.program = site, configuration, program
+        self.location, self.configuration, self.program = location, configuration, program
         self.plan_file, self.variables = scratch / "plan", scratch / "pinned.tfvars.json"
         self.variables.write_text(json.dumps(configuration.variables))
-        self.options = {"input": False, "lock_timeout": LOCK_TIMEOUT, "state": site.state_file}
+        self.options = {"input": False, "lock_timeout": LOCK_TIMEOUT, "state": location.state_file}
 
     def state(self) -> State:
-        return self.site.state(self.program)
+        return self.location.state(self.program)
 
     def plan(self, address: str | None, *, destroy: bool = False) -> SavedPlan:
         """Plan for one address and whatever Terraform ties to it, or for everything."""
@@ -56,7 +60,7 @@ class Stage:
             out=self.plan_file,
             **self.options,
         )
-        plan = Plan.read(self.program, self.plan_file)
+        plan = TerraformPlan.read(self.program, self.plan_file)
         return SavedPlan(plan, self.plan_file.read_bytes(), self.configuration)
 
     def apply(self, saved: SavedPlan) -> None:
@@ -67,34 +71,39 @@ class Stage:
                 "apply",
                 "-no-color",
                 str(self.plan_file),
-                backup="-" if self.site.state_file else None,
+                backup="-" if self.location.state_file else None,
                 timeout=APPLY_TIMEOUT,
                 **self.options,
             )
         finally:
             # After a failed upload this is the only record of what happened.
             rescued = Path(self.program.working_dir, "errored.tfstate")
-            if rescued.is_file() and not rescued.resolve().is_relative_to(self.site.folder):
-                Path(self.site.folder).mkdir(parents=True, exist_ok=True)
-                Path(self.site.folder, rescued.name).write_bytes(rescued.read_bytes())
+            if rescued.is_file() and not rescued.resolve().is_relative_to(self.location.folder):
+                Path(self.location.folder).mkdir(parents=True, exist_ok=True)
+                Path(self.location.folder, rescued.name).write_bytes(rescued.read_bytes())
 
 
 @contextmanager
-def staged(site: Site, configuration: Configuration, context: Context) -> Iterator[Stage]:
-    env, executable = site.environment(context.env), site.executable(context)
+def runner_for(
+    location: StateLocation, configuration: Configuration, context: Context
+) -> Iterator[PlanRunner]:
+    env, executable = location.environment(context.env), location.executable(context)
     files = {path: context.blobs.get(ref) for path, ref in configuration.files.items()}
     with context.scratch() as scratch:
-        if not files or _intact(site, configuration, files):
-            program = Program(executable, site.folder, env)
+        if not files or _intact(location, configuration, files):
+            program = TerraformProgram(executable, location.folder, env)
         else:
-            folder, data = _mirror(site, configuration, files, scratch / "root"), scratch / "data"
-            program = Program(executable, folder, {**env, "TF_DATA_DIR": str(data)})
-            _initialise(site, configuration, program, folder, data)
-        yield Stage(site, configuration, program, scratch)
+            folder, data = (
+                _mirror(location, configuration, files, scratch / "root"),
+                scratch / "data",
+            )
+            program = TerraformProgram(executable, folder, {**env, "TF_DATA_DIR": str(data)})
+            _initialise(location, configuration, program, folder, data)
+        yield PlanRunner(location, configuration, program, scratch)
 
 
-def _intact(site: Site, configuration: Configuration, files: dict[str, bytes]) -> bool:
-    folder, data = Path(site.folder), Path(site.data_dir)
+def _intact(location: StateLocation, configuration: Configuration, files: dict[str, bytes]) -> bool:
+    folder, data = Path(location.folder), Path(location.data_dir)
     try:
         present = {
             os.path.normpath(os.path.join(module["Dir"], name))
@@ -105,18 +114,20 @@ def _intact(site: Site, configuration: Configuration, files: dict[str, bytes]) -
         return (
             present <= files.keys()
             and all((folder / path).read_bytes() == content for path, content in files.items())
-            and read(folder / LOCK_FILE) == site.lock
-            and read(data / "terraform.tfstate") == site.backend
-            and all(_binary(data, *provider) for provider in site.providers.items())
+            and read(folder / LOCK_FILE) == location.lock
+            and read(data / "terraform.tfstate") == location.backend
+            and all(_binary(data, *provider) for provider in location.providers.items())
             and (len(configuration.modules) == 1 or (data / "modules/modules.json").exists())
         )
     except OSError:
         return False
 
 
-def _mirror(site: Site, configuration: Configuration, files: dict[str, bytes], root: Path) -> Path:
+def _mirror(
+    location: StateLocation, configuration: Configuration, files: dict[str, bytes], root: Path
+) -> Path:
     def real(path: str) -> Path:
-        return Path(os.path.normpath(os.path.join(site.folder, path)))
+        return Path(os.path.normpath(os.path.join(location.folder, path)))
 
     def mirrored(path: Path) -> Path:
         return root / path.relative_to("/")
@@ -139,17 +150,21 @@ def _mirror(site: Site, configuration: Configuration, files: dict[str, bytes], r
 
 
 def _initialise(
-    site: Site, configuration: Configuration, program: Program, folder: Path, data: Path
+    location: StateLocation,
+    configuration: Configuration,
+    program: TerraformProgram,
+    folder: Path,
+    data: Path,
 ) -> None:
     """Make what `init` would. It runs only if a provider is no longer installed."""
     (data / "modules").mkdir(parents=True)
     (data / "modules/modules.json").write_text(json.dumps({"Modules": configuration.modules}))
     # A later step may have added providers, whose resources are in the same state.
-    providers = {**locked(read(Path(site.folder, LOCK_FILE))), **site.providers}
-    homes = [Path(site.data_dir), data.with_name("fetched")]
-    if not all(_binary(homes[0], *provider) for provider in site.providers.items()):
-        _fetch(site, program, homes[1])
-    cwd = site.folder if os.path.isdir(site.folder) else str(folder)
+    providers = {**locked(read(Path(location.folder, LOCK_FILE))), **location.providers}
+    homes = [Path(location.data_dir), data.with_name("fetched")]
+    if not all(_binary(homes[0], *provider) for provider in location.providers.items()):
+        _fetch(location, program, homes[1])
+    cwd = location.folder if os.path.isdir(location.folder) else str(folder)
     lock = ""
     for address, version in providers.items():
         binary = next(filter(None, (_binary(home, address, version) for home in homes)), None)
@@ -163,25 +178,27 @@ def _initialise(
         starter.chmod(0o700)
         lock += f'provider "{address}" {{\n  version = "{version}"\n}}\n'
     (folder / LOCK_FILE).write_text(lock)
-    if site.backend:
-        (data / "terraform.tfstate").write_text(site.backend)
+    if location.backend:
+        (data / "terraform.tfstate").write_text(location.backend)
 
 
-def _fetch(site: Site, program: Program, data: Path) -> None:
+def _fetch(location: StateLocation, program: TerraformProgram, data: Path) -> None:
     """Install the providers that the step's lock file names, checked against its hashes."""
     folder = data.with_name("requirements")
     folder.mkdir()
     required = {
         f"p{number}": {"source": address, "version": version}
-        for number, (address, version) in enumerate(site.providers.items())
+        for number, (address, version) in enumerate(location.providers.items())
     }
     (folder / "main.tf.json").write_text(
         json.dumps({"terraform": {"required_providers": required}})
     )
-    (folder / LOCK_FILE).write_text(site.lock)
+    (folder / LOCK_FILE).write_text(location.lock)
     env = {**program.env, "TF_DATA_DIR": str(data), "TF_WORKSPACE": "default"}
     try:
-        Program(program.terraform_bin_path, folder, env).output_of("init", "-no-color", input=False)
+        TerraformProgram(program.terraform_bin_path, folder, env).output_of(
+            "init", "-no-color", input=False
+        )
     except BackoutError as error:
         raise BackoutError(f"The step's providers are no longer installed, and {error}") from None
 
