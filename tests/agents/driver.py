@@ -12,10 +12,11 @@ from unittest.mock import patch
 
 from backout import connect
 from backout.cli.group import run_command
-from backout.local.hook_events import EVENTS
+from backout.local import agents
 
 PAYLOADS = Path(__file__).with_name("payloads")
-AGENTS = list(EVENTS)
+AGENTS = list(agents.AGENTS)
+EVENTS = {name: agents.agent_named(name).events for name in AGENTS}
 SETTINGS = {
     "claude-code": ".claude/settings.json",
     "codex": ".codex/hooks.json",

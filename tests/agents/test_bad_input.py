@@ -10,8 +10,10 @@ from unittest.mock import patch
 
 import pytest
 
+from backout.local.agents import agent_named
 from backout.local.hook import hook
-from backout.local.hook_events import MAX_BYTES, Malformed, load, read_event
+from backout.local.hook_events import read_event
+from backout.local.hook_input import MAX_BYTES, Malformed, load
 from tests.agents.driver import AGENTS, Conversation, denial, install
 
 ODD = [None, True, 0, -1, 1e308, "", " ", "..", "a\0b", "\ud800", "\udcff", "\x1b[2J", "x" * 5000]
@@ -52,7 +54,7 @@ def test_reading_any_mutation_gives_an_event_or_names_the_fault(offline, agent):
             at = rng.randrange(len(raw))
             raw = raw[:at] + rng.randbytes(rng.randint(0, 3)) + raw[at + rng.randint(0, 40) :]
         try:
-            event = read_event(agent, rng.choice(list(conversation.names)), load(raw))
+            event = read_event(agent_named(agent), rng.choice(list(conversation.names)), load(raw))
             outcomes.add(type(json.loads(json.dumps(event))))
         except Malformed:
             outcomes.add(Malformed)
@@ -88,7 +90,7 @@ def test_a_mutated_call_is_recorded_or_denied(backout, monkeypatch, agent, round
 
 
 def _writes(agent, payload):
-    return read_event(agent, "before", payload) is not None
+    return read_event(agent_named(agent), "before", payload) is not None
 
 
 @pytest.mark.parametrize(

@@ -141,7 +141,9 @@ def test_a_missing_python_denies_only_tools_and_only_where_recording_is_on(own_b
 
     assert refused.returncode == 2 and b"backout pause" in refused.stderr
     assert gemini.raw("AfterAgent", b"{}").returncode == 0
-    assert gemini.raw("BeforeTool", b"{}", CLAUDE_PROJECT_DIR=str(tmp_path)).returncode == 0
+    elsewhere = Conversation(own_backout, "gemini")
+    elsewhere.workspace = tmp_path
+    assert elsewhere.raw("BeforeTool", b"{}").returncode == 0
     subprocess.run(refused.stderr.rpartition(b": ")[2], shell=True, check=True)
     assert gemini.raw("BeforeTool", b"{}").returncode == 0
 

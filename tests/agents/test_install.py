@@ -8,8 +8,7 @@ import pytest
 
 from backout.agents import documents
 from backout.agents.health import checks
-from backout.local.hook_events import EVENTS
-from tests.agents.driver import AGENTS, cli, install, settings_file, tree
+from tests.agents.driver import AGENTS, EVENTS, cli, install, settings_file, tree
 
 THEIRS = {"matcher": "Bash", "hooks": [{"type": "command", "command": "lint ✓"}]}
 SETTINGS = {

@@ -7,9 +7,8 @@ from pathlib import Path
 import pytest
 
 from backout.agents.codex import trust_entry
-from backout.local.hook_events import EVENTS
 from tests.agents import story
-from tests.agents.driver import AGENTS, PAYLOADS, Conversation, settings_file, tree
+from tests.agents.driver import AGENTS, EVENTS, PAYLOADS, Conversation, settings_file, tree
 from tests.support.agents import configure_client, run_client, scripted_model
 from tests.support.aws import moto_server
 from tests.support.tools import need

@@ -1,21 +1,10 @@
-"""Backout's entries in the `hooks` table, which has the same shape for every agent."""
+"""Backout's entries in the `hooks` table, which has the same shape for most agents."""
 
 from collections.abc import Iterator
 from typing import Any
 
 from backout.agents import documents
-from backout.agents.launcher import TIMEOUT_SECONDS, hook_command, is_hook_command
-from backout.local.hook_events import EVENTS
-
-
-def handler(home: str, agent: str, event: str) -> dict[str, Any]:
-    entry = {"type": "command", "command": hook_command(home, agent, event)}
-    if agent == "gemini":
-        return {"name": "backout", **entry, "timeout": TIMEOUT_SECONDS * 1000}
-    if agent == "claude-code" and event == "PreToolUse":
-        return {**entry, "timeout": TIMEOUT_SECONDS, "onFailure": "block"}
-    # Claude Code would make its exit wait for as long as this hook may take.
-    return {**entry, "timeout": 5 if event == "SessionEnd" else TIMEOUT_SECONDS}
+from backout.agents.launcher import is_hook_command
 
 
 def read_settings(text: str) -> dict[str, Any]:
@@ -42,19 +31,13 @@ def ours(text: str) -> list[tuple[str, int, int, dict[str, Any]]]:
     return [found for found in handlers(text) if is_hook_command(found[3].get("command"))]
 
 
-def has_hooks(text: str, home: str, agent: str) -> bool:
-    found = sorted(((event, entry) for event, _, _, entry in ours(text)), key=lambda e: e[0])
-    return found == [(event, handler(home, agent, event)) for event in sorted(EVENTS[agent])]
-
-
-def add_hooks(text: str, home: str, agent: str) -> str:
-    if has_hooks(text, home, agent):
-        return text
+def add_hooks(text: str, groups: dict[str, Any]) -> str:
+    """`groups` has one for each event. Those of another home go."""
     text = remove_hooks(text) if text.strip() else "{}\n"
     if "hooks" not in read_settings(text):
         text = documents.add(text, [], "hooks", {})
-    for event in EVENTS[agent]:
-        group, present = {"hooks": [handler(home, agent, event)]}, read_settings(text)["hooks"]
+    for event, group in groups.items():
+        present = read_settings(text)["hooks"]
         if event not in present:
             text = documents.add(text, ["hooks"], event, [group])
         elif isinstance(present[event], list):

@@ -2,35 +2,20 @@
 
 import json
 import os
-import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from backout.agents import codex
-from backout.agents.hook_settings import add_hooks, remove_hooks
+from backout.agents.base import Setup, read_text, setup_of
 from backout.agents.launcher import write_launcher
-from backout.agents.places import hooks_file, read_text, user_folder
 from backout.compensations.files.names import is_inside
 from backout.local import hook_state as state
 from backout.local.home import make_private
-from backout.local.hook_shell import install_shell_script, shell_script
+from backout.local.hook_shell import install_shell_script
 from backout.local.launch import locked
 from backout.model.errors import BackoutError, BadInput
 from backout.model.text import one_line
-
-ROLLBACK_COMMAND = """---
-description: Show what Backout can undo in this conversation
-argument-hint: "[all|files|infra|filter]"
-disable-model-invocation: true
----
-Backout's hook answers /rollback itself, so you see this only when it is not recording here.
-Run nothing. Tell the user that Backout is paused or not enabled in this workspace, and that
-"backout doctor" in their own terminal says which.
-"""
-GEMINI_BASH_ENV = re.compile(r"^[ \t]*(?:export\s+)?BASH_ENV\s*=.*", re.M)
-_GEMINI_LINE = re.compile(r"^BASH_ENV=.*/agents/shell\.sh'\n?", re.M)
 
 Texts = dict[Path, str]
 
@@ -42,7 +27,7 @@ def install(home: str, agent: str, workspace: str) -> list[Path]:
     if "\n" in workspace or workspace == "/" or is_inside(workspace, os.path.realpath(home)):
         raise BadInput(f"{one_line(workspace)} cannot be a workspace. Name a project's folder.")
     with _alone(home):
-        texts = _with_backout(home, agent)
+        texts = _with_backout(setup_of(agent, home))
         write_launcher(home)
         install_shell_script(home)
         saved = _saved(home, agent)
@@ -70,8 +55,8 @@ def disable(home: str, agent: str, workspace: str) -> bool:
 def uninstall(home: str, agent: str) -> list[Path]:
     """A file that nobody has edited since gets its old bytes back. Later edits stay."""
     with _alone(home):
-        saved, changed = _saved(home, agent), []
-        for path, text in _without_backout(agent).items():
+        setup, saved, changed = setup_of(agent, home), _saved(home, agent), []
+        for path, text in _without_backout(setup).items():
             current, earlier = read_text(path), saved.get(str(path))
             if text == current:
                 continue
@@ -84,62 +69,27 @@ def uninstall(home: str, agent: str) -> list[Path]:
             if original or (original == "" and untouched):
                 _write(path, original)
             else:
-                _delete(path, user_folder(agent))
+                _delete(path, setup.folder)
         shutil.rmtree(state.state_path(home, agent), ignore_errors=True)
     return changed
 
 
-def _with_backout(home: str, agent: str) -> Texts:
-    hooks = hooks_file(agent)
-    with _editing(hooks) as text:
-        texts = {hooks: add_hooks(text, home, agent)}
-    with _editing(other := _other_file(agent)) as text:
-        if agent == "claude-code":
-            texts[other] = text or ROLLBACK_COMMAND
-        elif agent == "codex":
-            text = codex.follow_hooks(text, str(hooks), read_text(hooks), texts[hooks])
-            texts[other] = text if _has_own_bash_env(home) else _codex_shims(text, home)
-        # A new .gemini/.env would hide the user's ~/.env from Gemini CLI.
-        elif other.exists() or not (other.parent.parent / ".env").exists():
-            texts[other] = _gemini_shims(text, home)
+def _with_backout(setup: Setup) -> Texts:
+    with _editing(setup.hooks_file) as text:
+        texts = {setup.hooks_file: text if setup.has_hooks(text) else setup.add_hooks(text)}
+    if setup.other_name:
+        with _editing(setup.other_file) as text:
+            texts[setup.other_file] = setup.add_to_other(text, texts[setup.hooks_file])
     return texts
 
 
-def _without_backout(agent: str) -> Texts:
-    hooks = hooks_file(agent)
-    with _editing(hooks) as text:
-        texts = {hooks: remove_hooks(text)}
-    with _editing(other := _other_file(agent)) as text:
-        if agent == "claude-code":
-            texts[other] = "" if "Backout's hook answers /rollback" in text else text
-        elif agent == "codex":
-            text = codex.follow_hooks(text, str(hooks), read_text(hooks), texts[hooks])
-            texts[other] = codex.remove_shims(text)
-        else:
-            texts[other] = _GEMINI_LINE.sub("", text)
+def _without_backout(setup: Setup) -> Texts:
+    with _editing(setup.hooks_file) as text:
+        texts = {setup.hooks_file: setup.remove_hooks(text)}
+    if setup.other_name:
+        with _editing(setup.other_file) as text:
+            texts[setup.other_file] = setup.remove_from_other(text, texts[setup.hooks_file])
     return texts
-
-
-def _other_file(agent: str) -> Path:
-    names = {"claude-code": "commands/rollback.md", "codex": "config.toml", "gemini": ".env"}
-    return user_folder(agent) / names[agent]
-
-
-def _has_own_bash_env(home: str) -> bool:
-    return not os.environ.get("BASH_ENV", home).startswith(home)
-
-
-def _codex_shims(config: str, home: str) -> str:
-    script = shell_script(home)
-    return config if script in config else codex.add_shims(codex.remove_shims(config), script)
-
-
-def _gemini_shims(text: str, home: str) -> str:
-    line = f"BASH_ENV='{shell_script(home)}'\n"
-    others = _GEMINI_LINE.sub("", text)
-    if f"\n{line}" in f"\n{text}" or GEMINI_BASH_ENV.search(others):
-        return text
-    return line + others
 
 
 @contextmanager

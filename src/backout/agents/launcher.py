@@ -4,6 +4,7 @@ import re
 from shlex import quote
 
 from backout.local import hook_state as state
+from backout.local.agents import AGENTS, agent_named
 from backout.local.hook import DEADLINE_SECONDS
 from backout.local.hook_shell import AGENT_PID_VARIABLE
 from backout.local.tools import bare_python
@@ -38,12 +39,21 @@ def write_launcher(home: str) -> None:
     )
     text = f"""#!/bin/sh
 {AGENT_PID_VARIABLE}=$PPID {python} "$@" && exit 0
-case $2 in PreToolUse | BeforeTool) ;; *) exit 0 ;; esac
+case $1:$2 in
+{"".join(map(_before_a_tool, AGENTS))}  *) exit 0 ;;
+esac
 [ -e {paused} ] && exit 0
-here=$(cd "${{CLAUDE_PROJECT_DIR:-.}}" && pwd -P)
+here=$(cd "${{project:-.}}" && pwd -P)
 while IFS= read -r workspace; do
   case $here/ in "$workspace"/*) printf '%s\\n' {quote(broken)} >&2; exit 2 ;; esac
 done < {quote(state.state_path(home))}/"$1"/workspaces
 exit 0
 """
     state.write_state(home, "hook", text=text, mode=0o700)
+
+
+def _before_a_tool(name: str) -> str:
+    agent = agent_named(name)
+    (event,) = (event for event, kind in agent.events.items() if kind == "before")
+    project = agent.project_variable and f"${agent.project_variable}"
+    return f"  {name}:{event}) project={project} ;;\n"

@@ -18,7 +18,7 @@ def main() -> None:
             )
 
     if arguments[:1] == ["hook"] and len(arguments) == 2:
-        from backout.local.hook_state import AGENTS
+        from backout.local.agents import AGENTS
 
         if arguments[1] in AGENTS:
             from backout.local.home import find_home

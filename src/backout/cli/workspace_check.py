@@ -12,6 +12,7 @@ from backout.compensations.files.scan import Scan
 from backout.engine.steps.admission import hold_reason
 from backout.engine.tasks import is_another_project, project_policy
 from backout.local import hook_state
+from backout.local.agents import AGENTS
 from backout.model.errors import BackoutError, StoreError
 from backout.model.health import Check
 from backout.model.order import TaskRecord
@@ -29,7 +30,7 @@ def check_workspace(home: Path, settings: Settings) -> Iterator[Check]:
     task = _task_here(store, folder) if store else None
     enabled = [
         workspace
-        for agent in hook_state.AGENTS
+        for agent in AGENTS
         for workspace in hook_state.enabled_workspaces(str(home), agent)
     ]
     known = task.workspace if task else hook_state.workspace_holding(enabled, folder)

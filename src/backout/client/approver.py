@@ -3,14 +3,10 @@
 import getpass
 import os
 
+from backout.local.agents import AGENTS, agent_named
 from backout.model.errors import Refused
 
-MARKERS = {
-    "BACKOUT_STEP": "a step",
-    "CLAUDECODE": "Claude Code",
-    "CODEX_THREAD_ID": "Codex",
-    "GEMINI_CLI": "Gemini CLI",
-}
+MARKERS = {"BACKOUT_STEP": "a step"} | {agent_named(name).marker: AGENTS[name] for name in AGENTS}
 
 
 def inside() -> str | None:

@@ -8,15 +8,9 @@ import os
 import sys
 
 from backout.local import hook_state as state
-from backout.local.hook_events import (
-    EVENTS,
-    MAX_BYTES,
-    Malformed,
-    conversation_name,
-    load,
-    read_event,
-    working_folder,
-)
+from backout.local.agents import agent_named
+from backout.local.hook_events import conversation_name, read_event, working_folder
+from backout.local.hook_input import MAX_BYTES, Fields, Malformed, load, required
 from backout.local.wire import (
     Unreachable,
     WorkerError,
@@ -31,7 +25,6 @@ from backout.local.wire import (
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import signal
-    from typing import Any
 else:
     import _signal as signal  # `signal` itself loads `enum`, which costs milliseconds.
 
@@ -78,7 +71,7 @@ def hook(home: str, agent: str, name: str = "") -> int:
         if not run.kind:
             say(reply["deny"])
             return _BLOCK
-    if answer := _answer(agent, run.name, reply):
+    if answer := run.agent.answer(run.name, reply):
         sys.stdout.buffer.write(encode(answer))
         sys.stdout.buffer.flush()
     return 0
@@ -86,21 +79,18 @@ def hook(home: str, agent: str, name: str = "") -> int:
 
 class _Run:
     def __init__(self, home: str, agent: str, name: str) -> None:
-        self.home, self.agent, self.name = home, agent, name
-        self.folder = os.environ.get("CLAUDE_PROJECT_DIR", "") if agent == "claude-code" else ""
+        self.home, self.agent, self.name = home, agent_named(agent), name
+        self.folder = os.environ.get(self.agent.project_variable, "")
         self.workspace: str | None = None
         self.gate: str | None = None
 
     @property
     def kind(self) -> str | None:
-        return EVENTS[self.agent].get(self.name)
+        return self.agent.events.get(self.name)
 
     def reply(self) -> "dict[str, str]":
         payload = load(_read_input())
-        named = payload.get("hook_event_name")
-        self.name = self.name or (named if isinstance(named, str) else "")
-        if not self.name:
-            raise Malformed("it has no hook_event_name")
+        self.name = self.name or required(payload, "hook_event_name")
         if self.kind is None:
             return {}
         self.folder = self.folder or working_folder(payload)
@@ -119,14 +109,14 @@ class _Run:
         event = read_event(self.agent, self.kind, payload)
         if event is None:
             return {}
-        event |= {"agent": self.agent, "conversation": conversation, "workspace": self.workspace}
+        event.update(agent=self.agent.name, conversation=conversation, workspace=self.workspace)
         request = {"op": "hook", "event": event, "id": new_id(), "pid": os.getpid()}
         return reply | self._ask({**request, "env": dict(os.environ)})
 
     def is_recording(self) -> bool:
         """After a failure: whether anything would have been recorded. In doubt, yes."""
         try:
-            enabled = state.enabled_workspaces(self.home, self.agent)
+            enabled = state.enabled_workspaces(self.home, self.agent.name)
             found = self.workspace or state.workspace_holding(enabled, self.folder or ".")
         except (OSError, ValueError):
             found = "unknown"
@@ -153,7 +143,7 @@ class _Run:
 
     def _workspace_of(self, conversation: str) -> str | None:
         """A conversation stays with its first workspace, wherever it goes later."""
-        enabled = state.enabled_workspaces(self.home, self.agent)
+        enabled = state.enabled_workspaces(self.home, self.agent.name)
         known = state.read_state(self.home, "conversations", conversation)
         if known in enabled:
             return known
@@ -161,7 +151,7 @@ class _Run:
             state.write_state(self.home, "conversations", conversation, text=found)
         return found
 
-    def _ask(self, request: "dict[str, Any]") -> "dict[str, str]":
+    def _ask(self, request: Fields) -> "dict[str, str]":
         if self.kind in ("start", "prompt"):
             retire_first_release(self.home)
         if self.kind not in ("batch", "end"):
@@ -196,22 +186,3 @@ def _seconds(variable: str, default: float) -> float:
 
 def _give_up(_number: int, _frame: object) -> None:
     raise _Overdue
-
-
-def _answer(agent: str, name: str, reply: "dict[str, str]") -> "dict[str, Any]":
-    """The fields of `engine.hooks.event.Reply`, in the form that the agent honours."""
-    answer: dict[str, Any] = {}
-    specific = {}
-    if reply.get("deny") and agent == "gemini":
-        answer = {"decision": "deny", "reason": reply["deny"]}
-    elif reply.get("deny"):
-        specific = {"permissionDecision": "deny", "permissionDecisionReason": reply["deny"]}
-    elif reply.get("show"):
-        answer = {"decision": "block", "reason": reply["show"]}
-    elif reply.get("tell"):
-        specific = {"additionalContext": reply["tell"]}
-    if specific:
-        answer["hookSpecificOutput"] = {"hookEventName": name, **specific}
-    if reply.get("warn"):
-        answer["systemMessage"] = reply["warn"]
-    return answer

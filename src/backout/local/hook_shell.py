@@ -4,6 +4,8 @@ import os
 from shlex import quote
 
 from backout.local import hook_state as state
+from backout.local.agents import AGENTS, agent_named
+from backout.local.agents.base import Agent
 from backout.local.tools import step_variables
 
 AGENT_PID_VARIABLE = "BACKOUT_AGENT_PID"
@@ -18,29 +20,32 @@ def install_shell_script(home: str) -> None:
     shells = quote(state.state_path(home, "shells"))
     text = "".join(
         f'if [ -f {shells}/"{key}" ]; then . {shells}/"{key}"; fi\n'
-        for key in ("codex-${CODEX_SESSION_ID:-${CODEX_THREAD_ID-}}", "gemini${GEMINI_CLI:+-$PPID}")
+        for agent in AGENTS
+        for key in agent_named(agent).shell_keys
     )
     state.write_state(home, "shell.sh", text=text)
 
 
-def prepare_shell(home: str, agent: str, kind: str, conversation: str) -> dict[str, str]:
+def prepare_shell(home: str, agent: Agent, kind: str, conversation: str) -> dict[str, str]:
     """Returns a warning for the person if the shims cannot be put there."""
-    # Gemini's commands are told nothing of their conversation, but they are its children.
-    pid = os.environ.get(AGENT_PID_VARIABLE) or os.getppid()
-    key = f"gemini-{pid}" if agent == "gemini" else conversation
-    if kind == "end":
-        state.remove_state(home, "shells", key)
-    elif agent != "claude-code":
-        state.write_state(home, "shells", key, text=_script(home, conversation))
-    elif kind == "start" and (path := os.environ.get("CLAUDE_ENV_FILE")):
+    pid = os.environ.get(AGENT_PID_VARIABLE) or str(os.getppid())
+    for name in agent.script_names(conversation, pid) if agent.shell_keys else ():
+        if kind == "end":
+            state.remove_state(home, "shells", name)
+        else:
+            state.write_state(home, "shells", name, text=_script(home, conversation))
+    if kind == "start" and (path := os.environ.get(agent.env_file_variable)):
         with open(path, "ab") as stream:
             stream.write(os.fsencode("\n" + _script(home, conversation)))
-    if agent == "gemini" and kind == "start" and not _reaches_shims(home):
-        return {
-            "warn": "Backout records files here, but not infrastructure commands. Start Gemini "
-            f"CLI as: BASH_ENV={quote(shell_script(home))} gemini"
-        }
+    if kind == "start" and agent.start_command and not reaches_shims(home):
+        advice = how_to_start(home, agent)
+        return {"warn": f"Backout records files here, but not infrastructure commands. {advice}"}
     return {}
+
+
+def how_to_start(home: str, agent: Agent) -> str:
+    command = f"BASH_ENV={quote(shell_script(home))} {agent.start_command}"
+    return f"Start {AGENTS[agent.name]} as: {command}"
 
 
 def _script(home: str, conversation: str) -> str:
@@ -55,5 +60,5 @@ def _script(home: str, conversation: str) -> str:
     return f'{exports}BACKOUT_BASH_ENV= . "$BASH_ENV"\n'
 
 
-def _reaches_shims(home: str) -> bool:
+def reaches_shims(home: str) -> bool:
     return os.environ.get("BASH_ENV", "").startswith(os.path.join(home, ""))

@@ -11,9 +11,9 @@ agents/gaps                  earlier pauses, one JSON line each
 
 import os
 
+from backout.local.agents import AGENTS
 from backout.local.home import make_private
 
-AGENTS = {"claude-code": "Claude Code", "codex": "Codex", "gemini": "Gemini CLI"}
 CONVERSATION_VARIABLE = "BACKOUT_CONVERSATION"
 
 

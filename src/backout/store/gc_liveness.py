@@ -58,7 +58,7 @@ class Liveness:
         )
 
     def _is_left(self, task: str, last: float) -> bool:
-        """Nobody finishes a conversation's task, and Codex does not even report its end."""
+        """Nobody finishes a conversation's task, and some agents do not even report its end."""
         known = self.store.blobs.recall(f"conversation:{task.partition('.')[0]}")
         return bool(known and (known.get("ended") or last < time.time() - _IDLE_SECONDS))
 

@@ -2,9 +2,9 @@
 
 import click
 
+from backout.local.agents import AGENTS
 from backout.local.home import find_home
 from backout.local.hook import hook
-from backout.local.hook_state import AGENTS
 
 
 @click.command()

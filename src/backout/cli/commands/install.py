@@ -4,11 +4,13 @@ import os
 
 import click
 
+from backout.agents.base import setup_of
 from backout.agents.health import agent_checks
 from backout.agents.install import install
 from backout.cli.common import acknowledge, home, json_option
 from backout.compensations.files.git import repository_of
-from backout.local.hook_state import AGENTS, is_paused
+from backout.local.agents import AGENTS
+from backout.local.hook_state import is_paused
 
 
 @click.command()
@@ -30,8 +32,7 @@ def command(agent: str, workspace: str | None, as_json: bool) -> int:
     if is_paused(str(home())):
         warnings.append('Recording is paused. Run "backout resume".')
     lines = [f"Updated {path}" for path in changed]
-    if agent == "codex":
-        lines.append("Backout's own hooks are marked as trusted, since Codex would skip them.")
+    lines += setup_of(agent, str(home())).notes
     lines += (f"Warning: {warning}" for warning in warnings)
     failed = any(check.result == "failed" for check in problems)
     if not failed:

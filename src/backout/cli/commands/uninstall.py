@@ -7,7 +7,7 @@ import click
 from backout.agents.install import disable, uninstall
 from backout.cli.common import acknowledge, home, json_option
 from backout.client.approver import approver
-from backout.local.hook_state import AGENTS
+from backout.local.agents import AGENTS
 from backout.model.errors import BadInput
 
 

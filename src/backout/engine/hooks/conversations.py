@@ -12,7 +12,8 @@ from backout.connection.history import read_ledger
 from backout.connection.standing import corrected
 from backout.engine.runtime import Runtime
 from backout.engine.tasks import Tasks
-from backout.local.hook_state import AGENTS
+from backout.local.agents import AGENTS, agent_named
+from backout.local.agents.base import Agent
 from backout.model.base import Payload, Text
 from backout.model.checked import checked
 from backout.model.entries import Turn
@@ -38,6 +39,10 @@ class Conversation(Payload):
     gaps_through: float = 0
     """The pauses and resumptions up to this time are in the ledger."""
     ended: bool = False
+
+    @property
+    def traits(self) -> Agent:
+        return agent_named(self.agent)
 
     @property
     def task(self) -> str:

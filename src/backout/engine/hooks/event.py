@@ -16,9 +16,9 @@ class ToolCall(Payload):
 
     tool: Text
     id: Text | None = None
-    """Gemini CLI gives none."""
+    """Some agents give none."""
     parent: Text | None = None
-    """The shell call that Codex turned into this patch."""
+    """The shell call that the agent turned into this patch."""
     cwd: Any
     command: Any = None
     background: bool = False

@@ -114,7 +114,7 @@ class Hooks:
             ]
             return Reply(tell=_violations(ended))
         closed = await self.tools.close_unended(conversation, event)
-        if event.agent == "claude-code" and (asked := _ROLLBACK.fullmatch(prompt)):
+        if conversation.traits.answers_rollback and (asked := _ROLLBACK.fullmatch(prompt)):
             ledger = Ledger(task=conversation.task)
             if conversation.tasks:
                 ledger = await read_ledger(self.runtime.link, conversation.task)

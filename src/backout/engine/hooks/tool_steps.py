@@ -17,8 +17,6 @@ from backout.model.order import Ending, Order
 from backout.model.text import one_line, shorten, summarize, whole_command
 from backout.store.tickets import Ticket
 
-_CODEX_YIELD_SECONDS = 10
-"""After this long Codex goes on beside a command that still runs, and no hook says so."""
 _UNREPORTED = "its end was never reported: it was refused, interrupted or left running"
 
 
@@ -105,8 +103,7 @@ class ToolSteps:
 
     async def close_unended(self, conversation: Conversation, event: Event) -> list[StepResult]:
         """Close the steps whose end, after this event, will never come."""
-        # Claude Code alone reports the end of a background command.
-        reported = conversation.agent == "claude-code"
+        reported = conversation.traits.reports_background_end
         batch = {conversation.ticket(call) for call in event.ended}
         # Esc fires no stop, so a subagent that runs on after one is in the background.
         stopped = reported and conversation.name in self._stopped
@@ -138,7 +135,7 @@ class ToolSteps:
 
     async def _make_way(self, conversation: Conversation, event: Event, call: ToolCall) -> None:
         """A new call shows that some earlier ones are over, or have gone to the background."""
-        paths, is_codex = {resolve(path) for path in call.paths or ()}, event.agent == "codex"
+        paths, agent = {resolve(path) for path in call.paths or ()}, conversation.traits
         for ticket in self.conversations.running(conversation):
             order = ticket.order
             same = call.id and ticket.id == conversation.ticket(call.id)
@@ -146,9 +143,9 @@ class ToolSteps:
                 continue
             if call.parent and order.command and ticket.id == conversation.ticket(call.parent):
                 await self._end(ticket, Ending())
-            elif order.paths and (is_codex or paths.intersection(order.paths)):
+            elif order.paths and (agent.edit_is_over_at == "any call" or paths & set(order.paths)):
                 await self._end(ticket, Ending(in_doubt=True, error=_UNREPORTED))
-            elif is_codex and time.time() - (ticket.claimed or 0) > _CODEX_YIELD_SECONDS:
+            elif agent.yield_seconds and time.time() - (ticket.claimed or 0) > agent.yield_seconds:
                 self._detach(ticket)
 
     def _begun(self, conversation: Conversation, call: ToolCall) -> Ticket:
@@ -186,7 +183,8 @@ def _captured(call: ToolCall) -> list[str] | None:
 
 
 def _turn(conversation: Conversation, event: Event) -> Turn | None:
-    if event.turn in ("", conversation.prompt_id) or (event.actor and event.agent == "codex"):
+    is_subagents = event.actor and conversation.traits.subagents_have_turns
+    if event.turn in ("", conversation.prompt_id) or is_subagents:
         return conversation.turn
     return Turn(id=shorten(event.turn, 100))
 

@@ -70,7 +70,8 @@ class StepFinder:
         conversation = self.conversations.find(env.get(CONVERSATION_VARIABLE, ""))
         if conversation is None:
             return None
-        named = self.store.tickets.find(conversation.ticket(env.get("CODEX_TOOL_CALL_ID")))
+        call = env.get(conversation.traits.call_variable)
+        named = self.store.tickets.find(conversation.ticket(call))
         if named and named.claimed:
             return named
         running = [each for each in self.conversations.running(conversation) if each.order.command]

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
-from backout.local.hook_state import AGENTS
+from backout.local.agents import AGENTS
 from backout.model.base import Input
 from backout.model.change import Described, Target
 from backout.model.entries import Answer, Note, StepStart

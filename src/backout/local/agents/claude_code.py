@@ -1,0 +1,49 @@
+"""Claude Code's hooks."""
+
+from backout.local.agents.base import Agent
+from backout.local.hook_input import Fields, exit_code, optional, table
+
+
+class ClaudeCode(Agent):
+    marker = "CLAUDECODE"
+    project_variable = "CLAUDE_PROJECT_DIR"
+    events = {
+        **Agent.events,
+        "PostToolUseFailure": "after",
+        "PostToolBatch": "batch",
+        "SubagentStop": "stop",
+        "SessionEnd": "end",
+    }
+    passive_tools = (
+        "Read Glob Grep LS LSP NotebookRead WebFetch WebSearch ToolSearch Agent Task Workflow "
+        "Skill SlashCommand ListAgents ReportFindings ScheduleWakeup SendMessage TodoWrite "
+        "TodoRead TaskCreate TaskGet TaskList TaskUpdate TaskOutput TaskStop BashOutput KillShell "
+        "AskUserQuestion EnterPlanMode ExitPlanMode StructuredOutput CronList ListMcpResourcesTool "
+        "ReadMcpResourceTool"
+    )
+    shell_tools = {"Bash": "", "Monitor": ""}
+    file_tools = {
+        "Write": ("write", "file_path"),
+        "Edit": ("edit", "file_path"),
+        "MultiEdit": ("edit", "file_path"),
+        "NotebookEdit": ("edit", "notebook_path"),
+    }
+    background_field = "run_in_background"
+    env_file_variable = "CLAUDE_ENV_FILE"
+    answers_rollback = True
+    reports_background_end = True
+
+    def is_shell(self, tool: str, given: Fields) -> bool:
+        return super().is_shell(tool, given) and (tool != "Monitor" or "command" in given)
+
+    def outcome(self, payload: Fields) -> Fields:
+        response = table(payload, "tool_response")
+        return {
+            "exit_code": exit_code(optional(payload, "error").split("\n", 1)[:1], "Exit code "),
+            "background": response.get("backgroundTaskId") or response.get("taskId"),
+            "interrupted": True in (payload.get("is_interrupt"), response.get("interrupted")),
+            "failed": payload.get("error") or response.get("error"),
+        }
+
+
+AGENT = ClaudeCode
