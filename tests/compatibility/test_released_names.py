@@ -9,7 +9,8 @@ from tests.compatibility.save import SAVED
 def test_nothing_that_was_released_has_gone():
     released = {line for path in SAVED.glob("names-*") for line in path.read_text().splitlines()}
     assert len(released) > 600
-    assert list(broken(sorted(released), current())) == []
+    lost = list(broken(sorted(released), current()))
+    assert not lost, "\n".join(lost)
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,8 @@ from backout.agents.hook_settings import handlers, ours
 from backout.local.agents import agent_named
 from backout.local.hook_shell import prepare_shell, shell_script
 from backout.local.hook_state import remove_state
-from backout.local.tools import READS, shim_folder, without_shims
+from backout.local.shim_folder import shim_folder, without_shims
+from backout.local.tools import all_tools
 from backout.local.wire import new_id
 
 _VARIABLES = ("shell_environment_policy", "set")
@@ -169,7 +170,7 @@ def _shell_problems(home: str, workspace: str, given: Mapping[str, str]) -> Iter
                         "Codex's commands cannot be checked. Look at its start-up files."
                     )
                     break
-                if not _leads(shims, path):
+                if not _leads(home, shims, path):
                     yield _advice(shell, env, line, home, from_snapshot=from_snapshot)
                     break
     finally:
@@ -213,8 +214,8 @@ def _path_in(
         return os.fsdecode(answer.read()) or None
 
 
-def _leads(shims: str, path: str) -> bool:
-    shimmed = filter(None, (shutil.which(tool, path=shims) for tool in READS))
+def _leads(home: str, shims: str, path: str) -> bool:
+    shimmed = filter(None, (shutil.which(tool, path=shims) for tool in all_tools(home)))
     return shims in path.split(":") and all(
         shutil.which(os.path.basename(shim), path=path) == shim for shim in shimmed
     )

@@ -7,7 +7,7 @@ from backout.local import hook_state as state
 from backout.local.agents import AGENTS, agent_named
 from backout.local.hook import DEADLINE_SECONDS
 from backout.local.hook_shell import AGENT_PID_VARIABLE
-from backout.local.tools import bare_python
+from backout.local.shim_folder import bare_python
 
 TIMEOUT_SECONDS = DEADLINE_SECONDS + 20
 _OURS = re.compile(r"\[ ! -e (.+/agents/hook'?) \] \|\| exec \1 [\w-]+ \w+", re.S)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from backout.agents import health as agents
 from backout.cli.workspace_check import check_workspace
-from backout.compensations.registry import add_plugin, plugin_problems
+from backout.compensations.registry import load_tools, use_plugins
 from backout.connection.endpoint import Endpoint, connect_temporal, quiet_runtime
 from backout.connection.processes import is_alive
 from backout.connection.session import client_endpoint, is_as_set, published_endpoint
@@ -51,12 +51,11 @@ async def diagnose(home: Path, *, copies: bool) -> list[Check]:
     def read() -> Iterator[Check]:
         nonlocal settings, shared
         settings, shared = read_settings(home), cluster_settings(home)
-        for module in settings.plugins:
-            add_plugin(module)
+        use_plugins(settings.plugins)
         path = home / "settings.toml"
         detail = str(path) if path.exists() else f"the defaults, since there is no {path}"
         yield Check(name="settings", result="ok", detail=detail)
-        for problem in plugin_problems():
+        for problem in load_tools({}):
             yield Check(name="plugins", result="failed", detail=problem)
 
     await run("home", lambda: _privacy(home))

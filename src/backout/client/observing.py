@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 from backout.local.botocore_capture import capture_boto3
-from backout.local.tools import step_variables
+from backout.local.shim_folder import step_variables
 
 _Address = tuple[str, str]
 _current: ContextVar[_Address | None] = ContextVar("backout_step", default=None)

@@ -1,14 +1,17 @@
 """Finds the compensation for a kind, and the recorder for a tool.
 
 A family is a module with the lists `COMPENSATIONS` and `RECORDERS`. Families load on first use,
-since some import large SDKs. A plugin is a module with `Action` classes, those lists, or both. The
-`plugins` setting or the `backout.plugins` entry-point group names it.
+since some import large SDKs. A plugin is a module with `Action` classes, those lists, or both, and
+with `TOOLS` if its recorders need shims. The `plugins` setting or the `backout.plugins` entry-point
+group names it.
 """
 
 import os
+import re
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections import ChainMap, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from importlib import import_module, invalidate_caches
@@ -20,22 +23,21 @@ from typing import TypeVar
 from backout.compensations.base import Compensation
 from backout.compensations.custom import Action, ActionCompensation, ActionRecorder
 from backout.compensations.recorder import Recorder
+from backout.local.tools import BUILT_IN, Tool
 from backout.model.errors import BackoutError
+from backout.model.typed_steps import AwsStep
 
-FAMILIES: dict[str, tuple[str, tuple[str, ...]]] = {
-    "file": ("backout.compensations.files", ()),
-    "aws": ("backout.compensations.aws", ("aws", "aws-api")),
-    "kubernetes": ("backout.compensations.kubernetes", ("kubectl",)),
-    "helm": ("backout.compensations.helm", ("helm",)),
-    "terraform": ("backout.compensations.terraform", ("terraform", "tofu")),
-    "docker": ("backout.compensations.docker", ("docker",)),
-    "gcloud": ("backout.compensations.gcloud", ("gcloud",)),
-    "azure": ("backout.compensations.azure", ("az",)),
-}
-"""Each family's module, and the tools that it records."""
+_RECORDED_BY = {tool.name: tool.family for tool in BUILT_IN.values()} | {AwsStep.tool: "aws"}
+_FAMILIES = {"file": "files"} | {family: family for family in _RECORDED_BY.values()}
+"""The package of each family, by the word that its kinds start with."""
 
-_TAKEN = {"git", "manual", *FAMILIES, *(tool for _, tools in FAMILIES.values() for tool in tools)}
+_TAKEN = {"git", "manual", *_FAMILIES, *_RECORDED_BY}
+_PROGRAM = re.compile(r"[A-Za-z0-9][\w.+-]{0,63}", re.ASCII)
 _Found = TypeVar("_Found")
+
+
+class NotRegistered(BackoutError):
+    """No plugin that loads has it."""
 
 
 @dataclass
@@ -44,6 +46,7 @@ class _Offer:
 
     compensations: dict[str, Compensation] = field(default_factory=dict)
     recorders: dict[str, Recorder] = field(default_factory=dict)
+    tools: dict[str, Tool] = field(default_factory=dict)
 
     @classmethod
     def of(cls, module: ModuleType) -> "_Offer":
@@ -54,7 +57,19 @@ class _Offer:
         for each in vars(module).values():
             if Action in getattr(each, "__mro__", ()) and each.__declared__.name:
                 offer.add(each)
+        for tool in getattr(module, "TOOLS", ()):
+            if isinstance(tool, Tool):  # A plugin may have a list of its own by that name.
+                offer.add_tool(tool)
         return offer
+
+    def add_tool(self, tool: Tool) -> None:
+        if tool.name in _TAKEN or not _PROGRAM.fullmatch(tool.name):
+            raise BackoutError(f"{tool.name!r} is not a program's bare name, or Backout uses it")
+        if tool.name not in self.recorders:
+            raise BackoutError(f"RECORDERS has no recorder for the tool {tool.name}")
+        if not all(isinstance(words, str) for words in (tool.reads, tool.stdin, tool.aliases)):
+            raise BackoutError(f'{tool.name}: give each list of words as text, like "get list"')
+        self.tools[tool.name] = tool
 
     def add(self, action: type[Action]) -> None:
         declared, compensation = action.__declared__, ActionCompensation(action)
@@ -67,14 +82,35 @@ class _Offer:
 
 
 _plugins: list[str] = []
+_tools = BUILT_IN
 _added = _Offer()
-_loading = threading.RLock()
+_loading: "dict[str, threading.RLock]" = defaultdict(threading.RLock)
+_LOADING_SECONDS = 10
 
 
-def add_plugin(plugin: str) -> None:
-    """Also look in this module or `.py` file, as if an entry point named it."""
-    if plugin not in _plugins:
-        _plugins.append(plugin)
+def use_plugins(plugins: list[str]) -> None:
+    """Also look in these modules and `.py` files, as if entry points named them."""
+    global _plugins
+    _plugins = plugins
+
+
+def plugin_files() -> list[str]:
+    return [os.path.expanduser(plugin) for plugin in _plugins if plugin.endswith(".py")]
+
+
+def tools() -> Mapping[str, Tool]:
+    """The built-in tools, and those that `load_tools` last found."""
+    return _tools
+
+
+def load_tools(earlier: Mapping[str, Tool]) -> list[str]:
+    """Returns a sentence for each plugin that does not load. While there is one, the `earlier`
+    tools keep their shims, so that their calls are at least listed."""
+    global _tools
+    problems: list[str] = []
+    found = [offer.tools for offer in _offers(problems)]
+    _tools = dict(ChainMap(BUILT_IN, *found, dict(earlier) if problems else {}))
+    return problems
 
 
 def add_action(action: type[Action]) -> None:
@@ -84,31 +120,23 @@ def add_action(action: type[Action]) -> None:
 
 def compensation_for(kind: str) -> Compensation:
     missing = f"No compensation is registered for {kind}."
-    if family := FAMILIES.get(kind.partition(":")[0]):
-        if found := _module(family[0]).compensations.get(kind):
+    if family := _FAMILIES.get(kind.partition(":")[0]):
+        if found := _family(family).compensations.get(kind):
             return found
         raise BackoutError(f"{missing} Upgrade Backout.")
     return _from_plugins(lambda offer: offer.compensations.get(kind), missing)
 
 
 def recorder_for(tool: str) -> Recorder:
-    for module, tools in FAMILIES.values():
-        if tool in tools:
-            return _module(module).recorders[tool]
-    missing = f"No action named {tool} is registered."
+    if family := _RECORDED_BY.get(tool):
+        return _family(family).recorders[tool]
+    missing = f"No {'recorder for' if tool in _tools else 'action named'} {tool} is registered."
     return _from_plugins(lambda offer: offer.recorders.get(tool), missing)
 
 
 def kinds() -> list[str]:
     """Every built-in kind."""
-    return [kind for module, _ in FAMILIES.values() for kind in _module(module).compensations]
-
-
-def plugin_problems() -> list[str]:
-    """A sentence for each plugin that does not load."""
-    problems: list[str] = []
-    list(_offers(problems))
-    return problems
+    return [kind for family in _FAMILIES.values() for kind in _family(family).compensations]
 
 
 def _from_plugins(pick: Callable[[_Offer], _Found | None], missing: str) -> _Found:
@@ -120,7 +148,7 @@ def _from_plugins(pick: Callable[[_Offer], _Found | None], missing: str) -> _Fou
         'Add the absolute path of its file to "plugins" in the home\'s settings.toml, '
         f"or install its package for {sys.executable}."
     )
-    raise BackoutError(" ".join([missing, *problems, advice]))
+    raise NotRegistered(" ".join([missing, *problems, advice]))
 
 
 def _offers(problems: list[str]) -> Iterator[_Offer]:
@@ -128,8 +156,7 @@ def _offers(problems: list[str]) -> Iterator[_Offer]:
     yield _added
     for plugin in _named_plugins():
         try:
-            with _loading:
-                offer = _load(plugin)
+            offer = _load(plugin)
         except (Exception, SystemExit) as error:
             kind = "" if isinstance(error, BackoutError) else f"{type(error).__name__}: "
             problems.append(f"The plugin {plugin} did not load: {kind}{str(error).rstrip('.')}.")
@@ -144,12 +171,25 @@ def _named_plugins() -> Iterable[str]:
 
 
 def _load(plugin: str) -> _Offer:
+    if not _loading[plugin].acquire(timeout=_LOADING_SECONDS):
+        raise BackoutError("importing it has not ended")
+    try:
+        return _import(plugin)
+    finally:
+        _loading[plugin].release()
+
+
+def _import(plugin: str) -> _Offer:
     if not plugin.endswith(".py"):
         return _module(plugin)
     path = Path(os.path.expanduser(plugin))
     if not path.is_absolute():
         raise BackoutError("its path must be absolute")
     return _file(path, path.read_bytes())
+
+
+def _family(package: str) -> _Offer:
+    return _module(f"backout.compensations.{package}")
 
 
 @cache

@@ -7,7 +7,7 @@ from collections import OrderedDict
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 
-from backout.local.tools import without_shims
+from backout.local.shim_folder import without_shims
 from backout.model.change import Target
 from backout.model.errors import BackoutError
 from backout.model.text import is_secret_variable

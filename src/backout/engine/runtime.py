@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from backout.compensations.context import Context
-from backout.compensations.registry import add_plugin
+from backout.compensations.registry import use_plugins
 from backout.connection.endpoint import Endpoint, Link
 from backout.connection.settings import read_settings
 from backout.engine.environments import Environments
@@ -54,8 +54,7 @@ class Runtime:
 
     def settings(self) -> Settings:
         settings = read_settings(self.home)
-        for module in settings.plugins:
-            add_plugin(module)
+        use_plugins(settings.plugins)
         return settings
 
     def context(self, task: str | None, env: Mapping[str, str], **more: Any) -> Context:

@@ -99,10 +99,18 @@ class _Run:
         if self.workspace is None:
             return {}
         reply: dict[str, str] = {}
-        if self.kind in ("start", "prompt", "end"):
-            from backout.local.hook_shell import prepare_shell
+        try:
+            told = self._tell_worker(payload, conversation)
+        finally:
+            # After the worker, which lists the plugins' tools, and also if it cannot be reached.
+            if self.kind in ("start", "prompt", "end"):
+                from backout.local.hook_shell import prepare_shell
 
-            reply = prepare_shell(self.home, self.agent, self.kind, conversation)
+                reply = prepare_shell(self.home, self.agent, self.kind, conversation)
+        return reply | told
+
+    def _tell_worker(self, payload: Fields, conversation: str) -> "dict[str, str]":
+        assert self.kind is not None
         if state.is_paused(self.home):
             paused = 'Backout is paused, so nothing is recorded. Run "backout resume".'
             return {"warn": paused} if self.kind == "start" else {}
@@ -111,7 +119,7 @@ class _Run:
             return {}
         event.update(agent=self.agent.name, conversation=conversation, workspace=self.workspace)
         request = {"op": "hook", "event": event, "id": new_id(), "pid": os.getpid()}
-        return reply | self._ask({**request, "env": dict(os.environ)})
+        return self._ask({**request, "env": dict(os.environ)})
 
     def is_recording(self) -> bool:
         """After a failure: whether anything would have been recorded. In doubt, yes."""

@@ -6,7 +6,7 @@ from shlex import quote
 from backout.local import hook_state as state
 from backout.local.agents import AGENTS, agent_named
 from backout.local.agents.base import Agent
-from backout.local.tools import step_variables
+from backout.local.shim_folder import step_variables
 
 AGENT_PID_VARIABLE = "BACKOUT_AGENT_PID"
 

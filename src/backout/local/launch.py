@@ -31,7 +31,7 @@ _KEPT = {
 
 def scrubbed(env: Mapping[str, str]) -> dict[str, str]:
     """The worker outlives the command that started it, so it inherits none of its credentials."""
-    from backout.local.tools import without_shims
+    from backout.local.shim_folder import without_shims
 
     kept = {name: value for name, value in env.items() if name in _KEPT or name.startswith("LC_")}
     return without_shims(kept)

@@ -4,7 +4,7 @@ import os
 
 from backout.local.child import Child
 from backout.local.home import find_home
-from backout.local.tools import step_variables
+from backout.local.shim_folder import step_variables
 from backout.local.wire import WorkerError, ask, new_id, retire_first_release, say
 
 NOT_RUN = 125
@@ -24,9 +24,9 @@ def run(argv: list[str], task: str | None = None, irreversible: str | None = Non
             "child": child.pid,
             "env": dict(os.environ),
         }
-        added = step_variables(home, os.environ, ticket)
         retire_first_release(home)
         begun = ask(home, request)
+        added = step_variables(home, os.environ, ticket)
     except (WorkerError, OSError, KeyboardInterrupt) as error:
         child.dismiss()
         say(str(error) or "Interrupted. The command did not run.")

@@ -6,7 +6,8 @@ import sys
 from backout.local.child import Child, become
 from backout.local.hook_state import CONVERSATION_VARIABLE, is_off
 from backout.local.run import NOT_RUN
-from backout.local.tools import real_program
+from backout.local.shim_folder import real_program
+from backout.local.tools import all_tools
 from backout.local.wire import WorkerError, ask, new_id, say
 
 TYPE_CHECKING = False
@@ -14,7 +15,6 @@ if TYPE_CHECKING:
     from typing import Any
 
 _KEPT_OUTPUT = 8 << 20
-_STREAMS_STDIN = ("aws", "terraform", "tofu")
 
 
 def main() -> None:
@@ -70,7 +70,8 @@ class _Spool:
 
 def _record(home: str, tool: str, argv: list[str], spool: _Spool) -> int:
     argv = [spool.argument(word) for word in argv]
-    stdin = spool.copy(0) if _reads_stdin(tool, argv) else None
+    row = all_tools(home).get(tool)
+    stdin = spool.copy(0) if row and row.takes_file_on_stdin(argv) else None
     reader, writer = os.pipe()
     child, call = Child(stdout=writer), new_id()
     os.close(writer)
@@ -99,13 +100,6 @@ def _record(home: str, tool: str, argv: list[str], spool: _Spool) -> int:
     except WorkerError as error:
         say(f"{tool} ran, but what it changed is not recorded yet. {error}")
     return code
-
-
-def _reads_stdin(tool: str, argv: list[str]) -> bool:
-    if tool in _STREAMS_STDIN or (tool == "docker" and not {"compose", "stack"} & set(argv)):
-        return False
-    own = argv[: argv.index("--")] if "--" in argv else argv
-    return any(word in ("-", "-f-") or word.endswith(("=-", "/dev/stdin")) for word in own)
 
 
 def _before_running(intent: "dict[str, Any]") -> int | None:

@@ -1,123 +1,91 @@
-"""The shims that lead PATH during a step."""
+"""The programs whose calls are recorded: one row for each."""
 
 import os
-import sys
 
-from backout.local.home import socket_path
+from backout.local.wire import loads
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping
+    from collections.abc import Sequence
 
-_TERRAFORM = "plan show output validate version providers graph console fmt get metadata"
-READS: dict[str, frozenset[str]] = {
-    tool: frozenset([*words.split(), "--version", "--help"])
-    for tool, words in {
-        "aws": "help configure",
-        "kubectl": "get describe logs explain top version api-resources api-versions cluster-info "
-        "diff wait events kustomize completion",
-        "helm": "list ls status history get show template lint search version env completion",
-        "terraform": _TERRAFORM,
-        "tofu": _TERRAFORM,
-        "docker": "ps images inspect logs version info stats top port events history diff search",
-        "gcloud": "version info help",
-        "az": "version",
-    }.items()
-}
-"""Each shimmed tool, and the first words with which it changes no infrastructure."""
-
-MARKER = ".backout-shims"
+PLUGIN_TOOLS = "plugin-tools.json"
+"""Where in the home the worker lists the plugins' rows, since a shim or a hook cannot load them."""
 
 
-def real_program(tool: str, path: str) -> str | None:
-    for folder in path.split(":"):
-        program = os.path.join(folder, tool)
-        if os.access(program, os.X_OK) and os.path.isfile(program) and not _holds_shims(folder):
-            return os.path.abspath(program)
-    return None
+class Tool:
+    """A program that gets a shim. A plugin lists its own in `TOOLS`, each with a recorder.
 
+    `reads`: the first arguments with which it changes nothing. Those calls skip the worker.
+    `stdin`: the arguments beside which `-` means a file on standard input, which is then copied
+    for the recorder. `*` stands for any. With none, standard input streams to the program alone.
+    `aliases`: other programs and Python modules that do its work, unseen by the shim.
+    `verb_words`: how many words name an operation, or 0 if that varies.
+    `family`: the package of `backout.compensations` that records it. A plugin gives none.
+    """
 
-def without_shims(env: "Mapping[str, str]") -> dict[str, str]:
-    plain = dict(env)
-    if "PATH" in plain:
-        plain["PATH"] = ":".join(f for f in plain["PATH"].split(":") if not _holds_shims(f))
-    if _holds_shims(os.path.dirname(plain.get("BASH_ENV", "/"))):
-        del plain["BASH_ENV"]
-        if earlier := plain.pop("BACKOUT_BASH_ENV", None):
-            plain["BASH_ENV"] = earlier
-    return plain
+    def __init__(
+        self,
+        name: str,
+        *,
+        reads: str = "",
+        stdin: str = "",
+        aliases: str = "",
+        verb_words: int = 1,
+        family: str = "",
+    ) -> None:
+        self.name, self.reads, self.stdin, self.aliases = name, reads, stdin, aliases
+        self.verb_words, self.family = verb_words, family
 
+    @property
+    def read_verbs(self) -> list[str]:
+        return [*self.reads.split(), "--version", "--help"]
 
-def step_variables(
-    home: str, env: "Mapping[str, str]", ticket: str | None = None
-) -> dict[str, str]:
-    """What to add to an environment so that its tools are recorded in the ticket's step."""
-    plain = without_shims(env)
-    path = plain.get("PATH", os.defpath)
-    folder = shim_folder(home, path)
-    added = {
-        "PATH": f"{folder}:{path}",
-        "BASH_ENV": f"{folder}/env.sh",
-        "BACKOUT_HOME": home,
-        "BACKOUT_SOCKET": socket_path(home),
-    }
-    if "BASH_ENV" in plain:
-        added["BACKOUT_BASH_ENV"] = plain["BASH_ENV"]
-    return added | ({"BACKOUT_STEP": ticket} if ticket else {})
-
-
-def shim_folder(home: str, path: str) -> str:
-    """A folder with a shim for each tool on that PATH, and none for a tool that is missing."""
-    tools = [tool for tool in READS if real_program(tool, path)]
-    # A reinstalled or upgraded Backout gets new shims.
-    edition = f"{os.stat(__file__).st_ino:x}-{os.stat(__file__).st_mtime_ns:x}"
-    folder = os.path.join(home, "shims", "-".join([edition, *tools]))
-    if not _holds_shims(folder):
-        _write_shims(home, folder, tools)
-    return folder
-
-
-def bare_python(module: str, home: str) -> str:
-    """A shell command that runs the module's `main`, in a Python that loads nothing else."""
-    from shlex import join
-
-    package = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
-    start = f"import sys; sys.path.append(sys.argv[1]); from {module} import main; main()"
-    return join([sys.executable, "-ISc", start, package, home])
-
-
-def _holds_shims(folder: str) -> bool:
-    return "/shims/" in folder and os.path.exists(os.path.join(folder, MARKER))
-
-
-def _write_shims(home: str, folder: str, tools: list[str]) -> None:
-    import shutil
-    import tempfile
-    from shlex import quote
-
-    from backout.local.home import make_private
-
-    make_private(home)
-    os.makedirs(os.path.dirname(folder), 0o700, exist_ok=True)
-    python = bare_python("backout.local.shim", home)
-    files = {
-        # A login shell resets PATH, and then reads this.
-        "env.sh": f"case $PATH in {quote(folder)}:*) ;; *) PATH={quote(folder)}:$PATH ;; esac\n"
-        'if [ -n "${BACKOUT_BASH_ENV-}" ]; then . "$BACKOUT_BASH_ENV"; fi\n',
-        MARKER: "",
-    }
-    for tool in tools:
-        files[tool] = (
-            f'#!/bin/sh\ncase "${{1-}}" in {"|".join(sorted(READS[tool]))})\n'
-            "  set -f; IFS=:\n  for d in $PATH; do\n"
-            f'    [ -x "$d/{tool}" ] && [ -f "$d/{tool}" ] && [ ! -e "$d/{MARKER}" ] &&\n'
-            f'      exec "$d/{tool}" "$@"\n  done\nesac\nexec {python} {tool} "$@"\n'
+    def takes_file_on_stdin(self, argv: "Sequence[str]") -> bool:
+        own = argv[: argv.index("--")] if "--" in argv else argv
+        return not {"*", *argv}.isdisjoint(self.stdin.split()) and any(
+            word in ("-", "-f-") or word.endswith(("=-", "/dev/stdin")) for word in own
         )
-    draft = tempfile.mkdtemp(dir=os.path.dirname(folder))
-    for name, text in files.items():
-        with open(os.open(f"{draft}/{name}", os.O_CREAT | os.O_WRONLY, 0o700), "wb") as stream:
-            stream.write(os.fsencode(text))
+
+
+_TERRAFORM_READS = "plan show output validate version providers graph console fmt get metadata"
+_ROWS = (
+    Tool("aws", family="aws", reads="help configure", aliases="awscli", verb_words=2),
+    Tool(
+        "kubectl",
+        family="kubernetes",
+        reads="get describe logs explain top version api-resources api-versions cluster-info diff "
+        "wait events kustomize completion",
+        stdin="*",
+    ),
+    Tool(
+        "helm",
+        family="helm",
+        reads="list ls status history get show template lint search version env completion",
+        stdin="*",
+    ),
+    Tool("terraform", family="terraform", reads=_TERRAFORM_READS),
+    Tool("tofu", family="terraform", reads=_TERRAFORM_READS),
+    Tool(
+        "docker",
+        family="docker",
+        reads="ps images inspect logs version info stats top port events history diff search",
+        stdin="compose stack",
+        aliases="docker-compose",
+    ),
+    Tool("gcloud", family="gcloud", reads="version info help", stdin="*", verb_words=0),
+    Tool("az", family="azure", reads="version", stdin="*", aliases="azure.cli", verb_words=0),
+)
+BUILT_IN = {tool.name: tool for tool in _ROWS}
+
+
+def plugin_tools(home: str) -> dict[str, Tool]:
+    """Empty if the list is missing or damaged, until the worker writes it again."""
     try:
-        os.rename(draft, folder)
-    except OSError:  # Another step made it first.
-        shutil.rmtree(draft)
+        with open(os.path.join(home, PLUGIN_TOOLS), "rb", buffering=0) as listed:
+            return {row["name"]: Tool(**row) for row in loads(listed.read())}
+    except (OSError, ValueError, TypeError, KeyError):
+        return {}
+
+
+def all_tools(home: str) -> dict[str, Tool]:
+    return BUILT_IN | plugin_tools(home)

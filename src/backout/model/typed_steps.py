@@ -1,6 +1,6 @@
 """Steps that name a service call instead of a command line."""
 
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -13,6 +13,8 @@ Manifests = str | dict[str, Any] | list[dict[str, Any]]
 class AwsStep(Input):
     """One API call. `operation` may be `CreateBucket`, `create_bucket` or `create-bucket`."""
 
+    tool: ClassVar[str] = "aws-api"
+    """Names the recorder, here and in each of these steps."""
     service: str
     operation: str
     params: dict[str, Any] = Field(default_factory=dict)
@@ -28,6 +30,7 @@ class AwsStep(Input):
 class KubernetesStep(Input):
     """Apply or delete manifests."""
 
+    tool: ClassVar[str] = "kubectl"
     apply: Manifests | None = None
     delete: Manifests | None = None
     namespace: str | None = None
@@ -58,6 +61,10 @@ class TerraformStep(Input):
     program: Literal["terraform", "tofu"] = "terraform"
 
     @property
+    def tool(self) -> str:
+        return self.program
+
+    @property
     def summary(self) -> str:
         return f"{self.program} {self.action} in {self.dir}"
 
@@ -67,6 +74,10 @@ class CustomStep(Input):
 
     name: str
     params: dict[str, Any] = Field(default_factory=dict)
+
+    @property
+    def tool(self) -> str:
+        return self.name
 
     @property
     def summary(self) -> str:

@@ -4,7 +4,7 @@ from functools import cache
 from pathlib import Path
 
 from backout.compensations.context import Context
-from backout.compensations.registry import add_plugin, compensation_for
+from backout.compensations.registry import compensation_for, use_plugins
 from backout.connection.settings import read_settings
 from backout.model.change import Change
 from backout.model.errors import BackoutError
@@ -27,6 +27,5 @@ def diff_of(home: Path, task: str, change: Change) -> str:
 
 @cache
 def _store(home: Path) -> Store:
-    for module in read_settings(home).plugins:
-        add_plugin(module)
+    use_plugins(read_settings(home).plugins)
     return Store(home)

@@ -11,7 +11,7 @@ from backout.client.task import Task
 from backout.connection import messages
 from backout.connection.session import Session
 from backout.connection.settings import read_settings
-from backout.local.tools import step_variables
+from backout.local.shim_folder import step_variables
 from backout.local.wire import new_id
 from backout.model.entries import StepResult
 from backout.model.errors import BadInput, StepNotRun

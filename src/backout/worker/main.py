@@ -42,6 +42,7 @@ from backout.worker.maintenance_operations import Maintenance
 from backout.worker.metrics import Metrics, start_telemetry
 from backout.worker.occupancy import Occupancy
 from backout.worker.operations import OPERATIONS
+from backout.worker.plugin_tools import PluginTools
 from backout.worker.server import EmbeddedServer
 from backout.worker.trial import try_a_step
 from backout.worker.upgrade import Upgrade
@@ -129,14 +130,16 @@ async def _serve(occupancy: Occupancy, options: Options, shared: ClusterSettings
         engine, metrics = Engine(runtime), Metrics(telemetry, runtime)
         workload = Workload(engine, metrics.observe)
         maintenance = Maintenance(engine, workload)
-        upgrade = Upgrade(workload, stopping.set)
+        upgrade, plugins = Upgrade(workload, stopping.set), PluginTools(runtime)
 
         async def admits() -> bool:
             occupancy.renew()
+            await plugins.refresh()
             return await upgrade.admits()
 
         operations = workload.counting({**OPERATIONS, "trial": try_a_step})
         broker = Broker(engine, {**operations, "gc": maintenance.gc}, admits)
+        await plugins.refresh()
         async with _worker(engine, workload):
             occupancy.publish(runtime.endpoint)
             engine.resume()
@@ -145,7 +148,7 @@ async def _serve(occupancy: Occupancy, options: Options, shared: ClusterSettings
                 runtime.spawn(metrics.measure())
             await broker.listen(socket_path(str(runtime.home)))
             running.callback(broker.close)
-            for watching in (_watch_home(occupancy, broker), upgrade.watch()):
+            for watching in (_watch_home(occupancy, broker), upgrade.watch(), plugins.watch()):
                 running.callback(runtime.spawn(watching).cancel)
             health.runtime = runtime
             _announce(runtime)

@@ -70,7 +70,8 @@ def _effect(use: ProgramUse, cwd: str | None, seen: Collection[str]) -> SideEffe
         return None
     if use.name == "git":
         return git.effect(use, cwd)
-    if tool := unseen.tool_of(use):
+    # A plugin that records one of these programs does not take away its gates.
+    if use.name not in _RULES and (tool := unseen.tool_of(use)):
         return unseen.effect(use, tool, seen)
     if use.name in _TASK_RUNNERS and (effect := databases.scripted_migration(use)):
         return effect

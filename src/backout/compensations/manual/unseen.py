@@ -4,9 +4,9 @@ import re
 from collections.abc import Collection
 
 from backout.compensations.manual.rules import ProgramUse, SideEffect
-from backout.local.tools import READS
+from backout.compensations.registry import tools
+from backout.local.tools import Tool
 
-_MODULES = {"awscli": "aws", "azure.cli": "az", "docker-compose": "docker"}
 _VALUED = (
     "--profile --region --endpoint-url --output --query --ca-bundle -n --namespace --context "
     "--kubeconfig --kube-context --cluster --user -s --server --token --as -H --host --config -f "
@@ -28,31 +28,31 @@ _WRITE = re.compile(r"(?:create|delete|update|set|add|remove|deploy|start|stop|r
 _DESTROYS = re.compile(r"(?:delete|terminate|purge)(?:-.*)?|destroy|uninstall|prune|rm|rb")
 
 
-def tool_of(use: ProgramUse) -> str | None:
-    tool = _MODULES.get(use.name, use.name)
-    return tool if tool in READS else None
+def tool_of(use: ProgramUse) -> Tool | None:
+    named = (tool for tool in tools().values() if use.name in (tool.name, *tool.aliases.split()))
+    return next(named, None)
 
 
 def avoids_shim(use: ProgramUse) -> bool:
     """Whether the text itself shows that the shims on PATH are not used."""
     command = use.command
-    return command.words[0] not in READS or bool(
+    return command.words[0] not in tools() or bool(
         {"sudo", "doas", "env -i", "uvx", "pipx run"} & set(command.wrappers)
     )
 
 
-def effect(use: ProgramUse, tool: str, seen: Collection[str]) -> SideEffect | None:
+def effect(use: ProgramUse, tool: Tool, seen: Collection[str]) -> SideEffect | None:
     avoids = avoids_shim(use)
-    if tool in seen and not avoids and "PATH" not in use.command.assigned:
+    if tool.name in seen and not avoids and "PATH" not in use.command.assigned:
         return None
     words = use.operands(_VALUED)
-    if use.name == "docker-compose":
-        words.insert(0, "compose")
+    if use.name.startswith(f"{tool.name}-"):  # A subcommand, as a program of its own.
+        words.insert(0, use.name.removeprefix(f"{tool.name}-"))
     verb = _writing_verb(tool, words)
     if not verb or any(re.fullmatch(r"--dry-?run(?:=(?!none|false).*)?", arg) for arg in use.args):
         return None
-    call = " ".join([tool, *verb])
-    mails = tool == "aws" and bool(re.fullmatch(r"ses(?:v2)? send-.*email", " ".join(verb)))
+    call = " ".join([tool.name, *verb])
+    mails = bool(re.fullmatch(r"ses(?:v2)? send-.*email", " ".join(verb)))
     destroys = (
         any(map(_DESTROYS.fullmatch, verb))
         or use.has("-destroy --delete")
@@ -63,7 +63,7 @@ def effect(use: ProgramUse, tool: str, seen: Collection[str]) -> SideEffect | No
     )
     return SideEffect(
         f"{call} was not recorded",
-        f"No shim saw this call, so it has no undo. Call {tool} by its bare name to record it."
+        f"No shim saw this call, so it has no undo. Call {tool.name} by its bare name to record it."
         if avoids
         else "No shim saw this call. Either it did not run, or PATH was changed before it.",
         irreversible=mails,
@@ -71,15 +71,15 @@ def effect(use: ProgramUse, tool: str, seen: Collection[str]) -> SideEffect | No
     )
 
 
-def _writing_verb(tool: str, words: list[str]) -> list[str]:
+def _writing_verb(tool: Tool, words: list[str]) -> list[str]:
     """The words that name the operation, or none if it only reads."""
-    if not words or words[0] in READS[tool] or words[0] in _LOCAL:
+    if not words or words[0] in tool.read_verbs or words[0] in _LOCAL:
         return []
-    length = 2 if tool == "aws" or _GROUPS.fullmatch(words[0]) else 1
-    if tool in ("gcloud", "az"):
+    length = max(tool.verb_words, 2 if _GROUPS.fullmatch(words[0]) else 1)
+    if not tool.verb_words:
         verbs = (i for i, w in enumerate(words[:6]) if _READ.fullmatch(w) or _WRITE.fullmatch(w))
         length = next(verbs, 2) + 1
     verb = words[:length]
-    if _READ.fullmatch(verb[-1]) or verb[-1] in READS[tool] or verb == ["state", "pull"]:
+    if _READ.fullmatch(verb[-1]) or verb[-1] in tool.read_verbs or verb == ["state", "pull"]:
         return []
     return [] if verb == ["workspace", "select"] else [word[:60] for word in verb]

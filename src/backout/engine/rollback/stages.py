@@ -17,7 +17,7 @@ from backout.engine.runtime import Runtime
 from backout.engine.scripts import notify, run_check
 from backout.engine.steps import unended
 from backout.engine.steps.runner import UNREPORTED, StepRunner, Unrecorded
-from backout.local.tools import without_shims
+from backout.local.shim_folder import without_shims
 from backout.model.change import Change, Finding
 from backout.model.errors import BackoutError, BadInput, StepNotRun, StoreError
 from backout.model.ledger import Ledger

@@ -6,6 +6,7 @@ import os
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated, Any, Protocol
@@ -15,14 +16,14 @@ from pydantic import Field, StringConstraints
 from backout.compensations.context import Context
 from backout.compensations.manual import manual
 from backout.compensations.recorder import Call, Intent, Outcome
-from backout.compensations.registry import recorder_for
+from backout.compensations.registry import NotRegistered, recorder_for
 from backout.connection import messages
 from backout.connection.processes import identify, is_alive
 from backout.engine.runtime import Runtime, report
 from backout.engine.steps.active import Notice
 from backout.engine.steps.gates import Gates
 from backout.engine.steps.settling import Settling
-from backout.local.tools import without_shims
+from backout.local.shim_folder import without_shims
 from backout.model.base import Payload
 from backout.model.change import Finding
 from backout.model.entries import Recorded
@@ -102,7 +103,7 @@ class Calls:
         context = self.runtime.context(task, env)
         call = await asyncio.to_thread(self._call, request, typed, context)
         if task:
-            await self.offer(task, env | recorder_for(call.tool).credentials(call))
+            await self.offer(task, env | await asyncio.to_thread(_credentials, call))
         intent, uncaptured = await asyncio.to_thread(self._prepare, call, context)
         if intent is None:
             self.settling.tidy(request.id)
@@ -221,17 +222,20 @@ class Calls:
         folder = self.settling.folder(request.id)
         folder.mkdir(mode=0o700, exist_ok=True)
         fields = request.model_dump(include={"id", "tool", "argv", "cwd", "stdin", "data"})
-        call, recorder = Call(**fields, folder=str(folder)), recorder_for(request.tool)
-        return call if typed is None else recorder.call_for(typed, call, context)
+        call = Call(**fields, folder=str(folder))
+        return call if typed is None else recorder_for(call.tool).call_for(typed, call, context)
 
     def _prepare(self, call: Call, context: Context) -> tuple[Intent | None, str | None]:
         try:
             return recorder_for(call.tool).prepare(call, context), None
         except Exception as error:
             why = f"its before-state could not be read: {report(error, context.env)}"
+            # A shim outlives its plugin, whose removal or fault must not stop the program.
+            waits = not isinstance(error, NotRegistered)
         named = [str(call.data[key]) for key in ("service", "operation") if key in call.data]
         summary = command_line([call.tool, *call.argv[1:], *named])
-        return Intent(summary=summary, gate=f"it would run with no undo, since {why}"), why
+        gate = f"it would run with no undo, since {why}" if waits else None
+        return Intent(summary=summary, gate=gate), why
 
     def _afresh(self, call: Call, approved: Intent, context: Context) -> Intent:
         """A gate can take an hour, so the before-state is read again once it opens."""
@@ -368,6 +372,12 @@ class Calls:
         self.settling.tidy(call_id)
         if call and call.owns_step:
             await self.attribution.close_step(call.ticket, StepNotRun.exit_code)
+
+
+def _credentials(call: Call) -> dict[str, str]:
+    with suppress(NotRegistered):
+        return recorder_for(call.tool).credentials(call)
+    return {}
 
 
 def _tools_key(ticket: Ticket) -> str:

@@ -12,7 +12,7 @@ from backout.engine.scripts import ShellProcess
 from backout.engine.steps.active import ActiveStep
 from backout.engine.steps.calls import CallRequest, Calls
 from backout.engine.steps.capture import saved_states
-from backout.local.tools import step_variables
+from backout.local.shim_folder import step_variables
 from backout.local.wire import new_id
 from backout.model.entries import StepStart
 from backout.model.errors import BackoutError
@@ -76,12 +76,7 @@ class Execution:
         self, start: StepStart, step: StepSpec, cwd: str, env: dict[str, str], active: ActiveStep
     ) -> Ending:
         assert step.typed is not None
-        if step.action:
-            tool = step.action.name
-        else:
-            tool = (
-                step.terraform.program if step.terraform else "aws-api" if step.aws else "kubectl"
-            )
+        tool = step.typed.tool
         active.tools.add(tool)
         request = CallRequest(id=new_id(), step=start.ticket, tool=tool, cwd=cwd, env=env)
         worker = tuple(filter(None, [identify(os.getpid())]))
