@@ -13,9 +13,6 @@ from backout.model.errors import BackoutError, Damaged
 from backout.store.store import Store
 
 _BEAT_SECONDS = 1
-_MUST_SUCCEED = frozenset(("step", "answer", "stop", "undo", "report", "forget"))
-"""These are tried until they do, through a full disk for example. The rest report a refusal."""
-_ATTEMPTS_AT_THE_UNFORESEEN = 8
 
 _Running = dict[tuple[str | None, str], asyncio.Task[Any]]
 
@@ -52,12 +49,12 @@ class _Supervised(ActivityInboundInterceptor):
             input.args = [whole(self.store, each) for each in input.args]
             return await for_history(self.store, await self.next.execute_activity(input), *names)
         except Exception as error:
-            final = isinstance(error, Damaged)
-            if info.activity_type not in _MUST_SUCCEED:
-                foreseen = isinstance(error, BackoutError)
-                final = foreseen or info.attempt >= _ATTEMPTS_AT_THE_UNFORESEEN
+            kind = "BackoutError" if isinstance(error, BackoutError) else None
             message = await for_history(self.store, report(error), *names)
-            raise ApplicationError(message, non_retryable=final) from None
+            # The workflow's retry policy goes by the type.
+            raise ApplicationError(
+                message, type=kind, non_retryable=isinstance(error, Damaged)
+            ) from None
 
     def _forget(self, key: tuple[str | None, str], done: asyncio.Task[Any]) -> None:
         del self.running[key]

@@ -31,7 +31,7 @@ class TaskActivities:
 
     @activity.defn(name="answer")
     async def answer(self, answer: Answer) -> bool:
-        await asyncio.to_thread(self.engine.gates.answer, workflow_id(), answer)
+        await self.engine.gates.answer(workflow_id(), answer)
         return True
 
     @activity.defn(name="stop")

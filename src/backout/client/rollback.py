@@ -25,8 +25,6 @@ from backout.model.rollback import FINAL, WAITING, RollbackRequest, RollbackStat
 from backout.model.text import markdown, one_line, quote
 from backout.planning.selection import candidates, chosen_items
 
-_PROGRESS_SECONDS = 1
-
 
 class Rollback:
     """A rollback workflow. Nothing is undone until a person confirms its current plan."""
@@ -38,7 +36,7 @@ class Rollback:
 
     async def state(self) -> RollbackState:
         """Its state once it has dealt with every signal. Inside an agent, `plan` is left out."""
-        return await self._until(lambda now: not now.busy and now.phase != "discovering")
+        return await self._shown(await self._settled())
 
     async def is_waiting(self) -> bool:
         """Whether it still needs a person."""
@@ -74,18 +72,10 @@ class Rollback:
                 progress(now)
             return now.phase in FINAL
 
-        # Asking for the state costs the worker time that it would spend undoing.
-        closed = asyncio.create_task(self._handle.result())
-        try:
-            while not (is_final(await self._read()) or closed.done()):
-                await asyncio.wait([closed], timeout=_PROGRESS_SECONDS)
-        finally:
-            closed.cancel()
-            await asyncio.gather(closed, return_exceptions=True)
-        return await self._until(is_final)
+        return await self._shown(await messages.until(self._read, is_final, self._handle.result))
 
     async def _send(self, name: str, given: BaseModel) -> RollbackState:
-        before = await messages.poll(self._read, lambda now: not now.busy)
+        before = await self._settled()
         try:
             await self._handle.signal(name, given)
         except RPCError as error:
@@ -104,8 +94,15 @@ class Rollback:
         messages.raise_rejection(name, after.rejections - before.rejections, after.rejected)
         return after
 
-    async def _until(self, ready: Callable[[RollbackState], bool]) -> RollbackState:
-        state, store = await messages.poll(self._read, ready), self._session.store
+    async def _settled(self) -> RollbackState:
+        return await messages.until(
+            self._read,
+            lambda now: not now.busy and now.phase != "discovering",
+            lambda: self._handle.execute_update("settled"),
+        )
+
+    async def _shown(self, state: RollbackState) -> RollbackState:
+        store = self._session.store
         if store and (items := await asyncio.to_thread(store.rollbacks.items, state.key)):
             state.items, state.omitted = items, 0
         if inside():

@@ -134,7 +134,7 @@ class Task(Steps):
             # A terminated workflow would answer for ever with the state that it had.
             return await self._state() if await self._is_open() else Progress(state="aborted")
 
-        if (await messages.poll(state, has_stopped)).closing:
+        if (await messages.until(state, has_stopped)).closing:
             await self._closed()
         return await self.ledger()
 
@@ -246,7 +246,8 @@ class Task(Steps):
                 raise BackoutError(f"The task's workflow ended before the {name}. Try again.")
             return now
 
-        after = await messages.poll(state, lambda now: not now.busy)
+        # No Update is waited on here: a task takes only ten at once, and its steps need them.
+        after = await messages.until(state, lambda now: not now.busy)
         messages.raise_rejection(name, after.rejections - before, after.rejected)
 
     async def _state(self) -> Progress:
@@ -275,6 +276,10 @@ class Task(Steps):
         return False
 
     async def _closed(self) -> None:
-        while await self._is_open():
-            await self._state()  # It restarts a worker that died, or says that the home is offline.
-            await asyncio.sleep(0.1)
+        async def is_open() -> bool:
+            if running := await self._is_open():
+                await self._state()  # It restarts a dead worker, or says that the home is offline.
+            return running
+
+        handle = self._session.temporal.get_workflow_handle(self.id)
+        await messages.until(is_open, lambda running: not running, handle.result)

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -129,12 +129,30 @@ async def is_running(link: Link, workflow_id: str) -> bool:
     )
 
 
-async def poll(read: Callable[[], Awaitable[_State]], ready: Callable[[_State], bool]) -> _State:
-    pause = 0.02
-    while not ready(state := await read()):
-        await asyncio.sleep(pause)
-        pause = min(pause * 1.5, 0.4)
-    return state
+async def until(
+    read: Callable[[], Awaitable[_Read]],
+    ready: Callable[[_Read], bool],
+    event: Callable[[], Coroutine[Any, Any, Any]] | None = None,
+) -> _Read:
+    """Read a workflow's state until it is ready, waiting in between for the `event`.
+
+    A dead worker sends no event, so it is also read each second. With no event, or one that
+    failed or proved false, the reads back off.
+    """
+    pause, waiting = 0.02, None
+    try:
+        while not ready(state := await read()):
+            waiting = waiting or (event and asyncio.create_task(event()))
+            if waiting and not waiting.done():
+                await asyncio.wait([waiting], timeout=1)
+            else:
+                await asyncio.sleep(pause)
+                pause = min(pause * 1.5, 0.4)
+        return state
+    finally:
+        if waiting:
+            waiting.cancel()
+            await asyncio.gather(waiting, return_exceptions=True)
 
 
 async def reconnecting(session: Session, read: Callable[[], Awaitable[_Read]], then: str) -> _Read:

@@ -8,12 +8,11 @@ import math
 import threading
 import time
 from collections.abc import Iterable, Iterator
+from concurrent import futures
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from backout.compensations.files.names import folded, folders_above
-
-_RETRY_SECONDS = 0.005
 
 
 @dataclass
@@ -22,6 +21,11 @@ class _Held:
     folders: set[str]
     until: float
     overlapped: bool = False
+    released: futures.Future[None] = field(default_factory=futures.Future)
+
+    @property
+    def seconds_left(self) -> float | None:
+        return None if self.until == math.inf else self.until - time.monotonic()
 
     def meets(self, other: "_Held") -> bool:
         mine, theirs = self.paths, other.paths
@@ -38,15 +42,15 @@ class PathLocks:
     async def acquire(self, owner: str, paths: Iterable[str], seconds: float = math.inf) -> None:
         """After `seconds`, others go ahead beside it, and both count as overlapped."""
         wanted = _wanted(paths)
-        while not self._take(owner, wanted, seconds):
-            await asyncio.sleep(_RETRY_SECONDS)
+        while rival := self._take(owner, wanted, seconds):
+            await asyncio.wait([asyncio.wrap_future(rival.released)], timeout=rival.seconds_left)
 
     @contextmanager
     def holding(self, owner: str, paths: Iterable[str]) -> Iterator[None]:
         """From a thread."""
         wanted = _wanted(paths)
-        while not self._take(owner, wanted, math.inf):
-            time.sleep(_RETRY_SECONDS)
+        while rival := self._take(owner, wanted, math.inf):
+            futures.wait([rival.released], rival.seconds_left)
         try:
             yield
         finally:
@@ -54,25 +58,31 @@ class PathLocks:
 
     def release(self, owner: str) -> None:
         with self._guard:
-            self._held.pop(owner, None)
+            self._drop(owner)
 
     def was_overlapped(self, owner: str) -> bool:
         """True too if it holds no lock, as after a restart."""
         held = self._held.get(owner)
         return held is None or held.overlapped
 
-    def _take(self, owner: str, wanted: _Held, seconds: float) -> bool:
+    def _take(self, owner: str, wanted: _Held, seconds: float) -> _Held | None:
+        """Returns the lock that stands in the way, if one does."""
         with self._guard:
             now = time.monotonic()
             rivals = [
                 held for name, held in self._held.items() if name != owner and held.meets(wanted)
             ]
-            if any(rival.until > now for rival in rivals):
-                return False
+            if rival := next((rival for rival in rivals if rival.until > now), None):
+                return rival
+            self._drop(owner)
             for each in (*rivals, wanted):
                 each.overlapped = bool(rivals)
             wanted.until, self._held[owner] = now + seconds, wanted
-        return True
+        return None
+
+    def _drop(self, owner: str) -> None:
+        if held := self._held.pop(owner, None):
+            held.released.set_result(None)
 
 
 def _wanted(paths: Iterable[str]) -> _Held:

@@ -26,6 +26,7 @@ from backout.store.store import Store
 log = logging.getLogger("backout")
 
 _LONGEST_CAPTURE_SECONDS = 3600
+_LOOK_SECONDS = 1
 _Result = TypeVar("_Result")
 
 
@@ -44,6 +45,7 @@ class Runtime:
     searchable: bool = False
     stopping: bool = False
     is_closing: Callable[[str], bool] = lambda _ticket: True
+    _news: asyncio.Event = field(default_factory=asyncio.Event)
     _collecting: threading.Lock = field(default_factory=threading.Lock)
     _collect_again: float = 0
     _background: set[asyncio.Task[Any]] = field(default_factory=set)
@@ -110,6 +112,16 @@ class Runtime:
         if needed and blobs.used_bytes() + needed > limits.quota_mb * 1e6:
             quota = f"store.quota_mb ({limits.quota_mb:g})"
             raise NoRoom(f"Its copies would take the store over {quota}. {where}")
+
+    def announce(self) -> None:
+        """A step has ended, a gate has an answer, a task has stopped or a caller has left."""
+        self._news.set()
+        self._news = asyncio.Event()
+
+    async def news(self) -> None:
+        """Wait for the next `announce`, or a little: a process that dies announces nothing."""
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._news.wait(), _LOOK_SECONDS)
 
     def spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
         """Run it in the background. A failure is logged, whoever else awaits it."""

@@ -61,7 +61,7 @@ async def _step(engine: Engine, task: str, workspace: Path) -> None:
     if result.state != "done":
         raise BackoutError(f"It ended {result.state}: {result.detail}.")
     link = engine.runtime.link
-    await messages.poll(lambda: messages.query(link, task, Progress), lambda now: not now.open)
+    await messages.until(lambda: messages.query(link, task, Progress), lambda now: not now.open)
 
 
 async def _erase(runtime: Runtime, task: str) -> None:

@@ -31,7 +31,7 @@ from backout.model.spec import explain
 from backout.model.task import RESUME
 from backout.model.text import count, redact
 from backout.planning.policy import not_the_owner
-from backout.workflows.calls import call, cause
+from backout.workflows.calls import HOURS, MAY_REFUSE, MINUTES, UNTIL_DONE, call, cause
 from backout.workflows.pages import report_lines, rollback_page
 from backout.workflows.signals import publish, read_signal, rejection
 
@@ -77,7 +77,8 @@ class RollbackWorkflow:
                 self._roll_over_if_due()
             await self._report()
         else:
-            await call("forget", self.now.key, bool, f"Close the rollback: {self.now.phase}")
+            summary = f"Close the rollback: {self.now.phase}"
+            await call("forget", self.now.key, bool, summary, MINUTES, UNTIL_DONE)
         self._reject_the_rest()
         return self.now
 
@@ -91,11 +92,18 @@ class RollbackWorkflow:
     def state(self) -> RollbackState:
         return self.now.model_copy(update={"busy": bool(self.inbox)})
 
+    @workflow.update(unfinished_policy=workflow.HandlerUnfinishedPolicy.ABANDON)
+    async def settled(self) -> None:
+        """Returns once every signal is dealt with, so that a client need not poll `state`."""
+        await workflow.wait_condition(lambda: not self.inbox and self.now.phase != "discovering")
+
     async def _discover(self, request: RollbackRequest) -> None:
         now = self.now
         now.task = request.task
         opening = Opening(key=now.key, request=request)
-        found = await call("discover", opening, Discovery, "Find what can be undone")
+        found = await call(
+            "discover", opening, Discovery, "Find what can be undone", HOURS, MAY_REFUSE
+        )
         now.header, now.searchable = found.header, found.searchable
         now.signal_command = found.signal_command
         now.deadline = workflow.now() + timedelta(seconds=found.timeout_seconds)
@@ -149,7 +157,8 @@ class RollbackWorkflow:
             case signals.Plain() if name == "cancel":
                 self._enter("cancelled", f"cancelled by {given.by}" if given.by else "")
             case _:
-                if refusal := await call("quality", self.now.task, str, "Check the quality gate"):
+                task, summary = self.now.task, "Check the quality gate"
+                if refusal := await call("quality", task, str, summary, MINUTES, MAY_REFUSE):
                     self._enter("refused", refusal)
         return None
 
@@ -159,7 +168,9 @@ class RollbackWorkflow:
         now.phase, now.plan = "selecting", None
         try:
             planning = Planning(key=now.key, selection=selection)
-            sheet = await call("plan", planning, ItemList, "Plan the selected undos")
+            sheet = await call(
+                "plan", planning, ItemList, "Plan the selected undos", HOURS, MAY_REFUSE
+            )
         finally:
             now.phase, now.plan = earlier
         self._take(sheet)
@@ -187,8 +198,8 @@ class RollbackWorkflow:
             return None
 
         confirmed = Confirmed(key=now.key, plan=now.plan, by=tuple(confirmers))
-        names = " and ".join(confirmers)
-        begun = await call("begin_undo", confirmed, Begun, f"Plan {now.plan} confirmed by {names}")
+        summary = f"Plan {now.plan} confirmed by {' and '.join(confirmers)}"
+        begun = await call("begin_undo", confirmed, Begun, summary, MINUTES, MAY_REFUSE)
         if begun.refusal:
             self._enter("refused", begun.refusal)
         else:
@@ -199,7 +210,7 @@ class RollbackWorkflow:
     async def _undo_a_batch(self) -> None:
         now = self.now
         assert now.next is not None
-        batch = await call("undo", now.next, Batch, now.next.summary)
+        batch = await call("undo", now.next, Batch, now.next.summary, HOURS, UNTIL_DONE)
         results = {each.item: each for each in batch.results}
         now.items = [
             item.model_copy(update=results[item.item].model_dump())
@@ -214,7 +225,8 @@ class RollbackWorkflow:
 
     async def _report(self) -> None:
         now = self.now
-        report = await call("report", now.key, Report, f"Report on {count(now.selected, 'item')}")
+        summary = f"Report on {count(now.selected, 'item')}"
+        report = await call("report", now.key, Report, summary, HOURS, UNTIL_DONE)
         now.items, now.omitted = list(report.sheet.items), report.sheet.omitted
         now.counts, now.check = report.counts, report.check
         workflow.upsert_memo({"confirmed_by": now.confirmed_by, "report": report_lines(now)})

@@ -12,7 +12,7 @@ from temporalio.exceptions import ActivityError, ApplicationError
 from backout.model.entries import Answer, Gate, Note, Opened, Sealed, StepResult, StepStart
 from backout.model.task import RESUME, Arrival, BeginAnswer, Progress, StepRow
 from backout.planning.policy import quality_refusal
-from backout.workflows.calls import call, cause
+from backout.workflows.calls import DAYS, HOURS, MAY_REFUSE, MINUTES, UNTIL_DONE, call, cause
 from backout.workflows.pages import MAX_ROWS, task_page
 from backout.workflows.signals import read_signal, rejection
 from backout.workflows.task_signals import INPUTS, TaskSignals
@@ -101,7 +101,7 @@ class TaskWorkflow:
     async def _accept(self, given: Any) -> None:
         try:
             arrival = Arrival(first_run=workflow.info().first_execution_run_id, given=given)
-            opened = await call("accept", arrival, Opened, "Accept the task")
+            opened = await call("accept", arrival, Opened, "Accept the task", MINUTES, MAY_REFUSE)
         except ActivityError as error:
             raise ApplicationError(cause(error), non_retryable=True) from None
         progress = self.progress
@@ -140,7 +140,8 @@ class TaskWorkflow:
     async def _watch(self, start: StepStart) -> None:
         progress, number = self.progress, start.step
         try:
-            result = await call("step", start, StepResult, f"Step {number}: {start.summary}")
+            summary = f"Step {number}: {start.summary}"
+            result = await call("step", start, StepResult, summary, DAYS, UNTIL_DONE)
         except ActivityError as error:
             result = StepResult(step=number, state="in_doubt", detail=cause(error))
             self.signals.write(result)
@@ -211,7 +212,8 @@ class TaskWorkflow:
         if not progress.concluded and progress.header and progress.header.evidence:
             progress.concluded = True
             try:
-                note = await call("evidence", None, Note, f"Evidence: {progress.header.evidence}")
+                summary = f"Evidence: {progress.header.evidence}"
+                note = await call("evidence", None, Note, summary, HOURS, MAY_REFUSE)
             except ActivityError as error:
                 note = Note(kind="evidence", text=f"could not run: {cause(error)}")
             last = progress.next_step - 1
@@ -224,7 +226,9 @@ class TaskWorkflow:
         return self._may_close() and seen == (self.signals.written, progress.next_step)
 
     async def _seal(self, run_id: str) -> None:
-        await call("seal", run_id, Sealed, "Store the closed part of the ledger")
+        await call(
+            "seal", run_id, Sealed, "Store the closed part of the ledger", MINUTES, MAY_REFUSE
+        )
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(work)

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel
 from temporalio import workflow
-from temporalio.common import WorkflowIDReusePolicy
+from temporalio.common import RetryPolicy, WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from backout.model import signals
@@ -25,7 +25,7 @@ from backout.model.rollback import RollbackRequest
 from backout.model.task import HOLD, Progress, Stop
 from backout.model.text import markdown, redact, safe_part
 from backout.planning.policy import not_the_owner
-from backout.workflows.calls import call
+from backout.workflows.calls import MAY_REFUSE, MINUTES, UNTIL_DONE, call
 from backout.workflows.signals import publish, rejection
 
 # Names that start with an underscore are the worker's own.
@@ -78,7 +78,7 @@ class TaskSignals:
         if answer.approved and answer.step >= (self.progress.held_by or 0):
             self.progress.held_by = None
         self.write(answer)
-        self._chore("answer", answer, f"Step {answer.step} was {answer.sentence}")
+        self._chore("answer", answer, f"Step {answer.step} was {answer.sentence}", UNTIL_DONE)
 
     def stop(self, state: TaskState, reason: str) -> None:
         self.progress.state, self.progress.planned = state, []
@@ -89,7 +89,7 @@ class TaskSignals:
         for gate in list(self.progress.gates.values()):
             reason = f"the task was {self.progress.state}"
             self.answer(Answer(step=gate.step, key=gate.key, approved=False, reason=reason))
-        self._chore("stop", Stop(interrupt=interrupt), "Allow no further steps")
+        self._chore("stop", Stop(interrupt=interrupt), "Allow no further steps", UNTIL_DONE)
 
     def _on_abort(self, given: signals.Plain) -> str | None:
         if self.progress.state == "running":
@@ -125,7 +125,8 @@ class TaskSignals:
 
     def _on_keep(self, given: signals.Keep) -> None:
         async def keep() -> None:
-            kept = await call("keep", given, Kept, f"Keep {', '.join(given.items[:20])}")
+            summary = f"Keep {', '.join(given.items[:20])}"
+            kept = await call("keep", given, Kept, summary, MINUTES, MAY_REFUSE)
             self.write(kept.model_copy(update={"at": workflow.now()}))
 
         self.chores.append(("keep", keep))
@@ -156,7 +157,7 @@ class TaskSignals:
             return refusal
 
         async def widen() -> None:
-            await call("widen", given, bool, f"{given.by} widens the scope")
+            await call("widen", given, bool, f"{given.by} widens the scope", MINUTES, MAY_REFUSE)
             self._note("widen", ", ".join(given.allow), given.by)
 
         self.chores.append(("widen", widen))
@@ -167,7 +168,7 @@ class TaskSignals:
             self._note("quality-pass", given.reason, given.by)
             return
         self.progress.quality_block = self._note("quality-block", given.reason, given.by)
-        self._chore("recheck", None, "Tell waiting rollbacks of the quality block")
+        self._chore("recheck", None, "Tell waiting rollbacks of the quality block", MAY_REFUSE)
 
     def _on_force_pass(self, given: signals.Explained) -> str | None:
         if refusal := not_the_owner(self._header, given.by, "force-pass"):
@@ -206,8 +207,10 @@ class TaskSignals:
         self.write(note)
         return note
 
-    def _chore(self, activity: str, argument: object, summary: str) -> None:
-        self.chores.append((activity, lambda: call(activity, argument, bool, summary)))
+    def _chore(self, activity: str, argument: object, summary: str, retry: RetryPolicy) -> None:
+        self.chores.append(
+            (activity, lambda: call(activity, argument, bool, summary, MINUTES, retry))
+        )
 
     @property
     def _header(self) -> Header:

@@ -260,7 +260,7 @@ class RollbackStages:
                 pid = unended.running_command(running) if running.order.loose else None
                 step = f"step {running.start.step}" + (f" (process {pid})" if pid else "")
                 return f'{step} is still running. Wait for it, or "backout abort"'
-            await asyncio.sleep(0.2)
+            await self.runtime.news()
 
     async def _close_the_chosen(self, record: RollbackRecord, idle: list[Ticket]) -> None:
         """An idle step of which nothing is to be undone stays open, since it may yet run."""

@@ -47,7 +47,7 @@ class Admission:
             if active.caller_is_gone(order):
                 raise BackoutError(f"{CALLER_GONE} for a rollback to end")
             waited = True
-            await asyncio.sleep(0.1)
+            await self.runtime.news()
         if waited:
             # A link may have been planted meanwhile, so that the same name means another file.
             again, _ = await asyncio.to_thread(_judge, self.store.tasks.get(task.id), ticket.order)

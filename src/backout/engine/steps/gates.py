@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
-from itertools import count
 
 from temporalio.service import RPCError
 
@@ -22,8 +21,7 @@ Overtaken = Callable[[], tuple[bool, str] | None]
 """Says when a question no longer needs a person: whether to go on, and why."""
 
 CALLER_GONE = "its caller stopped waiting"
-_POLL_SECONDS = 0.25
-_POLLS_A_LOOK = 8
+_LOST_CHECK_SECONDS = 2
 _GRACE_SECONDS = 30
 
 
@@ -57,27 +55,30 @@ class Gates:
                 if refusal := await self._put(task, step, key, reason, deadline):
                     return ruling(False, refusal)
             notice(self._instructions(task, step, reason))
-            polls = count(1)
+            checked = time.monotonic()
             try:
                 while not (answer := self.store.gates.answer(key)):
                     overdue = time.time() > deadline + _GRACE_SECONDS
                     if settled := (False, "nobody answered in time") if overdue else overtaken():
                         await self._withdraw(task, ruling(*settled))
-                    elif next(polls) % _POLLS_A_LOOK == 0 and await self._is_lost(task):
+                    elif time.monotonic() < checked + _LOST_CHECK_SECONDS:
+                        await self.runtime.news()
+                    elif await self._is_lost(task):
                         await self._withdraw(task, ruling(False, LOST))
                     else:
-                        await asyncio.sleep(_POLL_SECONDS)
+                        checked = time.monotonic()
             except asyncio.CancelledError:
                 if not self.runtime.stopping:
                     self.runtime.spawn(self._withdraw(task, ruling(False, CALLER_GONE)))
                 raise
             return answer
 
-    def answer(self, task: str, answer: Answer) -> None:
+    async def answer(self, task: str, answer: Answer) -> None:
         if answer.key == HOLD:
-            self.store.tasks.update(task, held_by=())
+            await asyncio.to_thread(self.store.tasks.update, task, held_by=())
         else:
-            self.store.gates.put_answer(answer)
+            await asyncio.to_thread(self.store.gates.put_answer, answer)
+        self.runtime.announce()
 
     async def _is_lost(self, task: str) -> bool:
         """A gate whose workflow is gone can get no answer."""

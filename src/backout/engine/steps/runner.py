@@ -87,6 +87,7 @@ class StepRunner:
     async def stop(self, task: str, *, interrupt: bool) -> None:
         if interrupt:
             await asyncio.to_thread(self.store.tasks.update, task, aborted=True)
+            self.runtime.announce()
         for ticket in self.store.tickets.open(task) if interrupt else ():
             active, order = self._active(ticket.id), ticket.order
             if (
@@ -136,6 +137,7 @@ class StepRunner:
         except asyncio.CancelledError:
             if not self.runtime.stopping:
                 active.withdrawn = True
+                self.runtime.announce()
             raise
         if active.work and active.work.done():
             active.work.result()
@@ -182,6 +184,7 @@ class StepRunner:
             return await self._see_through(start, active)
         finally:
             self.capture.locks.release(start.ticket)
+            self.runtime.announce()
 
     async def _see_through(self, start: StepStart, active: ActiveStep) -> StepResult:
         ticket = self._ticket(start.ticket)
