@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from backout.engine.runtime import Runtime, describe, log
+from backout.local.child import held, shell_code
 from backout.model.entries import Note
 from backout.model.errors import BackoutError
 from backout.model.order import TaskRecord
@@ -31,14 +32,13 @@ class ShellProcess:
         self.folder = Path(tempfile.mkdtemp(dir=runtime.store.blobs.temporary))
         (self.folder / "step").write_bytes(os.fsencode(command))
         shell = shutil.which("bash", path=env.get("PATH")) or "/bin/sh"
-        wait_then_run = 'read -r _ && exec "$0" "$1" </dev/null'
         try:
             with (
                 (self.folder / "stdout").open("wb") as out,
                 (self.folder / "stderr").open("wb") as err,
             ):
                 self.process = subprocess.Popen(
-                    ["/bin/sh", "-c", wait_then_run, shell, self.folder / "step"],
+                    held(shell, str(self.folder / "step")),
                     cwd=cwd,
                     env=env,
                     stdin=subprocess.PIPE,
@@ -62,7 +62,7 @@ class ShellProcess:
             await asyncio.sleep(pause := min(pause * 1.3, 0.1))
         output = {name: self._tail(name) for name in ("stdout", "stderr")}
         shutil.rmtree(self.folder, ignore_errors=True)
-        return (code if code >= 0 else 128 - code), output
+        return shell_code(code), output
 
     def dismiss(self) -> None:
         self.process.communicate()

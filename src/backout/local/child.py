@@ -2,6 +2,9 @@
 
 The worker learns the id with the request, so it can tell whether the command still runs even if
 this process is killed the moment after. If this process dies first, the command never starts.
+
+`Child` forks, so the command keeps the terminal and its environment may be chosen later. A process
+with threads must not fork, and starts `held` instead.
 """
 
 import marshal
@@ -47,15 +50,24 @@ class Child:
         self.wait()
 
     def wait(self) -> int:
-        """Its exit code, or 128 plus the signal that ended it."""
         code = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
         self.pid = 0
-        return code if code >= 0 else 128 - code
+        return shell_code(code)
 
     def _forward(self, number: int, _frame: object) -> None:
         # The terminal has already sent these to the command, and Terraform treats two as a kill.
         if self.pid and not (number in _FROM_THE_TERMINAL and _in_the_foreground()):
             os.kill(self.pid, number)
+
+
+def held(*argv: str) -> list[str]:
+    """Becomes the command once a line arrives on its standard input, and exits if none does."""
+    return ["/bin/sh", "-c", 'read -r _ && exec "$0" "$@" </dev/null', *argv]
+
+
+def shell_code(returncode: int) -> int:
+    """The exit code, or 128 plus the signal that ended the process."""
+    return returncode if returncode >= 0 else 128 - returncode
 
 
 def become(argv: list[str], env: dict[str, str], stdin: str | None = None) -> None:

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 
 from backout.local.home import fetched_temporal, make_private
+from backout.local.shim_folder import without_shims
 from backout.local.wire import Unreachable, WorkerError, ask_once
 
 START_SECONDS = 120
@@ -31,8 +32,6 @@ _KEPT = {
 
 def scrubbed(env: Mapping[str, str]) -> dict[str, str]:
     """The worker outlives the command that started it, so it inherits none of its credentials."""
-    from backout.local.shim_folder import without_shims
-
     kept = {name: value for name, value in env.items() if name in _KEPT or name.startswith("LC_")}
     return without_shims(kept)
 
@@ -79,9 +78,7 @@ def start_worker(home: str) -> None:
         with locked(os.path.join(home, "start.lock")):
             _start(home)
     except OSError as error:
-        raise WorkerError(
-            f"Cannot use {home}: {error}. Set BACKOUT_HOME to a folder of yours."
-        ) from None
+        raise WorkerError(unusable_home(home, error)) from None
 
 
 def stop_if_idle(home: str) -> None:
@@ -171,6 +168,10 @@ def _cluster(home: str) -> dict[str, object]:
             return dict(tomllib.loads(stream.read())["cluster"])
     except (OSError, ValueError, TypeError, KeyError, RecursionError):
         return {}
+
+
+def unusable_home(home: str, error: OSError) -> str:
+    return f"Cannot use {home}: {error}. Set BACKOUT_HOME to a folder of yours."
 
 
 def only_a_client(cluster: str | None) -> str:

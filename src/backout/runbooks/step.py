@@ -11,6 +11,7 @@ from backout.client.task import Task
 from backout.connection import messages
 from backout.connection.session import Session
 from backout.connection.settings import read_settings
+from backout.local.child import held, shell_code
 from backout.local.shim_folder import step_variables
 from backout.local.wire import new_id
 from backout.model.entries import StepResult
@@ -22,7 +23,6 @@ _Result = TypeVar("_Result")
 _KEPT_OUTPUT = 1 << 20
 _LOOK_SECONDS = 0.25
 _DRAIN_SECONDS = 1
-_WAIT_THEN_RUN = 'read -r _ && exec "$0" -e -o pipefail -c "$1" </dev/null'
 
 
 class Person(Protocol):
@@ -62,7 +62,7 @@ class CommandRunner:
         added = step_variables(str(self.session.home), os.environ, ticket)
         # It has a process id before it may run, so that an abort can interrupt it.
         process = await asyncio.create_subprocess_exec(
-            *("/bin/sh", "-c", _WAIT_THEN_RUN, shutil.which("bash") or "bash", command),
+            *held(shutil.which("bash") or "bash", "-e", "-o", "pipefail", "-c", command),
             cwd=self.cwd,
             env={**os.environ, **added, "BACKOUT_TASK": self.task.id},
             stdin=asyncio.subprocess.PIPE,
@@ -156,4 +156,4 @@ class CommandRunner:
                     self.outputs[step] = store.blobs.put(bytes(kept))
                     # The note keeps the copies for as long as the task.
                     store.blobs.remember(f"task:{self.task.id} outputs", self.outputs)
-        return code if code >= 0 else 128 - code
+        return shell_code(code)

@@ -27,7 +27,7 @@ from backout.engine.engine import Engine
 from backout.engine.environments import Environments
 from backout.engine.runtime import Runtime, log
 from backout.local.home import make_private, socket_path
-from backout.local.launch import locked, only_a_client, scrubbed
+from backout.local.launch import locked, only_a_client, scrubbed, unusable_home
 from backout.local.wire import new_id
 from backout.model.errors import BackoutError, BadInput
 from backout.model.settings import ClusterSettings, WorkerSettings
@@ -105,9 +105,7 @@ def _take_home(home: Path, held: ExitStack) -> None:
         except BlockingIOError:
             time.sleep(0.05)
         except OSError as error:
-            raise BackoutError(
-                f"Cannot use {home}: {error}. Set BACKOUT_HOME to a folder of yours."
-            ) from None
+            raise BackoutError(unusable_home(str(home), error)) from None
     raise BackoutError(f'A worker already runs in {home}. Stop it with "backout down".')
 
 
