@@ -149,3 +149,19 @@ def test_a_bad_row_is_named_and_gets_no_shim(row, problem, tmp_path, monkeypatch
 def test_a_damaged_list_leaves_the_built_in_tools(text, tmp_path):
     (tmp_path / PLUGIN_TOOLS).write_text(text)
     assert all_tools(str(tmp_path)) == BUILT_IN
+
+
+@pytest.mark.parametrize(
+    ("line", "copied"),
+    [
+        ("kubectl apply -f -", True),
+        ("kubectl exec pod -- cat -", False),
+        ("helm install app chart --values=/dev/stdin", True),
+        ("docker compose -f - up", True),
+        ("docker build -", False),
+        ("aws s3 cp - s3://bucket/key", False),
+    ],
+)
+def test_a_row_says_when_standard_input_is_copied(line, copied):
+    argv = line.split()
+    assert BUILT_IN[argv[0]].takes_file_on_stdin(argv) == copied

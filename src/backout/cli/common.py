@@ -5,13 +5,18 @@ import json
 from collections.abc import Callable, Coroutine
 from functools import wraps
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from backout.local.home import find_home
 from backout.local.wire import say
 from backout.model.text import printable
+
+if TYPE_CHECKING:
+    from backout.client.api import Client
+
+_Command = Callable[..., Coroutine[Any, Any, int | None]]
 
 task_option = click.option(
     "--task",
@@ -34,7 +39,7 @@ def home() -> Path:
     return Path(find_home())
 
 
-def with_client(body: Callable[..., Coroutine[Any, Any, int | None]]) -> Callable[..., int | None]:
+def with_client(body: _Command) -> Callable[..., int | None]:
     """Run an async command with a client as its first argument. It returns the exit code."""
 
     async def connected(**options: Any) -> int | None:
@@ -59,6 +64,16 @@ def with_client(body: Callable[..., Coroutine[Any, Any, int | None]]) -> Callabl
     return command
 
 
+def with_task(body: _Command) -> Callable[..., int | None]:
+    """Like `with_client`, with `--task` and `--json`. The first argument is that task."""
+
+    @wraps(body)
+    async def found(client: "Client", task: str | None, **options: Any) -> int | None:
+        return await body(client.task(task), **options)
+
+    return task_option(json_option(with_client(found)))
+
+
 def tell(message: str) -> None:
     """A message for the person, on stderr."""
     say(printable(message))
@@ -66,6 +81,10 @@ def tell(message: str) -> None:
 
 def print_json(value: Any) -> None:
     click.echo(json.dumps(value, indent=2))
+
+
+def print_page(as_json: bool, value: Any, page: str) -> None:
+    click.echo(json.dumps(value, indent=2) if as_json else page, nl=as_json)
 
 
 def acknowledge(as_json: bool, sentence: str, **fields: Any) -> None:

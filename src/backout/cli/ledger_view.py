@@ -29,7 +29,7 @@ def print_ledger(ledger: Ledger, *, whole: bool = False) -> None:
     title = f": {header.title}" if header.title else ""
     reason = f" ({ledger.reason.removeprefix('aborted ')})" if ledger.reason else ""
     line(text(f"Task {ledger.task}{title}", "bold"), "  ", word(ledger.state), reason)
-    line(text(header.workspace + (f", owned by {header.owner}" if header.owner else ""), "dim"))
+    line(header.workspace + (f", owned by {header.owner}" if header.owner else ""), style="dim")
     notes: dict[int, list[Note]] = defaultdict(list)
     for note in ledger.notes:
         notes[note.after_step].append(note)
@@ -40,7 +40,7 @@ def print_ledger(ledger: Ledger, *, whole: bool = False) -> None:
             _print_notes(notes.pop(after))
         if step.turn not in (None, turn):
             turn = step.turn
-            line(text(f"Turn {turn}: {prompts.get(turn or 0, '')}", "bold cyan"))
+            line(f"Turn {turn}: {prompts.get(turn or 0, '')}", style="bold cyan")
         _print_step(ledger.task, step, whole)
     _print_notes([note for after in sorted(notes) for note in notes[after]])
     if not ledger.steps:
@@ -54,16 +54,13 @@ def print_ledger(ledger: Ledger, *, whole: bool = False) -> None:
             text(f"  (step {unrun.position} of the task file)", "dim"),
         )
     if more := len(ledger.never_ran) - len(shown):
-        line(text(f"      and {more:,} more that never ran", "dim"))
+        line(f"      and {more:,} more that never ran", style="dim")
     for warning in ledger.warnings:
-        line(text(f"Warning: {warning}", "yellow"))
+        line(f"Warning: {warning}", style="yellow")
 
 
 def marks(change: Change) -> list[str]:
-    """What sets a change apart from an applied one with an exact undo."""
-    found = [change.reversibility, change.state, "doubtful" if change.doubtful else ""]
-    found.append(f"undid {change.undoes}" if change.undoes else "")
-    return [mark for mark in found if mark not in ("exact", "applied", "")]
+    return [*change.marks, f"undid {change.undoes}"] if change.undoes else change.marks
 
 
 def _print_step(task: str, step: Step, whole: bool) -> None:
@@ -81,19 +78,19 @@ def _print_step(task: str, step: Step, whole: bool) -> None:
     # Whoever is to approve a step must see all of it.
     if step.command and (whole or step.state == "waiting"):
         for each in step.command.splitlines():
-            line(text(f"{'':17}| {each}", "dim"))
+            line(f"{'':17}| {each}", style="dim")
     if step.state == "waiting":
-        line(text(f"{'':17}backout approve {step.step} --task {task}", "yellow"))
+        line(f"{'':17}backout approve {step.step} --task {task}", style="yellow")
     shown = step.changes if whole else step.changes[:SHOWN_PER_STEP]
     for change in shown:
         flags = [Text.assemble("  [", word(mark), "]") for mark in marks(change)]
         line(f"{'':17}", text(change.item, "cyan"), f"  {change.label}", *flags)
     if more := len(step.changes) - len(shown) + step.omitted:
         where = "only its home lists them" if step.omitted else "--all lists them"
-        line(text(f"{'':17}and {count(more, 'more change')}; {where}", "dim"))
+        line(f"{'':17}and {count(more, 'more change')}; {where}", style="dim")
 
 
 def _print_notes(notes: list[Note]) -> None:
     for note in notes:
         by, said = f" by {note.by}" if note.by else "", f": {note.text}" if note.text else ""
-        line(text(f"   *  {_NOTES[note.kind]}{by}{said}", "yellow"))
+        line(f"   *  {_NOTES[note.kind]}{by}{said}", style="yellow")

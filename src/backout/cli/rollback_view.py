@@ -58,7 +58,7 @@ def present(state: RollbackState, wants_json: bool) -> int:
         why = f": {state.detail.rstrip('.')}" if state.detail else ""
         line(f"Rollback {state.rollback} was ", word(state.phase), f"{why}. Nothing was undone.")
     for rejected in () if wants_json else state.rejected[-3:]:
-        line(text(f"Rejected signal {rejected.signal}: {rejected.reason}", "yellow"))
+        line(f"Rejected signal {rejected.signal}: {rejected.reason}", style="yellow")
     return exit_code(state)
 
 
@@ -90,7 +90,7 @@ async def follow(rollback: Rollback) -> RollbackState:
 
 def print_plan(state: RollbackState) -> None:
     chosen = [item for item in state.items if item.selected]
-    line(text(f"Plan of {state.rollback}: {count(state.selected, 'item')}, newest first", "bold"))
+    line(f"Plan of {state.rollback}: {count(state.selected, 'item')}, newest first", style="bold")
     rows = table("#", "Change", "Undo")
     for item in notable_first(chosen, ROWS):
         undo = (
@@ -106,25 +106,20 @@ def print_plan(state: RollbackState) -> None:
     console().print(rows)
     _print_cut(state, rows.row_count)
     for item in [each for each in chosen if each.preview][:_PREVIEWS]:
-        line(text(f"\n{item.item} merges, and makes this change to the file as it is now:", "bold"))
+        line(f"\n{item.item} merges, and makes this change to the file as it is now:", style="bold")
         print_diff(item.preview)
     if (more := sum(bool(item.preview) for item in chosen) - _PREVIEWS) > 0:
         line(
-            text(f"and {more:,} more merges; backout show {state.rollback} --json has them", "dim")
+            f"and {more:,} more merges; backout show {state.rollback} --json has them", style="dim"
         )
     if any(INFERRED in item.notes for item in chosen):
-        line(
-            text(
-                f"[{INFERRED}]: it changed during the step, whoever saved it.",
-                "dim",
-            )
-        )
+        line(f"[{INFERRED}]: it changed during the step, whoever saved it.", style="dim")
     if state.header.check_after_rollback:
         line(f"Afterwards it runs: {state.header.check_after_rollback}")
     for access in state.targets:
         if access.problem:
             login = f" Log in with: {access.login_command}" if access.login_command else ""
-            line(text(f"{access.target}: {access.problem}{login}", "red"))
+            line(f"{access.target}: {access.problem}{login}", style="red")
         else:
             line(f"{access.target}: runs as {access.runs_as}")
     _print_left(state)
@@ -136,7 +131,7 @@ def signal_to_confirm(state: RollbackState, by: str) -> str:
 
 
 def _print_offer(state: RollbackState) -> None:
-    line(text(f"Rollback {state.rollback} waits for a selection", "bold"))
+    line(f"Rollback {state.rollback} waits for a selection", style="bold")
     rows = table("#", "Ticked", "Change", "Undo")
     for item in state.items[:ROWS]:
         flags = Text(" ").join(Text.assemble("[", word(mark), "]") for mark in marks(item))
@@ -146,7 +141,7 @@ def _print_offer(state: RollbackState) -> None:
         )
     console().print(rows)
     if more := len(state.items) + state.omitted - rows.row_count:
-        line(text(f"and {more:,} more; --json lists them", "dim"))
+        line(f"and {more:,} more; --json lists them", style="dim")
     ticked = [item.item for item in state.items if item.selected][::-1]
     names = " ".join(ticked) if 0 < len(ticked) <= 20 else "ITEM..."
     line(f"\nNext: backout select {quote(state.rollback or '')} {names}")
@@ -155,7 +150,7 @@ def _print_offer(state: RollbackState) -> None:
 def _print_how_to_confirm(state: RollbackState) -> None:
     rollback = quote(state.rollback or "")
     if state.detail:
-        line(text(f"Confirmed by {' and '.join(state.confirmed_by)}; it {state.detail}.", "yellow"))
+        line(f"Confirmed by {' and '.join(state.confirmed_by)}; it {state.detail}.", style="yellow")
     if state.plan is None:
         line(
             f"\nNothing is undone yet. A person goes on in their terminal: backout show {rollback}"
@@ -171,7 +166,7 @@ def _print_report(state: RollbackState) -> None:
     chosen = [item for item in state.items if item.selected]
     failed = [item for item in chosen if item.result in ("failed", "in_doubt")]
     by = " and ".join(state.confirmed_by)
-    line(text(f"Rollback {state.rollback}, confirmed by {by}", "bold"))
+    line(f"Rollback {state.rollback}, confirmed by {by}", style="bold")
     rows = table("#", "Item", "Result", "Detail")
     for item in notable_first(chosen, ROWS):
         detail = item.detail.partition("\n")[0]
@@ -201,19 +196,15 @@ def _print_report(state: RollbackState) -> None:
         line(f"Note: {state.detail}.")
     if state.check:
         line(
-            text(
-                f"Check after rollback: {state.check.text}",
-                "green" if state.check.passed else "red",
-            )
+            f"Check after rollback: {state.check.text}",
+            style="green" if state.check.passed else "red",
         )
         if state.check.output and not state.check.passed:
             line(f"  Its output: backout cat {state.check.output}")
     if state.phase == "done" and state.counts.get("ok"):
         line(
-            text(
-                f"Undo this in turn: backout rollback --task {state.task} --item {state.step}",
-                "dim",
-            )
+            f"Undo this in turn: backout rollback --task {state.task} --item {state.step}",
+            style="dim",
         )
 
 
@@ -233,4 +224,4 @@ def _print_left(state: RollbackState) -> None:
 
 def _print_cut(state: RollbackState, shown: int) -> None:
     if more := state.selected - shown:
-        line(text(f"and {more:,} more; backout show {state.rollback} --json lists them", "dim"))
+        line(f"and {more:,} more; backout show {state.rollback} --json lists them", style="dim")

@@ -1,6 +1,8 @@
 """The terminal. Users' text is always passed as text, never as markup."""
 
 import sys
+from collections.abc import Sequence
+from datetime import datetime
 from functools import cache
 
 from rich import box
@@ -39,9 +41,11 @@ def word(value: str) -> Text:
     return text(value, STYLES.get(value, ""))
 
 
-def line(*parts: str | Text) -> None:
+def line(*parts: str | Text, style: str = "") -> None:
     """Never wrapped by Backout, so that a command can be copied whole."""
-    whole = Text.assemble(*(part if isinstance(part, Text) else text(part) for part in parts))
+    whole = Text.assemble(
+        *(part if isinstance(part, Text) else text(part, style) for part in parts)
+    )
     console().print(whole, soft_wrap=True)
 
 
@@ -52,11 +56,25 @@ def table(*heads: str) -> Table:
     return made
 
 
+def print_table(heads: Sequence[str], rows: Sequence[Sequence[object]], *, empty: str) -> None:
+    made = table(*heads)
+    for row in rows:
+        made.add_row(*(cell if isinstance(cell, Text) else text(cell) for cell in row))
+    if rows:
+        console().print(made)
+    else:
+        line(empty)
+
+
+def minute(at: datetime) -> str:
+    return f"{at.astimezone():%Y-%m-%d %H:%M}"
+
+
 def print_diff(diff: str) -> None:
     styles = {"+": "green", "-": "red", "@": "cyan"}
     for row in diff.removesuffix("\n").split("\n") if diff else ():
         style = "bold" if row.startswith(("+++ ", "--- ")) else styles.get(row[:1], "")
         if sys.stdout.isatty():
-            line(text(row, style))
+            line(row, style=style)
         else:
             print(printable(row))

@@ -86,6 +86,17 @@ class Change(Described):
         return int(self.item.partition(".")[0])
 
     @property
+    def stands(self) -> bool:
+        """A step made it, not a rollback, and it has not been undone."""
+        return self.state != "undone" and not self.undoes
+
+    @property
+    def marks(self) -> list[str]:
+        """What sets it apart from an applied change with an exact undo."""
+        found = (self.reversibility, self.state, "doubtful" if self.doubtful else "")
+        return [mark for mark in found if mark not in ("exact", "applied", "")]
+
+    @property
     def position(self) -> tuple[int, int]:
         step, _, number = self.item.partition(".")
         return int(step), int(number)

@@ -68,7 +68,7 @@ def dependents(changes: Iterable[Change], selected: set[str]) -> dict[str, list[
         if change.item in selected:
             if change.id in staying:
                 found[change.item] = staying[change.id][:-11:-1]
-        elif change.state != "undone" and not change.undoes:
+        elif change.stands:
             for needed in (change.id, *change.depends_on):
                 staying[needed].append(change.item)
     return found

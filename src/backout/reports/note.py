@@ -45,7 +45,7 @@ class RollbackNote(BaseModel):
 
 def note_of(ledger: Ledger) -> RollbackNote:
     header = ledger.header
-    standing = [c for c in ledger.changes() if c.state != "undone" and not c.undoes]
+    standing = [change for change in ledger.changes() if change.stands]
     wide = _too_wide(standing, header.workspace)
     return RollbackNote(
         task=ledger.task,
@@ -89,7 +89,7 @@ def gaps(ledger: Ledger) -> list[str]:
 
 def note_page(note: RollbackNote) -> str:
     verdict = {True: "Passed", False: "Failed", None: "Not run"}[note.evidence.passed]
-    changed = [(c.item, c.label, c.reverse, _remarks(c)) for c in note.changes]
+    changed = [(c.item, c.label, c.reverse, ", ".join(c.marks)) for c in note.changes]
     lasting = [
         (c.item, c.label, c.reversibility, "; ".join(c.notes), c.manual_command or "")
         for c in note.cannot_revert
@@ -178,8 +178,3 @@ def _doubts(ledger: Ledger, standing: list[Change]) -> list[str]:
     if block := ledger.quality_block:
         found.append(f"The quality gate blocks rollbacks: {block.text or 'no reason was given'}.")
     return found
-
-
-def _remarks(change: Change) -> str:
-    marks = (change.reversibility, change.state, "doubtful" if change.doubtful else "")
-    return ", ".join(mark for mark in marks if mark not in ("exact", "applied", ""))

@@ -2,30 +2,19 @@
 
 import click
 
-from backout.cli.common import (
-    acknowledge,
-    by_option,
-    json_option,
-    task_option,
-    with_client,
-)
-from backout.client.api import Client
+from backout.cli.common import acknowledge, by_option, with_task
+from backout.client.task import Task
 
 
 @click.command()
 @click.option("--reason", default="", metavar="TEXT", help="For the ledger.")
 @by_option
-@task_option
-@json_option
-@with_client
-async def command(
-    client: Client, reason: str, by: str | None, task: str | None, as_json: bool
-) -> None:
+@with_task
+async def command(task: Task, reason: str, by: str | None, as_json: bool) -> None:
     """Block further steps and interrupt the running one. It undoes nothing."""
-    found = client.task(task)
-    await found.abort(reason, by)
-    state = (await found.ledger()).state
+    await task.abort(reason, by)
+    state = (await task.ledger()).state
     sentence = (
-        f'Task {found.id} is {state}. Nothing was undone: see "backout log" and "backout rollback".'
+        f'Task {task.id} is {state}. Nothing was undone: see "backout log" and "backout rollback".'
     )
-    acknowledge(as_json, sentence, task=found.id, state=state)
+    acknowledge(as_json, sentence, task=task.id, state=state)

@@ -4,9 +4,7 @@ import sys
 
 import click
 
-from backout.cli.common import (
-    home,
-)
+from backout.cli.common import home
 from backout.store.store import Store
 
 

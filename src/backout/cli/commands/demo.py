@@ -63,7 +63,7 @@ async def command(client: Client) -> int:
     else:
         print_plan(state)
         line(approve)
-        line(text("\nThere is no terminal, so the demo plays the approver itself.", "yellow"))
+        line("\nThere is no terminal, so the demo plays the approver itself.", style="yellow")
         await rollback.confirm(state.plan or "", "demo")
         state = await follow(rollback)
     line()
@@ -85,7 +85,7 @@ async def _act_as_the_agent(task: Task) -> None:
 
 
 def _heading(title: str) -> None:
-    line(text(f"\n== {title}\n", "bold cyan"))
+    line(f"\n== {title}\n", style="bold cyan")
 
 
 def _show(folder: Path) -> None:

@@ -2,11 +2,7 @@
 
 import click
 
-from backout.cli.common import (
-    acknowledge,
-    home,
-    json_option,
-)
+from backout.cli.common import acknowledge, home, json_option
 from backout.connection.session import stop_services
 
 

@@ -55,7 +55,7 @@ def _write(file: str, xml: str) -> None:
 
 def _print(result: EvalResult) -> None:
     verdict = "passes" if result.passed else "fails"
-    line(text(f"Task {result.task} {verdict} {result.case}", "bold"))
+    line(f"Task {result.task} {verdict} {result.case}", style="bold")
     for check in result.checks:
         mark = text("pass", "green") if check.passed else text("FAIL", "red")
         line("  ", mark, f"  {check.check}")

@@ -2,23 +2,15 @@
 
 import click
 
-from backout.cli.common import (
-    acknowledge,
-    json_option,
-    task_option,
-    with_client,
-)
-from backout.client.api import Client
+from backout.cli.common import acknowledge, with_task
+from backout.client.task import Task
 
 
 @click.command()
 @click.option("--by", required=True, metavar="NAME", help="Who answers for it.")
 @click.option("--reason", required=True, metavar="TEXT", help="Why the block does not stand.")
-@task_option
-@json_option
-@with_client
-async def command(client: Client, by: str, reason: str, task: str | None, as_json: bool) -> None:
+@with_task
+async def command(task: Task, by: str, reason: str, as_json: bool) -> None:
     """Let rollbacks go on in spite of a quality block. A new block needs a new one."""
-    found = client.task(task)
-    await found.force_pass(by, reason)
-    acknowledge(as_json, f"Force-passed by {by}.", task=found.id, by=by, blocked=False)
+    await task.force_pass(by, reason)
+    acknowledge(as_json, f"Force-passed by {by}.", task=task.id, by=by, blocked=False)

@@ -3,7 +3,7 @@
 import click
 
 from backout.cli.common import home, json_option, print_json
-from backout.cli.screen import line, text
+from backout.cli.screen import line
 from backout.client.approver import approver
 from backout.engine.maintenance import GcRequest, collect
 from backout.model.text import count, one_line
@@ -67,4 +67,4 @@ def _show(done: Collected) -> None:
             'it. End others with "backout finish --task ID", free disk space, or change it in '
             f"{home() / 'settings.toml'}."
         )
-        line(text(advice, "red"))
+        line(advice, style="red")

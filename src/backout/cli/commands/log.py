@@ -2,31 +2,22 @@
 
 import click
 
-from backout.cli.common import (
-    json_option,
-    print_json,
-    task_option,
-    with_client,
-)
+from backout.cli.common import print_json, with_task
 from backout.cli.ledger_view import print_ledger
-from backout.client.api import Client
+from backout.client.task import Task
 from backout.planning.selection import matches
 
 
 @click.command()
 @click.argument("wanted", metavar="[FILTER]", required=False)
 @click.option("--all", "whole", is_flag=True, help="List every change of a large step.")
-@task_option
-@json_option
-@with_client
-async def command(
-    client: Client, wanted: str | None, whole: bool, task: str | None, as_json: bool
-) -> None:
+@with_task
+async def command(task: Task, wanted: str | None, whole: bool, as_json: bool) -> None:
     """Show a task's steps and what each changed.
 
     FILTER is "files", "infra", or text to find in a change's id, label or command.
     """
-    ledger = await client.task(task).ledger()
+    ledger = await task.ledger()
     if wanted and wanted.casefold() != "all":
         is_text = wanted.casefold() not in ("files", "infra")
         for step in ledger.steps:

@@ -2,8 +2,8 @@
 
 import click
 
-from backout.cli.common import json_option, print_json, task_option, with_client
-from backout.cli.screen import console, line, table, text, word
+from backout.cli.common import json_option, print_json, print_page, task_option, with_client
+from backout.cli.screen import minute, print_table, word
 from backout.client.api import Client
 from backout.model.errors import BadInput
 from backout.model.text import one_line
@@ -30,14 +30,10 @@ async def list_them(client: Client, task: str | None, as_json: bool) -> None:
     found = [each.operations for each in await records_of_task(client._session, named)]
     if as_json:
         print_json([each.model_dump(mode="json", include=_LISTED) for each in found])
-    elif not found:
-        line(f"Task {named} has had no rollback or runbook.")
     else:
-        rows = table("Id", "Started", "Result", "Detail")
-        for each in found:
-            started = f"{each.started.astimezone():%Y-%m-%d %H:%M}"
-            rows.add_row(text(each.id), started, word(each.outcome), text(each.detail))
-        console().print(rows)
+        rows = [(each.id, minute(each.started), word(each.outcome), each.detail) for each in found]
+        empty = f"Task {named} has had no rollback or runbook."
+        print_table(("Id", "Started", "Result", "Detail"), rows, empty=empty)
 
 
 @command.command()
@@ -51,10 +47,7 @@ async def operations(client: Client, given: str | None, task: str | None, as_jso
     ID is a rollback or a runbook's run. Default: the task's newest. It prints Markdown.
     """
     record = (await _records(client, given, task)).operations
-    if as_json:
-        print_json(record.model_dump(mode="json", by_alias=True))
-    else:
-        click.echo(operations_page(record), nl=False)
+    print_page(as_json, record.model_dump(mode="json", by_alias=True), operations_page(record))
 
 
 @command.command()
@@ -68,10 +61,7 @@ async def incident(client: Client, given: str | None, task: str | None, as_json:
     ID is a rollback or a runbook's run. Default: the task's newest. It prints Markdown.
     """
     record = (await _records(client, given, task)).incident
-    if as_json:
-        print_json(record.model_dump(mode="json"))
-    else:
-        click.echo(incident_page(record), nl=False)
+    print_page(as_json, record.model_dump(mode="json"), incident_page(record))
 
 
 async def _records(client: Client, given: str | None, task: str | None) -> Records:

@@ -4,16 +4,10 @@ from typing import Any
 
 import click
 
-from backout.cli.common import (
-    by_option,
-    force_option,
-    json_option,
-    task_option,
-    with_client,
-)
+from backout.cli.common import by_option, force_option, with_task
 from backout.cli.rollback_view import present
 from backout.cli.waiting import see_through
-from backout.client.api import Client
+from backout.client.task import Task
 from backout.model.rollback import RollbackState
 
 
@@ -24,18 +18,15 @@ from backout.model.rollback import RollbackState
 @click.option("--turn", metavar="last|N", help="Only what an agent did for that request.")
 @click.option("--no-wait", is_flag=True, help="Print the state and the next command, and return.")
 @by_option
-@task_option
-@json_option
-@with_client
+@with_task
 async def command(
-    client: Client,
+    task: Task,
     wanted: str | None,
     items: tuple[str, ...],
     force: tuple[str, ...],
     turn: str | None,
     no_wait: bool,
     by: str | None,
-    task: str | None,
     as_json: bool,
 ) -> int:
     """Choose changes to undo, read the plan, and confirm it.
@@ -44,9 +35,8 @@ async def command(
     a change's id, label or command. An ITEM is a step (3), a range (3-7), a change (3.2) or a
     change's id. Without a terminal it prints the next command and returns.
     """
-    found = client.task(task)
     which: Any = int(turn) if turn and turn.isdecimal() else turn
-    rollback = await found.rollback(wanted, items=items, force=force, turn=which)
+    rollback = await task.rollback(wanted, items=items, force=force, turn=which)
     if rollback is None:
-        return present(RollbackState(task=found.id, phase="empty"), as_json)
+        return present(RollbackState(task=task.id, phase="empty"), as_json)
     return await see_through(rollback, by, no_wait=no_wait, as_json=as_json)

@@ -2,9 +2,7 @@
 
 import click
 
-from backout.cli.common import (
-    task_option,
-)
+from backout.cli.common import task_option
 from backout.local.run import run
 
 

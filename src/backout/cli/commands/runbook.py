@@ -9,7 +9,7 @@ import click
 
 from backout.cli.common import acknowledge, by_option, home, json_option, print_json, with_client
 from backout.cli.runbook_terminal import Terminal
-from backout.cli.screen import console, is_interactive, line, table, text, word
+from backout.cli.screen import is_interactive, line, print_table, text, word
 from backout.client.api import Client
 from backout.client.approver import approver, inside, user_name
 from backout.model.checked import checked
@@ -100,14 +100,10 @@ def list_them(as_json: bool) -> None:
         found.append(fields | {"trusted_by": each.by, "state": state})
     if as_json:
         print_json(found)
-    elif not found:
-        line('No runbook is trusted. Review one with "backout runbook trust FILE".')
     else:
-        rows = table("Name", "State", "Trusted by", "File")
-        for row in found:
-            cells = (row["name"], row["state"], ", ".join(row["trusted_by"]), row["file"])
-            rows.add_row(*map(text, cells))
-        console().print(rows)
+        rows = [(e["name"], e["state"], ", ".join(e["trusted_by"]), e["file"]) for e in found]
+        empty = 'No runbook is trusted. Review one with "backout runbook trust FILE".'
+        print_table(("Name", "State", "Trusted by", "File"), rows, empty=empty)
 
 
 @command.command()
@@ -141,7 +137,7 @@ async def run(
         why = f": {record.detail.rstrip('.')}" if record.detail else ""
         line(f"\nRunbook {attempt.loaded.runbook.name} ended ", word(record.outcome), f"{why}.")
         line(f"Its record: backout record incident {recorded}")
-        line(text(f"What it changed: backout log --task {recorded}", "dim"))
+        line(f"What it changed: backout log --task {recorded}", style="dim")
     return _EXIT_CODES.get(record.outcome, 0)
 
 
@@ -163,7 +159,7 @@ def _print(loaded: Loaded) -> None:
     line(
         text(f"Runbook {runbook.name}", "bold"), runbook.description and f": {runbook.description}"
     )
-    line(text(f"It runs in {loaded.workspace}", "dim"))
+    line(f"It runs in {loaded.workspace}", style="dim")
     for position, step in enumerate(runbook.steps, 1):
         asks = "pre-approved" if step.operation in runbook.pre_approved else "asks"
         line(text(f"\n{position}. {one_line(step.name)}", "bold"), f" [{step.operation}, {asks}]")

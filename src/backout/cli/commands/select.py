@@ -2,11 +2,7 @@
 
 import click
 
-from backout.cli.common import (
-    force_option,
-    json_option,
-    with_client,
-)
+from backout.cli.common import force_option, json_option, with_client
 from backout.cli.rollback_view import present
 from backout.client.api import Client
 

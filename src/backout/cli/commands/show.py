@@ -2,10 +2,7 @@
 
 import click
 
-from backout.cli.common import (
-    json_option,
-    with_client,
-)
+from backout.cli.common import json_option, with_client
 from backout.cli.rollback_view import follow, present
 from backout.client.api import Client
 

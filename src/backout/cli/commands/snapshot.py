@@ -7,7 +7,7 @@ import click
 
 from backout.cli.common import acknowledge, by_option, home, json_option, print_json, with_client
 from backout.cli.rollback_view import present
-from backout.cli.screen import console, line, table, text
+from backout.cli.screen import line, minute, print_table, text
 from backout.cli.waiting import see_through
 from backout.client.api import Client
 from backout.client.approver import approver, user_name
@@ -56,14 +56,10 @@ def list_them(as_json: bool) -> None:
     found = _snapshots().all()
     if as_json:
         print_json([_public(each) for each in found])
-    elif not found:
-        line('No snapshots. Make one with "backout snapshot create NAME FOLDER".')
     else:
-        rows = table("Name", "Folder", "Files", "Made", "By")
-        for each in found:
-            made = f"{each.created.astimezone():%Y-%m-%d %H:%M}"
-            rows.add_row(*map(text, (each.name, each.folder, f"{each.files:,}", made, each.by)))
-        console().print(rows)
+        rows = [(e.name, e.folder, f"{e.files:,}", minute(e.created), e.by) for e in found]
+        empty = 'No snapshots. Make one with "backout snapshot create NAME FOLDER".'
+        print_table(("Name", "Folder", "Files", "Made", "By"), rows, empty=empty)
 
 
 @command.command()
@@ -98,15 +94,12 @@ def plan(name: str, as_json: bool) -> None:
     if as_json:
         items = [each.model_dump(mode="json", include=_PLANNED) for each in found]
         print_json({"name": name, "folder": snapshot.folder, "items": items})
-    elif found:
-        rows = table("Since the snapshot", "Restore")
-        for each in found:
-            how = each.reverse if each.reversible else f"skip: {each.notes[0]}"
-            rows.add_row(text(each.label), text(how))
-        console().print(rows)
+        return
+    rows = [(e.label, e.reverse if e.reversible else f"skip: {e.notes[0]}") for e in found]
+    empty = f"Nothing to restore: {snapshot.folder} matches snapshot {name}."
+    print_table(("Since the snapshot", "Restore"), rows, empty=empty)
+    if found:
         line(f"\nNothing was changed. To go ahead: backout snapshot restore {name}")
-    else:
-        line(f"Nothing to restore: {snapshot.folder} matches snapshot {name}.")
 
 
 @command.command()

@@ -2,11 +2,7 @@
 
 import click
 
-from backout.cli.common import (
-    acknowledge,
-    json_option,
-    with_client,
-)
+from backout.cli.common import acknowledge, json_option, with_client
 from backout.client.api import Client
 from backout.model.reading import read_task_file
 

@@ -2,13 +2,7 @@
 
 import click
 
-from backout.cli.common import (
-    acknowledge,
-    json_option,
-    print_json,
-    tell,
-    with_client,
-)
+from backout.cli.common import acknowledge, json_option, print_json, tell, with_client
 from backout.client.api import Client
 from backout.model.ledger import Ledger
 from backout.model.text import count

@@ -1,14 +1,14 @@
 """`backout tasks`."""
 
+from typing import Any
+
 import click
 
-from backout.cli.common import (
-    json_option,
-    print_json,
-    with_client,
-)
-from backout.cli.screen import console, line, table, text, word
+from backout.cli.common import json_option, print_json, with_client
+from backout.cli.screen import print_table, word
 from backout.client.api import Client
+
+_PLAIN = ("steps", "title", "workspace")
 
 
 @click.command()
@@ -18,7 +18,7 @@ from backout.client.api import Client
 async def command(client: Client, limit: int, as_json: bool) -> None:
     """List the newest tasks."""
     ledgers = [await task.ledger() for task in await client.tasks(limit)]
-    rows = [
+    rows: list[dict[str, Any]] = [
         {
             "task": ledger.task,
             "state": ledger.state,
@@ -31,15 +31,10 @@ async def command(client: Client, limit: int, as_json: bool) -> None:
     ]
     if as_json:
         print_json(rows)
-    elif not rows:
-        line('No tasks yet. Record a step with "backout run -- COMMAND".')
-    else:
-        shown = table("Task", "State", "Steps", "Title", "Workspace")
-        for row in rows:
-            state = word("waiting" if row["waiting"] else str(row["state"]))
-            shown.add_row(
-                text(row["task"]),
-                state,
-                *(text(row[key]) for key in ("steps", "title", "workspace")),
-            )
-        console().print(shown)
+        return
+    shown = [
+        (r["task"], word("waiting" if r["waiting"] else r["state"]), *map(r.get, _PLAIN))
+        for r in rows
+    ]
+    empty = 'No tasks yet. Record a step with "backout run -- COMMAND".'
+    print_table(("Task", "State", *map(str.title, _PLAIN)), shown, empty=empty)

@@ -4,11 +4,7 @@ import webbrowser
 
 import click
 
-from backout.cli.common import (
-    acknowledge,
-    json_option,
-    with_client,
-)
+from backout.cli.common import acknowledge, json_option, with_client
 from backout.cli.screen import is_interactive
 from backout.client.api import Client
 from backout.model.errors import BackoutError

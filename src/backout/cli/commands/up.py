@@ -3,10 +3,7 @@
 import click
 
 from backout.cli.commands.status import print_status
-from backout.cli.common import (
-    home,
-    json_option,
-)
+from backout.cli.common import home, json_option
 from backout.local.launch import start_worker
 from backout.local.wire import retire_first_release
 

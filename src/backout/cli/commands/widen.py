@@ -2,31 +2,20 @@
 
 import click
 
-from backout.cli.common import (
-    acknowledge,
-    by_option,
-    json_option,
-    task_option,
-    with_client,
-)
-from backout.client.api import Client
+from backout.cli.common import acknowledge, by_option, with_task
+from backout.client.task import Task
 
 
 @click.command()
 @click.argument("patterns", metavar="PATTERN...", nargs=-1, required=True)
 @by_option
-@task_option
-@json_option
-@with_client
-async def command(
-    client: Client, patterns: tuple[str, ...], by: str | None, task: str | None, as_json: bool
-) -> None:
+@with_task
+async def command(task: Task, patterns: tuple[str, ...], by: str | None, as_json: bool) -> None:
     """Allow a task more paths. It is recorded, and does not lift a block."""
-    found = client.task(task)
-    await found.widen(*patterns, by=by)
+    await task.widen(*patterns, by=by)
     acknowledge(
         as_json,
-        f"Task {found.id} may now touch {', '.join(patterns)}.",
-        task=found.id,
+        f"Task {task.id} may now touch {', '.join(patterns)}.",
+        task=task.id,
         allow=patterns,
     )

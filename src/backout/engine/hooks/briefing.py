@@ -56,8 +56,7 @@ def rollback_offer(ledger: Ledger, wanted: str) -> str:
 
 
 def _offer_line(change: Change, scope: Scope) -> str:
-    marks = (change.reversibility, change.state, "doubtful" if change.doubtful else "")
-    shown = "".join(f"  [{mark}]" for mark in marks if mark not in ("exact", "applied", ""))
+    shown = "".join(f"  [{mark}]" for mark in change.marks)
     return (
         f"  [{'x' if starts_ticked(change, scope) else ' '}] {change.item}  {change.label}{shown}"
     )
