@@ -46,6 +46,15 @@ async def test_uncommitted_work_that_git_destroyed_comes_back(repository, task, 
     assert tree(here) == before
 
 
+async def test_a_popped_stash_is_listed_with_the_way_back(repository, task, here):
+    repository("echo mine >> a.txt; git stash -q; echo other >> a.txt; git stash -q")
+    await task.shell("git stash pop -q stash@{1}")
+    stash, _ = await changes(task)
+    await undo(task)
+    repository(f"{stash.manual_command}; git stash pop -q")
+    assert (here / "a.txt").read_text().endswith("mine\n")
+
+
 @pytest.mark.parametrize("command", ["git checkout -qf other", "git reset -q --hard other"])
 async def test_destroyed_work_comes_back_once_head_is_moved_back(repository, task, here, command):
     repository("echo mine >> a.txt")
@@ -153,3 +162,20 @@ def test_other_tools_records_are_left_alone_too(backout, tool):
     assert (backout.workspace / "a").read_text() == backout.outside("seq 9; echo mine")
     history = backout.outside(log)
     assert "agents" in history and "persons" in history
+
+
+async def test_an_edit_after_a_checkout_goes_back_to_what_git_left(repository, task, here):
+    before = tree(here)
+    await task.shell("git switch -q other; echo agent >> a.txt")
+    moved, _ = await changes(task)
+    await undo(task)
+    assert repository("git status -sb") == "## other\n"
+    repository(moved.manual_command)
+    assert tree(here) == before
+
+
+async def test_an_edit_after_a_reset_that_left_the_files_keeps_them(repository, task, here):
+    before = tree(here)
+    await task.shell("git reset -q other; echo agent >> a.txt")
+    await undo(task)
+    assert tree(here) == before

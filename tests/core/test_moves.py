@@ -36,12 +36,41 @@ def download(folder):
         ("mv src/a b", ["deleted b", "moved src/a to b"]),
         ("mv src old; mkdir src", ["moved folder src to old", "created folder src"]),
         ("sed -i.bak s/nothing/changes/ b", ["created b.bak"]),
+        (
+            "mv src t; mv other src; mv t other",
+            [
+                "moved folder other to other.moving",
+                "moved folder src to other",
+                "moved folder other.moving to src",
+            ],
+        ),
+        (
+            "mv disk.img t; mv b disk.img; mv t b",
+            ["moved b to b.moving", "moved disk.img to b", "moved b.moving to disk.img"],
+        ),
+        (
+            "mv other t; mv t/in other; rm -r t",
+            [
+                "moved folder other/in to other.moving",
+                "deleted folder other",
+                "moved folder other.moving to other",
+            ],
+        ),
+        (
+            "mv src t; mkdir src; mv t src/in",
+            [
+                "moved folder src to src.moving",
+                "created folder src",
+                "moved folder src.moving to src/in",
+            ],
+        ),
     ],
 )
 async def test_a_move_goes_back_whole(task, here, in_process, command, listed):
     in_process.outside(
         """mkdir -p src/node_modules node_modules/p; echo 1 | tee src/a node_modules/p/i > /dev/null
         echo b > b; echo {} > terraform.tfstate; git init -q; git init -q src
+        git init -q -b other other/in; git -C src commit -q --allow-empty -m first
         touch src/node_modules/m; truncate -s 101M disk.img"""
     )
 
@@ -104,7 +133,16 @@ async def test_a_file_that_a_later_step_moved_is_not_already_gone(task, here):
     assert tree(here) == {}
 
 
-@pytest.mark.parametrize("command", ["mv {} .", "mv {} mine", "sh script {}"])
+@pytest.mark.parametrize(
+    "command",
+    [
+        "mv {} .",
+        "mv {} mine",
+        "sh script {}",
+        "mv {} . && sed -i s/o/O/ x",
+        "mv {} y; sed -i s/o/O/ y",
+    ],
+)
 async def test_a_file_moved_in_from_outside_is_held(task, here, tmp_path, in_process, command):
     in_process.outside("""echo old > mine; echo 'mv "$1" .' > script""")
     await task.shell(command.format(download(tmp_path)))
@@ -125,7 +163,9 @@ async def test_so_is_one_from_another_file_system(task, here):
     assert (here / "x").read_text() == "the only copy\n"
 
 
-@pytest.mark.parametrize("command", ["cp -p {} .", "ln {} y", "tar -C {.parent} -c x | tar -x"])
+@pytest.mark.parametrize(
+    "command", ["cp -p {} .", "ln {} y", "date > {0}2; mv {0}2 y", "tar -C {.parent} -c x | tar -x"]
+)
 async def test_a_copy_of_an_old_file_is_not_held(task, here, tmp_path, command):
     await task.shell(command.format(download(tmp_path)))
     assert (results(await undo(task)), tree(here)) == ({"1.1": "ok"}, {})
@@ -146,6 +186,29 @@ async def test_the_backup_of_what_cannot_come_back_is_held(task, here, in_proces
     (backup,) = set(os.listdir(here)) - before - {"unrelated"}
     assert (await undo(task)).counts["held"] == 1
     assert (here / backup).exists() and not (here / "unrelated").exists()
+
+
+async def test_so_is_a_backup_from_an_earlier_step_or_in_parts(task, here, in_process):
+    in_process.outside("truncate -s 101M a.csv b.csv")
+    await task.shell("gzip -1k a.csv; touch unrelated")
+    await task.shell("rm a.csv")
+    await task.shell("split -b 60M b.csv part; rm b.csv")
+    await task.shell("echo | gzip > later.gz")
+    assert (await undo(task)).counts["held"] == 3
+    assert sorted(os.listdir(here)) == ["a.csv.gz", "partaa", "partab"]
+
+
+async def test_swapped_repositories_go_back_each_with_its_own_files(task, here, in_process):
+    in_process.outside(
+        """for r in a b; do git init -q -b $r $r; echo $r | tee $r/same > $r/$r.txt
+        git -C $r add .; git -C $r commit -qm $r; done"""
+    )
+    await task.shell("mv a t; mv b a; mv t b")
+    assert set((await undo(task)).counts) == {"ok"}
+    assert (
+        in_process.outside("ls; for r in a b; do git -C $r status -sb; done")
+        == "a\nb\n## a\n## b\n"
+    )
 
 
 async def test_limits_see_both_ends_of_a_move(client, here, in_process):

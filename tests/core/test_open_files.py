@@ -116,3 +116,17 @@ async def test_a_reader_does_not_stop_an_undo(task, here):
     with (here / "a").open():
         assert results(await undo(task)) == {"1.1": "ok"}
     assert tree(here) == {}
+
+
+@pytest.mark.parametrize("command", ["mv app.db old.db", "mkdir old; mv app.db* old"])
+async def test_a_database_never_goes_back_under_another_ones_log(task, here, app, command):
+    app.end("closed" if command.endswith(".db") else "killed")
+    await task.shell(command)
+    other = App(here)
+    other("PRAGMA journal_mode=WAL")
+    other("CREATE TABLE t AS SELECT 7 AS n")
+    other.end("killed")
+    theirs = tree(here)
+    report = await undo(task, "1", force=["1"])
+    assert any("Another SQLite database" in item.detail for item in report.items)
+    assert tree(here) == theirs

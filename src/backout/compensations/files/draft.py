@@ -7,6 +7,7 @@ from backout.compensations.base import Reversal
 from backout.compensations.context import Context
 from backout.compensations.files import databases
 from backout.compensations.files.entry import COPIED, Entry, in_words, is_folder, same
+from backout.compensations.files.only_copies import backs_up_a_loss
 from backout.compensations.files.record import FileRecord, MoveRecord, display, file_id
 from backout.compensations.files.view import PlannedDisk
 from backout.compensations.files.wanted import NEW_FOLDER, preview, wanted_state
@@ -87,10 +88,11 @@ class ReversalDraft:
                 self.preview += preview(record.name, found, wanted, self.blobs)
 
     def hold_an_only_copy(self, record: FileRecord, found: Entry | None, to: Entry | None) -> None:
-        if record.only_copy and found and found.content != (to and to.content):
+        why = record.only_copy or backs_up_a_loss(record, self.view.losses(record.root))
+        if why and found and found.content != (to and to.content):
             if not self.force:
-                raise HeldBack(f"{record.only_copy}, and the undo would take the only copy")
-            self.notes.append(f"force takes what may be the only copy: {record.only_copy}")
+                raise HeldBack(f"{why}, and the undo would take the only copy")
+            self.notes.append(f"force takes what may be the only copy: {why}")
 
     def put(self, record: FileRecord, found: Entry | None, wanted: Entry | None) -> None:
         self.write(record, found, wanted)

@@ -10,7 +10,7 @@ from backout.compensations.files import databases, git
 from backout.compensations.files.by_hand import by_hand
 from backout.compensations.files.entry import COPIED, Differences, Entry, is_folder, same
 from backout.compensations.files.names import in_version_control, is_inside
-from backout.compensations.files.only_copies import OnlyCopyFinder
+from backout.compensations.files.only_copies import OnlyCopyFinder, note_losses
 from backout.compensations.files.pairing import Move, PathChange, pair
 from backout.compensations.files.record import (
     FileRecord,
@@ -53,7 +53,10 @@ def file_findings(
     head_now, repository_of = cache(git.read_head), cache(git.repository_of)
     for repository, before in heads.items():
         after = head_now(repository)
-        if after and before[:2] != after[:2]:
+        if not after or _is_new_repository(*differences.get(f"{repository}/.git", (None, None))):
+            continue
+        found += git.stash_findings(repository, before, after)
+        if before[:2] != after[:2]:
             followers, dirty = _fold(repository, before, after, differences, blobs)
             head = git.head_finding(repository, before, after, len(followers), list(dirty))
             found.append(
@@ -72,7 +75,8 @@ def file_findings(
     sidecars = databases.take_sidecars(left, blobs)
     replaced = {path for path, states in left.items() if _is_new_repository(*states)}
     changes = [*moves, *_in_order(left, sidecars.keys() | replaced)]
-    only_copies = origins.only_copies(root, differences, changes) if origins else {}
+    lost = note_losses(root, changes, blobs)
+    only_copies = origins.only_copies(root, differences, changes, lost) if origins else {}
     for change in changes:
         if isinstance(change, Move):
             found.append(MoveRecord(root, *change, **pinned(change.path)).finding(*notes))
@@ -100,14 +104,23 @@ def _fold(
     followers: Differences = {}
     parents: set[str] = set()
     dirty = {}
-    for path, (old_id, new_id) in git.moved_files(repository, before, after).items():
-        if path in differences and git.is_object(differences[path][1], new_id, blobs):
-            if git.is_object(differences[path][0], old_id, blobs):
-                followers[path] = differences.pop(path)
-                while (path := os.path.dirname(path)) != repository and path not in parents:
-                    parents.add(path)
-            else:
-                dirty[path] = old_id
+    for path, (old_id, new_id, rewritten) in git.moved_files(repository, before, after).items():
+        if path not in differences:
+            continue
+        old, new = differences[path]
+        was_clean = git.is_object(old, old_id, blobs)
+        if not git.is_object(new, new_id, blobs):
+            between = (
+                was_clean and rewritten and git.checked_out(repository, new_id, old, new, blobs)
+            )
+            if between:
+                followers[path], differences[path] = (old, between), (between, new)
+        elif was_clean:
+            followers[path] = differences.pop(path)
+            while (path := os.path.dirname(path)) != repository and path not in parents:
+                parents.add(path)
+        else:
+            dirty[path] = old_id
     followers |= {p: differences.pop(p) for p in parents if None in differences.get(p, ())}
     return {path: (old, new) for path, old, new in _in_order(followers, ())}, dirty
 

@@ -16,6 +16,8 @@ from backout.model.text import command_line
 from backout.store.blobs import Blobs
 
 _NAMED_PATHS = 20
+_REWRITING = ("checkout", "rebase", "pull", "merge", "cherry-pick", "revert", "am:")
+"""How the reflog names the moves of HEAD that always bring the working tree along."""
 
 
 class Head(NamedTuple):
@@ -25,6 +27,8 @@ class Head(NamedTuple):
     """Empty before the first commit."""
     log_size: int
     """Where the reflog ended."""
+    stashes: Sequence[str] = ()
+    """Their commits."""
 
     def __str__(self) -> str:
         return f"{self.branch or 'a detached HEAD'} at {self.commit[:10] or 'no commit'}"
@@ -46,14 +50,15 @@ def read_head(repository: str) -> Head | None:
         text = _text(own / "HEAD")
         log = own / "logs/HEAD"
         size = log.stat().st_size if log.exists() else 0
+        shared = own / _text(own / "commondir") if (own / "commondir").exists() else own
+        stashes = [commit for _, commit, _ in _log_entries(shared / "logs/refs/stash", 0)]
         if not text.startswith("ref: "):
-            return Head("", text, size)
+            return Head("", text, size, stashes)
         ref = text.removeprefix("ref: ")
         if ref == "refs/heads/.invalid":  # The reftable format keeps no readable refs.
             branch = _git(repository, "symbolic-ref", "-q", "--short", "HEAD").strip()
             return Head(branch, _git(repository, "rev-parse", "-q", "--verify", "HEAD").strip(), 0)
-        shared = own / _text(own / "commondir") if (own / "commondir").exists() else own
-        return Head(ref.removeprefix("refs/heads/"), _commit(shared, ref), size)
+        return Head(ref.removeprefix("refs/heads/"), _commit(shared, ref), size, stashes)
     except OSError:
         return None
 
@@ -86,20 +91,37 @@ def head_finding(
     )
 
 
-def moved_files(repository: str, before: Head, after: Head) -> dict[str, tuple[str, str]]:
-    """The files that git itself rewrote, each with its object id before and after.
+def stash_findings(repository: str, before: Head, after: Head) -> list[Finding]:
+    """Once a popped stash's edits are undone, its commit is all that is left of them."""
+    return [
+        manual(
+            f"git popped or dropped the stash {commit[:10]}",
+            "Backout never changes git's records; put it back before git collects it",
+            command=command_line(["git", "-C", repository, "stash", "store", commit]),
+            change_id=f"git:{repository} stash {commit}",
+        )
+        for commit in before.stashes
+        if commit not in after.stashes
+    ]
+
+
+def moved_files(repository: str, before: Head, after: Head) -> dict[str, tuple[str, str, bool]]:
+    """The files that git may have rewritten: their object ids before and after, and whether it
+    certainly did. A reset may leave them alone.
 
     A commit moves HEAD without touching the working tree, so what it took in is the step's work.
     """
     moves = _reflog(repository, before.log_size) or [(before.commit, after.commit, "")]
     rewritten: set[str] = set()
     committed: set[str] = set()
+    unsure: set[str] = set()
     for old, new, message in moves:
         paths = _tree_diff(repository, old, new)
         (committed if message.startswith("commit") else rewritten).update(paths)
+        unsure.update(() if message.startswith(_REWRITING) else paths)
     overall = _tree_diff(repository, before.commit, after.commit)
     rewritten -= committed
-    return {path: ids for path, ids in overall.items() if path in rewritten}
+    return {path: (*ids, path not in unsure) for path, ids in overall.items() if path in rewritten}
 
 
 def is_object(entry: Entry | None, object_id: str, blobs: Blobs) -> bool:
@@ -117,6 +139,19 @@ def is_object(entry: Entry | None, object_id: str, blobs: Blobs) -> bool:
         hashlib.new(algorithm, b"blob %d\0%b" % (len(form), form)).hexdigest() == object_id
         for form in (content, content.replace(b"\r\n", b"\n"))
     )
+
+
+def checked_out(
+    repository: str, object_id: str, old: Entry | None, new: Entry | None, blobs: Blobs
+) -> Entry | None:
+    """A file as git left it before the step went on to edit it. None unless that is certain."""
+    if not (old and new and old.type == new.type == "file" and object_id.strip("0")):
+        return None
+    text = _ask(repository, "cat-file", "blob", object_id)
+    if text is None or ("\r\n" in text) != (b"\r\n" in blobs.get(old.content)):
+        return None  # Git may convert line ends on the way out.
+    content = os.fsencode(text)
+    return Entry(*old[:2], blobs.put(content), *old[3:5], size=len(content))
 
 
 def has_commit(repository: str, commit: str) -> bool:
@@ -149,8 +184,16 @@ def switched(repository: str, log_size: int) -> set[str] | None:
 
 def _reflog(repository: str, log_size: int) -> list[tuple[str, str, str]]:
     try:
-        with (_git_folder(repository) / "logs/HEAD").open("rb") as log:
-            log.seek(log_size)
+        return _log_entries(_git_folder(repository) / "logs/HEAD", log_size)
+    except OSError:
+        return []
+
+
+def _log_entries(path: Path, start: int) -> list[tuple[str, str, str]]:
+    """Each one's old commit, new commit and message."""
+    try:
+        with path.open("rb") as log:
+            log.seek(start)
             lines = os.fsdecode(log.read()).splitlines()
     except OSError:
         return []

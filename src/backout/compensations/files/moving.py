@@ -29,6 +29,7 @@ class MoveCompensation(DiskCompensation):
         if found is None:
             if not _is_what_moved(move, move.source, occupant, draft):
                 draft.overrule(f"{place.name} was deleted or moved since the step")
+                _refuse_to_mix_databases(move, occupant, draft)
                 _restore_from_copies(move, draft)
         elif occupant and _is_itself(move.moved, occupant) and not _is_itself(move.moved, found):
             pass  # It is back, and something else has taken its later place.
@@ -47,6 +48,7 @@ def _move_back(
 ) -> None:
     source, place = (_at(move, path) for path in (move.source, move.path))
     _refuse_if_in_use(move, draft)
+    _refuse_to_mix_databases(move, occupant, draft)
     if not _is_what_moved(move, move.path, found, draft):
         kinds = {found.type, move.moved.type}
         if "folder" in kinds or ("link" in kinds and len(kinds) > 1):
@@ -81,6 +83,25 @@ def _refuse_if_in_use(move: MoveRecord, draft: ReversalDraft) -> None:
         raise FirmConflict(
             "It would part a SQLite database from its log, which holds rows. Select the moves "
             "of both, or open and close the database once."
+        )
+
+
+def _refuse_to_mix_databases(
+    move: MoveRecord, occupant: Entry | None, draft: ReversalDraft
+) -> None:
+    """SQLite plays a log into whichever database lies beside it, and so ruins any but its own."""
+    view, main = draft.view, databases.database_of(move.source)
+    own = databases.database_of(move.path)
+    mixes = main and own and all(databases.is_database(view.real(each)) for each in (main, own))
+    for end in databases.LOGS:
+        if (log := view.look(move.source + end, 0)) and log.size:
+            real, moved_too = view.real(move.path), draft.context.recorded(file_id(move.path + end))
+            newer = real and os.path.lexists(real) and log.born > os.lstat(real).st_ctime_ns
+            mixes = mixes or bool(occupant or (newer and not moved_too))
+    if mixes:
+        raise FirmConflict(
+            f"Another SQLite database is at {display(move.root, main or move.source)} now. "
+            "Move it away first, with its -wal, -shm and -journal files."
         )
 
 

@@ -7,12 +7,13 @@ changes add up to the step even if a pair is wrong.
 import os
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
+from itertools import count
 from typing import NamedTuple
 
 from backout.compensations.files.entry import COPIED, Differences, Entry, is_folder
 from backout.compensations.files.names import folded, folders_above, is_inside, spelled
 
-_PASSES = 20
+_PASSES = 100
 """How long a chain of moves may be in which each frees the place for the next."""
 
 
@@ -39,7 +40,7 @@ def pair(differences: Differences) -> tuple[list[Move | PathChange], Differences
     playing = _MoveSequence(tree, new, pending)
     for _ in range(_PASSES):
         waiting = sorted(playing.pending, key=lambda path: path.split("/"))
-        if not sum(playing.move(path) for path in waiting):
+        if not (sum(map(playing.move, waiting)) or any(map(playing.make_way, waiting))):
             break
     paths = tree.entries.keys() | new.keys()
     return playing.done, {path: (tree.entries.get(path), new.get(path)) for path in paths}
@@ -82,13 +83,10 @@ class _MoveSequence:
     def move(self, path: str) -> bool:
         """False if it has to wait, or has already happened."""
         source, tree = self.pending.get(path), self.tree
-        if source is None or is_inside(path, source) or is_inside(source, path):
+        folders = list(folders_above(path))
+        if source is None or self._in_the_way(path) or any(f in self.pending for f in folders):
             return False
-        replaced, folders = tree.under(path), list(folders_above(path))
-        leaving = any(each in self._wanted_at for each in (*replaced, *folders))
-        if leaving or any(folder in self.pending for folder in folders):
-            return False
-        for each in reversed(replaced):
+        for each in reversed(tree.under(path)):
             self.done.append(PathChange(each, tree.entries.pop(each), None))
         for folder in reversed(folders):
             old, new = tree.entries.get(folder), self.new.entries.get(folder)
@@ -99,6 +97,23 @@ class _MoveSequence:
         self._relocate(source, path)
         return True
 
+    def make_way(self, path: str) -> bool:
+        """Set aside what keeps a move waiting, as the step itself must have: in a swap, or
+        where a folder goes into, or takes the place of, one that it held or was in."""
+        if not (source := self._in_the_way(path)):
+            return False
+        beside = source if is_inside(path, source) else path
+        names = (f"{beside}.moving{number or ''}" for number in count())
+        taken = (self.tree.entries, self.new.entries)
+        free = (n for n in names if not (os.path.lexists(n) or any(n in each for each in taken)))
+        self._relocate(source, next(free))
+        return True
+
+    def _in_the_way(self, path: str) -> str | None:
+        """The outermost thing above, at or under the path that has yet to move."""
+        around = (*reversed(list(folders_above(path))), *self.tree.under(path))
+        return next((each for each in around if each in self._wanted_at), None)
+
     def _relocate(self, source: str, path: str) -> None:
         tree = self.tree
         taken = {each.removeprefix(source): tree.entries.pop(each) for each in tree.under(source)}
@@ -107,7 +122,8 @@ class _MoveSequence:
                 del self.pending[wanted]
                 if wanted != path + rest:
                     self.pending[wanted], self._wanted_at[path + rest] = path + rest, wanted
-        moved, now = taken[""], self.new.entries[path]
+        moved = taken[""]
+        now = self.new.entries.get(path, moved)
         if moved.type != now.type and "folder" in (moved.type, now.type):
             # One of its two names, such as .git, keeps Backout from looking inside.
             arrived = {each: self.new.entries[each] for each in self.new.under(path)}

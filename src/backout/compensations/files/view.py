@@ -2,12 +2,13 @@
 
 import os
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 
 from backout.compensations.context import Context
 from backout.compensations.files import git
 from backout.compensations.files.entry import Entry, is_folder, read_entry
 from backout.compensations.files.names import listing, spelled
+from backout.compensations.files.only_copies import losses_in
 from backout.compensations.files.open_files import OpenFiles
 from backout.compensations.files.write import is_disposable
 from backout.model.errors import FirmConflict
@@ -35,6 +36,7 @@ class PlannedDisk:
         self.head = cache(git.read_head)
         self.diverged = cache(git.diverged)
         self.switched = cache(git.switched)
+        self.losses = cache(partial(losses_in, blobs))
         self.open_files = OpenFiles()
         self._top = _Node("/")
         self._is_folder = cache(lambda real: os.path.isdir(real) and not os.path.islink(real))

@@ -4,6 +4,7 @@ import re
 
 from backout.compensations.manual.rules import ProgramUse, Rule, SideEffect, table
 
+_NO_COPY = "Backout copies a database only if it is a file in the workspace."
 _NOISE = re.compile(r"'[^']*'|--[^\n]*|/\*[^*]*\*/")
 _SQL_READ = re.compile(
     r"\s*(?:$|select\b|show\b|desc(?:ribe)?\b|explain\b|with\b|table\b|use\b|pragma\s+\w+\s*(?:\(|$)"
@@ -72,11 +73,11 @@ def _changed(use: ProgramUse, *, destroys: bool, suggestion: list[str] | None = 
     if destroys:
         return SideEffect(
             f"discarded data in a database with {use.name}",
-            "Backout keeps no copy of a database. Restore it from a backup.",
+            f"{_NO_COPY} Restore any other from a backup.",
             irreversible=True,
-            gate=f"{use.name} discards data in a database, and Backout keeps no copy",
+            gate=f"{use.name} discards data in a database, of which Backout may have no copy",
         )
-    why = "Backout keeps no copy of a database. Putting files back does not change it."
+    why = f"{_NO_COPY} Putting files back changes no other."
     return SideEffect(f"may have changed a database with {use.name}", why, suggestion)
 
 
