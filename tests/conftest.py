@@ -3,8 +3,24 @@ import os
 import pytest
 
 from backout import connect
+from tests.support import tools
 from tests.support.homes import own_home, product
 from tests.support.isolation import RefusingProxy, clean_env
+
+OTHER_SYSTEMS = {"moto", "kube", "plane", "project", "either", "engine", "gcloud", "az", "cluster"}
+"""The fixtures that make a test slow, without its saying so."""
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if OTHER_SYSTEMS.intersection(item.fixturenames):
+            item.add_marker("slow")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    tools.in_quick_test = item.get_closest_marker("slow") is None
 
 
 @pytest.fixture(scope="session")

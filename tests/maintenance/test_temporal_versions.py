@@ -40,7 +40,7 @@ def newer(tmp_path):
 
 
 def without_temporal(product):
-    return product.using(PATH="/usr/bin:/bin")
+    return product.using(PATH="/usr/bin:/bin", XDG_CACHE_HOME=str(product.home.parent / "cache"))
 
 
 def test_a_home_keeps_to_its_temporal_when_a_newer_comes_first(stopped, newer):
@@ -66,8 +66,7 @@ def test_a_home_of_the_first_release_finds_the_one_that_fits(stopped, newer, tmp
 def test_it_outlives_an_upgrade_in_place_and_a_removal(own_backout, newer, tmp_path):
     (program := tmp_path / "own/bin/temporal").parent.mkdir(parents=True)
     shutil.copy(need("temporal") / "bin/temporal", program)
-    cache = tmp_path / "cache"
-    product = without_temporal(own_backout).using(tmp_path / "own", XDG_CACHE_HOME=str(cache))
+    product = without_temporal(own_backout).using(tmp_path / "own")
     product.sh("touch a")
     product("down")
 
@@ -81,8 +80,6 @@ def test_it_outlives_an_upgrade_in_place_and_a_removal(own_backout, newer, tmp_p
 
     product.rollback("all")
     assert os.listdir(product.workspace) == []
-    product("down")
-    shutil.rmtree(cache)
 
 
 @pytest.mark.slow

@@ -2,7 +2,7 @@
 
 import shutil
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tests.support.isolation import clean_env
@@ -14,9 +14,17 @@ def product(folder, home, proxy):
     workspace = folder / "workspace"
     workspace.mkdir(exist_ok=True)
     env = {**clean_env(folder, proxy, need("temporal")), "BACKOUT_HOME": str(home)}
-    # Or each home would keep a copy of Temporal of its own.
-    env["XDG_CACHE_HOME"] = str(need("temporal") / "cache")
-    return Backout(env, workspace.resolve())
+    return Backout({**env, "XDG_CACHE_HOME": _cache()}, workspace.resolve())
+
+
+def _cache():
+    """In it the tests' Temporal is the one that Backout fetched, so no home keeps a copy of it."""
+    prefix = need("temporal")
+    cache = prefix.with_name(f"cache-of-{prefix.name}")
+    (cache / "backout").mkdir(parents=True, exist_ok=True)
+    with suppress(FileExistsError):
+        (cache / "backout/temporal").symlink_to(prefix)
+    return str(cache)
 
 
 @contextmanager

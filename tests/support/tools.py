@@ -1,7 +1,7 @@
 """Installs the real programs that the tests drive.
 
-Each file in tests/toolsets names one set: `conda` (conda-forge), `pip`, `npm` or `apt` packages,
-and `slow = true` if only `make test-all` needs it. Run this module to install them.
+Each file in tests/toolsets names one set: `conda` (conda-forge), `pip`, `npm` or `apt` packages.
+Run this module to install those that it is given, or `--all`, or else the quick suite's.
 """
 
 import asyncio
@@ -17,10 +17,13 @@ import pytest
 
 TOOLSETS = Path(__file__).parents[1] / "toolsets"
 CACHE = Path(os.environ.get("BACKOUT_TEST_TOOLS") or Path.home() / ".cache" / "backout-tests")
+QUICK = ["temporal"]
+in_quick_test = False
 
 
 def need(name):
     """The toolset's prefix; its programs are in `bin`. Skips if it is absent, or fails in CI."""
+    assert name in QUICK or not in_quick_test, f"a test that needs {name} must be marked slow"
     prefix = _prefix(name)
     if not (prefix / ".installed").exists():
         reason = f"{name} is not installed: run python -m tests.support.tools {name}"
@@ -77,8 +80,7 @@ def install(name):
 
 if __name__ == "__main__":
     every = sorted(path.stem for path in TOOLSETS.glob("*.toml"))
-    quick = [name for name in every if not _spec(name).get("slow")]
-    for toolset in every if sys.argv[1:] == ["--all"] else sys.argv[1:] or quick:
+    for toolset in every if sys.argv[1:] == ["--all"] else sys.argv[1:] or QUICK:
         install(toolset)
     # The installer's native threads can crash an ordinary interpreter shutdown.
     sys.stdout.flush()
