@@ -34,6 +34,8 @@ terraform apply -auto-approve -target=aws_s3_bucket.logs
 aws s3 cp report.txt s3://logs/2026/report.txt --profile prod
 aws kms schedule-key-deletion --key-id 1234abcd-12ab-34cd --pending-window-in-days 7
 aws secretsmanager delete-secret --secret-id prod/db
+aws ec2 terminate-instances --instance-ids i-0a1b2c3d i-4e5f6a7b
+kubectl -n shop create secret generic db-login --from-file=login.txt
 docker run -d --name db -p 5432:5432 postgres:16
 gcloud storage buckets create gs://logs --project=shop
 az group delete -n shop-rg --yes
@@ -66,6 +68,25 @@ def test_no_secret_is_left_of_a_command_or_of_a_sentence_that_quotes_it(form):
 def test_the_commonest_passwords_are_no_common_words(password):
     assert safe_command(f"mytool {password}") == "mytool …"
     assert safe_prose(f"it refused {password}") == "it refused …"
+
+
+@pytest.mark.parametrize("secret", ["zq800hunter", "Zq802Hx9Kp2w", "orange"])
+@pytest.mark.parametrize(
+    "mistyped",
+    [
+        "kubectl -n shop set env deploy/redis DB_PASSWORD {}",
+        "kubectl create secret generic db --from-literal=password=correct {}",
+        "kubectl create secret generic db --from-literal password {}",
+        "kubectl create secret generic db --from-literal=password= {}",
+        "kubectl create configmap db --from-literal=password=correct {}",
+        "helm upgrade web ./chart --set auth.password=correct {}",
+        "helm upgrade web --set auth.password {} ./chart",
+        "docker run -e DB_PASSWORD {} postgres",
+        "aws ssm put-parameter --name /app/db {}",
+    ],
+)
+def test_a_secret_that_slipped_into_the_place_of_an_operand_is_left_out(mistyped, secret):
+    assert secret not in safe_command(mistyped.format(secret))
 
 
 @pytest.mark.parametrize("command", SHOWN_WHOLE)

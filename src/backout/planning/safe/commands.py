@@ -26,6 +26,7 @@ _NAMES_A_FIELD = re.compile(r"(?!.*(?i:secret|token|session))\w*(?:Name|Id|Arn|T
 _NAMES_A_PLACE = re.compile(
     r"(?:KUBECONFIG|HELM_DRIVER|TF_WORKSPACE|[A-Z_]+_(?:PROFILE|REGION|CONTEXT|FILE|DIR))="
 )
+_TAKES_A_PAIR = re.compile(r"--(?:set(?:-string)?|from-literal|env|build-arg)|-var|-e")
 _SETTING = re.compile(r"\d{1,3}|true|false")
 _SQL = re.compile(
     r"\s*(?:(?:drop|create|alter|truncate) (?:table|database|schema|index|view|user|role)"
@@ -133,10 +134,17 @@ class _Reader:
                 return self._operand(word)
             # The option may take no value or several, so the operands can no longer be counted.
             self.verbs, self.names, self.plain, self.sure = max(self.verbs - 1, 0), 0, False, False
+        elif row.listing and option.endswith("s"):
+            self.names = 3
         return self._attached(option, word)
 
     def _attached(self, option: str, value: str) -> str:
         row = self.row
+        if option in row.valued.split() and _TAKES_A_PAIR.fullmatch(option):
+            # A space in a value, or in place of "=", leaves the secret where a name could stand.
+            self.plain = False
+            if not value.partition("=")[2]:
+                self.names, self.sure = 0, False
         if option in row.script.split():
             return safe_command(value, self.known, self.depth + 1)
         if option in row.sql.split() and (statement := _SQL.match(value)):

@@ -19,6 +19,8 @@ class Program(NamedTuple):
     """Options with no value. `-*` stands for every option."""
     valued: str = ""
     """Options with exactly one value, which may be secret."""
+    listing: bool = False
+    """An option such as `--instance-ids` may have more names after its first."""
     script: str = ""
     """Options whose value is a shell script."""
     sql: str = ""
@@ -106,9 +108,11 @@ _ROWS: dict[str, Program] = {
     "|systemctl reload|systemctl enable|systemctl disable": _INSTALLS,
     "aws": Program(
         verbs=2,
-        names=3,
+        listing=True,
+        opaque=True,
         named="--key --secret-id --role --queue-url --endpoint-url --cidr-block --engine --runtime",
     ),
+    "aws s3": Program(verbs=1, names=2),
     "aws configure": Program(verbs=1),
     "aws configure set": Program(names=1),
     "gcloud|az": Program(verbs=2, named="-g -n --subscription --sku --account"),
@@ -119,12 +123,15 @@ _ROWS: dict[str, Program] = {
     "|kubectl logs|kubectl cp|kubernetes apply|kubernetes delete": Program(
         names=MANY, named="-f -k", valued="-p --patch --from-literal", flags="-A -R --overwrite"
     ),
+    "kubectl create secret": Program(verbs=1, names=1, opaque=True),
+    "kubectl create configmap|kubectl create cm|kubectl set env": Program(names=1),
     "kubectl exec|kubectl run": Program(names=1, flags="-i -t -it -ti --rm", runs=True),
     "kubectl config": Program(verbs=1, names=1),
     "helm": Program(verbs=1, named="-n -f --values --kubeconfig", valued="--set --set-string"),
-    "helm install|helm upgrade|helm uninstall|helm rollback|helm template|helm repo": Program(
-        names=3, flags="-i --install --atomic --create-namespace --reuse-values"
+    "helm install|helm upgrade|helm rollback|helm template": Program(
+        names=2, flags="-i --install --atomic --create-namespace --reuse-values"
     ),
+    "helm uninstall|helm repo": Program(names=3),
     "terraform|tofu": Program(
         verbs=1,
         named="-chdir -target -replace -out -var-file -state -input -lock",
