@@ -273,7 +273,10 @@ class StepRunner:
     def _ticket(self, ticket: str) -> Ticket:
         if known := self.store.tickets.find(ticket):
             return known
-        raise BadInput("This home has no such step.")
+        raise BadInput(
+            "This home has no such step. If the home was deleted while the step ran, nothing of "
+            "it is recorded, and it cannot be undone."
+        )
 
 
 class Unrecorded(StepNotRun):
