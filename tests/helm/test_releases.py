@@ -5,9 +5,19 @@ import pytest
 
 from backout.compensations.helm import undo
 from backout.model.errors import BackoutError, Conflict, TargetUnavailable
-from backout.testing import undo_all
+from backout.testing import plan_all, undo_all
 from tests.helm.chart import summary
-from tests.kubernetes.bench import config_map, definition, documents, in_history, manifest, unique
+from tests.kubernetes.bench import (
+    claim,
+    config_map,
+    definition,
+    documents,
+    in_history,
+    manifest,
+    owned_by,
+    stateful_set,
+    unique,
+)
 from tests.support.isolation import free_port
 from tests.support.kubernetes import control_plane
 
@@ -272,3 +282,38 @@ def test_the_read_back_is_of_the_objects_and_not_of_helms_records(kube, monkeypa
     for _ in ("the undo", "a second try, which finds Helm's part done"):
         with pytest.raises(BackoutError, match=r"has another data\.colour"):
             kube.undo(changes)
+
+
+@pytest.mark.slow
+def test_someones_dependent_of_a_releases_object_is_a_conflict(kube):
+    changes = kube.record(INSTALL)
+    kube.add(config_map("bobs", owned_by(kube.get("configmap", "shop")), a="1"))
+    with pytest.raises(Conflict, match=r"would take configmap .*/bobs"):
+        kube.undo(changes)
+    assert kube.names("configmap") == ["bobs", "shop"]
+    kube.undo(kube.undo(changes, force=True))
+    assert kube.get("configmap", "bobs")["data"] == {"a": "1"}
+
+
+@pytest.mark.slow
+def test_claims_that_would_go_with_a_releases_stateful_set_are_a_conflict(kube):
+    body = stateful_set("db", "SIZE", whenDeleted="Delete", whenScaled="Delete")
+    template = json.dumps(body).replace('"SIZE"', "{{ .Values.size }}")
+    (kube.folder / "shop/templates/db.yaml").write_text(f"# db\n{template}\n")
+    kube.add(claim("data-db-0"), claim("data-db-1"))
+    installed = kube.record(f"{INSTALL} --set size=1")
+    with pytest.raises(Conflict, match=r"would take .*/data-db-0"):
+        kube.undo(installed)
+    with pytest.raises(Conflict, match=r"would take [^,]*/data-db-1 with"):
+        kube.undo(kube.record(f"{UPGRADE},size=2"))
+    assert kube.by_hand("kubectl get statefulset db -o jsonpath={.spec.replicas}") == "2"
+
+
+@pytest.mark.slow
+def test_one_plan_forces_two_upgrades_over_an_edit_by_hand(kube):
+    kube.by_hand(f"{INSTALL} --set web=1")
+    changes = kube.record(f"{UPGRADE},web=1") + kube.record(f"{UPGRADE},web=2")
+    kube.by_hand("kubectl set env deployment/web THEIRS=1")
+    plan = plan_all(changes, kube.context, force=True)
+    undo_all(changes, kube.context, force=True, plan=plan)
+    assert summary(kube) == RED

@@ -163,6 +163,24 @@ def deployment(name="web", replicas=2, **container):
     return manifest("apps/v1", "Deployment", name, spec=spec)
 
 
+def stateful_set(name, replicas, **retention):
+    body = deployment(name, replicas) | {"kind": "StatefulSet"}
+    body["spec"]["volumeClaimTemplates"] = [claim("data")]
+    body["spec"]["persistentVolumeClaimRetentionPolicy"] = retention
+    return body
+
+
+def owned_by(*owners, controller=False):
+    """The metadata of a dependent."""
+    references = [
+        {name: each[name] for name in ("apiVersion", "kind")}
+        | {name: each["metadata"][name] for name in ("name", "uid")}
+        | {"controller": controller}
+        for each in owners
+    ]
+    return {"ownerReferences": references}
+
+
 def definition(group):
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
     spec = {

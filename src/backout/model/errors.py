@@ -6,7 +6,8 @@ class BackoutError(Exception):
 
     exit_code = 1
     manual_command: str | None = None
-    """For a failed undo: a better command to finish it by hand than the recorded one."""
+    """For a failed undo: a better command to finish it by hand than the recorded one.
+    Empty if no command is safe."""
 
 
 class BadInput(BackoutError):

@@ -17,7 +17,8 @@ from backout.compensations.helm.findings import (
 )
 from backout.compensations.helm.releases import Release, is_kept, refs_in
 from backout.compensations.kubernetes.cluster import Cluster, ServerRefused, reach
-from backout.compensations.kubernetes.contents import contents
+from backout.compensations.kubernetes.contents import HeldObjects, contents
+from backout.compensations.kubernetes.dependents import dependents, dropped_claims
 from backout.compensations.kubernetes.fields import ABSENT, listed
 from backout.compensations.kubernetes.findings import (
     change_id,
@@ -68,7 +69,10 @@ class ReleaseCompensation(ClusterCompensation):
         notes, binds = judge_drift(told, Several(chain(*problems.values())), force=force)
         if lost:
             notes += (f"Earlier edits by hand are put back too: {listed(lost)}.",)
+        following = _following(cluster, before, now)
+        notes += following.notes
         held = bystanders(cluster, now, _doomed(cluster, before, now))
+        held = HeldObjects(held).add(following).objects
         redo = [deleted(cluster.target, each, context) for each in held]
         if before.in_use is None:
             gone = Release(now.storage, now.namespace, now.name, [], [])
@@ -202,6 +206,15 @@ def _doomed(cluster: Cluster, before: Release, now: Release) -> list[Json]:
     ]
 
 
+def _following(cluster: Cluster, before: Release, now: Release) -> HeldObjects:
+    """What Kubernetes deletes in turn, once Helm has deleted objects or scaled them down."""
+    found = dependents(cluster, _doomed(cluster, before, now))
+    earlier = {Ref.of(each): each for each in before.objects}
+    for live in now.objects:
+        found.add(dropped_claims(cluster, live, earlier.get(Ref.of(live), live)))
+    return found
+
+
 def _shortfalls(cluster: Cluster, before: Release, later: Release, now: Release) -> Iterator[str]:
     """Where the objects themselves are not as before, whatever Helm's own records say."""
     for each in _doomed(cluster, before, later):
@@ -249,7 +262,9 @@ def _problems(
         # An earlier try at this undo failed part of the way, so its objects are in between.
         return
     elif latest and not (recorded and latest.stands_for(recorded)):
-        values = [latest.content, *chain(*map(authored, now.objects))]
+        # Edits by hand may outlast the undo of that revision, and are then what force overrides.
+        edits = chain(*dict(_edited(cluster, after, now, excused)).values())
+        values = [latest.content, *chain(*map(authored, now.objects)), *edits]
         yield f"has a later revision ({latest.number}, {latest.chart})", values
     elif edited := dict(_edited(cluster, after, now, excused)):
         yield f"was edited by hand since the step: {listed(edited)}", list(chain(*edited.values()))
@@ -271,6 +286,9 @@ def _problems(
         if others := held.strangers(cluster, ours):
             problem = f"has {Ref.of(each)}, which would be deleted with {listed(others)}"
             yield problem, held.values(cluster, ours)
+    following = _following(cluster, before, now)
+    if others := following.strangers(cluster, ours):
+        yield f"would take {listed(others)} with its objects", following.values(cluster, ours)
 
 
 def _edited(

@@ -43,6 +43,8 @@ class Cluster:
         self.server = server if "://" in server else f"https://{server}"
         self._client = _client(self.server, access, context)
         self._served: dict[str, dict[str, Json]] = {}
+        self.owned: dict[str, tuple[list[Json], list[str]]] = {}
+        """What `dependents` has listed in each namespace, for as long as this connection lasts."""
 
     @cached_property
     def target(self) -> Target:

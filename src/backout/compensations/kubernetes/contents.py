@@ -14,6 +14,7 @@ from backout.compensations.kubernetes.objects import (
     NAMESPACE,
     SECRET,
     SERVICE,
+    STATEFUL_SET,
     VOLUME,
     Json,
     Ref,
@@ -32,6 +33,20 @@ class HeldObjects:
     """Without those that have an owner, or that Kubernetes makes by itself."""
     unread: list[str] = field(default_factory=list)
     """The types that could not be listed."""
+    unlisted: list[str] = field(default_factory=list)
+    """The types that could not be searched for dependents. Few roles may list every type, so
+    these are no conflict."""
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        said = f"Any {listed(self.unlisted)} that it owns goes too. Backout may not list those."
+        return (said,) if self.unlisted else ()
+
+    def add(self, more: "HeldObjects") -> "HeldObjects":
+        self.objects = list({uid(each): each for each in (*self.objects, *more.objects)}.values())
+        self.unread += more.unread
+        self.unlisted += more.unlisted
+        return self
 
     def unclaimed(self, cluster: Cluster, ours: Callable[[str], bool]) -> list[Json]:
         """The objects that `ours` does not claim, given a change's id."""
@@ -50,26 +65,16 @@ class HeldObjects:
 
 def contents(cluster: Cluster, holder: Json) -> HeldObjects:
     ref, found = Ref.of(holder), HeldObjects()
-    types: dict[tuple[str, str], Ref] = {}
+    types: list[Ref] = []
     if ref.type == NAMESPACE:
-        for version in cluster.api_versions():
-            try:
-                served = cluster.resources(version)
-            except ServerRefused:
-                found.unread.append(version)
-                continue
-            for kind, resource in served.items():
-                like = Ref(version, kind, ref.name, "")
-                stored = {"list", "delete"} <= set(resource.get("verbs") or [])
-                if resource["namespaced"] and stored and like.type not in _EVENTS:
-                    types.setdefault(like.type, like)
+        types, found.unread = stored_types(cluster, ref.name)
     elif ref.type == DEFINITION:
         spec = holder["spec"]
         for version in sorted(spec["versions"], key=lambda each: not each["storage"]):
             like = Ref(f"{spec['group']}/{version['name']}", spec["names"]["kind"], "", "")
-            if version["served"]:
-                types.setdefault(like.type, like)
-    for like in types.values():
+            if version["served"] and not types:
+                types.append(like)
+    for like in types:
         try:
             found.objects += filter(present, cluster.every(like))
         except ServerRefused as error:
@@ -82,6 +87,24 @@ def contents(cluster: Cluster, holder: Json) -> HeldObjects:
     }
     found.objects = [each for each in found.objects if not _automatic(each, selecting)]
     return found
+
+
+def stored_types(cluster: Cluster, namespace: str) -> tuple[list[Ref], list[str]]:
+    """The types in a namespace, or with none all types; and the API versions that do not answer."""
+    types: dict[tuple[str, str], Ref] = {}
+    unread = []
+    for version in cluster.api_versions():
+        try:
+            served = cluster.resources(version)
+        except ServerRefused:
+            unread.append(version)
+            continue
+        for kind, resource in served.items():
+            like = Ref(version, kind, namespace, "")
+            stored = {"list", "delete"} <= set(resource.get("verbs") or [])
+            if (resource["namespaced"] or not namespace) and stored and like.type not in _EVENTS:
+                types.setdefault(like.type, like)
+    return list(types.values()), unread
 
 
 def ids(cluster: Cluster, found: Json) -> list[str]:
@@ -99,7 +122,7 @@ def ids(cluster: Cluster, found: Json) -> list[str]:
 def is_guarded(found: Json) -> bool:
     """Whether deleting it can destroy what no manifest brings back."""
     kind = Ref.of(found).type
-    if kind == ("apps", "StatefulSet"):
+    if kind == STATEFUL_SET:
         policy = found["spec"].get("persistentVolumeClaimRetentionPolicy") or {}
         return policy.get("whenDeleted") == "Delete"
     return kind in (NAMESPACE, CLAIM, VOLUME, DEFINITION)

@@ -17,9 +17,10 @@ SECRET = ("", "Secret")
 SERVICE = ("", "Service")
 JOB = ("batch", "Job")
 POD = ("", "Pod")
+STATEFUL_SET = ("apps", "StatefulSet")
 HOLDERS = (NAMESPACE, DEFINITION)
 """Other objects exist only while these do."""
-HOLD_MORE = (*HOLDERS, CLAIM, VOLUME, ("apps", "StatefulSet"))
+HOLD_MORE = (*HOLDERS, CLAIM, VOLUME, STATEFUL_SET)
 """Deleting one can destroy what its manifest does not have."""
 
 _SERVER_METADATA = (
@@ -93,9 +94,12 @@ def annotation(found: Json, name: str) -> str:
     return str(((found.get("metadata") or {}).get("annotations") or {}).get(name, ""))
 
 
+def owners_of(found: Json) -> list[Json]:
+    return list(found["metadata"].get("ownerReferences") or [])
+
+
 def controller_of(found: Json) -> Json | None:
-    owners = found["metadata"].get("ownerReferences") or []
-    return next((owner for owner in owners if owner.get("controller")), None)
+    return next((owner for owner in owners_of(found) if owner.get("controller")), None)
 
 
 def settings(found: Json) -> Json:

@@ -9,7 +9,8 @@ from backout.compensations.base import Compensation, Reversal
 from backout.compensations.context import Context
 from backout.compensations.kubernetes import findings
 from backout.compensations.kubernetes.cluster import Cluster, ServerRefused, reach
-from backout.compensations.kubernetes.contents import contents, ids
+from backout.compensations.kubernetes.contents import HeldObjects, contents, ids
+from backout.compensations.kubernetes.dependents import dependents, dropped_claims, is_collected
 from backout.compensations.kubernetes.fields import (
     ABSENT,
     clashes,
@@ -25,13 +26,14 @@ from backout.compensations.kubernetes.objects import (
     SERVICE,
     Json,
     Ref,
+    owners_of,
     portable,
     present,
     recreatable,
     settings,
     uid,
 )
-from backout.compensations.kubernetes.ownership import drift, handed_back
+from backout.compensations.kubernetes.ownership import authored, drift, handed_back
 from backout.compensations.shared.by_hand import with_copy
 from backout.compensations.shared.drift import Several, judge_drift
 from backout.model.change import Finding, Target
@@ -105,14 +107,15 @@ class CreatedObject(_ObjectCompensation):
             problems.append(f"{ref} was deleted and made again since the step")
         elif changed:
             problems.append(f"{ref} changed since the step ({listed(e.name for e in changed)})")
-        held, selected = contents(cluster, live), context.selected.__contains__
+        held, selected = _going_with(cluster, live), context.selected.__contains__
         if others := held.strangers(cluster, selected):
             problems.append(f"{ref} holds {listed(others)}, which would be deleted with it")
         seen = [uid(live), *(e.seen_in(live) for e in changed), *held.values(cluster, selected)]
-        notes, binds = judge_drift(problems, Several(seen), force=force)
+        copyable = not (held.objects or held.unread)
+        notes, binds = judge_drift(problems, Several(seen), force=force, by_hand=copyable)
         return Reversal(
             f"delete {ref}",
-            notes=notes,
+            notes=notes + held.notes,
             binds=binds,
             redo=[
                 findings.deleted(cluster.target, each, context) for each in (*held.objects, live)
@@ -129,7 +132,7 @@ class CreatedObject(_ObjectCompensation):
         if not present(live):
             return
         # The plan trusted that selected contents would go first. Their undo may have failed.
-        if left := [o for o in contents(cluster, live).objects if uid(o) not in forced_out]:
+        if left := [o for o in _going_with(cluster, live).objects if uid(o) not in forced_out]:
             names = listed(map(Ref.of, left))
             raise DependencyError(f"{_ref(change)} still holds {names}. Remove that first.")
         self._guarded(change, reversal, context, lambda data: cluster.delete(data[0], dry=True))
@@ -175,7 +178,14 @@ class UpdatedObject(_ObjectCompensation):
                     "it is in a selected Helm release, whose undo may settle that first"
                 )
         seen = Several([uid(live), *(edit.seen_in(now) for edit in clashing)])
-        notes, binds = judge_drift(problems, seen, force=force)
+        lost = dropped_claims(cluster, live, wanted)
+        if claims := lost.strangers(cluster, lambda _id: False):
+            problems.append(f"scaling {ref} down would delete {listed(claims)}, with the data")
+            seen += lost.values(cluster, lambda _id: False)
+        if ownerless := owners_of(wanted) != owners_of(now) and is_collected(cluster, wanted):
+            problems.append(f"the earlier owner of {ref} is gone, so Kubernetes would delete it")
+            seen += authored(live)
+        notes, binds = judge_drift(problems, seen, force=force, by_hand=not (claims or ownerless))
         if not problems and (kept := [edit.name for edit in drift(after, live)]):
             notes = (f"Merged: later changes to {listed(kept)} stay.",)
         result = live | wanted | {"metadata": wanted["metadata"] | {"uid": uid(live)}}
@@ -295,6 +305,11 @@ def _wait(condition: Callable[[], bool]) -> bool:
         time.sleep(pause)
         pause = min(pause * 2, 0.5)
     return met
+
+
+def _going_with(cluster: Cluster, live: Json) -> HeldObjects:
+    held = contents(cluster, live)
+    return held.add(dependents(cluster, [live, *held.objects]))
 
 
 def _ref(change: Finding) -> Ref:

@@ -29,8 +29,8 @@ def finishing_command(
     forced: bool = False,
 ) -> str | None:
     """`reversal` is the one that was being carried out, if the undo got that far."""
-    if isinstance(error, BackoutError) and error.manual_command:
-        return error.manual_command
+    if isinstance(error, BackoutError) and error.manual_command is not None:
+        return error.manual_command or None
     tried = reversal is not None and not isinstance(error, Conflict)
     repeats = tried and compensation.by_hand_repeats_undo and not lacks_rights(error)
     if repeats or isinstance(error, FirmConflict):

@@ -28,17 +28,22 @@ class Override(NamedTuple):
     binds: str = ""
 
 
-def judge_drift(problems: Sequence[str], seen: object, *, force: bool) -> Override:
+def judge_drift(
+    problems: Sequence[str], seen: object, *, force: bool, by_hand: bool = True
+) -> Override:
     """Raise a conflict, unless there are no `problems` or they are forced.
 
     `problems` say what drifted, and hold no secret. `seen` is the live values that the undo would
-    destroy: the values themselves, not their names, and nothing that changes by itself.
+    destroy: the values themselves, not their names, and nothing that changes by itself. Without
+    `by_hand`, the conflict has no manual command, since its copy would not hold all that is lost.
     """
     if not problems:
         return Override()
     told = "; ".join(problem.rstrip(".") for problem in problems)
     if not force:
-        raise Conflict(told)
+        conflict = Conflict(told)
+        conflict.manual_command = None if by_hand else ""
+        raise conflict
     return Override((f"force overrides this: {told}",), fingerprint(seen))
 
 
@@ -58,6 +63,6 @@ def hold_to_plan(planned: str, reversal: Reversal, *, forced: bool) -> None:
     fewer = now.startswith(_SEVERAL) and set(now.split()) <= set(planned.split())
     if (planned or forced) and now not in ("", planned) and not fewer:
         raise FirmConflict(
-            "It changed after the plan was made, so it was left alone. "
-            "Roll back again for a new plan."
+            "It changed after the plan was made, or holds what the plan did not show, "
+            "so it was left alone. Roll back again for a new plan."
         )
