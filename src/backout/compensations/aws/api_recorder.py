@@ -2,12 +2,13 @@
 
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import Any
 
 from botocore.exceptions import BotoCoreError, ClientError
 
-from backout.compensations.aws import derived, typed_step, uncovered, watching
+from backout.compensations.aws import derived, extras, typed_step, uncovered, watching
 from backout.compensations.aws.account import Account, service_model
 from backout.compensations.aws.changes import Transition
 from backout.compensations.aws.credentials import (
@@ -17,6 +18,7 @@ from backout.compensations.aws.credentials import (
     pin,
 )
 from backout.compensations.aws.resource import AssignedId, Thing, absent
+from backout.compensations.aws.services import RESOURCES
 from backout.compensations.context import Context
 from backout.compensations.manual import manual
 from backout.compensations.recorder import Call, Intent, Outcome, Recorder
@@ -62,6 +64,7 @@ class ApiRecorder(Recorder):
             saved["target"] = pin(account, call.data, call.cwd).model_dump()
             try:
                 gate = _look_before(account, operation, params, saved, gate)
+                saved["extras"] = extras.before_call(RESOURCES, account, operation, params)
             except (BotoCoreError, ClientError) as error:
                 raise BackoutError(redact(str(error))) from None
             with self._lock:
@@ -85,8 +88,13 @@ class ApiRecorder(Recorder):
         target = Target.model_validate(saved["target"]) if "target" in saved else None
         response = outcome.data if outcome.exit_code == 0 else None
         findings, why = [], saved.get("why")
+        account = account and replace(account, context=context)
+        if account:
+            # Without the caller's keys they count as someone else's, which is safe.
+            with suppress(BotoCoreError):
+                extras.after_call(RESOURCES, account, saved["extras"])
         if target and ("rows" in saved or "recipe" in saved):
-            account = replace(account, context=context) if account else account_of(target, context)
+            account = account or account_of(target, context)
             look = _settle_rows if "rows" in saved else _settle_derived
             changes, doubt = look(account, saved, response)
             extra = {"recipe": saved["recipe"]} if "recipe" in saved else None

@@ -43,6 +43,12 @@ class Transition:
         return "create" if absent(self.before) else "delete" if absent(self.after) else "update"
 
     @property
+    def is_whole(self) -> bool:
+        """Whether it leaves a new thing, which its undo destroys with all that was added since."""
+        overwrites = self.effect == "update" and self.thing.resource.replaced_whole
+        return self.effect == "create" or overwrites
+
+    @property
     def subject(self) -> str:
         whole = f"{self.thing.resource.noun} {self.thing.name}"
         return f"{self.part.name} of {whole}" if self.part else whole
@@ -100,6 +106,8 @@ class Transition:
             )
         lost = self.part.lost if self.part else resource.lost if self.effect == "delete" else ""
         command = manual_command(self.thing, target, self.all_calls_back())
+        blind = self.effect == "create" and resource.unread
+        unread = f"The undo deletes, unseen, {resource.unread}." if blind else ""
         return Finding(
             kind=resource.kind,
             id=self.id,
@@ -107,7 +115,7 @@ class Transition:
             label=self._label(),
             reverse=self.reverse,
             reversibility="lossy" if lost else "exact",
-            notes=tuple(filter(None, [lost, resource.remark])),
+            notes=tuple(filter(None, [lost, unread, resource.remark])),
             target=target,
             manual_command=command,
             depends_on=(self.thing.id,) if self.part else (),

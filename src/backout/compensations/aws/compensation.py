@@ -22,6 +22,7 @@ from backout.compensations.aws.changes import (
 )
 from backout.compensations.aws.commands import TracedAccount, manual_command
 from backout.compensations.aws.credentials import account_of, is_rejected, sign_in
+from backout.compensations.aws.extras import with_extras
 from backout.compensations.aws.planner import UndoPlan, members_of_manifests, plan_undo
 from backout.compensations.aws.resource import (
     ApiCall,
@@ -138,7 +139,10 @@ class RowCompensation(AwsCompensation):
                 for api in refill(thing, read_parts(thing), wanted):
                     _send(thing, api)
                 parts = read_parts(thing)
-            return _redo(Transition(thing, now, state, way.part, parts), change)
+            made = Transition(thing, now, state, way.part, parts)
+            if made.is_whole:
+                made = replace(made, parts=with_extras(thing, parts))
+            return _redo(made, change)
 
     def verify(self, change: Finding, reversal: Reversal, context: Context) -> None:
         recorded = self._transition(change, context)

@@ -40,21 +40,22 @@ def _rows(resource: Resource) -> Iterator[str]:
     def losing(lost: str) -> str:
         return f"lossy. {lost}" if lost else "exact"
 
-    contents = resource.contents
+    contents, extras = resource.contents, ", ".join(one.name for one in resource.extras)
+    checked = f". Fails, unless forced, if someone else set its {extras}" if extras else ""
     if resource.creates:
         undo = f"Deletes the {resource.noun}"
         if first := [part.name for part in resource.parts if part.detach]:
             undo += f", after clearing its {', '.join(first)}"
         if contents and contents.blocks:
             undo += f". Fails while it holds any {contents.noun}, unless forced"
-        yield row(resource.creates, undo, "exact")
+        yield row(resource.creates, undo + checked, "exact")
     if resource.updates:
         undo = (
             "Puts the old settings back"
             if resource.update
             else "Puts the old one back, or deletes a new one"
         )
-        yield row(resource.updates, undo, "exact")
+        yield row(resource.updates, undo + checked * (not resource.creates), "exact")
     for part in resource.parts:
         if part.operations:
             yield row(part.operations, f"Restores its {part.name}", losing(part.lost))

@@ -106,11 +106,14 @@ class ManifestCompensation(AwsCompensation):
         left = [(member, reversal) for member, reversal in looked if reversal and not reversal.done]
         if not left:
             return Reversal("already as it was", done=True)
-        forced = {_name(member): reversal.binds for member, reversal in left if reversal.binds}
+        bound = {_name(member): reversal.binds for member, reversal in left if reversal.binds}
+        notes = tuple(dict.fromkeys(note for _, reversal in left for note in reversal.notes))
+        if force and bound:
+            notes = (f"Force overwrites later changes to {listed(bound, 10)}.",)
         return Reversal(
             change.reverse,
-            notes=(f"Force overwrites later changes to {listed(forced, 10)}.",) if forced else (),
-            binds=fingerprint(Several(forced.items())) if forced else "",
+            notes=notes,
+            binds=fingerprint(Several(bound.items())) if bound else "",
             data=_MemberUndos(left),
         )
 

@@ -4,12 +4,12 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
 
+from backout.compensations.aws import extras
 from backout.compensations.aws.changes import Transition, listed, read_parts, refill
 from backout.compensations.aws.resource import ApiCall, Part, State, Thing, absent, visible
-from backout.compensations.aws.states import birth, changed_entries, merged, renewed, same
+from backout.compensations.aws.states import birth, changed_entries, merged, others_entries, same
 from backout.compensations.context import Context
 from backout.compensations.shared.drift import Several, fingerprint, judge_drift
-from backout.model.change import Finding
 from backout.model.errors import BackoutError, LeftAlone
 from backout.model.text import count
 
@@ -78,21 +78,14 @@ def _plan_delete(change: Transition, now: State | None, force: bool, most: int) 
         plan.override(_drift(thing, change.after, now), _evidence(now), force=force)
     for part in thing.resource.parts:
         _weigh_part(plan, part, change.parts.get(part.name, {}), force)
+    _weigh_extras(plan, change, force)
     plan.calls = _weigh_contents(plan, force, most) + plan.way.calls_back()
     return plan
 
 
 def _weigh_part(plan: UndoPlan, part: Part, at_creation: State, force: bool) -> None:
-    thing, context = plan.way.thing, plan.way.thing.account.context
-    state = visible(plan.way.parts[part.name])
-    changes = context.recorded(thing.resource.id_of(thing.account, thing.key, part.name))
-    ours = [at_creation, part.initial, *(_entries_set(thing, change) for change in changes)]
-    foreign = {
-        name: value
-        for name, value in state.items()
-        if not any(known.get(name) == value for known in ours)
-        and not (part.mirror and context.recorded(part.mirror(thing, name)))
-    }
+    thing, state = plan.way.thing, visible(plan.way.parts[part.name])
+    foreign = others_entries(thing, part, state, at_creation)
     if foreign and part.link:
         plan.seen += ([part.name, *link] for link in foreign.items())
     elif foreign:
@@ -103,9 +96,28 @@ def _weigh_part(plan: UndoPlan, part: Part, at_creation: State, force: bool) -> 
         plan.notes.append(f"First {verb} its {part.name}: {listed(state, 20)}.")
 
 
-def _entries_set(thing: Thing, change: Finding) -> State:
-    before, after = (renewed(thing.account, change.data.get(side)) for side in ("before", "after"))
-    return {name: visible(after).get(name) for name in changed_entries(before, after)}
+def _weigh_extras(plan: UndoPlan, change: Transition, force: bool) -> None:
+    """Those that cannot be told to be someone else's are no conflict, but the plan binds them."""
+    thing, at_first = change.thing, change.parts.get(extras.AT_FIRST, {})
+    foreign: dict[str, list[str]] = {}
+    unread, unclaimed = [], []
+    for one in thing.resource.extras:
+        now, first = extras.entries(thing, one), at_first.get(one.name)
+        if now is None:
+            unread.append(one.name)
+            plan.seen.append(["unread", one.name])
+        elif now and (new := sorted({*now} - {*(first or ()), *extras.added_by_task(thing)})):
+            if first is None:
+                unclaimed.append(one.name)
+                plan.seen += new
+            else:
+                foreign[one.name] = new
+    if foreign:
+        plan.override(f"someone changed its {', '.join(foreign)}", foreign, force=force)
+    if unclaimed:
+        plan.notes.append(f"These go with it, whoever set them: its {', '.join(unclaimed)}.")
+    if unread:
+        plan.notes.append(f"These could not be read, and go with it: its {', '.join(unread)}.")
 
 
 def _weigh_contents(plan: UndoPlan, force: bool, most: int) -> list[ApiCall]:
@@ -128,6 +140,7 @@ def _weigh_contents(plan: UndoPlan, force: bool, most: int) -> list[ApiCall]:
     held = f"{'over ' * (len(found) > most)}{count(len(names), contents.noun)}: {listed(names, 10)}"
     if not contents.blocks:
         plan.notes.append(f"Its contents go with it: {listed(names)}.")
+        plan.seen += (["contents", value] for _, _, value in found[:FEW_CONTENTS])
         return []
     values = [[name, value] for name, _, value in found]
     problem = f"{plan.way.subject} is not empty. Selecting it with --force would delete {held}"
@@ -191,13 +204,15 @@ def _plan_restore(change: Transition, now: State, force: bool) -> UndoPlan:
     if not done:
         if drifted:
             plan.override(how, compared, force=force)
+        if change.is_whole:
+            _weigh_extras(plan, change, force)
         plan.calls = plan.way.calls_back()
     return plan
 
 
 def _drift(thing: Thing, expected: State | None, now: State) -> str:
     names = changed_entries(expected, now)
-    if names and (thing.resource.update or thing.resource.parts):
+    if names and (thing.resource.update or thing.resource.parts or not thing.resource.create):
         return f"someone changed {listed(names)} after the step"
     return "someone has replaced it since the step"
 

@@ -139,7 +139,18 @@ class Contents:
     """For each: a name, the id that a change to it would have, any call that removes it, and
     what tells its value from another."""
     blocks: bool = True
-    """Undo deletes a resource that holds any only by force."""
+    """Undo deletes a resource that holds any only by force. Otherwise, only if its plan said so."""
+
+
+@dataclass(frozen=True)
+class Extra:
+    """Something else that goes when a resource does, and of which no copy is kept."""
+
+    name: str
+    read: Callable[[Thing], Any]
+    """Its value, or a list of them, without AWS's defaults or anything that changes by itself."""
+    writes: str
+    """A pattern that is found in the names of the operations that set it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -176,6 +187,11 @@ class Resource:
     same_contents: Callable[[State, State], bool] = lambda _one, _other: True
     """False if the entries that are not compared prove that two states' contents differ."""
     contents: Contents | None = None
+    extras: tuple[Extra, ...] = ()
+    replaced_whole: bool = False
+    """An overwrite, too, destroys its extras."""
+    unread: str = ""
+    """What goes with it that Backout cannot look at."""
 
     lost: str = ""
     """What does not come back when a deleted one is recreated."""

@@ -5,7 +5,8 @@ import re
 from typing import Any
 
 from backout.compensations.aws.account import Account
-from backout.compensations.aws.resource import State, Thing, absent, visible
+from backout.compensations.aws.resource import Part, State, Thing, absent, visible
+from backout.model.change import Finding
 
 _EC2_ID = re.compile(r"\b(?:vpc|subnet|sg|igw|rtb|nat|eipalloc)-[0-9a-f]{8,17}\b")
 
@@ -53,6 +54,24 @@ def merged(before: State, after: State, now: State) -> tuple[State, list[str]]:
         else:
             wanted.pop(name, None)
     return wanted, conflicts
+
+
+def others_entries(thing: Thing, part: Part, state: State, at_creation: State) -> State:
+    """The entries of a part's state that the task did not set."""
+    context = thing.account.context
+    changes = context.recorded(thing.resource.id_of(thing.account, thing.key, part.name))
+    ours = [at_creation, part.initial, *(_entries_set(thing, change) for change in changes)]
+    return {
+        name: value
+        for name, value in visible(state).items()
+        if not any(known.get(name) == value for known in ours)
+        and not (part.mirror and context.recorded(part.mirror(thing, name)))
+    }
+
+
+def _entries_set(thing: Thing, change: Finding) -> State:
+    before, after = (renewed(thing.account, change.data.get(side)) for side in ("before", "after"))
+    return {name: visible(after).get(name) for name in changed_entries(before, after)}
 
 
 def _newest(account: Account, name: str) -> str:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import jmespath
 
+from backout.compensations.aws import extras
 from backout.compensations.aws.account import Account
 from backout.compensations.aws.changes import Transition, kept, read_parts
 from backout.compensations.aws.parts import pairs
@@ -154,6 +155,8 @@ def look_after(
         if row.role == "create" and response is not None and absent(change.after):
             raise LookupError(f"AWS created {change.subject}, but does not show it yet")
         if change.changes_anything and change.effect == "create":
+            extras.forget(thing)
+        if change.changes_anything and change.is_whole:
             yield replace(change, parts=_parts_at_creation(thing, params))
         elif change.changes_anything:
             yield change
@@ -165,7 +168,7 @@ def _parts_at_creation(thing: Thing, params: dict[str, Any]) -> dict[str, State]
     if "tags" in parts:
         asked = jmespath.search("Tags || tags || TagSpecifications[].Tags[]", params)
         parts["tags"] = pairs(asked) | parts["tags"]
-    return parts
+    return extras.with_extras(thing, parts)
 
 
 def _assigned(row: OperationRow, seen: dict[str, Any], response: Any) -> list[Key]:

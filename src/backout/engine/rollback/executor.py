@@ -68,6 +68,9 @@ class _ItemAttempt:
 
     def end(self, result: Result | None, detail: str, **more: Any) -> None:
         self.fields = {"result": result, "detail": shorten(printable(detail), 6000), **more}
+        if result not in (None, "ok") and self.undo.item.reversible:
+            # The recorded command would overwrite whatever stopped the undo.
+            self.fields.setdefault("manual_command", None)
 
 
 class Executor:

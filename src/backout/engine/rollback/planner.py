@@ -54,8 +54,10 @@ class Planner:
             notes = [f"will be skipped: {describe(error)}"]
         except Exception as error:
             notes, fields["trouble"] = [self.context.explain(item, error)], True
-        if is_file_kind(item.kind) and not self.binds.get(item.item):
-            self.binds[item.item] = NOTHING  # So that no write happens unseen.
+        if self.binds.get(item.item) != NOTHING:
+            fields["manual_command"] = None  # It checks nothing, and others' work may be there.
+        if is_file_kind(item.kind) or item.effect == "create":
+            self.binds.setdefault(item.item, NOTHING)  # So that nothing is destroyed unseen.
         if item.state == "kept":
             notes.append("it was marked to keep")
         if later := self.dependents.get(item.item):

@@ -284,4 +284,9 @@ class RollbackStages:
                 ended.append((undo, {"result": "skipped", "detail": why}))
         with self.store.database.transaction():
             for undo, update in ended:
-                rollbacks.end(record.key, undo, undo.item.model_copy(update=update), 1)
+                rollbacks.end(
+                    record.key,
+                    undo,
+                    undo.item.model_copy(update=update | {"manual_command": None}),
+                    1,
+                )

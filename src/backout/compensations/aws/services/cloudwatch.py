@@ -1,7 +1,9 @@
 """CloudWatch log groups and alarms."""
 
 from collections.abc import Iterator
+from typing import Any
 
+from backout.compensations.aws.extras import extra
 from backout.compensations.aws.parts import tags
 from backout.compensations.aws.resource import (
     ApiCall,
@@ -33,9 +35,11 @@ def _retain(thing: Thing, now: State, wanted: State) -> Iterator[ApiCall]:
         yield thing.api("DeleteRetentionPolicy")
 
 
-def _streams(thing: Thing) -> Iterator[tuple[str, str, None, None]]:
-    for name in thing.account.each("DescribeLogStreams", "logStreams[].logStreamName", **thing.key):
-        yield name, "", None, None
+def _streams(thing: Thing) -> Iterator[tuple[str, str, None, Any]]:
+    """A stream that is being written to stays the same stream, but an empty one does not."""
+    for stream in thing.account.each("DescribeLogStreams", "logStreams", **thing.key):
+        name = stream["logStreamName"]
+        yield name, "", None, [name, "firstEventTimestamp" in stream]
 
 
 LOG_GROUP = Resource(
@@ -60,6 +64,11 @@ LOG_GROUP = Resource(
             form=dict,
         ),
     ),
+    extras=(
+        extra("metric filters", "DescribeMetricFilters", "metricFilters"),
+        extra("subscription filters", "DescribeSubscriptionFilters", "subscriptionFilters"),
+    ),
+    unread="any data protection policy, index policy or transformer that it has",
     lost="Its log events, metric filters and subscriptions do not come back.",
     precious=True,
 )

@@ -6,11 +6,13 @@ from typing import Any
 import jmespath
 
 from backout.compensations.aws.account import Account
+from backout.compensations.aws.extras import extra
 from backout.compensations.aws.parts import tags
 from backout.compensations.aws.resource import (
     DELETING,
     ApiCall,
     Contents,
+    Extra,
     Key,
     Part,
     Resource,
@@ -26,6 +28,10 @@ from backout.compensations.shared.drift import fingerprint
 
 def _table_name(name_or_arn: str) -> str:
     return name_or_arn.rpartition("table/")[2]
+
+
+def _arn(table: Thing) -> str:
+    return table.account.arn("dynamodb", f"table/{table.first}")
 
 
 def _key_names(account: Account, table: str) -> list[str]:
@@ -159,10 +165,33 @@ TABLE = Resource(
         ),
         tags(
             ("ListTagsOfResource", "Tags"),
-            address=lambda t: {"ResourceArn": t.account.arn("dynamodb", f"table/{t.first}")},
+            address=lambda t: {"ResourceArn": _arn(t)},
             locate=at("TableName", "ResourceArn", _table_name),
         ),
     ),
+    extras=(
+        extra(
+            "indexes", "DescribeTable", "Table.GlobalSecondaryIndexes[].IndexName", "UpdateTable"
+        ),
+        extra("replicas", "DescribeTable", "Table.Replicas[].RegionName", "UpdateTable"),
+        extra(
+            "time to live",
+            "DescribeTimeToLive",
+            "TimeToLiveDescription | starts_with(TimeToLiveStatus, 'ENABL') && AttributeName",
+        ),
+        extra(
+            "point-in-time recovery",
+            "DescribeContinuousBackups",
+            "ContinuousBackupsDescription.PointInTimeRecoveryDescription"
+            ".PointInTimeRecoveryStatus == 'ENABLED'",
+        ),
+        Extra(
+            "policy",
+            lambda t: t.account.get("GetResourcePolicy", "Policy", ResourceArn=_arn(t)),
+            "ResourcePolicy",
+        ),
+    ),
+    unread="any Kinesis destination or contributor insights that it has",
     lost="The items of a deleted table cannot be brought back.",
     patience=900,
 )

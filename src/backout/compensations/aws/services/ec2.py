@@ -9,6 +9,7 @@ from backout.compensations.aws.resource import (
     DELETING,
     ApiCall,
     AssignedId,
+    Extra,
     Key,
     Locate,
     Part,
@@ -90,6 +91,13 @@ def _read_protection(thing: Thing) -> State:
     return {"DisableApiTermination": True} if protected else {}
 
 
+def _later_disks(thing: Thing) -> list[str]:
+    """The volumes that go with it. AWS lists those of the launch only some time after it."""
+    disks = _instance(thing, "BlockDeviceMappings[].Ebs") or []
+    launch = min((disk["AttachTime"] for disk in disks), default=None)
+    return [d["VolumeId"] for d in disks if d["DeleteOnTermination"] and d["AttachTime"] != launch]
+
+
 _INSTANCES = at("InstanceId", "InstanceIds")
 
 INSTANCE = Resource(
@@ -129,6 +137,8 @@ INSTANCE = Resource(
         ),
         ec2_tags("InstanceId", "i".__eq__),
     ),
+    extras=(Extra("disks", _later_disks, "AttachVolume|ModifyInstanceAttribute"),),
+    unread="whatever was written to its disks",
     lost="A terminated instance and its disks cannot be brought back.",
     patience=900,
 )
@@ -175,6 +185,7 @@ VOLUME = Resource(
         ),
         ec2_tags("VolumeId", "vol".__eq__),
     ),
+    unread="whatever was written to it",
     lost="The data on a deleted volume cannot be brought back.",
     patience=600,
 )
@@ -230,6 +241,13 @@ KEY_PAIR = Resource(
     create=_import_key_pair,
     restore=_replace_key_pair,
     delete=lambda t, _: [t.api("DeleteKeyPair")],
+    extras=(
+        Extra(
+            "tags",
+            lambda t: t.account.get("DescribeKeyPairs", "KeyPairs[0].Tags", KeyNames=[t.first]),
+            "CreateTags",
+        ),
+    ),
     lost="It comes back with a new id and without its tags. The same private key works.",
 )
 

@@ -9,6 +9,7 @@ from backout.compensations.aws.resource import (
     DELETING,
     ApiCall,
     AssignedId,
+    Extra,
     Key,
     Part,
     Resource,
@@ -21,6 +22,7 @@ from backout.compensations.aws.resource import (
     visible,
 )
 from backout.compensations.aws.services.ec2 import NEW_ID, describe, ec2_tags, lookup
+from backout.compensations.aws.states import others_entries
 
 _NO_IPV6 = "IPv6 and secondary address ranges do not come back."
 
@@ -40,6 +42,32 @@ def _set_each(operation: str, thing: Thing, now: State, wanted: State) -> list[A
         thing.api(operation, **{n: {"Value": v}}) for n, v in differences(now, wanted)[1].items()
     ]
 
+
+def _listed(name: str, plural: str, by: str, path: str, writes: str) -> Extra:
+    """An extra from the things that the filter `by` finds under this one's id."""
+
+    def read(thing: Thing) -> Any:
+        filters = [{"Name": by, "Values": [thing.first]}]
+        return thing.account.get(f"Describe{plural}", plural + path, Filters=filters)
+
+    return Extra(name, read, writes)
+
+
+def _default_entries(vpc: Thing) -> Iterator[State]:
+    """What others put in the group and the route table that AWS deletes with a VPC."""
+    for resource, plural, which, part in (
+        (SECURITY_GROUP, "SecurityGroups", "GroupName == 'default'", "rules"),
+        (ROUTE_TABLE, "RouteTables", "Associations[?Main]", "routes"),
+    ):
+        ids = _listed(part, plural, "vpc-id", f"[?{which}].{resource.key[0]}", "").read(vpc)
+        for each in ids or ():
+            thing, its = Thing(resource, vpc.account, {resource.key[0]: each}), resource.part(part)
+            others = others_entries(thing, its, its.read(thing), {})
+            # A default group starts with a rule that names the group itself.
+            yield from ({n: v} for n, v in others.items() if n != f"ingress all {each}")
+
+
+_FLOW_LOGS = _listed("flow logs", "FlowLogs", "resource-id", "[].FlowLogId", "FlowLogs")
 
 VPC = Resource(
     name="ec2-vpc",
@@ -64,6 +92,24 @@ VPC = Resource(
             initial={"EnableDnsSupport": True, "EnableDnsHostnames": False},
         ),
         ec2_tags("VpcId", "vpc".__eq__),
+    ),
+    extras=(
+        Extra("default group or main route table", lambda t: list(_default_entries(t)), "^$"),
+        _listed(
+            "default ACL",
+            "NetworkAcls",
+            "vpc-id",
+            "[?IsDefault].Entries[] | [?RuleNumber < `32767`]",
+            "NetworkAclEntry",
+        ),
+        _listed(
+            "address ranges",
+            "Vpcs",
+            "vpc-id",
+            "[].[CidrBlockAssociationSet[1:], Ipv6CidrBlockAssociationSet][][].AssociationId",
+            "VpcCidrBlock",
+        ),
+        _FLOW_LOGS,
     ),
     lost=f"{NEW_ID} Its default group, ACL and main route table start afresh. {_NO_IPV6}",
 )
@@ -96,6 +142,16 @@ SUBNET = Resource(
             initial={"MapPublicIpOnLaunch": False},
         ),
         ec2_tags("SubnetId", "subnet".__eq__),
+    ),
+    extras=(
+        _listed(
+            "IPv6 range",
+            "Subnets",
+            "subnet-id",
+            "[].Ipv6CidrBlockAssociationSet[].Ipv6CidrBlock",
+            "SubnetCidrBlock",
+        ),
+        _FLOW_LOGS,
     ),
     lost=f"{NEW_ID} It uses the VPC's main route table and default ACL. {_NO_IPV6}",
 )
@@ -309,6 +365,9 @@ ROUTE_TABLE = Resource(
             detach=True,
         ),
         ec2_tags("RouteTableId", "rtb".__eq__),
+    ),
+    extras=(
+        _listed("propagation", "RouteTables", "route-table-id", "[].PropagatingVgws[]", "VgwRoute"),
     ),
     lost=NEW_ID,
 )

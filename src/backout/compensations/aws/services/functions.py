@@ -12,6 +12,7 @@ from botocore.awsrequest import AWSRequest
 from botocore.httpsession import URLLib3Session
 
 from backout.compensations.aws.account import Account, is_aws, proxies_for
+from backout.compensations.aws.extras import extra
 from backout.compensations.aws.parts import tags
 from backout.compensations.aws.resource import (
     ApiCall,
@@ -171,6 +172,27 @@ FUNCTION = Resource(
             address=lambda t: {"Resource": t.account.arn("lambda", f"function:{t.first}")},
             locate=at("FunctionName", "Resource", _unqualified),
             form=dict,
+        ),
+    ),
+    extras=(
+        extra(
+            "versions",
+            "ListVersionsByFunction",
+            "Versions[?Version != '$LATEST'].[Version, CodeSha256]",
+            "PublishVersion|UpdateFunctionCode",
+        ),
+        extra(
+            "aliases", "ListAliases", "Aliases[].[Name, FunctionVersion, RoutingConfig]", "Alias"
+        ),
+        extra("URL", "GetFunctionUrlConfig", "FunctionUrl && [[FunctionUrl, AuthType, Cors]]"),
+        extra("concurrency", "GetFunctionConcurrency", "values(@)[].[@]"),
+        extra("invoke settings", "ListFunctionEventInvokeConfigs", "FunctionEventInvokeConfigs"),
+        extra("code signing", "GetFunctionCodeSigningConfig", "CodeSigningConfigArn"),
+        extra("event sources", "ListEventSourceMappings", "EventSourceMappings[].UUID"),
+        extra(
+            "logging, file system or SnapStart settings",
+            "GetFunctionConfiguration",
+            "[LoggingConfig, FileSystemConfigs, SnapStart.ApplyOn]",
         ),
     ),
     lost="Its published versions, aliases, URL, concurrency and logging settings do not come back.",

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from backout.compensations.aws.account import Account
+from backout.compensations.aws.extras import extra
 from backout.compensations.aws.parts import links, tags
 from backout.compensations.aws.resource import (
     ApiCall,
@@ -121,6 +122,7 @@ INSTANCE_PROFILE = _entity(
         lambda t, role: t.api("RemoveRoleFromInstanceProfile", RoleName=role),
         on("AddRoleToInstanceProfile", "RemoveRoleFromInstanceProfile"),
     ),
+    extras=(extra("tags", "GetInstanceProfile", "InstanceProfile.Tags", "TagInstanceProfile"),),
 )
 
 ROLE = _entity(
@@ -216,6 +218,12 @@ USER = _entity(
     _tags("User"),
     fields=f", {_BOUNDARY}",
     updates=on("PutUserPermissionsBoundary", "DeleteUserPermissionsBoundary"),
+    extras=(
+        extra("login profile", "GetLoginProfile", "LoginProfile.UserName"),
+        extra("MFA devices", "ListMFADevices", "MFADevices[].SerialNumber"),
+        extra("SSH keys", "ListSSHPublicKeys", "SSHPublicKeys[].SSHPublicKeyId"),
+        extra("certificates", "ListSigningCertificates", "Certificates[].CertificateId"),
+    ),
     contents=Contents("access key", _keys_of),
 )
 

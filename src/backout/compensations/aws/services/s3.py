@@ -3,6 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
+from botocore import xform_name
+
+from backout.compensations.aws.extras import extra
 from backout.compensations.aws.parts import document, pairs, tag_list
 from backout.compensations.aws.resource import (
     ApiCall,
@@ -102,6 +105,36 @@ BUCKET = Resource(
             on("PutBucketVersioning"),
             lost="Versioning that was once on can only be suspended.",
         ),
+    ),
+    extras=(
+        extra("website", "GetBucketWebsite", "@"),
+        extra("notifications", "GetBucketNotificationConfiguration", "@", "Notification"),
+        extra("logging", "GetBucketLogging", "LoggingEnabled"),
+        extra("replication", "GetBucketReplication", "ReplicationConfiguration"),
+        extra(
+            "encryption",
+            "GetBucketEncryption",
+            "ServerSideEncryptionConfiguration.Rules"
+            "[?ApplyServerSideEncryptionByDefault.SSEAlgorithm != 'AES256']",
+        ),
+        extra(
+            "ownership controls",
+            "GetBucketOwnershipControls",
+            "OwnershipControls.Rules[?ObjectOwnership != 'BucketOwnerEnforced']",
+        ),
+        extra("ACL", "GetBucketAcl", "Grants[1] && Grants"),
+        extra("object lock", "GetObjectLockConfiguration", "ObjectLockConfiguration"),
+        extra("acceleration", "GetBucketAccelerateConfiguration", "Status == 'Enabled'"),
+        extra("requester pays", "GetBucketRequestPayment", "Payer == 'Requester'"),
+        *(
+            extra(
+                f"{xform_name(kind, ' ')} settings",
+                f"ListBucket{kind}Configurations",
+                f"{kind}ConfigurationList",
+            )
+            for kind in ("Inventory", "Analytics", "Metrics", "IntelligentTiering")
+        ),
+        extra("unfinished uploads", "ListMultipartUploads", "Uploads[].UploadId", "^$"),
     ),
     lost="Only its policy, tags, versioning, public access block, lifecycle and CORS come back.",
     patience=90,

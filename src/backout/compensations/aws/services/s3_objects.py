@@ -7,6 +7,7 @@ from urllib.parse import quote, urlencode
 from botocore.exceptions import ClientError
 
 from backout.compensations.aws.account import Account, code_of, is_missing
+from backout.compensations.aws.extras import extra
 from backout.compensations.aws.resource import (
     ApiCall,
     Calls,
@@ -182,6 +183,11 @@ OBJECT = Resource(
     updates=on("PutObject", "CopyObject", "CompleteMultipartUpload"),
     deletes=on("DeleteObject", "DeleteObjects", locate=_named(by_version=False)),
     keep=_keep,
+    extras=(
+        extra("tags", "GetObjectTagging", "TagSet"),
+        extra("ACL", "GetObjectAcl", "Grants[1] && Grants"),
+    ),
+    replaced_whole=True,
     same_contents=_same_contents,
     restore=_restore,
     create=_put,

@@ -3,10 +3,12 @@
 from typing import Any
 
 from backout.compensations.aws.account import Account
+from backout.compensations.aws.extras import extra
 from backout.compensations.aws.parts import document, tags
 from backout.compensations.aws.resource import (
     ApiCall,
     Calls,
+    Extra,
     Key,
     Part,
     Resource,
@@ -70,6 +72,13 @@ def _write_value(thing: Thing, now: State, wanted: State) -> list[ApiCall]:
     return [thing.api("UpdateSecretVersionStage", **stage)]
 
 
+def _staged_versions(thing: Thing) -> list[list[str]]:
+    """Those that are neither its value nor were replaced by it, such as one that is rotating in."""
+    versions = thing.get("DescribeSecret", "VersionIdsToStages") or {}
+    usual = ("AWSCURRENT", "AWSPREVIOUS")
+    return [[one, stage] for one in versions for stage in versions[one] if stage not in usual]
+
+
 def _update(thing: Thing, now: State, wanted: State) -> list[ApiCall]:
     unset = {"Description": "", "KmsKeyId": "alias/aws/secretsmanager"}
     return [thing.api("UpdateSecret", **{n: unset[n] for n in now if n not in wanted}, **wanted)]
@@ -109,6 +118,12 @@ SECRET = Resource(
         ),
         tags(("DescribeSecret", "Tags"), locate=_named),
     ),
+    extras=(
+        Extra("staged versions", _staged_versions, "PutSecretValue|VersionStage|RotateSecret"),
+        extra("rotation", "DescribeSecret", "RotationEnabled && RotationRules", "RotateSecret"),
+        extra("replicas", "DescribeSecret", "ReplicationStatus[].Region", "ReplicateSecret"),
+    ),
+    unread="the values that it had before its current one",
     lost="If it was deleted without recovery, it has a new ARN, no rotation and no older versions.",
     patience=120,
 )

@@ -1,13 +1,16 @@
 """SNS topics and their subscriptions."""
 
 import hashlib
+import re
 from collections.abc import Iterator
 from typing import Any
 
 from backout.compensations.aws.account import Account
+from backout.compensations.aws.extras import extra
 from backout.compensations.aws.parts import tags
 from backout.compensations.aws.resource import (
     ApiCall,
+    Extra,
     Key,
     Part,
     Resource,
@@ -37,6 +40,11 @@ def _settings(found: State, names: str) -> State:
 def _read(thing: Thing) -> State | None:
     found = thing.get("GetTopicAttributes", "Attributes")
     return None if found is None else _settings(found, _TOPIC)
+
+
+def _other_settings(thing: Thing) -> list[tuple[str, str]]:
+    found = present(thing.get("GetTopicAttributes", "Attributes"))
+    return [each for each in found.items() if re.search("ArchivePolicy|Tracing|Feedback", each[0])]
 
 
 def _set(operation: str, about: State, now: State, wanted: State) -> Iterator[ApiCall]:
@@ -117,6 +125,16 @@ TOPIC = Resource(
             locate=at("TopicArn", "ResourceArn"),
         ),
     ),
+    extras=(
+        extra(
+            "unconfirmed subscriptions",
+            "ListSubscriptionsByTopic",
+            "Subscriptions[?SubscriptionArn == 'PendingConfirmation'].[Protocol, Endpoint]",
+            "Subscribe",
+        ),
+        Extra("archive, tracing or delivery logs", _other_settings, "SetTopicAttributes"),
+    ),
+    unread="any data protection policy that it has",
     lost="Its subscriptions come back with new ARNs, and may need confirming again.",
 )
 

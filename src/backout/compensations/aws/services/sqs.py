@@ -49,6 +49,7 @@ def _update(thing: Thing, now: State, wanted: State) -> list[ApiCall]:
 
 
 def _messages(thing: Thing) -> Iterator[tuple[str, str, None, None]]:
+    """The count is no value to bind, since that of a queue in use never stands still."""
     found = thing.get("GetQueueAttributes", "Attributes", AttributeNames=["All"]) or {}
     if total := sum(int(v) for n, v in found.items() if n.startswith("ApproximateNumberOf")):
         yield f"about {total:,} in the queue", "", None, None

@@ -1,5 +1,6 @@
 """SSM parameters."""
 
+from backout.compensations.aws.extras import extra
 from backout.compensations.aws.parts import tags
 from backout.compensations.aws.resource import (
     ApiCall,
@@ -52,6 +53,16 @@ PARAMETER = Resource(
             locate=at("Name", "ResourceType == 'Parameter' && ResourceId"),
         ),
     ),
+    extras=(
+        extra("labels", "GetParameterHistory", "Parameters[].Labels[]", "LabelParameter"),
+        extra(
+            "policies",
+            "GetParameterHistory",
+            "Parameters[-1].Policies[].PolicyText",
+            "PutParameter",
+        ),
+    ),
+    unread="the values that it had before its current one, and any sharing",
     lost="Its earlier versions, labels and policies do not come back.",
     secret=True,
 )
