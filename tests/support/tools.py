@@ -74,7 +74,10 @@ def install(name):
         subprocess.run([sys.executable, "-m", "venv", prefix], check=True)
         subprocess.run([prefix / "bin/pip", "install", "-q", *spec["pip"]], check=True)
     if "npm" in spec:
-        subprocess.run(["npm", "install", "-g", "--prefix", prefix, *spec["npm"]], check=True)
+        # A set that names its own Node is installed with that one.
+        env = {**os.environ, "PATH": f"{prefix}/bin:{os.environ['PATH']}"}
+        command = ["npm", "install", "-g", "--prefix", prefix, *spec["npm"]]
+        subprocess.run(command, check=True, env=env)
     (prefix / ".installed").touch()
 
 
