@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import subprocess
+import time
 import uuid
 from contextlib import chdir
 from functools import cache
@@ -13,6 +14,7 @@ from unittest.mock import patch
 from backout import connect
 from backout.cli.group import run_command
 from backout.local import agents
+from backout.local.hook_shell import shell_script
 
 PAYLOADS = Path(__file__).with_name("payloads")
 AGENTS = list(agents.AGENTS)
@@ -21,8 +23,20 @@ SETTINGS = {
     "claude-code": ".claude/settings.json",
     "codex": ".codex/hooks.json",
     "gemini": ".gemini/settings.json",
+    "opencode": ".config/opencode/plugins/backout.js",
+    "copilot": ".copilot/hooks/backout.json",
 }
-SHELL_TOOL = {"claude-code": "Bash", "codex": "Bash", "gemini": "run_shell_command"}
+SHARED_SETTINGS = ["claude-code", "codex", "gemini"]
+"""The agents whose hooks stand among the user's own settings."""
+SHELL_TOOL = {
+    "claude-code": "Bash",
+    "codex": "Bash",
+    "gemini": "run_shell_command",
+    "opencode": "bash",
+    "copilot": "bash",
+}
+# Tests give every payload the same field names. These are Copilot's own for them.
+_COPILOT = {"session_id": "sessionId", "tool_name": "toolName", "tool_input": "toolArgs"}
 
 
 def cli(backout, *arguments):
@@ -46,19 +60,22 @@ def tree(folder):
 
 @cache
 def recorded(agent):
-    return (PAYLOADS / f"{agent}.jsonl").read_text().splitlines()
+    text = (PAYLOADS / f"{agent}.jsonl").read_text()
+    for common, own in _COPILOT.items():
+        text = text.replace(f'"{own}":', f'"{common}":')
+    return text.splitlines()
 
 
 def denial(answer):
-    """The reason, if the answer denies in the form that its agent honours."""
-    specific = answer.get("hookSpecificOutput", {})
+    """The reason, if the answer denies in any agent's form."""
+    specific = answer.get("hookSpecificOutput", answer)
     if specific.get("permissionDecision") == "deny":
         return specific["permissionDecisionReason"]
-    return answer["reason"] if answer.get("decision") == "deny" else None
+    return answer["reason"] if answer.get("decision") == "deny" else answer.get("deny")
 
 
 def context(answer):
-    return answer.get("hookSpecificOutput", {}).get("additionalContext", "")
+    return answer.get("hookSpecificOutput", answer).get("additionalContext", answer.get("tell", ""))
 
 
 class Conversation:
@@ -69,7 +86,9 @@ class Conversation:
         self.env_file = Path(backout.env["HOME"], f"{self.session}.sh")
         self.env = {**backout.env, "CLAUDE_ENV_FILE": str(self.env_file)}
         if agent == "claude-code":
-            self.env["CLAUDE_PROJECT_DIR"] = str(self.workspace)
+            self.env |= {"CLAUDE_PROJECT_DIR": str(self.workspace), "CLAUDECODE": "1"}
+        if agent == "copilot":
+            self.env |= {"BASH_ENV": shell_script(str(backout.home)), "COPILOT_CLI": "1"}
         self.turn = "none"
 
     def started(self):
@@ -93,10 +112,20 @@ class Conversation:
         turn = {key: self.turn for key in ("prompt_id", "turn_id") if key in found}
         return found | turn | fields
 
+    def encoded(self, payload):
+        if self.agent == "copilot":
+            payload = {_COPILOT.get(k, k): v for k, v in payload.items() if k != "hook_event_name"}
+        return json.dumps(payload).encode()
+
+    def command(self, name):
+        if self.agent == "opencode":
+            return [self.backout.home / "agents/hook", self.agent, name]
+        group = json.loads(settings_file(self.backout, self.agent).read_text())["hooks"][name][-1]
+        return ["sh", "-c", group.get("hooks", [group])[0]["command"]]
+
     def raw(self, name, given, **variables):
-        hooks = json.loads(settings_file(self.backout, self.agent).read_text())["hooks"]
         return subprocess.run(
-            ["sh", "-c", hooks[name][-1]["hooks"][0]["command"]],
+            self.command(name),
             input=given,
             cwd=self.workspace,
             env=self.env | variables,
@@ -104,7 +133,7 @@ class Conversation:
         )
 
     def deliver(self, payload, **variables):
-        done = self.raw(payload["hook_event_name"], json.dumps(payload).encode(), **variables)
+        done = self.raw(payload["hook_event_name"], self.encoded(payload), **variables)
         assert (done.returncode, done.stderr) == (0, b"")
         assert b'"allow"' not in done.stdout and b"updatedInput" not in done.stdout
         return json.loads(done.stdout or "{}")
@@ -119,7 +148,9 @@ class Conversation:
     def call(self, given, tool=None, **fields):
         """What the start and the end of one call have in common."""
         given = {"command": given} if isinstance(given, str) else given
-        own = {} if self.agent == "gemini" else {"tool_use_id": f"call_{uuid.uuid4().hex}"}
+        own = {"gemini": {}, "copilot": {"timestamp": time.time_ns()}}.get(
+            self.agent, {"tool_use_id": f"call_{uuid.uuid4().hex}"}
+        )
         return {"tool_name": tool or SHELL_TOOL[self.agent], "tool_input": given, **own, **fields}
 
     def begin(self, given, tool=None, **fields):

@@ -17,7 +17,11 @@ def shell(agent, command, **more):
         "claude-code": ("Bash", "command"),
         "codex": ("exec_command", "cmd"),
         "gemini": ("run_shell_command", "command"),
+        "opencode": ("bash", "command"),
+        "copilot": ("bash", "command"),
     }[agent]
+    if agent == "copilot":
+        more["description"] = "Work"
     return tool, {key: command, **more}
 
 
@@ -40,9 +44,18 @@ def script(agent, workspace):
             ("write_file", {"file_path": "notes.txt", "content": "draft\n"}),
             ("replace", {"file_path": "notes.txt", "instruction": "Finish it.", **change}),
         ),
+        "opencode": (
+            ("write", {"filePath": path, "content": "draft\n"}),
+            ("edit", {"filePath": "notes.txt", "oldString": "draft", "newString": "final"}),
+        ),
+        "copilot": (
+            ("create", {"path": path, "file_text": "draft\n"}),
+            ("edit", {"path": path, "old_str": "draft", "new_str": "final"}),
+        ),
     }[agent]
-    # The write and the edit come in one reply, to show that no client runs them at once.
-    return [[write, edit], *(shell(agent, each) for each in (READ, SED, REMOVE, FAIL))]
+    # The write and the edit come in one reply, to show that they do not run at once. Copilot's do.
+    edits = [write, edit] if agent == "copilot" else [[write, edit]]
+    return [*edits, *(shell(agent, each) for each in (READ, SED, REMOVE, FAIL))]
 
 
 def check_and_undo_the_middle(conversation):

@@ -49,12 +49,12 @@ def test_reading_any_mutation_gives_an_event_or_names_the_fault(offline, agent):
     conversation, rng, outcomes = Conversation(offline, agent), random.Random(5), set()
     payloads = conversation.payloads()
     for _ in range(3000):
-        raw = json.dumps(mutated(rng.choice(payloads), rng)).encode()
+        raw = conversation.encoded(mutated(rng.choice(payloads), rng))
         if rng.random() < 0.1:
             at = rng.randrange(len(raw))
             raw = raw[:at] + rng.randbytes(rng.randint(0, 3)) + raw[at + rng.randint(0, 40) :]
         try:
-            event = read_event(agent_named(agent), rng.choice(list(conversation.names)), load(raw))
+            event = _event(conversation, rng.choice(list(conversation.names)), raw)
             outcomes.add(type(json.loads(json.dumps(event))))
         except Malformed:
             outcomes.add(Malformed)
@@ -79,18 +79,22 @@ def test_a_mutated_call_is_recorded_or_denied(backout, monkeypatch, agent, round
         if number % 2:
             name, payload = before, conversation.payload("before", **conversation.call("touch x"))
         payload = mutated(payload, rng)
-        answer = in_process(conversation, name, json.dumps(payload).encode())
+        answer = in_process(conversation, name, raw := conversation.encoded(payload))
 
         assert "failed" not in json.dumps(answer), (payload, answer)
         assert name == before or not denial(answer)
         same = payload.get("session_id") == conversation.session
-        let_through += bool(number % 2 and same and not answer and _writes(agent, payload))
+        let_through += bool(
+            number % 2 and same and not answer and _event(conversation, "before", raw)
+        )
 
     assert len(conversation.ledger().steps) >= let_through > 1
 
 
-def _writes(agent, payload):
-    return read_event(agent_named(agent), "before", payload) is not None
+def _event(conversation, kind, raw):
+    agent = agent_named(conversation.agent)
+    payload = agent.translate(str(conversation.backout.home), load(raw))
+    return payload and read_event(agent, kind, payload)
 
 
 @pytest.mark.parametrize(

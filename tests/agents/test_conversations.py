@@ -1,10 +1,13 @@
+import json
 import subprocess
 
 import pytest
 
+from backout.local.agents import agent_named
+from backout.local.hook_events import read_event
 from backout.local.launch import worker_is_alive
 from tests.agents import story
-from tests.agents.driver import AGENTS, Conversation, cli, context, install, tree
+from tests.agents.driver import AGENTS, SHELL_TOOL, Conversation, cli, context, install, tree
 from tests.support.isolation import eventually
 
 NOTIFICATION = (
@@ -34,10 +37,10 @@ def test_the_real_clients_payloads_give_steps_and_the_middle_one_is_undone(backo
     story.prepare(backout.workspace)
 
     for payload in conversation.payloads():
-        assert conversation.deliver(payload) == {}
+        assert conversation.deliver(payload).keys() <= {"env"}
         if payload["hook_event_name"] != conversation.names["before"]:
             continue
-        if payload["tool_name"] in ("Bash", "run_shell_command"):
+        if payload["tool_name"] == SHELL_TOOL[agent]:
             backout.outside(f"({payload['tool_input']['command']}) || true")
         else:
             (backout.workspace / "notes.txt").write_text(next(texts))
@@ -262,3 +265,81 @@ def test_a_pause_needs_no_worker_and_shows_as_a_gap(own_backout, tmp_path):
     notes = [(note.kind, note.by, note.after_step) for note in claude.ledger().notes]
     assert notes == [("pause", "ops", 1), ("resume", "ops", 1)]
     assert set(tree(backout.workspace)) == {"before", "unrecorded", "by-tool", "after"}
+
+
+def test_edits_of_one_file_that_are_announced_together_give_one_sure_change(backout):
+    copilot, path = conversation_with(backout, "copilot"), backout.workspace / "a"
+    path.write_text("0")
+    first, second, other = (
+        copilot.begin({"path": name, "new_str": new}, "edit", timestamp=1)
+        for name, new in (("a", "1"), ("a", "2"), ("b", "1"))
+    )
+
+    path.write_text("1")
+    copilot.end(first)
+    path.write_text("2")
+    (backout.workspace / "b").write_text("1")
+    assert copilot.end(second) == copilot.end(other) == {}
+
+    assert items(copilot) == [("done", ["a"]), ("done", []), ("done", ["b"])]
+    copilot.undo(items=["1"])
+    assert tree(backout.workspace) == {"a": "0", "b": "1"}
+
+
+def test_an_edit_of_a_later_reply_does_not_join_one_that_was_refused(backout):
+    copilot, path = conversation_with(backout, "copilot"), backout.workspace / "a"
+    copilot.begin({"path": "a"}, "create")
+    path.write_text("by hand")
+
+    call = copilot.begin({"path": "a"}, "edit")
+    path.write_text("by the agent")
+    copilot.end(call)
+
+    assert items(copilot) == [("in_doubt", ["a?"]), ("done", ["a"])]
+
+
+def test_the_subagent_of_a_subagent_works_in_the_first_conversation(backout):
+    copilot = conversation_with(backout, "copilot")
+    for own, parent in (("child", copilot.session), ("grandchild", "child")):
+        subagent = {"session_id": own, "agentId": own, "parentAgentId": parent}
+        copilot.send("prompt", prompt="Help", **subagent)
+
+    call = copilot.begin("touch a", **subagent)
+    backout.outside("touch a")
+    copilot.end(call)
+
+    assert items(copilot) == [("done", ["a"])]
+    assert [turn.prompt for turn in copilot.ledger().turns] == ["first request"]
+
+
+@pytest.mark.parametrize(
+    ("agent", "tool", "fields", "is_a_step"),
+    [
+        ("copilot", "github-mcp-server-get_file_contents", {}, False),
+        ("copilot", "tracker-list_issues", {}, False),
+        ("copilot", "tracker-delete-list", {}, True),
+        ("copilot", "backout-run", {}, False),
+        ("opencode", "tracker_list_issues", {"mcp_name": "list_issues"}, False),
+        ("opencode", "update_list", {}, True),
+    ],
+)
+def test_an_mcp_tool_is_a_read_only_if_its_own_name_says_so(
+    offline, agent, tool, fields, is_a_step
+):
+    conversation, hooks = Conversation(offline, agent), agent_named(agent)
+    sent = conversation.encoded(conversation.payload("before", **conversation.call({}, tool)))
+
+    event = read_event(hooks, "before", hooks.translate("", json.loads(sent) | fields))
+
+    assert bool(event) == is_a_step
+
+
+def test_a_pause_takes_the_shims_off_the_commands_of_opencode(own_backout):
+    install(own_backout, "opencode")
+    opencode = Conversation(own_backout, "opencode")
+    assert opencode.send("shell")["env"]["PATH"].startswith(f"{own_backout.home}/shims/")
+
+    assert cli(own_backout, "pause") == 0
+
+    assert opencode.send("shell") == opencode.send("before", **opencode.call("touch x")) == {}
+    assert "backout resume" in opencode.send("start")["warn"]

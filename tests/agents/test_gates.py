@@ -114,10 +114,18 @@ def test_a_silent_worker_denies_writes_in_the_agents_form_and_lets_reads_run(own
         silent.listen()
 
         answer = conversation.send("before", **conversation.call("touch x"))
-        assert ("decision" in answer) == (agent == "gemini")
+        form = {"gemini": "decision", "opencode": "deny", "copilot": "permissionDecision"}
+        assert form.get(agent, "hookSpecificOutput") in answer
         assert '"backout pause"' in denial(answer)
         del conversation.env["BACKOUT_HOOK_DEADLINE"]
         assert attempt(conversation, "cat x") is None
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_no_agent_answers_its_own_gate(backout, agent):
+    install(backout, agent)
+
+    assert "only a person" in attempt(Conversation(backout, agent), "backout approve 1")
 
 
 def test_a_worker_that_cannot_start_denies_until_a_pause(own_backout):

@@ -8,7 +8,7 @@ import pytest
 
 from backout.agents import documents
 from backout.agents.health import checks
-from tests.agents.driver import AGENTS, EVENTS, cli, install, settings_file, tree
+from tests.agents.driver import EVENTS, SHARED_SETTINGS, cli, install, settings_file, tree
 
 THEIRS = {"matcher": "Bash", "hooks": [{"type": "command", "command": "lint ✓"}]}
 SETTINGS = {
@@ -41,7 +41,7 @@ def doctor(backout, monkeypatch):
         return [(check.result, check.detail) for check in checks(backout.home)]
 
 
-@pytest.mark.parametrize("agent", AGENTS)
+@pytest.mark.parametrize("agent", SHARED_SETTINGS)
 @pytest.mark.parametrize("kind", [None, *SETTINGS])
 def test_install_twice_then_uninstall_leaves_every_byte(offline, user, agent, kind):
     path = settings_file(offline, agent)
@@ -65,7 +65,7 @@ def test_install_twice_then_uninstall_leaves_every_byte(offline, user, agent, ki
     assert snapshot(user) == before
 
 
-@pytest.mark.parametrize("agent", AGENTS)
+@pytest.mark.parametrize("agent", SHARED_SETTINGS)
 def test_edits_made_after_install_survive_uninstall(offline, agent):
     path = settings_file(offline, agent)
     put(path, SETTINGS["comments"])
@@ -78,6 +78,57 @@ def test_edits_made_after_install_survive_uninstall(offline, agent):
     left = path.read_text()
     assert documents.parse(left) == {"url": "http://z/*y", "hooks": {"SessionStart": [THEIRS]}}
     assert "// why" in left and "// last" in left
+
+
+@pytest.mark.parametrize("agent", ["opencode", "copilot"])
+@pytest.mark.parametrize("has_neighbour", [False, True])
+def test_a_file_of_backouts_own_comes_and_goes_alone(offline, user, agent, has_neighbour):
+    path = settings_file(offline, agent)
+    if has_neighbour:
+        put(path.with_stem("mine"), "mine")
+    before = snapshot(user)
+
+    install(offline, agent)
+    once = snapshot(user)
+    install(offline, agent)
+
+    assert snapshot(user) == once and str(offline.home) in path.read_text()
+    assert cli(offline, "uninstall", agent) == 0
+    assert snapshot(user) == before
+
+
+def test_a_hook_added_to_backouts_file_for_copilot_survives_uninstall(offline):
+    path, mine = settings_file(offline, "copilot"), {"type": "command", "bash": "lint"}
+    install(offline, "copilot")
+    put(path, documents.add(path.read_text(), ["hooks", "preToolUse"], None, mine))
+
+    assert cli(offline, "uninstall", "copilot") == 0
+
+    assert json.loads(path.read_text()) == {"version": 1, "hooks": {"preToolUse": [mine]}}
+
+
+def test_the_users_own_plugin_of_the_same_name_is_neither_replaced_nor_removed(offline, capsys):
+    put(path := settings_file(offline, "opencode"), "// mine")
+
+    assert cli(offline, "install", "opencode") == 2
+    assert cli(offline, "uninstall", "opencode") == 0
+
+    assert path.read_text() == "// mine" and "needs another name" in capsys.readouterr().err
+
+
+def test_doctor_reads_the_settings_of_copilot_and_the_environment_of_opencode(
+    offline, user, monkeypatch
+):
+    for agent in ("opencode", "copilot"):
+        install(offline, agent)
+    put(user / ".copilot/settings.json", '// mine\n{"bashEnv": true}')
+    offline.env["BASH_ENV"] = str(offline.home / "agents/shell.sh")
+    assert [result for result, _ in doctor(offline, monkeypatch)] == ["ok", "ok"]
+
+    put(offline.workspace / ".github/copilot/settings.local.json", '{"disableAllHooks": true}')
+    (_, pure), (_, disabled) = doctor(offline.using(OPENCODE_PURE="1"), monkeypatch)
+
+    assert "OPENCODE_PURE" in pure and "settings.local.json turns recording off" in disabled
 
 
 def test_trust_in_the_users_codex_hook_follows_it_to_its_new_position(offline, user):
@@ -152,7 +203,9 @@ def test_a_second_home_takes_the_hooks_over_and_uninstall_removes_them(offline, 
 
 
 @pytest.mark.parametrize("command", [["pause"], ["uninstall", "codex"]])
-@pytest.mark.parametrize("marker", ["CLAUDECODE", "CODEX_THREAD_ID", "GEMINI_CLI"])
+@pytest.mark.parametrize(
+    "marker", ["CLAUDECODE", "CODEX_THREAD_ID", "GEMINI_CLI", "OPENCODE", "COPILOT_CLI"]
+)
 def test_an_agent_cannot_stop_its_own_recording(offline, user, command, marker):
     install(offline, "codex")
     before = snapshot(user), snapshot(offline.home)
@@ -176,6 +229,11 @@ def test_an_agent_cannot_stop_its_own_recording(offline, user, command, marker):
         ("gemini", ".gemini/settings.json", "{", "{{", "failed", "cannot be read"),
         ("gemini", ".gemini/.env", "BASH_ENV=", "# BASH_ENV=", "warning", "Start Gemini CLI as"),
         ("gemini", "../home/agents/hook", " -ISc", "-gone -ISc", "failed", "does not run"),
+        ("opencode", ".config/opencode/plugins/backout.js", "", "", "ok", "Its hooks run"),
+        ("opencode", ".config/opencode/plugins/backout.js", "throw", "//", "failed", "edited"),
+        ("copilot", ".copilot/hooks/backout.json", "", "", "warning", "copilot --bash-env"),
+        ("copilot", ".copilot/hooks/backout.json", "preToolUse", "pre", "failed", "lacks"),
+        ("copilot", ".copilot/hooks/backout.json", "{", '{"disableAllHooks":1,', "failed", "off"),
     ],
 )
 def test_doctor_says_whether_recording_works(

@@ -49,7 +49,21 @@ def _openai(calls):
     for item in items:
         yield {"type": "response.output_item.done", "item": item}
     usage = _USAGE | {"total_tokens": 2}
-    yield {"type": "response.completed", "response": response | {"usage": usage}}
+    yield {"type": "response.completed", "response": response | {"usage": usage, "output": items}}
+
+
+def _chat(calls):
+    chunk = {"id": f"chat_{next(_IDS)}", "object": "chat.completion.chunk", "model": "scripted"}
+    asked = [
+        {"index": index, "id": f"call_{next(_IDS)}", "type": "function"}
+        | {"function": {"name": name, "arguments": json.dumps(given)}}
+        for index, (name, given) in enumerate(calls)
+    ]
+    delta = {"role": "assistant"} | ({"tool_calls": asked} if calls else {"content": "done"})
+    yield chunk | {"choices": [{"index": 0, "delta": delta}]}
+    reason = "tool_calls" if calls else "stop"
+    usage = {"prompt_tokens": 1, "completion_tokens": 1, "total_tokens": 2}
+    yield chunk | {"choices": [{"index": 0, "delta": {}, "finish_reason": reason}], "usage": usage}
 
 
 def _google(calls):
@@ -73,8 +87,8 @@ class ScriptedModel(ThreadingHTTPServer):
             if body.get("tools") and "count" not in self.path:
                 self.server.requests.append(body)
                 calls = self.server.script.pop(0) if self.server.script else []
-            speak = _anthropic if "/messages" in self.path else _google
-            speak = _openai if "/responses" in self.path else speak
+            routes = {"/messages": _anthropic, "/responses": _openai, "/chat/": _chat}
+            speak = next((each for part, each in routes.items() if part in self.path), _google)
             self.send_response(200)
             self.send_header("Content-Type", "text/event-stream")
             self.end_headers()
@@ -116,6 +130,22 @@ def configure_client(agent, env, model):
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
             "SHELL": "/bin/bash",
         }
+    if agent == "copilot":
+        endpoint = {"COPILOT_PROVIDER_BASE_URL": f"{model.url}/v1", "COPILOT_MODEL": "scripted"}
+        return endpoint | {"COPILOT_OFFLINE": "true", "COPILOT_AUTO_UPDATE": "false"}
+    if agent == "opencode":
+        (folder := home / ".config/opencode").mkdir(parents=True, exist_ok=True)
+        provider = {"npm": "@ai-sdk/openai-compatible", "options": {"baseURL": f"{model.url}/v1"}}
+        providers = {"local": provider | {"models": {"scripted": {}, "gpt-5": {}}}}
+        settings = {"model": "local/scripted", "permission": "allow", "provider": providers}
+        (folder / "opencode.json").write_text(json.dumps(settings))
+        # Otherwise it tries to install the plugin API's package before it loads any plugin.
+        (folder / "node_modules").mkdir()
+        lock = {"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}}
+        (folder / "package-lock.json").write_text(json.dumps(lock))
+        (folder / ".npmrc").write_text(f"registry={model.url}\nfetch-retries=0\n")
+        unwanted = ("MODELS_FETCH", "AUTOUPDATE", "DEFAULT_PLUGINS", "LSP_DOWNLOAD")
+        return {f"OPENCODE_DISABLE_{each}": "1" for each in unwanted}
     (home / f".{agent}").mkdir(exist_ok=True)
     if agent == "codex":
         (home / ".codex/config.toml").write_text(
@@ -136,13 +166,15 @@ def configure_client(agent, env, model):
     return {"GOOGLE_GEMINI_BASE_URL": model.url, "GEMINI_API_KEY": "dummy"}
 
 
-def run_client(agent, env, workspace, prompt, *options):
+def run_client(agent, env, workspace, prompt, *options, expect=0):
     """One request, from start to exit. Returns what the client printed."""
-    programs = need("agents") / "bin"
+    programs = need("agents-node22" if agent in ("opencode", "copilot") else "agents") / "bin"
     command = {
         "claude-code": ["claude", "-p", prompt, "--allowedTools=Bash,Write,Edit,NotebookEdit"],
         "codex": ["codex", "exec", "--skip-git-repo-check", prompt],
         "gemini": ["gemini", "--approval-mode", "yolo", "-p", prompt],
+        "opencode": ["opencode", "run", *prompt.split()],
+        "copilot": ["node", programs / "copilot", "--allow-all", "--bash-env", "-p", prompt],
     }[agent]
     done = subprocess.run(
         [programs / command[0], *command[1:], *options],
@@ -153,5 +185,5 @@ def run_client(agent, env, workspace, prompt, *options):
         text=True,
         timeout=240,
     )
-    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.returncode == expect, done.stdout + done.stderr
     return done.stdout + done.stderr

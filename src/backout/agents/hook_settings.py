@@ -18,10 +18,13 @@ def read_settings(text: str) -> dict[str, Any]:
 
 
 def handlers(text: str) -> Iterator[tuple[str, int, int, dict[str, Any]]]:
-    """Every hook, the user's too: its event, its group's position, its own, and the hook."""
+    """Every hook, the user's too: its event, its group's position, its own, and the hook.
+
+    A hook that stands in no group counts as a group of one.
+    """
     for event, groups in read_settings(text).get("hooks", {}).items():
         for number, group in enumerate(groups if isinstance(groups, list) else ()):
-            listed = group.get("hooks") if isinstance(group, dict) else None
+            listed = group.get("hooks", [group]) if isinstance(group, dict) else None
             for index, entry in enumerate(listed if isinstance(listed, list) else ()):
                 if isinstance(entry, dict):
                     yield event, number, index, entry
@@ -52,7 +55,7 @@ def remove_hooks(text: str) -> str:
     for event, number, index, _ in reversed(ours(text)):
         table = read_settings(text)["hooks"]
         path: list[documents.Key] = ["hooks", event, number, "hooks", index]
-        if len(table[event][number]["hooks"]) == 1:
+        if len(table[event][number].get("hooks", ())) <= 1:
             path = path[: 3 if len(table[event]) > 1 else 2 if len(table) > 1 else 1]
         text = documents.remove(text, path)
     return text

@@ -1,5 +1,6 @@
 """The script that agents' settings call. Its path stays the same when Backout is upgraded."""
 
+import json
 import re
 from shlex import quote
 
@@ -40,20 +41,26 @@ def write_launcher(home: str) -> None:
     text = f"""#!/bin/sh
 {AGENT_PID_VARIABLE}=$PPID {python} "$@" && exit 0
 case $1:$2 in
-{"".join(map(_before_a_tool, AGENTS))}  *) exit 0 ;;
+{"".join(_before_a_tool(name, broken) for name in AGENTS)}  *) exit 0 ;;
 esac
 [ -e {paused} ] && exit 0
 here=$(cd "${{project:-.}}" && pwd -P)
 while IFS= read -r workspace; do
-  case $here/ in "$workspace"/*) printf '%s\\n' {quote(broken)} >&2; exit 2 ;; esac
+  case $here/ in "$workspace"/*)
+    printf '%s\\n' "$answer"; printf '%s\\n' {quote(broken)} >&2; exit 2 ;;
+  esac
 done < {quote(state.state_path(home))}/"$1"/workspaces
 exit 0
 """
     state.write_state(home, "hook", text=text, mode=0o700)
 
 
-def _before_a_tool(name: str) -> str:
+def _before_a_tool(name: str, broken: str) -> str:
+    """Some agents show only stderr, and some only their own form of answer."""
     agent = agent_named(name)
     (event,) = (event for event, kind in agent.events.items() if kind == "before")
+    markers = "".join(f"${marker}" for marker in agent.hook_markers)
+    not_a_stranger = markers and f'[ -n "{markers}" ] || exit 0; '
     project = agent.project_variable and f"${agent.project_variable}"
-    return f"  {name}:{event}) project={project} ;;\n"
+    answer = quote(json.dumps(agent.answer(event, {"deny": broken})))
+    return f"  {name}:{event}) {not_a_stranger}project={project} answer={answer} ;;\n"

@@ -9,8 +9,8 @@ import sys
 
 from backout.local import hook_state as state
 from backout.local.agents import agent_named
-from backout.local.hook_events import conversation_name, read_event, working_folder
-from backout.local.hook_input import MAX_BYTES, Fields, Malformed, load, required
+from backout.local.hook_events import read_event, working_folder
+from backout.local.hook_input import MAX_BYTES, Fields, Malformed, identifier, load, required
 from backout.local.wire import (
     Unreachable,
     WorkerError,
@@ -65,7 +65,7 @@ def hook(home: str, agent: str, name: str = "") -> int:
         finally:
             signal.setitimer(signal.ITIMER_REAL, 0)
     except Exception as error:
-        if not run.is_recording():
+        if (name and isinstance(error, Malformed) and run.is_stranger) or not run.is_recording():
             return 0
         reply = run.failure(error)
         if not run.kind:
@@ -83,18 +83,21 @@ class _Run:
         self.folder = os.environ.get(self.agent.project_variable, "")
         self.workspace: str | None = None
         self.gate: str | None = None
+        self.is_stranger = False
+        """Some other client loaded the agent's settings, and is not held to its contract."""
 
     @property
     def kind(self) -> str | None:
         return self.agent.events.get(self.name)
 
-    def reply(self) -> "dict[str, str]":
-        payload = load(_read_input())
-        self.name = self.name or required(payload, "hook_event_name")
-        if self.kind is None:
+    def reply(self) -> Fields:
+        given, markers = load(_read_input()), self.agent.hook_markers
+        self.is_stranger = bool(markers) and not any(map(os.environ.get, markers))
+        self.name = self.name or required(given, "hook_event_name")
+        if self.kind is None or (payload := self.agent.translate(self.home, given)) is None:
             return {}
         self.folder = self.folder or working_folder(payload)
-        conversation = conversation_name(self.agent, payload)
+        conversation = f"{self.agent.name}-{identifier(payload, 'session_id')}"
         self.workspace = self._workspace_of(conversation)
         if self.workspace is None:
             return {}
@@ -109,11 +112,15 @@ class _Run:
                 reply = prepare_shell(self.home, self.agent, self.kind, conversation)
         return reply | told
 
-    def _tell_worker(self, payload: Fields, conversation: str) -> "dict[str, str]":
+    def _tell_worker(self, payload: Fields, conversation: str) -> Fields:
         assert self.kind is not None
         if state.is_paused(self.home):
             paused = 'Backout is paused, so nothing is recorded. Run "backout resume".'
             return {"warn": paused} if self.kind == "start" else {}
+        if self.kind == "shell":
+            from backout.local.hook_shell import command_variables
+
+            return {"env": command_variables(self.home, conversation)}
         event = read_event(self.agent, self.kind, payload)
         if event is None:
             return {}
@@ -145,7 +152,7 @@ class _Run:
             why = f"Backout: {error}"
         else:
             why = f"Backout failed: {type(error).__name__}: {error}."
-        if self.kind in ("before", None):
+        if self.kind in ("before", "shell", None):
             return {"deny": f"{why} What cannot be recorded does not run. {HOW_TO_PAUSE}"}
         return {"warn": f'{why} Run "backout doctor", or "backout pause" to stop recording.'}
 

@@ -10,14 +10,6 @@ _READ_VERBS = ("get", "list", "read", "search", "find", "describe", "view", "sho
 _JOINING_WORDS = ("and", "or", "then", "replace")
 
 
-def conversation_name(agent: Agent, payload: Fields) -> str:
-    """Fit to be a task id and a file name."""
-    own = required(payload, "session_id")
-    if len(own) > 100 or not (own.isascii() and own.replace("-", "").replace("_", "").isalnum()):
-        raise Malformed("its session_id is not an id")
-    return f"{agent.name}-{own}"
-
-
 def working_folder(payload: Fields) -> str:
     return full_path(optional(payload, "cwd") or os.getcwd(), "/")
 
@@ -55,7 +47,7 @@ def _call(agent: Agent, payload: Fields) -> Fields | None:
     if not isinstance(given, dict):
         raise Malformed("its tool_input is not an object")
     cwd = working_folder(payload)
-    call: Fields = {"tool": tool, "cwd": cwd}
+    call: Fields = {"tool": tool, "cwd": cwd, "group": optional(payload, "tool_group")}
     verb, field = agent.file_tools.get(tool, ("", ""))
     if payload.get("tool_target_is_remote") is True:
         call["remote"] = True

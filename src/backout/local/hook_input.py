@@ -47,6 +47,14 @@ def required(fields: Fields, name: str) -> str:
     raise Malformed(f"it has no {name}")
 
 
+def identifier(fields: Fields, name: str) -> str:
+    """Fit to be part of a task id and of a file name."""
+    own = required(fields, name)
+    if len(own) > 100 or not (own.isascii() and own.replace("-", "").replace("_", "").isalnum()):
+        raise Malformed(f"its {name} is not an id")
+    return own
+
+
 def table(fields: Fields, name: str) -> Fields:
     return value if isinstance(value := fields.get(name), dict) else {}
 

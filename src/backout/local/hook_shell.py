@@ -48,11 +48,15 @@ def how_to_start(home: str, agent: Agent) -> str:
     return f"Start {AGENTS[agent.name]} as: {command}"
 
 
-def _script(home: str, conversation: str) -> str:
+def command_variables(home: str, conversation: str) -> dict[str, str]:
     env = dict(os.environ)
     if env.get("BASH_ENV") == shell_script(home):
         del env["BASH_ENV"]
-    added = step_variables(home, env) | {state.CONVERSATION_VARIABLE: conversation}
+    return step_variables(home, env) | {state.CONVERSATION_VARIABLE: conversation}
+
+
+def _script(home: str, conversation: str) -> str:
+    added = command_variables(home, conversation)
     # The shell's PATH is its own, and the script that BASH_ENV names puts the shims before it.
     del added["PATH"]
     exports = "".join(f"export {name}={quote(value)}\n" for name, value in added.items())

@@ -3,6 +3,7 @@
 agents/hook                  the script that the agents' settings call
 agents/shell.sh              what BASH_ENV names, for agents that have no better way
 agents/AGENT/workspaces      the enabled workspaces, one a line
+agents/AGENT/subagents/ID    the session that a subagent works for, if its hooks do not say
 agents/conversations/NAME    a conversation's workspace; its age is the conversation's
 agents/shells/KEY            puts the shims first on PATH for one conversation's commands
 agents/paused                while it exists nothing is recorded; it holds who paused

@@ -19,6 +19,8 @@ class ToolCall(Payload):
     """Some agents give none."""
     parent: Text | None = None
     """The shell call that the agent turned into this patch."""
+    group: Text = ""
+    """For calls with no id. Those that share one are all announced before any of them runs."""
     cwd: Any
     command: Any = None
     background: bool = False

@@ -4,6 +4,7 @@ import asyncio
 import os
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
 from backout.compensations.files.names import is_inside
 from backout.compensations.files.paths import resolve
@@ -24,10 +25,20 @@ class NeverBegan(Exception):
     """Only the end of a call arrived."""
 
 
+@dataclass
+class _Edit:
+    """The step of a file tool that was announced in a group."""
+
+    group: str
+    awaited: list[str]
+    """The calls that must end before it does: its own, and later ones on the same files."""
+
+
 class ToolSteps:
     def __init__(self, runtime: Runtime, steps: StepRunner, conversations: Conversations) -> None:
         self.store, self.steps, self.conversations = runtime.store, steps, conversations
         self._actors: dict[str, str] = {}
+        self._edits: dict[str, _Edit] = {}
         self._outlived_turn: set[str] = set()
         self._stopped: set[str] = set()
 
@@ -35,8 +46,9 @@ class ToolSteps:
         self, conversation: Conversation, event: Event, call: ToolCall, caller: Caller
     ) -> str | None:
         """Returns the verdict if a limit or a person said no. Any other failure raises."""
-        await self._make_way(conversation, event, call)
-        ticket = self._ticket(conversation, call) + ("" if call.id else f".{caller.request}")
+        host = await self._make_way(conversation, event, call)
+        name = self._ticket(conversation, call)
+        ticket = name + ("" if call.id else f".{caller.request}")
         order = Order(
             task=conversation.task,
             summary=_summary(call, conversation.workspace, caller.env),
@@ -58,6 +70,13 @@ class ToolSteps:
             if known and known.result and known.result.state == "denied":
                 return str(error)
             raise
+        if host:
+            # No hook fires between the two edits, so the first step takes both changes.
+            self._edits[host].awaited.append(name)
+            await self.steps.end(ticket, Ending())
+            return None
+        if call.group and call.paths:
+            self._edits[ticket] = _Edit(call.group, [name])
         if event.actor:
             self._actors[ticket] = event.actor
         return None
@@ -67,6 +86,9 @@ class ToolSteps:
     ) -> StepResult | None:
         """None while it goes on in the background. Raises `NeverBegan`."""
         ticket, outcome = self._begun(conversation, call), event.outcome
+        if (edit := self._edits.get(ticket.id)) and len(edit.awaited) > 1:
+            edit.awaited.remove(self._ticket(conversation, call))
+            return None
         if ticket.result is None and call.command and outcome.background:
             self._detach(ticket)
             return None
@@ -133,31 +155,43 @@ class ToolSteps:
         ending = Ending(in_doubt=True, error=_UNREPORTED)
         return list(await asyncio.gather(*(self._end(ticket, ending) for ticket in chosen)))
 
-    async def _make_way(self, conversation: Conversation, event: Event, call: ToolCall) -> None:
-        """A new call shows that some earlier ones are over, or have gone to the background."""
+    async def _make_way(self, conversation: Conversation, event: Event, call: ToolCall) -> str:
+        """A new call shows that some earlier ones are over, or have gone to the background.
+
+        Returns the ticket of an edit in its group that already covers its files, if there is one.
+        """
         paths, agent = {resolve(path) for path in call.paths or ()}, conversation.traits
         for ticket in self.conversations.running(conversation):
             order = ticket.order
             same = call.id and ticket.id == conversation.ticket(call.id)
             if same or self._actors.get(ticket.id, "") != event.actor:
                 continue
-            if call.parent and order.command and ticket.id == conversation.ticket(call.parent):
+            if (edit := self._edits.get(ticket.id)) and edit.group == call.group:
+                if paths and paths <= set(order.paths or ()):
+                    self.steps.capture.locks.release(ticket.id)
+                    return ticket.id
+            elif call.parent and order.command and ticket.id == conversation.ticket(call.parent):
                 await self._end(ticket, Ending())
             elif order.paths and (agent.edit_is_over_at == "any call" or paths & set(order.paths)):
                 await self._end(ticket, Ending(in_doubt=True, error=_UNREPORTED))
             elif agent.yield_seconds and time.time() - (ticket.claimed or 0) > agent.yield_seconds:
                 self._detach(ticket)
+        return ""
 
     def _begun(self, conversation: Conversation, call: ToolCall) -> Ticket:
         name = self._ticket(conversation, call)
         if call.id:
             ticket = self.store.tickets.find(name)
         else:
-            alike = [t for t in self.conversations.running(conversation) if t.id.startswith(name)]
+            alike = [t for t in self.conversations.running(conversation) if self._awaits(t, name)]
             ticket = alike[-1] if alike else None
         if not (ticket and ticket.claimed):
             raise NeverBegan
         return ticket
+
+    def _awaits(self, ticket: Ticket, name: str) -> bool:
+        edit = self._edits.get(ticket.id)
+        return name in edit.awaited if edit else ticket.id.startswith(name)
 
     def _detach(self, ticket: Ticket) -> None:
         if not ticket.order.detached:
@@ -165,6 +199,7 @@ class ToolSteps:
 
     async def _end(self, ticket: Ticket, ending: Ending) -> StepResult:
         self._actors.pop(ticket.id, None)
+        self._edits.pop(ticket.id, None)
         self._outlived_turn.discard(ticket.id)
         ending = ending.model_copy(update={"detached": ticket.order.detached})
         return await self.steps.end(ticket.id, ending)

@@ -11,6 +11,8 @@ AGENTS = {
     "claude-code": "Claude Code",
     "codex": "Codex",
     "gemini": "Gemini CLI",
+    "opencode": "opencode",
+    "copilot": "GitHub Copilot CLI",
 }
 
 

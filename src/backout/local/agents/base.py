@@ -10,6 +10,8 @@ if TYPE_CHECKING:
 class Agent:
     marker: str
     """A variable that is set for its commands."""
+    hook_markers: tuple[str, ...] = ()
+    """If other clients load its hooks too: variables, of which it sets one for its own."""
     project_variable = ""
     """One that gives its hooks the project's folder, wherever the conversation has gone."""
     events: dict[str, str] = {
@@ -19,7 +21,11 @@ class Agent:
         "PostToolUse": "after",
         "Stop": "stop",
     }
-    """The events that Backout listens to, and the kind of each."""
+    """The events that Backout listens to, and the kind of each.
+
+    The kinds are those of `engine.hooks.event.Event`, and "shell", which asks for the variables
+    that put the shims on a command's PATH.
+    """
 
     passive_tools: str
     """Those that change nothing themselves. A subagent's own calls reach the hook one by one."""
@@ -52,6 +58,10 @@ class Agent:
 
     def __init__(self, name: str) -> None:
         self.name = name
+
+    def translate(self, home: str, payload: Fields) -> Fields | None:
+        """With the field names that `hook_events` reads. None if it is to be ignored."""
+        return payload
 
     def is_shell(self, tool: str, given: Fields) -> bool:
         return tool in self.shell_tools

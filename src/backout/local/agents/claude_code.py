@@ -1,11 +1,17 @@
 """Claude Code's hooks."""
 
+import os
+
 from backout.local.agents.base import Agent
 from backout.local.hook_input import Fields, exit_code, optional, table
+
+_FOREIGN_FIELDS = {"cursor_version", "timestamp", "hookEventName", "hook_source"}
+"""Other clients that load Claude Code's settings send one of these, and it sends none."""
 
 
 class ClaudeCode(Agent):
     marker = "CLAUDECODE"
+    hook_markers = (marker, "CLAUDE_CODE_ENTRYPOINT")
     project_variable = "CLAUDE_PROJECT_DIR"
     events = {
         **Agent.events,
@@ -32,6 +38,12 @@ class ClaudeCode(Agent):
     env_file_variable = "CLAUDE_ENV_FILE"
     answers_rollback = True
     reports_background_end = True
+
+    def translate(self, home: str, payload: Fields) -> Fields | None:
+        # A later Claude Code may add such a field, and must still be recorded.
+        session = os.environ.get("CLAUDE_CODE_SESSION_ID")
+        is_own = session and session == payload.get("session_id")
+        return payload if is_own or _FOREIGN_FIELDS.isdisjoint(payload) else None
 
     def is_shell(self, tool: str, given: Fields) -> bool:
         return super().is_shell(tool, given) and (tool != "Monitor" or "command" in given)
