@@ -15,7 +15,7 @@ from temporalio.service import RPCError
 from backout.client.approver import approver, inside, user_name
 from backout.connection import messages
 from backout.connection.boundary import whole
-from backout.connection.endpoint import is_not_found
+from backout.connection.endpoint import RUNNING, is_not_found
 from backout.connection.history import read_ledger
 from backout.connection.session import Session
 from backout.model import signals
@@ -118,12 +118,7 @@ class Rollback:
         return await messages.reconnecting(self._session, self._read_once, then)
 
     async def _read_once(self) -> RollbackState:
-        try:
-            described = await self._handle.describe()
-        except RPCError as error:
-            if not is_not_found(error):
-                raise
-            described = None
+        described = await self._session.describe(self.id)
         if described is None or described.workflow_type != "Rollback":
             raise BadInput(
                 f'There is no rollback {one_line(self.id)}. Start one with "backout rollback".'
@@ -131,10 +126,7 @@ class Rollback:
         if described.status == WorkflowExecutionStatus.COMPLETED:
             state: RollbackState = await self._handle.result()
             return whole(self._session.store, state)
-        if described.status not in (
-            WorkflowExecutionStatus.RUNNING,
-            WorkflowExecutionStatus.CONTINUED_AS_NEW,
-        ):
+        if described.status not in RUNNING:
             how = described.status.name.lower().replace("_", " ") if described.status else "ended"
             raise BackoutError(
                 f'The workflow of {self.id} is {how}. "backout log" shows what it undid, '
@@ -155,20 +147,14 @@ class Rollback:
             named = signals.Select(items=request.items, force=request.force)
             if not (chosen_items(ledger, request, named)[0] or candidates(ledger, request)):
                 return None
-        queue = session.endpoint.task_queue
-        if not (session.store and session.store.tasks.find(request.task)):
-            queue = (await session.temporal.get_workflow_handle(request.task).describe()).task_queue
+        queue = await session.queue_of(request.task)
         known = 0
         with suppress(Damaged):  # It is only where the search for a free id begins.
             known = len(session.store.rollbacks.ids(request.task)) if session.store else 0
         for number in count(known + 1):
             rollback = cls(session, f"{request.task}-rollback-{number}")
-            try:
-                await rollback._handle.describe()
+            if await session.describe(rollback.id):
                 continue
-            except RPCError as error:
-                if not is_not_found(error):
-                    raise
             await rollback._hand_over_environment()
             try:
                 await session.temporal.start_workflow(

@@ -14,7 +14,6 @@ from backout.client.approver import approver, user_name
 from backout.client.rollback import Rollback
 from backout.client.steps import Result, Steps, StrPath
 from backout.connection import messages
-from backout.connection.endpoint import is_not_found
 from backout.connection.history import read_ledger
 from backout.connection.session import Session
 from backout.connection.standing import corrected
@@ -265,13 +264,9 @@ class Task(Steps):
         return await self._patiently(self._is_open_now)
 
     async def _is_open_now(self) -> bool:
-        try:
-            described = await self._session.temporal.get_workflow_handle(self.id).describe()
-            if described.workflow_type == "Task":
-                return described.status == WorkflowExecutionStatus.RUNNING
-        except RPCError as error:
-            if not is_not_found(error):
-                raise
+        described = await self._session.describe(self.id)
+        if described and described.workflow_type == "Task":
+            return described.status == WorkflowExecutionStatus.RUNNING
         await read_ledger(self._session, self.id)  # It raises if there is no such task.
         return False
 

@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any, Self
 from urllib.parse import quote as url_quote
 
-from temporalio.client import Client
+from temporalio.client import Client, WorkflowExecutionDescription, WorkflowExecutionStatus
 from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.envconfig import ClientConfig
 from temporalio.runtime import Runtime, TelemetryConfig
@@ -21,6 +21,7 @@ from backout.model.text import command_line, one_line
 from backout.store.store import Store
 
 _CONNECT_SECONDS = 20
+RUNNING = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
 
 
 class Endpoint(Payload):
@@ -79,6 +80,25 @@ class Link:
     def __post_init__(self) -> None:
         # Here, so that no link can be made through which unsafe text reaches history.
         object.__setattr__(self, "temporal", guarded(self.temporal, self.store))
+
+    async def describe(self, workflow_id: str) -> WorkflowExecutionDescription | None:
+        """Its newest run. None if the server does not have it."""
+        try:
+            return await self.temporal.get_workflow_handle(workflow_id).describe()
+        except RPCError as error:
+            if is_not_found(error):
+                return None
+            raise
+
+    async def running(self, workflow_id: str) -> WorkflowExecutionDescription | None:
+        found = await self.describe(workflow_id)
+        return found if found and found.status in RUNNING else None
+
+    async def queue_of(self, task: str) -> str:
+        """The task queue of the task's home."""
+        if self.store and self.store.tasks.find(task):
+            return self.endpoint.task_queue
+        return (await self.temporal.get_workflow_handle(task).describe()).task_queue
 
 
 @cache

@@ -11,7 +11,6 @@ from pydantic import BaseModel
 from temporalio.client import (
     RPCTimeoutOrCancelledError,
     WithStartWorkflowOperation,
-    WorkflowExecutionStatus,
     WorkflowQueryFailedError,
     WorkflowUpdateFailedError,
 )
@@ -116,19 +115,6 @@ async def query(link: Link, workflow_id: str, state: type[_State]) -> _State:
             await asyncio.sleep(0.2)
 
 
-async def is_running(link: Link, workflow_id: str) -> bool:
-    try:
-        described = await link.temporal.get_workflow_handle(workflow_id).describe()
-    except RPCError as error:
-        if is_not_found(error):
-            return False
-        raise
-    return described.status in (
-        WorkflowExecutionStatus.RUNNING,
-        WorkflowExecutionStatus.CONTINUED_AS_NEW,
-    )
-
-
 async def until(
     read: Callable[[], Awaitable[_Read]],
     ready: Callable[[_Read], bool],
@@ -192,12 +178,7 @@ async def _reopening(link: Link, task: str) -> dict[str, Any]:
     """How to start a run that links to the closed one, and closes again when it is idle."""
     history = await read_history(link, task)
     ledger = fold(task, history.entries)
-    record = link.store.tasks.find(task) if link.store else None
-    queue = link.endpoint.task_queue
-    if record is None:
-        queue = (await link.temporal.get_workflow_handle(task).describe()).task_queue
-    else:
-        record = await corrected(link, task)
+    record = await corrected(link, task) if link.store and link.store.tasks.find(task) else None
     progress = Progress(
         header=record.header if record else ledger.header,
         state="aborted" if ledger.state == "running" else ledger.state,
@@ -213,7 +194,7 @@ async def _reopening(link: Link, task: str) -> dict[str, Any]:
     return {
         "arg": {RESUME: progress},
         "id": task,
-        "task_queue": queue,
+        "task_queue": await link.queue_of(task),
         "memo": {REOPENED: True},
         "id_conflict_policy": WorkflowIDConflictPolicy.USE_EXISTING,
         "static_summary": markdown(ledger.header.title or f"Task {task}"),

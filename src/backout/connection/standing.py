@@ -2,10 +2,7 @@
 
 import asyncio
 
-from temporalio.client import WorkflowExecutionStatus
-from temporalio.service import RPCError
-
-from backout.connection.endpoint import Link, is_not_found
+from backout.connection.endpoint import Link
 from backout.connection.history import read_history
 from backout.model.entries import Stopped
 from backout.model.order import TaskRecord
@@ -17,14 +14,8 @@ LOST = "its task's workflow was ended in Temporal, or its history is gone"
 
 async def takes_steps(link: Link, task: str) -> bool:
     """Whether the workflow that the task began with still runs."""
-    try:
-        described = await link.temporal.get_workflow_handle(task).describe()
-    except RPCError as error:
-        if is_not_found(error):
-            return False
-        raise
-    going = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
-    return described.status in going and not await described.memo_value(REOPENED, False)
+    described = await link.running(task)
+    return described is not None and not await described.memo_value(REOPENED, False)
 
 
 async def corrected(link: Link, task: str) -> TaskRecord:

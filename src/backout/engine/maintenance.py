@@ -9,7 +9,6 @@ from pathlib import Path
 from pydantic import Field
 from temporalio.service import RPCError
 
-from backout.connection.messages import is_running
 from backout.connection.settings import read_settings
 from backout.engine.engine import Engine
 from backout.local import wire
@@ -44,7 +43,7 @@ async def collect_beside(engine: Engine, request: GcRequest, *, idle: bool) -> C
     with suppress(RPCError, TimeoutError):
         async with asyncio.timeout(_ASKING_SECONDS):
             for workflow in await asyncio.to_thread(list, believed_open(store)):
-                if not await is_running(runtime.link, workflow):
+                if not await runtime.link.running(workflow):
                     ended.add(workflow)
     around = Surroundings(
         settled, ended, lambda root: engine.capture.index(root).lock, runtime.is_closing

@@ -130,6 +130,11 @@ class Runtime:
         task.add_done_callback(self._finished)
         return task
 
+    async def to_the_end(self, work: Coroutine[Any, Any, _Result]) -> _Result:
+        """Await work that must go on if its caller leaves."""
+        result: _Result = await asyncio.shield(self.spawn(work))
+        return result
+
     def _finished(self, task: asyncio.Task[Any]) -> None:
         self._background.discard(task)
         if not task.cancelled() and (error := task.exception()):

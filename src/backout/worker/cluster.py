@@ -9,7 +9,7 @@ from temporalio.api.enums.v1 import IndexedValueType, TaskQueueType
 from temporalio.api.operatorservice.v1 import AddSearchAttributesRequest
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest, DescribeTaskQueueRequest
-from temporalio.client import Client, WorkflowExecutionStatus
+from temporalio.client import Client
 from temporalio.service import RPCError, RPCStatusCode
 
 from backout.connection.endpoint import is_not_found
@@ -126,8 +126,8 @@ async def check_no_task_is_left(runtime: Runtime) -> None:
     queue = runtime.endpoint.task_queue
     for workflow in believed_open(runtime.store):
         with suppress(RPCError):
-            found = await runtime.link.temporal.get_workflow_handle(workflow).describe()
-            if found.status == WorkflowExecutionStatus.RUNNING and found.task_queue != queue:
+            found = await runtime.link.running(workflow)
+            if found and found.task_queue != queue:
                 raise BadInput(
                     f"{workflow} is still open on this home's task queue {found.task_queue}. "
                     f"Keep that queue, or finish it before you move to {one_line(queue)}."

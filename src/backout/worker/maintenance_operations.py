@@ -19,8 +19,7 @@ class Maintenance:
 
     async def gc(self, _: Engine, request: Request) -> Collected:
         wanted = GcRequest.model_validate(request.fields)
-        done: Collected = await asyncio.shield(self.engine.runtime.spawn(self._collect(wanted)))
-        return done
+        return await self.engine.runtime.to_the_end(self._collect(wanted))
 
     async def daily(self) -> None:
         """Only the age limit acts unattended: a person decides what a full disk may cost."""

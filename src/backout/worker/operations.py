@@ -9,13 +9,13 @@ from backout.compensations.files.names import is_inside
 from backout.compensations.recorder import Outcome
 from backout.connection.session import published_endpoint
 from backout.engine.engine import Engine
+from backout.engine.hooks.event import Caller, Event, Reply
 from backout.engine.steps.calls import CallRequest
 from backout.model.entries import StepResult, Turn
 from backout.model.errors import StepNotRun
 from backout.model.order import Ending, Order, TaskRecord
 from backout.model.spec import StepSpec, TaskSpec
 from backout.model.text import command_line, one_line, summarize, whole_command
-from backout.worker.agent_operations import AGENT_OPERATIONS
 from backout.worker.broker import Operation, Request
 from backout.worker.snapshot_operations import SNAPSHOT_OPERATIONS
 
@@ -36,7 +36,7 @@ async def start_task(engine: Engine, request: Request) -> None:
         submitted=submitted,
         aside=bool(request.get("aside")),
     )
-    await asyncio.shield(engine.runtime.spawn(start))
+    await engine.runtime.to_the_end(start)
 
 
 async def set_task_environment(engine: Engine, request: Request) -> None:
@@ -49,7 +49,7 @@ async def set_task_environment(engine: Engine, request: Request) -> None:
 
 
 async def recover_task(engine: Engine, request: Request) -> None:
-    await asyncio.shield(engine.runtime.spawn(engine.recover(request["task"])))
+    await engine.runtime.to_the_end(engine.recover(request["task"]))
 
 
 async def begin_step(engine: Engine, request: Request) -> dict[str, Any]:
@@ -120,7 +120,19 @@ async def end_call(engine: Engine, request: Request) -> None:
         data=request.get("data", {}),
     )
     ended = engine.calls.end(request["id"], outcome, request.get("env"))
-    await asyncio.shield(engine.runtime.spawn(ended))
+    await engine.runtime.to_the_end(ended)
+
+
+async def handle_event(engine: Engine, request: Request) -> Reply:
+    event = Event.model_validate(request["event"])
+    caller = Caller(request["id"], request["env"], request.processes(), request.notice)
+    work = engine.hooks.handle(event, caller)
+    # A hook that leaves withdraws a call that has not begun. Any other event still happened.
+    return await (work if event.kind == "before" else engine.runtime.to_the_end(work))
+
+
+async def note_pause(engine: Engine, _: Request) -> None:
+    await engine.runtime.to_the_end(engine.hooks.note_pause())
 
 
 async def hand_over_environment(engine: Engine, request: Request) -> None:
@@ -128,9 +140,10 @@ async def hand_over_environment(engine: Engine, request: Request) -> None:
 
 
 OPERATIONS: dict[str, Operation] = {
-    **AGENT_OPERATIONS,
     **SNAPSHOT_OPERATIONS,
     "status": status,
+    "hook": handle_event,
+    "hook.pause": note_pause,
     "task.start": start_task,
     "task.env": set_task_environment,
     "task.recover": recover_task,

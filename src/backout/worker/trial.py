@@ -27,7 +27,7 @@ _one_at_a_time = asyncio.Lock()
 
 
 async def try_a_step(engine: Engine, _: Request) -> None:
-    await asyncio.shield(engine.runtime.spawn(_try(engine)))
+    await engine.runtime.to_the_end(_try(engine))
 
 
 async def _try(engine: Engine) -> None:

@@ -10,7 +10,6 @@ from contextlib import suppress
 
 from temporalio.service import RPCError
 
-from backout.connection.messages import is_running
 from backout.engine.maintenance import believed_open
 from backout.engine.runtime import log
 from backout.model.errors import BackoutError
@@ -71,7 +70,7 @@ class Upgrade:
         with suppress(RPCError, TimeoutError, BackoutError):
             async with asyncio.timeout(_ASKING_SECONDS):
                 for workflow in await asyncio.to_thread(unattended):
-                    if await is_running(self.runtime.link, workflow):
+                    if await self.runtime.link.running(workflow):
                         return True
                 return False
         return True

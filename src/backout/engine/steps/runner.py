@@ -256,7 +256,7 @@ class StepRunner:
 
     async def _is_orphan(self, order: Order) -> bool:
         if order.rollback:
-            return not await messages.is_running(self.runtime.link, order.rollback)
+            return not await self.runtime.link.running(order.rollback)
         # A client that waits for an executed step cannot end it; only its command counts.
         own = order.processes[1:] if order.action else order.processes
         return not order.loose and not any(map(processes.is_alive, own))

@@ -4,10 +4,7 @@ from contextlib import suppress
 from datetime import datetime
 from itertools import count, takewhile
 
-from temporalio.client import WorkflowExecutionDescription
-from temporalio.service import RPCError
-
-from backout.connection.endpoint import Link, is_not_found
+from backout.connection.endpoint import Link
 from backout.connection.history import read_history, read_ledger
 from backout.model.entries import Entry
 from backout.model.errors import BadInput
@@ -23,7 +20,7 @@ from backout.runbooks.model import RUN
 
 async def read_records(link: Link, given: str) -> Records:
     """`given` is a rollback's id, or that of the task that records a runbook's run."""
-    described = await _describe(link, given)
+    described = await link.describe(given)
     if described and described.workflow_type == "Rollback":
         history = await read_rollback(link, given, described.run_id)
         ledger = Ledger(task="")
@@ -52,7 +49,7 @@ async def records_of_task(link: Link, task: str) -> list[Records]:
     names += link.store.rollbacks.ids(task) if link.store else []
     for number in count(1):
         name = f"{task}-rollback-{number}"
-        if name not in names and not await _describe(link, name):
+        if name not in names and not await link.describe(name):
             break
         names.append(name)
     found = []
@@ -72,12 +69,3 @@ async def _ledger_at(link: Link, task: str, until: datetime | None) -> Ledger:
     entries = takewhile(is_earlier, (await read_history(link, task)).entries)
     store = link.store
     return fold(task, entries, lambda step: store.changes.of_step(task, step) if store else ())
-
-
-async def _describe(link: Link, workflow: str) -> WorkflowExecutionDescription | None:
-    try:
-        return await link.temporal.get_workflow_handle(workflow).describe()
-    except RPCError as error:
-        if is_not_found(error):
-            return None
-        raise
