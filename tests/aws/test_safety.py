@@ -13,6 +13,7 @@ from backout.compensations.aws import compensation
 from backout.compensations.aws.manifest import folded
 from backout.compensations.registry import compensation_for
 from backout.compensations.shared.by_hand import finishing_command
+from backout.compensations.shared.waiting import Wait
 from backout.model.change import Described
 from backout.model.errors import (
     BackoutError,
@@ -178,7 +179,7 @@ def test_an_object_that_reads_back_with_other_bytes_of_the_same_size_fails(world
         world.outside("s3 PutObject", **about, Body="odd")
 
     monkeypatch.setattr(compensation, "_send", overtaken)
-    monkeypatch.setattr(compensation, "_poll", lambda _thing, probe: probe())
+    monkeypatch.setattr(compensation, "_wait", lambda _thing: Wait(0, pauses=(0, 0)))
     with pytest.raises(BackoutError, match="does not read back as it was"):
         world.undo()
 

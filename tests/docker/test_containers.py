@@ -3,7 +3,6 @@ from functools import partial
 
 import pytest
 
-from backout.compensations.docker.arguments import parse
 from backout.compensations.recorder import Call, Outcome
 from backout.compensations.registry import compensation_for, recorder_for
 from backout.model.errors import BackoutError, Conflict, TargetUnavailable
@@ -176,11 +175,3 @@ def test_any_other_write_is_listed(line, reversibility, waits, tmp_path):
     intent, (found,) = prepare(line, tmp_path)
     assert (found.reversibility, bool(intent.gate)) == (reversibility, waits)
     assert "hunter2" not in json.dumps([intent.summary, found.model_dump()])
-
-
-def test_flags_are_read_as_docker_reads_them():
-    argv = ["-dtvdata:/d", "--rm=false", "-e", "A=1", "--name", "web", "app", "-v", "x"]
-    parsed = parse(argv, switches="-d -t --rm", interspersed=False)
-    assert parsed.values("-v") == ["data:/d"]
-    assert parsed.words == ["app", "-v", "x"]
-    assert parsed.on("-t") and not parsed.on("--rm")

@@ -284,6 +284,14 @@ def test_the_read_back_is_of_the_objects_and_not_of_helms_records(kube, monkeypa
             kube.undo(changes)
 
 
+def test_a_release_that_is_named_after_two_dashes_is_recorded(kube):
+    kube.by_hand(INSTALL)
+    changes = kube.record("helm uninstall -- shop")
+    assert summary(kube) == NOTHING
+    kube.undo(changes)
+    assert summary(kube) == RED
+
+
 @pytest.mark.slow
 def test_someones_dependent_of_a_releases_object_is_a_conflict(kube):
     changes = kube.record(INSTALL)

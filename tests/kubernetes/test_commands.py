@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from backout.compensations.kubernetes.kubectl import KubectlCommand
 from backout.model.errors import Conflict
 from tests.kubernetes.bench import config_map, definition, deployment, documents, manifest, unique
 from tests.support.isolation import eventually
@@ -305,3 +306,23 @@ def test_looking_at_a_command_changes_nothing(kube, command):
 def test_a_mistyped_command_is_left_to_fail_by_itself(kube):
     assert kube.intent("kubectl apply -f absent.yaml").gate is None
     assert kube.record("kubectl delete no-such-type x") == []
+
+
+def test_what_follows_two_dashes_is_a_name_unless_it_is_a_containers_command(kube):
+    kube.add(config_map("old", a="1"), deployment(replicas=0))
+    assert "did not make" in kube.intent(f"kubectl delete -- namespace {kube.namespace}").gate
+    assert kube.intent("kubectl exec -f pod.yaml -- hunter2").summary == "kubectl exec"
+    changes = kube.record("kubectl delete -- configmap old")
+    changes += kube.record("kubectl expose --port 80 -- deployment web")
+    assert (kube.get("configmap", "old"), kube.names("service")) == (None, ["web"])
+    kube.undo(changes)
+    assert (kube.get("configmap", "old")["data"], kube.names("service")) == ({"a": "1"}, [])
+
+
+@pytest.mark.parametrize("flags", ["-n=", "-n=a", "-na=", "-n a -n b", "--namespace=a=b", "-n -h"])
+def test_a_flags_value_is_the_one_that_kubectl_reads(kube, flags):
+    line = f"kubectl create configmap {flags} c --dry_run=client -o json"
+    command = KubectlCommand(kube.call(line))
+    assert command.reads and command.args.words == ["create", "configmap", "c"]
+    printed = json.loads(kube.by_hand(line))
+    assert command.args.value("namespace") == printed["metadata"]["namespace"]

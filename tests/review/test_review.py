@@ -36,6 +36,7 @@ from backout.compensations.manual.review import gate_for, review
         ("scp -i key a me@web:/srv", "copied files to web with scp", None),
         ("rsync -az -e ssh a/ web:/srv", "copied files to web with rsync", None),
         ("ssh -p 22 me@web 'touch a'", "ran commands on web with ssh", None),
+        ("ssh -Ap 22 web 'touch a'", "ran commands on web with ssh", None),
         ("gh pr merge 3", "ran gh pr merge", None),
         ("psql -c 'DELETE FROM a WHERE b'", "may have changed a database with psql", None),
         ("mysql app < dump.sql", "may have changed a database with mysql", None),

@@ -1,5 +1,6 @@
 """What a recorder or a compensation may use."""
 
+import os
 import shutil
 import subprocess
 import tempfile
@@ -51,6 +52,10 @@ class Context:
     def which(self, program: str) -> str | None:
         """The real program, as the caller's PATH finds it."""
         return shutil.which(program, path=self.env.get("PATH"))
+
+    def program(self, recorded: str, name: str) -> str:
+        """The program that a step ran, or the one on PATH if that is gone."""
+        return recorded if os.access(recorded, os.X_OK) else self.which(name) or name
 
     def run(
         self,

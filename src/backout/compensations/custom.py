@@ -194,8 +194,8 @@ class ActionCompensation(Compensation):
             return Reversal("already gone" if now is None else "already as it was", done=True)
         redo = [_finding(action, {**data, "before": now, "after": data["before"]})]
         drift = f"{name} {'was removed' if now is None else 'changed'} since the step"
-        notes, binds = judge_drift([] if now == data["after"] else [drift], now, force=force)
-        return Reversal(change.reverse, notes=notes, binds=binds, redo=redo, data=action)
+        override = judge_drift([] if now == data["after"] else [drift], now, force=force)
+        return override.reversal(change.reverse, redo=redo, data=action)
 
     def undo(self, change: Finding, reversal: Reversal, context: Context) -> None:
         _call(reversal.data, "restore", change.data["id"], _copy(change.data["before"]))

@@ -31,6 +31,9 @@ class Call(Payload):
     data: dict[str, Any] = Field(default_factory=dict)
     """For calls that are not command lines. It stays in memory, so it may hold credentials."""
 
+    def read_stdin(self) -> bytes:
+        return Path(self.stdin).read_bytes() if self.stdin else b""
+
 
 class Intent(Payload):
     """What a call is about to do, and the state before it."""
@@ -116,7 +119,7 @@ class Recorder(ABC):
             intent.argv or call.argv,
             cwd=call.cwd,
             env={**context.env, **intent.env},
-            stdin=Path(call.stdin).read_bytes() if call.stdin else b"",
+            stdin=call.read_stdin(),
             timeout=6 * 3600,
         )
         return Outcome(

@@ -152,3 +152,12 @@ def command_line(words: Iterable[str]) -> str:
 def count(number: int, noun: str) -> str:
     """`1 file`, `2,000 files`."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(names: Iterable[object], most: int = 4, between: str = ", ") -> str:
+    """`a, b, c, d and 3 more`. After anything but commas, the count is one more entry."""
+    every = list(names)
+    shown = between.join(map(str, every[:most]))
+    if len(every) <= most:
+        return shown
+    return f"{shown}{' ' if between == ', ' else between}and {len(every) - most:,} more"

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from backout.model.errors import StoreError
 from backout.model.health import Check
-from backout.model.text import count
+from backout.model.text import count, listed
 from backout.store.gc_roots import Root, Surveyor, snapshot
 from backout.store.store import Store
 
@@ -79,14 +79,10 @@ def _damage(name: str, holder: Root, lost: dict[str, str], advice: str) -> Itera
     for ref in sorted(lost.keys() & holder.copies.keys()):
         places[f"{lost[ref].capitalize()} copy"].append(holder.copies[ref])
     if places:
-        what = " ".join(f"{how}: {_some(where)}." for how, where in places.items())
+        what = " ".join(
+            f"{how}: {listed(sorted(set(where)), _SHOWN)}." for how, where in places.items()
+        )
         yield Check(name=name, result="failed", detail=f"{what} {advice}")
-
-
-def _some(places: list[str]) -> str:
-    distinct = sorted(set(places))
-    more = len(distinct) - _SHOWN
-    return ", ".join(distinct[:_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def _is_whole(store: Store, ref: str) -> bool:

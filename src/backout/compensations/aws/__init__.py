@@ -2,13 +2,9 @@
 
 from backout.compensations.aws.api_recorder import ApiRecorder
 from backout.compensations.aws.cli_recorder import CliRecorder
-from backout.compensations.aws.compensation import CuratedCompensation, DerivedCompensation
+from backout.compensations.aws.compensation import RowCompensation
 from backout.compensations.aws.manifest import ManifestCompensation
 from backout.compensations.aws.services import RESOURCES
 
-COMPENSATIONS = [
-    *map(CuratedCompensation, RESOURCES),
-    ManifestCompensation(),
-    DerivedCompensation(),
-]
+COMPENSATIONS = [*map(RowCompensation, RESOURCES), ManifestCompensation(), RowCompensation(None)]
 RECORDERS = [CliRecorder(), ApiRecorder()]

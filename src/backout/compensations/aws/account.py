@@ -21,6 +21,7 @@ from botocore.config import Config
 from botocore.exceptions import ClientError
 
 from backout.compensations.context import Context
+from backout.compensations.shared.renewed_ids import RenewedIds
 from backout.local.botocore_capture import plain
 
 Keys = tuple[str, str, str | None]
@@ -64,6 +65,11 @@ class Account:
 
     def __repr__(self) -> str:
         return f"Account({self.id}, {self.place})"
+
+    @property
+    def renewed_ids(self) -> RenewedIds:
+        """Each leads to the newest."""
+        return RenewedIds(self.context.blobs, f"aws:renewed:{self.id}:")
 
     def client(self, service: str | None = None) -> Any:
         service = service or self.place.service

@@ -11,14 +11,10 @@ from botocore.exceptions import BotoCoreError, ClientError
 from backout.compensations.aws import derived, extras, typed_step, uncovered, watching
 from backout.compensations.aws.account import Account, service_model
 from backout.compensations.aws.changes import Transition
-from backout.compensations.aws.credentials import (
-    account_of,
-    callers_account,
-    is_rejected,
-    pin,
-)
-from backout.compensations.aws.resource import AssignedId, Thing, absent
+from backout.compensations.aws.credentials import account_of, callers_account, is_rejected, pin
+from backout.compensations.aws.resource import AssignedId, Thing
 from backout.compensations.aws.services import RESOURCES
+from backout.compensations.aws.states import absent
 from backout.compensations.context import Context
 from backout.compensations.manual import manual
 from backout.compensations.recorder import Call, Intent, Outcome, Recorder
@@ -104,12 +100,12 @@ class ApiRecorder(Recorder):
             item = manual(
                 intent.summary,
                 why + unsure,
+                f"The call was: {saved['command']}",
                 reversibility=uncovered.reversibility_of(saved["operation"]),
                 target=target,
                 details=saved["command"],
             )
-            notes = (*item.notes, f"The call was: {saved['command']}")
-            findings.append(item.model_copy(update={"notes": notes}))
+            findings.append(item)
         return findings
 
     def call_for(self, step: dict[str, Any], blank: Call, context: Context) -> Call:
@@ -148,7 +144,7 @@ def _look_before(
         deleted = derived.deleted_id(account, operation, params)
         return None if deleted and account.context.made(deleted) else gate
     if recipe := derived.recipe_for(service, operation, params):
-        key = derived.key_from(recipe, params) if not recipe.put else _put_key(recipe, params)
+        key = {n: params[n] for n in recipe.key} if recipe.put else derived.key_from(recipe, params)
         if recipe.reader_params is None:
             saved["existing"] = recipe.everything(account)
         elif key is not None:
@@ -156,10 +152,6 @@ def _look_before(
             saved["before"] = resource.read(Thing(resource, account, key))
         saved |= {"recipe": asdict(recipe), "key": key, "params": params, "why": None}
     return gate
-
-
-def _put_key(recipe: derived.Recipe, params: dict[str, Any]) -> dict[str, Any]:
-    return {name: params[name] for name in recipe.key}
 
 
 def _settle_rows(
@@ -184,7 +176,7 @@ def _settle_derived(
     if key is None:
         return [], _NO_ID if response is None else _NO_INVERSE
     resource = recipe.resource()
-    thing = Thing(resource, account, {name: key[name] for name in recipe.key})
+    thing = resource.thing(account, key)
     if not recipe.put and (not absent(before) or thing.first in saved.get("existing", ())):
         return [], "Something of that name existed before the call, so Backout will not delete it."
     change = Transition(thing, before, resource.read(thing))

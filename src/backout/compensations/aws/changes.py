@@ -5,20 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from backout.compensations.aws.commands import manual_command, script_in
-from backout.compensations.aws.resource import (
-    ApiCall,
-    Part,
-    PendingWrite,
-    State,
-    Thing,
-    absent,
-    unentry,
-    visible,
-)
-from backout.compensations.aws.states import changed_entries, same
+from backout.compensations.aws.identity import same
+from backout.compensations.aws.resource import ApiCall, Part, PendingWrite, Thing
+from backout.compensations.aws.states import State, absent, changed_entries, unentry, visible
 from backout.compensations.manual import manual
 from backout.model.change import Effect, Finding, Target
-from backout.model.text import redact, shorten
+from backout.model.text import listed, redact, shorten
 
 VERSION = 1
 
@@ -141,7 +133,7 @@ class Transition:
         for name in changed_entries(old, new):
             verb = "added" if name not in old else "removed" if name not in new else "set"
             groups.setdefault(verb, []).append(name)
-        details = "; ".join(f"{verb} {listed(names)}" for verb, names in groups.items())
+        details = "; ".join(f"{verb} {safe_list(names)}" for verb, names in groups.items())
         return f"changed {self.subject}: {details}"
 
 
@@ -168,8 +160,8 @@ def kept(thing: Thing, state: State | None, part: Part | None, write: PendingWri
     return thing.resource.keep(thing, state, write) if thing.resource.keep else state
 
 
-def listed(names: Iterable[str], most: int = 5) -> str:
-    """Names for a label or a plan."""
+def safe_list(names: Iterable[str], most: int = 5) -> str:
+    """Names for a label or a plan, where they may hold a secret."""
     names = list(names)
-    shown = ", ".join(shorten(redact(unentry(name)), 120) for name in names[:most])
-    return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")
+    safe = [shorten(redact(unentry(name)), 120) for name in names[:most]]
+    return listed(safe + names[most:], most)

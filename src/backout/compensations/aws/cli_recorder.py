@@ -14,6 +14,7 @@ from backout.compensations.aws.manifest import folded
 from backout.compensations.context import Context
 from backout.compensations.manual import manual
 from backout.compensations.recorder import Call, Intent, Outcome, Recorder
+from backout.compensations.shared.arguments import parse
 from backout.local import botocore_capture
 from backout.model.change import Finding
 from backout.model.text import command_line, summarize
@@ -23,17 +24,15 @@ _PLUGIN_PATH = "cli_legacy_plugin_path"
 _LOCAL = {"configure", "sso", "login", "logout", "history", "help"}
 """Commands that work on the configuration and credentials themselves."""
 _READS = {"ls", "wait", "help", "presign", "tail", "update-kubeconfig"}
-_TAKES_VALUE = re.compile(
-    "--(?:profile|region|output|query|color|endpoint(?:-url)?|ca-bundle"
-    "|cli-(?:read-timeout|connect-timeout|binary-format|error-format))"
-)
+_GLOBAL_OPTIONS = """profile region output query color endpoint endpoint-url ca-bundle
+    cli-read-timeout cli-connect-timeout cli-binary-format cli-error-format"""
 
 
 class CliRecorder(Recorder):
     tool = "aws"
 
     def prepare(self, call: Call, context: Context) -> Intent | None:
-        words = _command_words(call.argv[1:])
+        words = parse(call.argv[1:], valued=_GLOBAL_OPTIONS).words
         if not words or words[0] in _LOCAL:
             return None
         verb = words[1] if len(words) > 1 else ""
@@ -74,15 +73,6 @@ def _blind_gate(service: str, operation: str, call: Call) -> str | None:
     if removes or uncovered.gate_for(service, operation, {}):
         return "It deletes or sends something, and Backout's plugin cannot load in this AWS CLI."
     return None
-
-
-def _command_words(arguments: Sequence[str]) -> list[str]:
-    """The arguments, without options and the values of global ones."""
-    return [
-        word
-        for previous, word in zip(["", *arguments], arguments, strict=False)
-        if not word.startswith("-") and not _TAKES_VALUE.fullmatch(previous)
-    ]
 
 
 def _plugin_env(call: Call, context: Context, loaded: Path) -> dict[str, str]:

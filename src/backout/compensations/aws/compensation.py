@@ -1,7 +1,6 @@
 """Undoes a change to any resource that a row describes."""
 
 import re
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -13,32 +12,20 @@ from botocore.exceptions import BotoCoreError, ClientError
 
 from backout.compensations.aws import derived
 from backout.compensations.aws.account import code_of, is_missing, members_of
-from backout.compensations.aws.changes import (
-    VERSION,
-    Transition,
-    kept,
-    read_parts,
-    refill,
-)
+from backout.compensations.aws.changes import VERSION, Transition, kept, read_parts, refill
 from backout.compensations.aws.commands import TracedAccount, manual_command
 from backout.compensations.aws.credentials import account_of, is_rejected, sign_in
 from backout.compensations.aws.extras import with_extras
+from backout.compensations.aws.identity import birth, renewed
 from backout.compensations.aws.planner import UndoPlan, members_of_manifests, plan_undo
-from backout.compensations.aws.resource import (
-    ApiCall,
-    PendingWrite,
-    Resource,
-    State,
-    Thing,
-    absent,
-    strings_in,
-    visible,
-)
-from backout.compensations.aws.states import birth, renew, renewed
+from backout.compensations.aws.resource import ApiCall, PendingWrite, Resource, Thing
+from backout.compensations.aws.states import State, absent, visible
 from backout.compensations.base import Compensation, Reversal
 from backout.compensations.context import Context
 from backout.compensations.shared.by_hand import lacks_rights
 from backout.compensations.shared.diffs import state_diff
+from backout.compensations.shared.masking import mask_text, strings_in
+from backout.compensations.shared.waiting import Wait
 from backout.model.change import Finding, Target
 from backout.model.errors import (
     BackoutError,
@@ -62,8 +49,12 @@ class AwsCompensation(Compensation):
 
 
 class RowCompensation(AwsCompensation):
+    def __init__(self, curated: Resource | None) -> None:
+        """With no curated row, each change holds the recipe for its own."""
+        self.curated, self.kind = curated, curated.kind if curated else "aws:derived"
+
     def resource_of(self, change: Finding) -> Resource:
-        raise NotImplementedError
+        return self.curated or derived.Recipe(**change.data["recipe"]).resource()
 
     def check(self, change: Finding, context: Context, *, force: bool) -> Reversal:
         recorded = self._transition(change, context)
@@ -133,7 +124,7 @@ class RowCompensation(AwsCompensation):
             if way.part:
                 state = way.part.read(thing)
             elif not absent(state) and plan.calls:
-                renew(thing.account, birth(thing, way.before), birth(thing, state))
+                thing.account.renewed_ids.link(birth(thing, way.before), birth(thing, state))
             if way.effect == "delete":
                 wanted = renewed(thing.account, way.parts)
                 for api in refill(thing, read_parts(thing), wanted):
@@ -147,7 +138,7 @@ class RowCompensation(AwsCompensation):
     def verify(self, change: Finding, reversal: Reversal, context: Context) -> None:
         recorded = self._transition(change, context)
         with _explained():
-            if not _poll(recorded.thing, lambda: plan_undo(recorded, force=True).done):
+            if not _wait(recorded.thing).until(lambda: plan_undo(recorded, force=True).done):
                 raise BackoutError(
                     f"AWS accepted the undo, but {recorded.subject} does not read back as it was. "
                     "Roll back again to check it once more."
@@ -178,7 +169,7 @@ class RowCompensation(AwsCompensation):
         assert change.target
         account, resource = account_of(change.target, context), self.resource_of(change)
         data = renewed(account, change.data)
-        thing = Thing(resource, account, {name: data["key"][name] for name in resource.key})
+        thing = resource.thing(account, data["key"])
         part = resource.part(data["part"]) if data["part"] else None
         return Transition(thing, data["before"], data["after"], part, data["parts"])
 
@@ -197,24 +188,9 @@ class RowCompensation(AwsCompensation):
                     plan.answers.append(None)
             if assigned and api.operation in thing.resource.creates:
                 new = jmespath.search(assigned.path, plan.answers[index])
-                renew(thing.account, thing.first, new)
+                thing.account.renewed_ids.link(thing.first, new)
                 thing = replace(thing, key={thing.resource.key[0]: new})
         return thing
-
-
-class CuratedCompensation(RowCompensation):
-    def __init__(self, resource: Resource) -> None:
-        self.resource, self.kind = resource, resource.kind
-
-    def resource_of(self, change: Finding) -> Resource:
-        return self.resource
-
-
-class DerivedCompensation(RowCompensation):
-    kind = "aws:derived"
-
-    def resource_of(self, change: Finding) -> Resource:
-        return derived.Recipe(**change.data["recipe"]).resource()
 
 
 def _command_with_copy(recorded: Transition, target: Target) -> str | None:
@@ -255,9 +231,8 @@ def _copied(plan: UndoPlan) -> State | None:
     """The state that the undo replaces, with a copy of its contents."""
     way = plan.way
     if plan.copy is None:
-        plan.copy = kept(
-            way.thing, way.after, way.part, PendingWrite(way.effect == "create", undo=True)
-        )
+        write = PendingWrite(way.effect == "create", undo=True)
+        plan.copy = kept(way.thing, way.after, way.part, write)
     return plan.copy
 
 
@@ -279,31 +254,19 @@ def _arrived(way: Transition, state: State | None) -> bool:
     return visible(state) == visible(wanted) and way.thing.resource.same_contents(state, wanted)
 
 
+def _wait(thing: Thing) -> Wait:
+    return Wait(thing.resource.patience, pauses=(0.1, 5))
+
+
 def _until(thing: Thing, wanted: Callable[[State | None], bool]) -> State | None:
-    state = None
-
-    def probe() -> bool:
-        nonlocal state
-        state = thing.resource.read(thing)
-        return wanted(state)
-
-    if not _poll(thing, probe):
+    state = _wait(thing).until(lambda: thing.resource.read(thing), wanted)
+    if not wanted(state):
         raise BackoutError(
             f"AWS accepted the undo, but after {thing.resource.patience:g} seconds "
             f"{thing.resource.noun} {thing.name} does not read back as it was. "
             "Roll back again to check it once more."
         )
     return state
-
-
-def _poll(thing: Thing, probe: Callable[[], bool]) -> bool:
-    deadline, pause = time.monotonic() + thing.resource.patience, 0.1
-    while not probe():
-        if time.monotonic() > deadline:
-            return False
-        time.sleep(pause)
-        pause = min(pause * 2, 5)
-    return True
 
 
 @contextmanager
@@ -314,12 +277,9 @@ def _explained(
     try:
         yield
     except (BotoCoreError, ClientError) as error:
-        message = prefix + str(error)
-        for api in plan.calls if plan else ():
-            # AWS quotes the values that it rejects.
-            for value in strings_in(api.params) if api.private else ():
-                message = message.replace(value, REDACTED) if len(value) >= 6 else message
-        message = redact(message)
+        # AWS quotes the values that it rejects.
+        private = [api.params for api in (plan.calls if plan else ()) if api.private]
+        message = redact(mask_text(prefix + str(error), strings_in(private), 6))
         if is_rejected(error):
             raise TargetUnavailable(f"missing credentials ({message})") from None
         waits = _IN_USE.search(code_of(error)) or (plan and is_missing(error))

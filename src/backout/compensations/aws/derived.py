@@ -14,15 +14,9 @@ from botocore import xform_name
 from botocore.exceptions import ClientError
 
 from backout.compensations.aws.account import Account, members_of, required_of, service_model
-from backout.compensations.aws.resource import (
-    DELETING,
-    Key,
-    Resource,
-    State,
-    Thing,
-    private,
-    strings_in,
-)
+from backout.compensations.aws.resource import Key, Resource, Thing, private
+from backout.compensations.aws.states import DELETING, State
+from backout.compensations.shared.masking import strings_in
 
 REMARK = "Derived from AWS's model of the API, not curated: check what it will do."
 

@@ -11,8 +11,10 @@ from botocore.exceptions import ClientError
 from botocore.parsers import ResponseParserError
 
 from backout.compensations.aws.account import Account
-from backout.compensations.aws.resource import Extra, Resource, State, Thing, strings_in
+from backout.compensations.aws.resource import Extra, Resource, Thing
+from backout.compensations.aws.states import State
 from backout.compensations.shared.drift import fingerprint
+from backout.compensations.shared.masking import strings_in
 
 AT_FIRST = "_extras"
 """Among a change's parts: the extras that the step itself left. Older records have none."""

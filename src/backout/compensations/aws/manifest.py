@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from typing import TypeVar
 
-from backout.compensations.aws.changes import VERSION, listed
+from backout.compensations.aws.changes import VERSION, safe_list
 from backout.compensations.aws.commands import script, script_in
-from backout.compensations.aws.compensation import AwsCompensation, CuratedCompensation
+from backout.compensations.aws.compensation import AwsCompensation, RowCompensation
 from backout.compensations.aws.credentials import account_of
 from backout.compensations.aws.planner import MANIFEST_KIND, members_of_manifests
 from backout.compensations.aws.services.s3_objects import OBJECT
@@ -23,7 +23,7 @@ from backout.model.text import count
 MOST_LISTED = 10
 """A command that changes more objects than this gives one change."""
 
-_objects = CuratedCompensation(OBJECT)
+_objects = RowCompensation(OBJECT)
 _Member = tuple[Finding, Reversal]
 _In = TypeVar("_In")
 _Out = TypeVar("_Out")
@@ -94,7 +94,7 @@ class ManifestCompensation(AwsCompensation):
         if drifted := [member for member, reversal in looked if reversal is None]:
             conflict = Conflict(
                 f"{count(len(drifted), 'object')} changed after the step: "
-                f"{listed(map(_name, drifted), 10)}. All were left alone."
+                f"{safe_list(map(_name, drifted), 10)}. All were left alone."
             )
             # In the plan, newer changes to those objects have yet to be undone.
             others = replace(context, selected=context.selected - {change.id}, memo={})
@@ -109,7 +109,7 @@ class ManifestCompensation(AwsCompensation):
         bound = {_name(member): reversal.binds for member, reversal in left if reversal.binds}
         notes = tuple(dict.fromkeys(note for _, reversal in left for note in reversal.notes))
         if force and bound:
-            notes = (f"Force overwrites later changes to {listed(bound, 10)}.",)
+            notes = (f"Force overwrites later changes to {safe_list(bound, 10)}.",)
         return Reversal(
             change.reverse,
             notes=notes,

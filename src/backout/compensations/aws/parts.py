@@ -9,14 +9,11 @@ from backout.compensations.aws.resource import (
     Locate,
     Operations,
     Part,
-    State,
     Thing,
     call,
-    differences,
-    entry,
     on,
-    present,
 )
+from backout.compensations.aws.states import State, differences, entry, present
 
 
 def pairs(found: Any) -> State:

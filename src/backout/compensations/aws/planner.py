@@ -5,9 +5,10 @@ from itertools import islice
 from typing import Any
 
 from backout.compensations.aws import extras
-from backout.compensations.aws.changes import Transition, listed, read_parts, refill
-from backout.compensations.aws.resource import ApiCall, Part, State, Thing, absent, visible
-from backout.compensations.aws.states import birth, changed_entries, merged, others_entries, same
+from backout.compensations.aws.changes import Transition, read_parts, refill, safe_list
+from backout.compensations.aws.identity import birth, others_entries, same
+from backout.compensations.aws.resource import ApiCall, Part, Thing
+from backout.compensations.aws.states import State, absent, changed_entries, merged, visible
 from backout.compensations.context import Context
 from backout.compensations.shared.drift import Several, fingerprint, judge_drift
 from backout.model.errors import BackoutError, LeftAlone
@@ -89,11 +90,11 @@ def _weigh_part(plan: UndoPlan, part: Part, at_creation: State, force: bool) -> 
     if foreign and part.link:
         plan.seen += ([part.name, *link] for link in foreign.items())
     elif foreign:
-        what = f"someone changed its {part.name} ({listed(foreign)})"
+        what = f"someone changed its {part.name} ({safe_list(foreign)})"
         plan.override(what, foreign, force=force, part=part.name)
     if state and part.detach and list(part.write(thing, plan.way.parts[part.name], {})):
         verb = "detaches" if part.link else "removes"
-        plan.notes.append(f"First {verb} its {part.name}: {listed(state, 20)}.")
+        plan.notes.append(f"First {verb} its {part.name}: {safe_list(state, 20)}.")
 
 
 def _weigh_extras(plan: UndoPlan, change: Transition, force: bool) -> None:
@@ -137,9 +138,10 @@ def _weigh_contents(plan: UndoPlan, force: bool, most: int) -> list[ApiCall]:
     if not found:
         return []
     names = [name for name, _, _ in found[:most]]
-    held = f"{'over ' * (len(found) > most)}{count(len(names), contents.noun)}: {listed(names, 10)}"
+    over = "over " if len(found) > most else ""
+    held = f"{over}{count(len(names), contents.noun)}: {safe_list(names, 10)}"
     if not contents.blocks:
-        plan.notes.append(f"Its contents go with it: {listed(names)}.")
+        plan.notes.append(f"Its contents go with it: {safe_list(names)}.")
         plan.seen += (["contents", value] for _, _, value in found[:FEW_CONTENTS])
         return []
     values = [[name, value] for name, _, value in found]
@@ -169,7 +171,7 @@ def _plan_recreate(change: Transition, now: State | None, force: bool) -> UndoPl
     for name, state in wanted.items():
         taken = {n: v for n, v in visible(parts[name]).items() if state[n] != v}
         if taken and parts[name] != thing.resource.part(name).initial:
-            what = f"someone changed its {name} ({listed(taken)})"
+            what = f"someone changed its {name} ({safe_list(taken)})"
             plan.override(what, taken, force=force, part=name)
     plan.calls += refill(thing, parts, wanted)
     plan.done = not plan.calls
@@ -213,7 +215,7 @@ def _plan_restore(change: Transition, now: State, force: bool) -> UndoPlan:
 def _drift(thing: Thing, expected: State | None, now: State) -> str:
     names = changed_entries(expected, now)
     if names and (thing.resource.update or thing.resource.parts or not thing.resource.create):
-        return f"someone changed {listed(names)} after the step"
+        return f"someone changed {safe_list(names)} after the step"
     return "someone has replaced it since the step"
 
 

@@ -1,14 +1,5 @@
-"""The rows that `services/` is written in.
+"""The rows that `services/` is written in."""
 
-A state is a JSON object, or None for a thing that is absent. Undo compares and merges states entry
-by entry. An entry whose name starts with `_` is not compared; three of those have a meaning:
-
-- `_born` tells this thing from another of the same name.
-- `_absent` marks a state that describes an absence, such as a delete marker.
-- `_lost` says why no copy of the contents could be kept.
-"""
-
-import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
@@ -16,14 +7,11 @@ from typing import Any, Literal
 import jmespath
 
 from backout.compensations.aws.account import Account, members_of
+from backout.compensations.aws.states import State, revealed
 from backout.model.text import redact
 
-State = dict[str, Any]
 Key = dict[str, Any]
 """The parameters that name a thing in its service's calls."""
-
-DELETING: State = {"_absent": True, "_pending": True}
-"""AWS has accepted the delete and not yet finished it."""
 
 
 @dataclass(frozen=True)
@@ -220,6 +208,10 @@ class Resource:
         words = [self.kind, *filter(None, [self.namespace]), self.title(key), *where[self.scope]]
         return ":".join([*words, part.replace(" ", "-")] if part else words)
 
+    def thing(self, account: Account, key: Key) -> Thing:
+        """From a key that may hold more, or that the store has put in another order."""
+        return Thing(self, account, {name: key[name] for name in self.key})
+
     def part(self, name: str) -> Part:
         return next(part for part in self.parts if part.name == name)
 
@@ -247,51 +239,3 @@ def at(name: str, path: str, clean: Callable[[str], str | None] = str) -> Locate
         return [{name: value} for value in values if value]
 
     return locate
-
-
-def absent(state: State | None) -> bool:
-    return state is None or "_absent" in state
-
-
-def visible(state: State | None) -> State:
-    return {name: value for name, value in (state or {}).items() if not name.startswith("_")}
-
-
-def revealed(state: State) -> State:
-    """With the entries that are not compared under their plain names."""
-    return {name.removeprefix("_"): value for name, value in state.items()}
-
-
-def present(state: State | None) -> State:
-    """Without the entries that have no value."""
-    return {name: value for name, value in (state or {}).items() if value not in (None, "", [], {})}
-
-
-def entry(name: str) -> str:
-    """A user's own name as the name of an entry, where a leading `_` would hide it."""
-    return f"\\{name}" if name.startswith(("_", "\\")) else name
-
-
-def unentry(name: str) -> str:
-    return name.removeprefix("\\")
-
-
-def differences(now: State, wanted: State) -> tuple[list[str], State]:
-    """The names to remove, and the entries to set."""
-    now, wanted = visible(now), visible(wanted)
-    changed = {unentry(n): v for n, v in wanted.items() if n not in now or now[n] != v}
-    return [unentry(name) for name in now if name not in wanted], changed
-
-
-def canonical(document: Any) -> str:
-    """JSON text that is equal for equal documents."""
-    parsed = json.loads(document) if isinstance(document, str) else document
-    return json.dumps(parsed, sort_keys=True, separators=(",", ":"))
-
-
-def strings_in(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from strings_in(each)

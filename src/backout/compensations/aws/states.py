@@ -1,39 +1,60 @@
-"""Compares and merges states, and follows things that an undo has made anew."""
+"""Reads, compares and merges the states of things.
+
+A state is a JSON object, or None for a thing that is absent. Undo compares and merges states entry
+by entry. An entry whose name starts with `_` is not compared; three of those have a meaning:
+
+- `_born` tells this thing from another of the same name.
+- `_absent` marks a state that describes an absence, such as a delete marker.
+- `_lost` says why no copy of the contents could be kept.
+"""
 
 import json
-import re
 from typing import Any
 
-from backout.compensations.aws.account import Account
-from backout.compensations.aws.resource import Part, State, Thing, absent, visible
-from backout.model.change import Finding
+State = dict[str, Any]
 
-_EC2_ID = re.compile(r"\b(?:vpc|subnet|sg|igw|rtb|nat|eipalloc)-[0-9a-f]{8,17}\b")
-
-
-def renew(account: Account, old: str, new: str) -> None:
-    """From now on, records that name `old` mean `new`."""
-    old, new = _newest(account, old), _newest(account, new)
-    if old != new:
-        account.context.blobs.remember(f"aws:renewed:{account.id}:{old}", new)
+DELETING: State = {"_absent": True, "_pending": True}
+"""AWS has accepted the delete and not yet finished it."""
 
 
-def renewed(account: Account, value: Any) -> Any:
-    """The JSON value, with the ids of EC2 things that an undo recreated replaced by their new
-    ones. That is how a recreated subnet finds its recreated VPC."""
-    if account.place.service != "ec2":
-        return value
-    return json.loads(_EC2_ID.sub(lambda found: _newest(account, found[0]), json.dumps(value)))
+def absent(state: State | None) -> bool:
+    return state is None or "_absent" in state
 
 
-def birth(thing: Thing, state: State | None) -> str:
-    return _newest(thing.account, f"{thing.id}@{(state or {}).get('_born', '')}")
+def visible(state: State | None) -> State:
+    return {name: value for name, value in (state or {}).items() if not name.startswith("_")}
 
 
-def same(thing: Thing, one: State | None, other: State | None) -> bool:
-    if absent(one) or absent(other):
-        return absent(one) and absent(other)
-    return visible(one) == visible(other) and birth(thing, one) == birth(thing, other)
+def revealed(state: State) -> State:
+    """With the entries that are not compared under their plain names."""
+    return {name.removeprefix("_"): value for name, value in state.items()}
+
+
+def present(state: State | None) -> State:
+    """Without the entries that have no value."""
+    return {name: value for name, value in (state or {}).items() if value not in (None, "", [], {})}
+
+
+def entry(name: str) -> str:
+    """A user's own name as the name of an entry, where a leading `_` would hide it."""
+    return f"\\{name}" if name.startswith(("_", "\\")) else name
+
+
+def unentry(name: str) -> str:
+    return name.removeprefix("\\")
+
+
+def differences(now: State, wanted: State) -> tuple[list[str], State]:
+    """The names to remove, and the entries to set."""
+    now, wanted = visible(now), visible(wanted)
+    changed = {unentry(n): v for n, v in wanted.items() if n not in now or now[n] != v}
+    return [unentry(name) for name in now if name not in wanted], changed
+
+
+def canonical(document: Any) -> str:
+    """JSON text that is equal for equal documents."""
+    parsed = json.loads(document) if isinstance(document, str) else document
+    return json.dumps(parsed, sort_keys=True, separators=(",", ":"))
 
 
 def changed_entries(one: State | None, other: State | None) -> list[str]:
@@ -54,27 +75,3 @@ def merged(before: State, after: State, now: State) -> tuple[State, list[str]]:
         else:
             wanted.pop(name, None)
     return wanted, conflicts
-
-
-def others_entries(thing: Thing, part: Part, state: State, at_creation: State) -> State:
-    """The entries of a part's state that the task did not set."""
-    context = thing.account.context
-    changes = context.recorded(thing.resource.id_of(thing.account, thing.key, part.name))
-    ours = [at_creation, part.initial, *(_entries_set(thing, change) for change in changes)]
-    return {
-        name: value
-        for name, value in visible(state).items()
-        if not any(known.get(name) == value for known in ours)
-        and not (part.mirror and context.recorded(part.mirror(thing, name)))
-    }
-
-
-def _entries_set(thing: Thing, change: Finding) -> State:
-    before, after = (renewed(thing.account, change.data.get(side)) for side in ("before", "after"))
-    return {name: visible(after).get(name) for name in changed_entries(before, after)}
-
-
-def _newest(account: Account, name: str) -> str:
-    while newer := account.context.blobs.recall(f"aws:renewed:{account.id}:{name}"):
-        name = newer
-    return name

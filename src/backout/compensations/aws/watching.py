@@ -1,8 +1,8 @@
 """Reads the things that a call is about, before it and after it."""
 
-import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal
 
 import jmespath
@@ -10,6 +10,7 @@ import jmespath
 from backout.compensations.aws import extras
 from backout.compensations.aws.account import Account
 from backout.compensations.aws.changes import Transition, kept, read_parts
+from backout.compensations.aws.identity import birth
 from backout.compensations.aws.parts import pairs
 from backout.compensations.aws.resource import (
     AssignedId,
@@ -18,12 +19,11 @@ from backout.compensations.aws.resource import (
     Part,
     PendingWrite,
     Resource,
-    State,
     Thing,
-    absent,
 )
 from backout.compensations.aws.services import RESOURCES
-from backout.compensations.aws.states import birth
+from backout.compensations.aws.states import State, absent
+from backout.compensations.shared.waiting import Wait
 
 
 @dataclass(frozen=True)
@@ -82,9 +82,8 @@ def look_before(row: OperationRow, account: Account, params: dict[str, Any]) -> 
     things = []
     for key in row.keys(account, params):
         thing = Thing(row.resource, account, key)
-        state = kept(
-            thing, _read(row, thing), row.part, PendingWrite(row.role == "delete", undo=False)
-        )
+        write = PendingWrite(row.role == "delete", undo=False)
+        state = kept(thing, (row.part or row.resource).read(thing), row.part, write)
         goes = row.role == "delete" and not absent(state)
         parts = read_parts(thing) if goes else {}
         things.append({"key": key, "before": state, "parts": parts})
@@ -99,7 +98,7 @@ def gate_for(
 ) -> str | None:
     """Why the call must wait: it destroys what Backout cannot bring back."""
     for each in seen["things"]:
-        thing, before = _thing(row, account, each["key"]), each["before"]
+        thing, before = row.resource.thing(account, each["key"]), each["before"]
         if absent(before) or _is_the_tasks(thing, before):
             continue
         deletes = row.role == "delete"
@@ -141,17 +140,14 @@ def look_after(
         things += [{"key": key, "before": None, "parts": {}} for key in fresh if key not in known]
     lag = row.resource.lag if response is not None and not account.place.emulated else 0
     # Only a create must change something, so only a create is waited for long.
-    deadline = time.monotonic() + lag * (5 if row.role == "create" else 1)
+    wait = Wait(lag * (5 if row.role == "create" else 1), pauses=(0.5, 0.5))
     for each in things:
-        thing, before = _thing(row, account, each["key"]), each["before"]
+        thing, before = row.resource.thing(account, each["key"]), each["before"]
         waits = (
             absent(before) if row.role == "create" else row.role == "update" or not absent(before)
         )
-        while True:
-            change = Transition(thing, before, _read(row, thing), row.part, each["parts"])
-            if change.changes_anything or not waits or time.monotonic() >= deadline:
-                break
-            time.sleep(0.5)
+        read = partial(_transition, row, thing, each)
+        change = wait.until(read, lambda found: found.changes_anything) if waits else read()
         if row.role == "create" and response is not None and absent(change.after):
             raise LookupError(f"AWS created {change.subject}, but does not show it yet")
         if change.changes_anything and change.effect == "create":
@@ -160,6 +156,11 @@ def look_after(
             yield replace(change, parts=_parts_at_creation(thing, params))
         elif change.changes_anything:
             yield change
+
+
+def _transition(row: OperationRow, thing: Thing, seen: dict[str, Any]) -> Transition:
+    now = (row.part or row.resource).read(thing)
+    return Transition(thing, seen["before"], now, row.part, seen["parts"])
 
 
 def _parts_at_creation(thing: Thing, params: dict[str, Any]) -> dict[str, State]:
@@ -179,12 +180,3 @@ def _assigned(row: OperationRow, seen: dict[str, Any], response: Any) -> list[Ke
         return [found]
     ids = found if isinstance(found, list) else [found]
     return [{row.resource.key[0]: each} for each in ids if each and each not in seen["existing"]]
-
-
-def _thing(row: OperationRow, account: Account, key: Key) -> Thing:
-    # The store may have put the names in another order.
-    return Thing(row.resource, account, {name: key[name] for name in row.resource.key})
-
-
-def _read(row: OperationRow, thing: Thing) -> State | None:
-    return row.part.read(thing) if row.part else row.resource.read(thing)

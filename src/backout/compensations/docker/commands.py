@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from backout.compensations.docker import containers, tags
-from backout.compensations.docker.arguments import parse
 from backout.compensations.docker.engine import DockerEngine
 from backout.compensations.docker.watch import (
     CallPlan,
@@ -18,6 +17,7 @@ from backout.compensations.docker.watch import (
 )
 from backout.compensations.manual import manual
 from backout.compensations.recorder import Call
+from backout.compensations.shared.arguments import parse
 from backout.model.change import Finding
 
 RUN_SWITCHES = (
@@ -101,7 +101,7 @@ def _remove_volumes(command: DockerCommand) -> CallPlan:
 
 def _create_network(command: DockerCommand) -> CallPlan:
     switches = "--attachable --config-only --ingress --internal --ipv4 --ipv6"
-    name = [*parse(command.args, switches=switches).words, ""][0]
+    name = parse(command.args, switches=switches).word(0)
     return CallPlan(Watchlist(effects=["create"], prints="network", expects=name))
 
 
@@ -111,9 +111,8 @@ def _remove_networks(command: DockerCommand) -> CallPlan:
 
 
 def _tagging(references: list[str]) -> CallPlan:
-    return CallPlan(
-        Watchlist(effects=["create", "update"], tags=list(map(tags.normal, references)))
-    )
+    watched = list(map(tags.normal, references))
+    return CallPlan(Watchlist(effects=["create", "update"], tags=watched))
 
 
 def _tag(command: DockerCommand) -> CallPlan:

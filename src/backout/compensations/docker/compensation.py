@@ -10,6 +10,7 @@ from backout.compensations.docker.engine import DockerEngine
 from backout.compensations.shared.diffs import state_diff
 from backout.model.change import Finding, Target
 from backout.model.errors import DependencyError
+from backout.model.text import listed
 
 GONE = Reversal("already gone", done=True)
 
@@ -74,6 +75,4 @@ def container_id(engine: DockerEngine, container: str) -> str:
 
 
 def listing(containers: Mapping[str, str]) -> str:
-    names = sorted(containers.values())
-    more = f" and {len(names) - 5} more" if len(names) > 5 else ""
-    return f"container{'s' if len(names) > 1 else ''} {', '.join(names[:5])}{more}"
+    return f"container{'s' if len(containers) > 1 else ''} {listed(sorted(containers.values()), 5)}"

@@ -2,11 +2,9 @@
 
 import json
 import os
-from pathlib import Path
 from subprocess import CompletedProcess
 
 from backout.compensations.docker import containers, tags
-from backout.compensations.docker.arguments import Arguments, parse
 from backout.compensations.docker.commands import (
     RUN_SWITCHES,
     DockerCommand,
@@ -22,6 +20,7 @@ from backout.compensations.docker.watch import (
     older_containers,
     volumes_with_data,
 )
+from backout.compensations.shared.arguments import Arguments, parse
 from backout.model.errors import BackoutError
 from backout.model.text import redact
 
@@ -56,7 +55,7 @@ def split(args: list[str]) -> tuple[str, list[str], bool]:
     options = parse(args, valued=_OPTIONS, interspersed=False)
     verb, *rest = options.words or [""]
     own = _arguments(verb, rest)
-    return verb, rest, any(each.on("--dry-run") or each.on("--help") for each in (options, own))
+    return verb, rest, options.rehearses or own.rehearses
 
 
 def _arguments(verb: str, rest: list[str]) -> Arguments:
@@ -102,8 +101,7 @@ class ComposeProject:
         """Run another verb with this command's options."""
         call = self.command.call
         prefix = call.argv[: len(call.argv) - len(self.rest) - 1]
-        stdin = Path(call.stdin).read_bytes() if call.stdin else b""
-        return self.engine.context.run([*prefix, *args], cwd=call.cwd, stdin=stdin)
+        return self.engine.context.run([*prefix, *args], cwd=call.cwd, stdin=call.read_stdin())
 
     def _answer(self, *args: str) -> str:
         done = self._ask(*args)
@@ -249,7 +247,7 @@ class ComposeProject:
             gate = (volumes_with_data(volumes) or [f"the volumes of {self.name}"]) + gate
         used = [tags.normal(each["image"]) for each in doomed.values()]
         images = [*self._images(), *used] if self.args.values("--rmi") else []
-        if self.args.values("--rmi")[-1:] == ["local"]:
+        if self.args.value("--rmi") == "local":
             images = [tag for tag in images if tag.startswith(f"{self.name}-")]
         gate += removing_images(engine, list(dict.fromkeys(images))).gate if images else []
         watch = Watchlist(

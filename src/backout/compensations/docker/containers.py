@@ -212,17 +212,16 @@ class NewContainer(DockerCompensation):
         ours = now["name"] in (change.data["name"], *(each.data["after"] for each in renames))
         renamed = f"someone renamed container {change.data['name']} to {now['name']} since the step"
         problems = [] if ours else [f"{renamed}, and may be using it"]
-        notes, binds = judge_drift(problems, now["name"], force=force)
+        override = judge_drift(problems, now["name"], force=force)
         verbs = [*_MOVES.get((now["state"], "stopped"), []), "rm"]
         if now["auto_remove"]:
             # The engine removes it in the background, and a second removal would collide.
             commands = [["rm", "--force", now["id"]]]
         else:
             commands = [[verb, now["id"]] for verb in verbs]
-        return Reversal(
+        return override.reversal(
             f"remove container {now['name']}",
-            notes=("Files written inside the container go with it.", *notes),
-            binds=binds,
+            "Files written inside the container go with it.",
             redo=[removed(engine, now)],
             data=UndoCommands(commands),
         )
@@ -248,12 +247,10 @@ class ContainerState(DockerCompensation):
         problems = (
             [] if state == left else [f"container {name} is {state}; the step left it {left}"]
         )
-        notes, binds = judge_drift(problems, state, force=force)
+        override = judge_drift(problems, state, force=force)
         verbs = _MOVES[state, wanted]
-        return Reversal(
+        return override.reversal(
             f"{' and '.join(verbs)} container {name}",
-            notes=notes,
-            binds=binds,
             redo=[removed(engine, now) if destroys else _moved(engine, now, state, wanted)],
             data=UndoCommands(
                 [["rm", "--force", now["id"]]] if destroys else [[v, now["id"]] for v in verbs]
@@ -273,11 +270,9 @@ class ContainerName(DockerCompensation):
             return Reversal(f"already named {wanted}", done=True)
         renamed = f"someone renamed the container to {name} since the step"
         problems = [] if name == change.data["after"] else [renamed]
-        notes, binds = judge_drift(problems, name, force=force)
-        return Reversal(
+        override = judge_drift(problems, name, force=force)
+        return override.reversal(
             f"rename container {name} to {wanted}",
-            notes=notes,
-            binds=binds,
             redo=[_renamed(engine, now["id"], name, wanted)],
             data=UndoCommands([["rename", now["id"], wanted]]),
         )

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from backout.compensations.context import Context
-from backout.compensations.docker.arguments import Arguments
 from backout.compensations.recorder import Call
+from backout.compensations.shared.arguments import Arguments
 from backout.model.change import Target
 from backout.model.errors import BackoutError, TargetUnavailable
 from backout.model.text import command_line, redact
@@ -31,8 +31,7 @@ class DockerEngine:
     @classmethod
     def of(cls, call: Call, options: Arguments, context: Context) -> "DockerEngine":
         """The engine that this call will reach. `options` are the client's global flags."""
-        given = [f"{name}={value}" for name, value in options.flags]
-        done = context.run([call.argv[0], *given, "context", "inspect"], cwd=call.cwd)
+        done = context.run([call.argv[0], *options.without(()), "context", "inspect"], cwd=call.cwd)
         if done.returncode:
             raise BackoutError(f"Cannot tell which Docker engine this is: {done.stderr.strip()}")
         current = json.loads(done.stdout)[0]
@@ -67,9 +66,7 @@ class DockerEngine:
         return " && ".join(command_line(["docker", *self._flags, *each]) for each in commands)
 
     def run(self, *args: str, missing_ok: bool = False, timeout: float = 60) -> str:
-        program = self.target.source["program"]
-        if not os.access(program, os.X_OK):
-            program = self.context.which("docker") or "docker"
+        program = self.context.program(self.target.source["program"], "docker")
         env = self.context.env.items()
         rest = {k: v for k, v in env if k not in [f"DOCKER_{name}" for name in _CONNECTION]}
         done = self.context.run([program, *self._flags, *args], env=rest, cwd="/", timeout=timeout)

@@ -14,6 +14,7 @@ from backout.compensations.docker.compensation import (
 )
 from backout.compensations.docker.engine import DockerEngine, Json
 from backout.compensations.shared.drift import Several, judge_drift
+from backout.compensations.shared.renewed_ids import RenewedIds
 from backout.model.change import Finding
 from backout.model.errors import BackoutError, FirmConflict
 
@@ -78,11 +79,8 @@ def _create_command(network: Json) -> list[str]:
     return ["network", "create", *flags, *pairs("--opt", network["Options"]), network["Name"]]
 
 
-def _is_or_stands_for(context: Context, now: str, recorded: str) -> bool:
-    """A network that a rollback made again has a new id, and takes the old one's place."""
-    while now and now != recorded:
-        now = context.blobs.recall(f"docker:network:{now}")
-    return now == recorded
+def _ids(context: Context) -> RenewedIds:
+    return RenewedIds(context.blobs, "docker:network:")
 
 
 class Network(DockerCompensation):
@@ -91,7 +89,7 @@ class Network(DockerCompensation):
     def reversal(self, change: Finding, engine: DockerEngine, force: bool) -> Reversal:
         then = change.data.get("after") or change.data["before"]
         named = engine.networks([then["Name"]])
-        same = [named[key] for key in named if _is_or_stands_for(engine.context, key, then["Id"])]
+        same = [named[key] for key in named if _ids(engine.context).same(key, then["Id"])]
         if change.effect == "create":
             return self._removal(engine, same[0], force) if same else GONE
         if not named:
@@ -110,12 +108,12 @@ class Network(DockerCompensation):
         problem = (
             f"network {name} is used by {listing(others)}, which this rollback leaves in place"
         )
-        notes, binds = judge_drift([problem] if others else [], Several(others), force=force)
+        override = judge_drift([problem] if others else [], Several(others), force=force)
+        notes = [f"First disconnects {listing(others)}."] if others else []
         disconnect = [["network", "disconnect", name, each] for each in others]
-        return Reversal(
+        return override.reversal(
             f"remove network {name}",
-            notes=(*notes, f"First disconnects {listing(others)}.") if others else (),
-            binds=binds,
+            *notes,
             redo=[removed(engine, network)],
             data=UndoCommands(
                 [*disconnect, ["network", "rm", key]],
@@ -130,7 +128,7 @@ class Network(DockerCompensation):
             return super().undo(change, reversal, context)
         engine = engine_of(change, context)
         key = engine.run(*reversal.data.commands[0]).strip()
-        context.blobs.remember(f"docker:network:{key}", change.data["before"]["Id"])
+        _ids(context).link(key, change.data["before"]["Id"])
         return [created(engine, network) for network in engine.inspect("network", [key])]
 
     def verify(self, change: Finding, reversal: Reversal, context: Context) -> None:

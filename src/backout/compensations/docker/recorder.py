@@ -5,15 +5,15 @@ from collections.abc import Sequence
 
 from backout.compensations.context import Context
 from backout.compensations.docker import compose
-from backout.compensations.docker.arguments import parse
 from backout.compensations.docker.commands import PLANS, DockerCommand, pushed
 from backout.compensations.docker.engine import DockerEngine
 from backout.compensations.docker.settling import Comparison
 from backout.compensations.docker.watch import StateBefore, Watchlist
 from backout.compensations.manual import manual
 from backout.compensations.recorder import Call, Intent, Outcome, Recorder
+from backout.compensations.shared.arguments import parse
 from backout.model.change import Finding, Target
-from backout.model.text import REDACTED, command_line, summarize
+from backout.model.text import REDACTED, command_line, listed, summarize
 
 _OPTIONS = "--config -c --context -H --host -l --log-level --tlscacert --tlscert --tlskey"
 _CONTAINER_VERBS = (
@@ -58,10 +58,9 @@ class DockerRecorder(Recorder):
             plan = PLANS[name](command) if name in PLANS else compose.ComposeProject(command).plan()
         except compose.BadProject as error:
             return Intent(summary=summary, failure=error.failure, quiet=True)
-        more = f"; and {len(plan.gate) - 8} more" if len(plan.gate) > 8 else ""
         return Intent(
             summary=summary,
-            gate=f"It would remove {'; '.join(plan.gate[:8])}{more}." if plan.gate else None,
+            gate=f"It would remove {listed(plan.gate, 8, '; ')}." if plan.gate else None,
             argv=plan.argv,
             wants_stdout=bool(plan.watch.prints),
             saved={
@@ -78,10 +77,8 @@ class DockerRecorder(Recorder):
         if "watch" not in saved:
             return also
         engine = DockerEngine.pinned(Target.model_validate(saved["target"]), context)
-        watch, before = (
-            Watchlist.model_validate(saved["watch"]),
-            StateBefore.model_validate(saved["before"]),
-        )
+        watch = Watchlist.model_validate(saved["watch"])
+        before = StateBefore.model_validate(saved["before"])
         return [*Comparison(engine, watch, before, outcome).findings(), *also]
 
 

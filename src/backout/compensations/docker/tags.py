@@ -88,10 +88,8 @@ class ImageTag(DockerCompensation):
             raise FirmConflict(f"Image {_short(wanted)} has been removed. Pull or build it again.")
         if wanted is None and list(tags.values()).count(tags[tag]) == 1:
             return self._with_its_image(change, engine, tags[tag], override, force)
-        return Reversal(
+        return override.reversal(
             change.reverse,
-            notes=override.notes,
-            binds=override.binds,
             redo=[changed(engine, tag, now, wanted, tags.values())],
             data=UndoCommands([_command(tag, wanted)]),
         )

@@ -87,11 +87,10 @@ class NewVolume(DockerCompensation):
                 f"Volume {name} is used by {listing(others)}, which this rollback leaves in "
                 "place. Select or remove that first."
             )
-        notes, binds = _judge(engine, change, now, force)
-        return Reversal(
+        override = _judge(engine, change, now, force)
+        return override.reversal(
             f"remove volume {name}",
-            notes=("Its data goes with it, and no copy is kept.", *notes),
-            binds=binds,
+            "Its data goes with it, and no copy is kept.",
             redo=[removed(engine, now)],
             data=UndoCommands([["volume", "rm", name]], users),
         )

@@ -15,7 +15,7 @@ from backout.compensations.files.writes import Put, Rename
 from backout.compensations.shared.drift import fingerprint, judge_drift
 from backout.model.change import Finding
 from backout.model.errors import BackoutError, Conflict, FirmConflict, HeldBack, LeftAlone
-from backout.model.text import one_line
+from backout.model.text import listed, one_line
 
 _READ_AT_LEAST = 100_000_000
 
@@ -151,8 +151,7 @@ class ReversalDraft:
 
     def _check_empty(self, record: FileRecord) -> None:
         if names := self.view.children(record.path):
-            held = ", ".join(map(one_line, names[:3])) + (", …" if len(names) > 3 else "")
-            message = f"the folder stays, since it holds {held}"
+            message = f"the folder stays, since it holds {listed(map(one_line, names), 3)}"
             raise LeftAlone(message) if record.before is None else BackoutError(message)
 
     def _as_it_was(self, folder: str) -> Entry:

@@ -12,12 +12,7 @@ from backout.compensations.files.entry import COPIED, Differences, Entry, is_fol
 from backout.compensations.files.names import in_version_control, is_inside
 from backout.compensations.files.only_copies import OnlyCopyFinder, note_losses
 from backout.compensations.files.pairing import Move, PathChange, pair
-from backout.compensations.files.record import (
-    FileRecord,
-    FollowersRecord,
-    MoveRecord,
-    file_id,
-)
+from backout.compensations.files.record import FileRecord, FollowersRecord, MoveRecord, file_id
 from backout.compensations.manual import manual
 from backout.model.change import Finding
 from backout.model.text import command_line
@@ -163,9 +158,8 @@ def _in_order(differences: Differences, also: Collection[str]) -> list[PathChang
         if same(old, new) and path not in also:
             continue
         if old and _is_locked(old):
-            unlock.append(
-                PathChange(path, old, old := old._replace(mode=old.mode | _OWNER_MAY_WRITE))
-            )
+            locked, old = old, old._replace(mode=old.mode | _OWNER_MAY_WRITE)
+            unlock.append(PathChange(path, locked, old))
         if new and _is_locked(new):
             final, new = new, new._replace(mode=new.mode | _OWNER_MAY_WRITE)
             lock.append(PathChange(path, new, final))

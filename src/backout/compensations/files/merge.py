@@ -35,7 +35,7 @@ _KEYWORD = re.compile(
 _CONTINUES = re.compile(rb"\s*(?:(?:else|elif|elsif|except|catch|finally)\b|\.\w)")
 
 
-class _Edit(NamedTuple):
+class _Replacement(NamedTuple):
     """The step wrote `made` in place of `lost`."""
 
     stretch: Stretch
@@ -104,7 +104,7 @@ class _StepEdits:
         self.newline = b"\r\n" if b"\r\n" in base or b"\r\n" in wanted else b"\n"
         self.after, self.before = _File(base, self.newline), _File(wanted, self.newline)
         self.edits = [
-            _Edit(
+            _Replacement(
                 each,
                 self.after.lines[each.start : each.end],
                 self.before.lines[each.low : each.high],
@@ -171,7 +171,7 @@ class _MergeAttempt:
         self._check_strays(taken)
         return merged + now[reached:]
 
-    def _placed(self) -> Iterator[tuple[_Edit, int]]:
+    def _placed(self) -> Iterator[tuple[_Replacement, int]]:
         """The edits that are still there, and where."""
         for edit in self._step.edits:
             start, end, low, high = edit.stretch
@@ -190,7 +190,7 @@ class _MergeAttempt:
                 raise self._conflict(edit)
             yield edit, place
 
-    def _without_blanks(self, edit: _Edit) -> tuple[_Edit, int | None]:
+    def _without_blanks(self, edit: _Replacement) -> tuple[_Replacement, int | None]:
         """Lines added among blank ones need only their own number of them to be left."""
         start, end, low, high = edit.stretch
         if top(edit.lost) == BLANK > top(edit.made) and (size := len(edit.made) - (high - low)) > 0:
@@ -198,10 +198,10 @@ class _MergeAttempt:
                 made = self._step.after.lines[at : at + size]
                 whole = top(edit.made[: at - start] + edit.made[at - start + size :]) == BLANK
                 if whole and (place := self._after.find(at, at + size, [])) is not None:
-                    return _Edit(edit.stretch, made, []), place
+                    return _Replacement(edit.stretch, made, []), place
         return edit, None
 
-    def _put_back_and_edited(self, edit: _Edit) -> bool:
+    def _put_back_and_edited(self, edit: _Replacement) -> bool:
         """Whether a block that the step only deleted is back in its place, with every line."""
         if any(map(has_words, edit.made)):
             return False
@@ -217,7 +217,7 @@ class _MergeAttempt:
         own = [line for line in kept if has_words(line) and names[name(line)] == 1]
         return 2 * len(own) >= sum(map(has_words, edit.lost)) > 0
 
-    def _is_built_on(self, edit: _Edit, place: int) -> bool:
+    def _is_built_on(self, edit: _Replacement, place: int) -> bool:
         """Whether a new line next to the edit would end up belonging to something else."""
         now, end = self._now.lines, place + len(edit.made)
         in_place = len(edit.made) == len(edit.lost)
@@ -236,7 +236,7 @@ class _MergeAttempt:
                 return True
         return False
 
-    def _check_strays(self, taken: list[_Edit]) -> None:
+    def _check_strays(self, taken: list[_Replacement]) -> None:
         """Refuse if lines of an edit were moved, or put back somewhere else."""
         step, now = self._step, self._now
         closer = self._before if self._mostly_out else self._after
@@ -266,7 +266,7 @@ class _MergeAttempt:
                 if _says_something(line) and _is_stray(before, after, current, gained[key(line)]):
                     raise self._conflict(edit)
 
-    def _conflict(self, edit: _Edit) -> Conflict:
+    def _conflict(self, edit: _Replacement) -> Conflict:
         start, end = edit.stretch[:2]
         near = self._after.stretches
         inside = next((each for each in near if each.start < end and each.end > start), None)
@@ -289,7 +289,7 @@ def _is_stray(before: int, after: int, current: int, gained: int) -> bool:
     return current > 0 and (gained > 0 if before else gained >= 0)
 
 
-def _same_heading(edit: _Edit, level: int) -> bool:
+def _same_heading(edit: _Replacement, level: int) -> bool:
     """Whether a line of this depth, just after the edit, is under the same thing without it."""
     made, lost = (
         next((line for line in reversed(lines) if opens(line, level)), None)

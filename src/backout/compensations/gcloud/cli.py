@@ -3,10 +3,12 @@
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from subprocess import CompletedProcess
 
 from backout.compensations.context import Context
 from backout.compensations.recorder import Call
+from backout.compensations.shared.arguments import parse
 from backout.compensations.shared.cloud.cli import (
     CloudCli,
     CloudCommand,
@@ -89,19 +91,14 @@ class Gcloud(CloudCli):
         return Syntax(path=path, flags=flags, switches=switches)
 
     def parse(self, args: Sequence[str], syntax: Syntax) -> CloudCommand:
-        words, flags, rest = [], [], iter(args)
-        for word in rest:
-            if word == "--":
-                break
-            if word == "-" or not word.startswith("-"):
-                words.append(word)
-                continue
-            name, equals, value = word.partition("=")
-            known = any(name in each for each in syntax.flags)
-            valued = name in _VALUED or (known and name not in (*syntax.switches, *_SWITCHES))
-            values = [value] if equals else [next(rest, "")] if valued else []
-            flags.append(Flag(syntax.spellings(name), values))
-        return CloudCommand(syntax.path, words[len(syntax.path) :], flags)
+        valued = {name for each in syntax.flags for name in each} - {*syntax.switches, *_SWITCHES}
+        found = parse(args, valued={*valued, *_VALUED})
+        flags = [
+            Flag(syntax.spellings(name), [value] if equals else [])
+            for name, equals, value in (each.partition("=") for each in found.without(()))
+        ]
+        names = found.words[len(syntax.path) : found.words_before_dashes]
+        return CloudCommand(syntax.path, names, flags)
 
     def pin(self, call: Call, command: CloudCommand, context: Context) -> Target:
         if any("--flags-file" in flag.spellings for flag in command.flags):
@@ -129,9 +126,7 @@ class Gcloud(CloudCli):
         return Target(label=label, identity={"project": project}, source=source)
 
     def split(self, command: CloudCommand) -> list[CloudCommand]:
-        return [CloudCommand(command.path, [name], command.flags) for name in command.names] or [
-            command
-        ]
+        return [replace(command, names=[name]) for name in command.names] or [command]
 
     def scope(self, command: CloudCommand, syntax: Syntax, target: Target) -> list[str]:
         return [f"--project={project}" for project in target.identity.values()]

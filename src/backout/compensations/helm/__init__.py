@@ -1,7 +1,7 @@
 """Helm releases: recorded from Helm's own storage, undone with Helm."""
 
 from backout.compensations.helm.recorder import HelmRecorder
-from backout.compensations.helm.undo import Installed, Uninstalled, Upgraded
+from backout.compensations.helm.undo import ReleaseCompensation
 
-COMPENSATIONS = [Installed(), Upgraded(), Uninstalled()]
+COMPENSATIONS = list(map(ReleaseCompensation, ("helm:install", "helm:upgrade", "helm:uninstall")))
 RECORDERS = [HelmRecorder()]

@@ -11,10 +11,11 @@ from backout.compensations.helm.releases import Release, Revision, is_kept
 from backout.compensations.kubernetes.access import pasteable
 from backout.compensations.kubernetes.cluster import Cluster
 from backout.compensations.kubernetes.contents import contents
-from backout.compensations.kubernetes.fields import listed
 from backout.compensations.kubernetes.findings import change_id, create_command, release_id
-from backout.compensations.kubernetes.objects import CLAIM, Json, Ref
+from backout.compensations.kubernetes.kinds import CLAIM
+from backout.compensations.kubernetes.objects import Json, Ref
 from backout.model.change import Finding, Target
+from backout.model.text import listed
 
 _NO_DATA = "Data does not come back with a release: what its pods and hooks changed stays changed."
 
@@ -98,10 +99,9 @@ def _installed(after: Release, new: Revision) -> dict[str, Any]:
 
 
 def _upgraded(before: Release, after: Release, old: Revision, new: Revision) -> dict[str, Any]:
-    earlier = {Ref.of(each) for each in before.objects}
-    added = [each for each in after.objects if Ref.of(each) not in earlier]
-    later = {Ref.of(each) for each in after.objects}
-    dropped = [each for each in before.objects if Ref.of(each) not in later]
+    earlier, later = before.by_ref, after.by_ref
+    added = [each for ref, each in later.items() if ref not in earlier]
+    dropped = [each for ref, each in earlier.items() if ref not in later]
     verb = "rolled back" if new.is_rollback else "upgraded"
     return {
         "kind": "helm:upgrade",

@@ -6,11 +6,12 @@ No revision holds them, so a rollback alone would leave a scaled-up service at t
 from collections.abc import Iterator
 
 from backout.compensations.helm.releases import Release
-from backout.compensations.kubernetes.cluster import Cluster, ServerRefused
+from backout.compensations.kubernetes.cluster import Cluster, unless_refused
 from backout.compensations.kubernetes.fields import ABSENT, FieldEdit, edits, merge_patch, put_back
 from backout.compensations.kubernetes.objects import Json, Ref, portable, present
 from backout.compensations.kubernetes.ownership import controllers, writers
-from backout.compensations.kubernetes.undo import ATTEMPTS, hand_back
+from backout.compensations.kubernetes.undo import hand_back
+from backout.compensations.shared.waiting import attempts
 
 
 def overwritten(before: Release, now: Release) -> list[str]:
@@ -23,24 +24,19 @@ def overwritten(before: Release, now: Release) -> list[str]:
 
 def restore(cluster: Cluster, before: Release, now: Release) -> None:
     for saved, live in _pairs(before, now):
-        for _ in range(ATTEMPTS):
+        for _ in attempts():
             if not (lost := _lost(saved, live)):
                 break
             patch = merge_patch(portable(live), put_back(portable(live), portable(saved), lost))
-            try:
+            with unless_refused(409):
                 hand_back(cluster, cluster.patch(live, patch), saved, live)
                 break
-            except ServerRefused as error:
-                if error.status != 409:
-                    raise
             live = present(cluster.get(Ref.of(live))) or saved
 
 
 def _pairs(before: Release, now: Release) -> Iterator[tuple[Json, Json]]:
-    standing = {Ref.of(each): each for each in now.objects}
-    for saved in before.objects:
-        if live := standing.get(Ref.of(saved)):
-            yield saved, live
+    standing = now.by_ref
+    return ((saved, standing[ref]) for ref, saved in before.by_ref.items() if ref in standing)
 
 
 def _lost(saved: Json, live: Json) -> list[FieldEdit]:

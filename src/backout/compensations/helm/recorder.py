@@ -4,25 +4,23 @@ import base64
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 
 from backout.compensations.context import Context
 from backout.compensations.helm.findings import between, bystanders
 from backout.compensations.helm.releases import STORAGE, Release, Revision, is_kept, refs_in
 from backout.compensations.kubernetes.access import HELM_FLAGS
-from backout.compensations.kubernetes.arguments import Arguments, word_set
 from backout.compensations.kubernetes.cluster import Cluster, ServerRefused
 from backout.compensations.kubernetes.contents import contents, gate, is_guarded
-from backout.compensations.kubernetes.fields import listed
 from backout.compensations.kubernetes.findings import created, deleted
 from backout.compensations.kubernetes.objects import Json, Ref, present, uid, without_objects
 from backout.compensations.kubernetes.ownership import controllers, managers
 from backout.compensations.kubernetes.session import open_session, resume_session
 from backout.compensations.manual import manual
 from backout.compensations.recorder import Call, Intent, Outcome, Recorder
+from backout.compensations.shared.arguments import Arguments, parse, word_set
 from backout.model.change import Finding
 from backout.model.errors import BackoutError, TargetUnavailable
-from backout.model.text import shorten
+from backout.model.text import listed, shorten
 
 _VALUED = word_set(
     """namespace kubeconfig kube-context kube-apiserver kube-as-user kube-as-group kube-ca-file
@@ -70,7 +68,7 @@ class HelmRecorder(Recorder):
     def prepare(self, call: Call, context: Context) -> Intent | None:
         # `--server-side` takes a word after upgrade and rollback, and none after install.
         valued = _VALUED | {"server-side"} if {"upgrade", "rollback"} & {*call.argv} else _VALUED
-        args = Arguments.parse(call.argv[1:], valued, _LETTERS)
+        args = parse(call.argv[1:], valued=valued, letters=_LETTERS)
         verb = args.word(0)
         if verb in ("", *_LOCAL) or args.rehearses:
             return None
@@ -212,11 +210,11 @@ def _dropped(
             return []
         manifest = chosen[0].body.get("manifest", "")
     elif verb == "upgrade":
-        rest = [*args.words[1:], *args.without(("dry-run", "output", "debug"))]
+        rest = [*args.without("dry-run output debug"), "--", *args.words[1:]]
         done = context.run(
             [call.argv[0], "upgrade", "--dry-run=server", "--output=json", *rest],
             cwd=call.cwd,
-            stdin=Path(call.stdin).read_bytes() if call.stdin else b"",
+            stdin=call.read_stdin(),
             timeout=600,
         )
         if done.returncode:

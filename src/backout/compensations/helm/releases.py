@@ -111,6 +111,10 @@ class Release:
         return self.read(cluster, self.storage, self.namespace, self.name)
 
     @property
+    def by_ref(self) -> dict[Ref, Json]:
+        return {Ref.of(each): each for each in self.objects}
+
+    @property
     def latest(self) -> Revision | None:
         """The newest revision, unless the release is uninstalled."""
         newest = self.revisions[-1] if self.revisions else None

@@ -1,6 +1,5 @@
 """Takes a release back to its state before the step."""
 
-import os
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
@@ -9,17 +8,12 @@ from typing import Any
 from backout.compensations.base import Reversal
 from backout.compensations.context import Context
 from backout.compensations.helm import hand_edits
-from backout.compensations.helm.findings import (
-    between,
-    bystanders,
-    missing_records,
-    undo_arguments,
-)
+from backout.compensations.helm.findings import between, bystanders, missing_records, undo_arguments
 from backout.compensations.helm.releases import Release, is_kept, refs_in
-from backout.compensations.kubernetes.cluster import Cluster, ServerRefused, reach
+from backout.compensations.kubernetes.cluster import Cluster, reach
 from backout.compensations.kubernetes.contents import HeldObjects, contents
 from backout.compensations.kubernetes.dependents import dependents, dropped_claims
-from backout.compensations.kubernetes.fields import ABSENT, listed
+from backout.compensations.kubernetes.fields import ABSENT
 from backout.compensations.kubernetes.findings import (
     change_id,
     deleted,
@@ -27,9 +21,8 @@ from backout.compensations.kubernetes.findings import (
     release_id,
     succeeded,
 )
+from backout.compensations.kubernetes.kinds import JOB, POD
 from backout.compensations.kubernetes.objects import (
-    JOB,
-    POD,
     Json,
     Ref,
     annotation,
@@ -40,17 +33,22 @@ from backout.compensations.kubernetes.objects import (
 from backout.compensations.kubernetes.ownership import authored, drift, writers
 from backout.compensations.kubernetes.undo import (
     ClusterCompensation,
+    needing_its_holder,
+    states_of,
     wait_until_gone,
 )
 from backout.compensations.shared.drift import Several, judge_drift
 from backout.model.change import Finding
 from backout.model.errors import BackoutError, DependencyError, FirmConflict
-from backout.model.text import shorten
+from backout.model.text import listed, shorten
 
 _HELM_SECONDS = 1800
 
 
 class ReleaseCompensation(ClusterCompensation):
+    def __init__(self, kind: str) -> None:
+        self.kind = kind
+
     def check(self, change: Finding, context: Context, *, force: bool) -> Reversal:
         cluster = reach(change.target, context)
         before, after = _states(change, context)
@@ -66,9 +64,8 @@ class ReleaseCompensation(ClusterCompensation):
         _require_own_history(before, now)
         problems = dict(_problems(cluster, before, after, now, context.selected))
         told = [f"{before} {problem}" for problem in problems]
-        notes, binds = judge_drift(told, Several(chain(*problems.values())), force=force)
-        if lost:
-            notes += (f"Earlier edits by hand are put back too: {listed(lost)}.",)
+        override = judge_drift(told, Several(chain(*problems.values())), force=force)
+        notes = [f"Earlier edits by hand are put back too: {listed(lost)}."] if lost else []
         following = _following(cluster, before, now)
         notes += following.notes
         held = bystanders(cluster, now, _doomed(cluster, before, now))
@@ -76,16 +73,9 @@ class ReleaseCompensation(ClusterCompensation):
         redo = [deleted(cluster.target, each, context) for each in held]
         if before.in_use is None:
             gone = Release(now.storage, now.namespace, now.name, [], [])
-            redo += filter(
-                None, [between(cluster.target, change.data["program"], now, gone, context)]
-            )
-        return Reversal(
-            change.reverse,
-            notes=notes,
-            binds=binds,
-            redo=redo,
-            data=now,
-        )
+            again = between(cluster.target, change.data["program"], now, gone, context)
+            redo += [again] if again else []
+        return override.reversal(change.reverse, *notes, redo=redo, data=now)
 
     def dry_run(self, change: Finding, reversal: Reversal, context: Context) -> None:
         cluster, now = reach(change.target, context), reversal.data
@@ -98,12 +88,8 @@ class ReleaseCompensation(ClusterCompensation):
         if left := [problem for problem, values in found if shown.get(problem) != values]:
             raise DependencyError(f"{before} {', and '.join(left)}. Undo that first.")
         if missing := missing_records(before, now):
-            try:
+            with needing_its_holder():
                 cluster.create(missing[-1], dry=True)
-            except ServerRefused as error:
-                if error.status == 404:
-                    raise DependencyError(f"{error} Bring that back first.") from None
-                raise
         else:
             _helm(cluster, change, before, now, context, "--dry-run")
 
@@ -117,11 +103,9 @@ class ReleaseCompensation(ClusterCompensation):
         cluster = reach(change.target, context)
         hand_edits.restore(cluster, before, before.again(cluster))
         result = before.again(cluster)
-        earlier = {Ref.of(each): each for each in before.objects}
-        standing = {Ref.of(each) for each in now.objects}
-        for each in result.objects:
-            if Ref.of(each) in earlier.keys() - standing:
-                succeeded(earlier[Ref.of(each)], each, context)
+        earlier, made = before.by_ref, result.by_ref
+        for ref in (earlier.keys() - now.by_ref.keys()) & made.keys():
+            succeeded(earlier[ref], made[ref], context)
         for each in _doomed(cluster, before, now):
             # Verifying reports what is stuck, after the redo has been returned.
             with suppress(DependencyError):
@@ -146,26 +130,12 @@ class ReleaseCompensation(ClusterCompensation):
             raise BackoutError(f"Helm is done, but {'; '.join(left)}. Put that right by hand.")
 
     def diff(self, change: Finding, context: Context) -> str:
-        old, new = (
-            {Ref.of(each): each for each in state.objects} for state in _states(change, context)
-        )
+        old, new = (state.by_ref for state in _states(change, context))
         return "".join(object_diff(old.get(ref), new.get(ref)) for ref in old | new)
 
 
-class Installed(ReleaseCompensation):
-    kind = "helm:install"
-
-
-class Upgraded(ReleaseCompensation):
-    kind = "helm:upgrade"
-
-
-class Uninstalled(ReleaseCompensation):
-    kind = "helm:uninstall"
-
-
 def _states(change: Finding, context: Context) -> tuple[Release, Release]:
-    before, after = (context.blobs.get_json(change.data[name]) for name in ("before", "after"))
+    before, after = states_of(change, context)
     return Release.load(before), Release.load(after)
 
 
@@ -221,7 +191,7 @@ def _shortfalls(cluster: Cluster, before: Release, later: Release, now: Release)
         live = cluster.get(Ref.of(each))
         if live and uid(live) == uid(each) and _release_of(live) == before.name:
             yield f"{Ref.of(each)} remains"
-    standing, changed = ({Ref.of(each): each for each in s.objects} for s in (now, later))
+    standing, changed = now.by_ref, later.by_ref
     wanted = _wanted(cluster, before)
     for saved in before.objects:
         ref = Ref.of(saved)
@@ -268,7 +238,7 @@ def _problems(
         yield f"has a later revision ({latest.number}, {latest.chart})", values
     elif edited := dict(_edited(cluster, after, now, excused)):
         yield f"was edited by hand since the step: {listed(edited)}", list(chain(*edited.values()))
-    standing = {Ref.of(each) for each in now.objects}
+    standing = now.by_ref
     taken = [
         live
         for ref in _wanted(cluster, before)
@@ -294,7 +264,7 @@ def _problems(
 def _edited(
     cluster: Cluster, after: Release, now: Release, excused: Collection[str]
 ) -> Iterator[tuple[str, list[Any]]]:
-    standing = {Ref.of(each): each for each in now.objects}
+    standing = now.by_ref
     for recorded in after.objects:
         ref = Ref.of(recorded)
         if change_id(cluster.target, ref) in excused:
@@ -312,7 +282,7 @@ def _helm(
 ) -> None:
     """Run helm with a kubeconfig that can lead only to the cluster that was just checked."""
     pinned = change.data["program"]
-    program = pinned if os.access(pinned, os.X_OK) else context.which("helm") or "helm"
+    program = context.program(pinned, "helm")
     env = {name: value for name, value in context.env.items() if not name.startswith("HELM_KUBE")}
     env["HELM_DRIVER"] = before.storage.lower()
     helm_4 = program == pinned or "v3." not in context.run([program, "version", "--short"]).stdout

@@ -15,15 +15,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import yaml
 
 from backout.compensations.context import Context
+from backout.compensations.kubernetes.objects import Json
 from backout.model.errors import BackoutError, TargetUnavailable
 from backout.model.text import command_line, redact, shorten
-
-Json = dict[str, Any]
 
 _CLUSTER_KEYS = ("server", "certificate-authority", "insecure-skip-tls-verify", "tls-server-name")
 _USER_KEYS = ("client-certificate", "client-key", "as", "as-uid")

@@ -5,6 +5,7 @@ import json
 import ssl
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 from urllib.parse import quote, urlencode, urlsplit
@@ -15,7 +16,8 @@ from kubernetes.client.exceptions import ApiException
 
 from backout.compensations.context import Context
 from backout.compensations.kubernetes.access import ClusterAccess, missing_credentials, resolve
-from backout.compensations.kubernetes.objects import SECRET, Json, Ref, uid
+from backout.compensations.kubernetes.kinds import SECRET
+from backout.compensations.kubernetes.objects import Json, Ref, uid
 from backout.compensations.kubernetes.ownership import MANAGER
 from backout.model.change import Target
 from backout.model.errors import BackoutError, TargetUnavailable
@@ -35,6 +37,16 @@ class ServerRefused(BackoutError):
         self.status = status
 
 
+@contextmanager
+def unless_refused(status: int) -> Iterator[None]:
+    """Leave the block, and go on after it, if the server answers with this status."""
+    try:
+        yield
+    except ServerRefused as error:
+        if error.status != status:
+            raise
+
+
 class Cluster:
     def __init__(self, source: Mapping[str, str], access: ClusterAccess, context: Context) -> None:
         self.source = dict(source)
@@ -49,12 +61,9 @@ class Cluster:
     @cached_property
     def target(self) -> Target:
         """The uid of `kube-system` outlives changes of address, and no rebuilt cluster has it."""
-        try:
+        system = None
+        with unless_refused(403):
             system = self.get(Ref.of_namespace("kube-system"))
-        except ServerRefused as error:
-            if error.status != 403:
-                raise
-            system = None
         identity = {"cluster": uid(system)} if system else self.address_identity
         name = self.source.get("context", "")
         label = f"Kubernetes cluster {f'{name} ' if name else ''}at {urlsplit(self.server).netloc}"
@@ -83,12 +92,9 @@ class Cluster:
         return ref._replace(namespace=(ref.namespace or namespace) if namespaced else "")
 
     def get(self, ref: Ref) -> Json | None:
-        try:
+        with unless_refused(404):
             return self.request("GET", self._path(ref))
-        except ServerRefused as error:
-            if error.status == 404:
-                return None
-            raise
+        return None
 
     def under_another_version(self, ref: Ref) -> Json | None:
         """The object, if the cluster has stopped serving its type under this address."""
@@ -133,12 +139,9 @@ class Cluster:
 
     def resources(self, api_version: str) -> dict[str, Json]:
         """What the server says of each kind in an API version."""
-        try:
+        served: list[Json] = []
+        with unless_refused(404):
             served = self.request("GET", _root(api_version)).get("resources") or []
-        except ServerRefused as error:
-            if error.status != 404:
-                raise
-            served = []
         self._served[api_version] = {
             each["kind"]: each for each in served if "/" not in each["name"]
         }

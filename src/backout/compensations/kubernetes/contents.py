@@ -5,24 +5,12 @@ from dataclasses import dataclass, field
 from itertools import chain
 
 from backout.compensations.context import Context
+from backout.compensations.kubernetes import kinds
 from backout.compensations.kubernetes.cluster import Cluster, ServerRefused
-from backout.compensations.kubernetes.fields import listed
 from backout.compensations.kubernetes.findings import change_id, release_id
-from backout.compensations.kubernetes.objects import (
-    CLAIM,
-    DEFINITION,
-    NAMESPACE,
-    SECRET,
-    SERVICE,
-    STATEFUL_SET,
-    VOLUME,
-    Json,
-    Ref,
-    annotation,
-    present,
-    uid,
-)
+from backout.compensations.kubernetes.objects import Json, Ref, annotation, present, uid
 from backout.compensations.kubernetes.ownership import authored
+from backout.model.text import listed
 
 _EVENTS = (("", "Event"), ("events.k8s.io", "Event"))
 
@@ -66,9 +54,9 @@ class HeldObjects:
 def contents(cluster: Cluster, holder: Json) -> HeldObjects:
     ref, found = Ref.of(holder), HeldObjects()
     types: list[Ref] = []
-    if ref.type == NAMESPACE:
+    if ref.type == kinds.NAMESPACE:
         types, found.unread = stored_types(cluster, ref.name)
-    elif ref.type == DEFINITION:
+    elif ref.type == kinds.DEFINITION:
         spec = holder["spec"]
         for version in sorted(spec["versions"], key=lambda each: not each["storage"]):
             like = Ref(f"{spec['group']}/{version['name']}", spec["names"]["kind"], "", "")
@@ -83,7 +71,7 @@ def contents(cluster: Cluster, holder: Json) -> HeldObjects:
     selecting = {
         each["metadata"]["name"]
         for each in found.objects
-        if Ref.of(each).type == SERVICE and each["spec"].get("selector")
+        if Ref.of(each).type == kinds.SERVICE and each["spec"].get("selector")
     }
     found.objects = [each for each in found.objects if not _automatic(each, selecting)]
     return found
@@ -122,10 +110,10 @@ def ids(cluster: Cluster, found: Json) -> list[str]:
 def is_guarded(found: Json) -> bool:
     """Whether deleting it can destroy what no manifest brings back."""
     kind = Ref.of(found).type
-    if kind == STATEFUL_SET:
+    if kind == kinds.STATEFUL_SET:
         policy = found["spec"].get("persistentVolumeClaimRetentionPolicy") or {}
         return policy.get("whenDeleted") == "Delete"
-    return kind in (NAMESPACE, CLAIM, VOLUME, DEFINITION)
+    return kind in kinds.HOLD_MORE
 
 
 def gate(
@@ -149,12 +137,12 @@ def gate(
 def _automatic(found: Json, selecting_services: set[str]) -> bool:
     ref, meta = Ref.of(found), found["metadata"]
     if meta.get("ownerReferences"):
-        return ref.type != CLAIM
+        return ref.type != kinds.CLAIM
     if ref.type == ("", "Endpoints"):
         managed = "endpoints.kubernetes.io/managed-by" in (meta.get("labels") or {})
         return managed or ref.name in selecting_services
     if ref.type == ("", "ServiceAccount") and ref.name == "default":
         return not (found.get("imagePullSecrets") or meta.get("annotations"))
-    if ref.type == SECRET:
+    if ref.type == kinds.SECRET:
         return annotation(found, "kubernetes.io/service-account.name") == "default"
     return ref.type == ("", "ConfigMap") and ref.name in ("kube-root-ca.crt", "istio-ca-root-cert")

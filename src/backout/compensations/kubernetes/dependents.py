@@ -7,12 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from backout.compensations.kubernetes.cluster import Cluster, ServerRefused
 from backout.compensations.kubernetes.contents import HeldObjects, stored_types
+from backout.compensations.kubernetes.kinds import CLAIM, HOLDERS, SECRET, STATEFUL_SET, VOLUME
 from backout.compensations.kubernetes.objects import (
-    CLAIM,
-    HOLDERS,
-    SECRET,
-    STATEFUL_SET,
-    VOLUME,
     Json,
     Ref,
     controller_of,

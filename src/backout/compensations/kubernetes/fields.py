@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from copy import deepcopy
 from typing import Any, NamedTuple
 
-from backout.compensations.kubernetes.arguments import word_set
 from backout.compensations.kubernetes.objects import LAST_APPLIED, Json
+from backout.compensations.shared.arguments import word_set
 
 ABSENT: Any = object()
 Segment = str | tuple[str, Any]
@@ -98,13 +98,6 @@ def merge_patch(old: Json, new: Json) -> Json:
             # Entry by entry, so that the patch leaves alone what others add to the map.
             patch[name] = merge_patch(old[name], {})
     return patch
-
-
-def listed(names: Iterable[object], limit: int = 4) -> str:
-    """`a, b, c, d and 3 more`."""
-    every = list(map(str, names))
-    more = f" and {len(every) - limit} more" if len(every) > limit else ""
-    return ", ".join(every[:limit]) + more
 
 
 def _item_key(left: list[Any], right: list[Any]) -> str | None:

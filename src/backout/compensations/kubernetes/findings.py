@@ -8,17 +8,10 @@ import json
 from typing import Any
 
 from backout.compensations.context import Context
+from backout.compensations.kubernetes import kinds
 from backout.compensations.kubernetes.access import pasteable
-from backout.compensations.kubernetes.fields import ABSENT, FieldEdit, edits, listed, merge_patch
+from backout.compensations.kubernetes.fields import ABSENT, FieldEdit, edits, merge_patch
 from backout.compensations.kubernetes.objects import (
-    CLAIM,
-    DEFINITION,
-    JOB,
-    NAMESPACE,
-    POD,
-    SECRET,
-    SERVICE,
-    VOLUME,
     Json,
     Ref,
     controller_of,
@@ -30,25 +23,28 @@ from backout.compensations.kubernetes.objects import (
 from backout.compensations.manual import manual
 from backout.compensations.shared.by_hand import NEW_COPY, SAY_COPY
 from backout.compensations.shared.diffs import state_diff
+from backout.compensations.shared.renewed_ids import RenewedIds
 from backout.model.change import Effect, Finding, Target
-from backout.model.text import shorten
+from backout.model.text import listed, shorten
 
 _LOST_ON_RECREATE = {
-    NAMESPACE: "Its objects are changes of their own. Data in its volumes does not come back.",
-    DEFINITION: "Its custom resources are changes of their own.",
-    SERVICE: "It gets its old cluster IP and node ports only if they are still free. A load "
+    kinds.NAMESPACE: "Its objects are changes of their own. Data in its volumes does not come "
+    "back.",
+    kinds.DEFINITION: "Its custom resources are changes of their own.",
+    kinds.SERVICE: "It gets its old cluster IP and node ports only if they are still free. A load "
     "balancer's address may change.",
-    VOLUME: "If its reclaim policy deleted the storage behind it, that does not come back.",
-    JOB: "It runs again from the start.",
-    POD: "It starts afresh, without what its containers had written.",
+    kinds.VOLUME: "If its reclaim policy deleted the storage behind it, that does not come back.",
+    kinds.JOB: "It runs again from the start.",
+    kinds.POD: "It starts afresh, without what its containers had written.",
 }
 _LOST_ON_DELETE = {
-    CLAIM: "Data written to its volume is deleted with it.",
-    JOB: "What it did while it ran is not undone.",
-    POD: "What it did while it ran is not undone.",
+    kinds.CLAIM: "Data written to its volume is deleted with it.",
+    kinds.JOB: "What it did while it ran is not undone.",
+    kinds.POD: "What it did while it ran is not undone.",
 }
 _SHOWN_FIELDS = ("image", "replicas", "unschedulable", "paused", "suspend")
 _TEMPLATE = ("spec", "template")
+_PREDECESSORS = "kubernetes:predecessor:"
 
 
 def change_id(target: Target, ref: Ref) -> str:
@@ -110,7 +106,7 @@ def deleted(target: Target, before: Json, context: Context) -> Finding:
     common = _common(target, "delete", before, None, context)
     common["data"]["by_hand"] = reference
     if why := _beyond_recreating(before):
-        listed_only = manual(
+        return manual(
             f"deleted {ref}",
             why,
             command=None if controller_of(before) else command,
@@ -118,8 +114,8 @@ def deleted(target: Target, before: Json, context: Context) -> Finding:
             reversibility="irreversible" if controller_of(before) else "manual",
             target=target,
             details=object_diff(before, None),
+            data=common["data"],
         )
-        return listed_only.model_copy(update={"data": listed_only.data | common["data"]})
     notes = (
         "It comes back as a new object, with a new uid and without its status or owners. "
         "What it owned comes back only if a controller makes it again.",
@@ -162,39 +158,31 @@ def object_diff(before: Json | None, after: Json | None) -> str:
 
 def succeeded(old: Json, new: Json, context: Context) -> None:
     """Note that an undo made `new` in place of `old`, so that older changes apply to it."""
-    if uid(old) != uid(new):
-        context.blobs.remember(f"kubernetes:predecessor:{uid(new)}", uid(old))
+    RenewedIds(context.blobs, _PREDECESSORS).link(uid(new), uid(old))
 
 
 def same_object(recorded: Json, live: Json, context: Context) -> bool:
     """Whether `live` is the recorded object, or what undos have made in its place."""
-    return _first_uid(recorded, context) == _first_uid(live, context)
-
-
-def _first_uid(found: Json, context: Context) -> str:
-    current = uid(found)
-    while earlier := context.blobs.recall(f"kubernetes:predecessor:{current}"):
-        current = earlier
-    return current
+    return RenewedIds(context.blobs, _PREDECESSORS).same(uid(recorded), uid(live))
 
 
 def _one_way(ref: Ref, touched: list[FieldEdit]) -> str | None:
     """Why the server would refuse to put the fields back, where that is known beforehand."""
     for edit in touched:
         if (
-            ref.type in (SECRET, ("", "ConfigMap"))
+            ref.type in (kinds.SECRET, ("", "ConfigMap"))
             and edit.path == ("immutable",)
             and edit.new is True
         ):
             return "It is immutable now. Delete it, and create it again with the old values."
-        if ref.type == CLAIM and edit.name == "spec.resources.requests.storage":
+        if ref.type == kinds.CLAIM and edit.name == "spec.resources.requests.storage":
             return "A volume cannot shrink. Copy the data to a claim of the old size."
     return None
 
 
 def _beyond_recreating(before: Json) -> str | None:
     kind, status = Ref.of(before).type, before.get("status") or {}
-    if kind == CLAIM and (volume := before["spec"].get("volumeName")):
+    if kind == kinds.CLAIM and (volume := before["spec"].get("volumeName")):
         return (
             f"A new claim would be empty. If the volume {volume} was retained, clear its claimRef "
             "and create the claim again. Otherwise restore the data from a backup."
@@ -202,7 +190,7 @@ def _beyond_recreating(before: Json) -> str | None:
     if owner := controller_of(before):
         return f"Its {owner['kind']} {owner['name']} replaces it if it still needs one."
     finished = status.get("phase") in ("Succeeded", "Failed")
-    if (kind == JOB and status.get("startTime")) or (kind == POD and finished):
+    if (kind == kinds.JOB and status.get("startTime")) or (kind == kinds.POD and finished):
         return "It had already run, and creating it again would run it again."
     return None
 
@@ -237,7 +225,7 @@ def _is_plain(ref: Ref, edit: FieldEdit) -> bool:
     """Whether the field's values are fit for history."""
     scalars = not any(isinstance(value, dict | list) for value in (edit.old, edit.new))
     known = edit.path[-1] in _SHOWN_FIELDS or edit.path[:2] == ("metadata", "labels")
-    return scalars and known and ref.type != SECRET and edit.path[0] != "data"
+    return scalars and known and ref.type != kinds.SECRET and edit.path[0] != "data"
 
 
 def _told(ref: Ref, edit: FieldEdit) -> str:

@@ -13,9 +13,9 @@ from pathlib import Path
 
 from backout.compensations.context import Context
 from backout.compensations.kubernetes.access import OVERRIDES
-from backout.compensations.kubernetes.arguments import Arguments, word_set
 from backout.compensations.kubernetes.objects import Json, Ref
 from backout.compensations.recorder import Call
+from backout.compensations.shared.arguments import parse, word_set
 
 _CONNECTION = (
     *OVERRIDES,
@@ -67,6 +67,8 @@ _READING_PAIRS = {
     "config": ("view", "current-context", "get-contexts", "get-clusters", "get-users"),
 }
 _WITH_SUBCOMMAND = ("set", "rollout", "auth", "config", "certificate", "create", "apply")
+_WITH_A_CONTAINERS_COMMAND = ("create", "run", "exec", "debug")
+"""What follows `--` names no object, and may hold a secret."""
 _ON_NODES = ("cordon", "uncordon", "drain")
 _ON_EXISTING = ("delete", "patch", "scale", "label", "annotate", "taint", "edit", "set", "rollout")
 _UNSEEN = {
@@ -103,8 +105,10 @@ class NamedObjects:
 class KubectlCommand:
     def __init__(self, call: Call) -> None:
         self.call = call
-        self.args = Arguments.parse(call.argv[1:], _VALUED, _LETTERS)
+        self.args = parse(call.argv[1:], valued=_VALUED, letters=_LETTERS, underscores=True)
         self.verb = self.args.word(0)
+        if self.verb in _WITH_A_CONTAINERS_COMMAND:
+            self.args.words = self.args.words[: self.args.words_before_dashes]
         self.sub = self.args.word(1) if self.verb in _WITH_SUBCOMMAND else ""
         self.name = f"{self.verb} {self.sub}".strip()
         # These commands have a `--user` of their own.
@@ -126,7 +130,7 @@ class KubectlCommand:
         """Why the command's effects cannot be recorded, if they cannot."""
         if why := _UNSEEN.get(self.verb) or _UNSEEN.get(self.name):
             return why
-        if self.args.on("raw") or self.args.on("edit"):
+        if self.args.value("raw") or self.args.on("edit"):
             return "Backout cannot tell which object it wrote."
         if self.args.value("subresource") == "status":
             return "It wrote an object's status, which is not put back."
@@ -170,8 +174,10 @@ class KubectlCommand:
                 found.manifests[0]["metadata"] = {"generateName": f"{args.word(index)}-"}
         elif self.verb in ("expose", "autoscale") or (self.verb == "create" and self.sub):
             own = args.without(("dry-run", "output", "template", "v", *self._connection))
-            # After `--` comes a container's command, which does not bear on the name.
-            found.manifests = self._rehearse(self.verb, [*args.words[1:], *own], found, context)
+            # `create` takes no name after `--`. Elsewhere it keeps a name from becoming a flag.
+            names = args.words[1:]
+            rest = [*names, *own] if self.sub else [*own, "--", *names]
+            found.manifests = self._rehearse(self.verb, rest, found, context)
         else:
             # Unlike `apply`, `create` prints the good manifests even when another is bad.
             files = ["--validate=false", *args.only(_MANIFESTS)]
@@ -218,7 +224,7 @@ class KubectlCommand:
 
     def _get(self, operands: Sequence[str], found: NamedObjects, context: Context) -> list[Json]:
         selecting = self.args.only(_SELECTING)
-        argv = ["get", "--ignore-not-found", "--output=json", *operands, *selecting]
+        argv = ["get", "--ignore-not-found", "--output=json", *selecting, "--", *operands]
         return self._look(argv, found, context)
 
     def _rehearse(
@@ -230,7 +236,7 @@ class KubectlCommand:
         done = context.run(
             [self.call.argv[0], argv[0], *self.args.only(self._connection), *argv[1:]],
             cwd=self.call.cwd,
-            stdin=Path(self.call.stdin).read_bytes() if self.call.stdin else b"",
+            stdin=self.call.read_stdin(),
         )
         if done.returncode:
             found.failed = done

@@ -4,24 +4,13 @@ import re
 from copy import deepcopy
 from typing import Any, NamedTuple
 
+from backout.compensations.kubernetes.kinds import JOB, POD, SECRET, SERVICE, VOLUME
+from backout.compensations.shared.masking import Names, mask_values
 from backout.model.text import REDACTED, is_secret_variable, redact
 
 Json = dict[str, Any]
 
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
-NAMESPACE = ("", "Namespace")
-CLAIM = ("", "PersistentVolumeClaim")
-VOLUME = ("", "PersistentVolume")
-DEFINITION = ("apiextensions.k8s.io", "CustomResourceDefinition")
-SECRET = ("", "Secret")
-SERVICE = ("", "Service")
-JOB = ("batch", "Job")
-POD = ("", "Pod")
-STATEFUL_SET = ("apps", "StatefulSet")
-HOLDERS = (NAMESPACE, DEFINITION)
-"""Other objects exist only while these do."""
-HOLD_MORE = (*HOLDERS, CLAIM, VOLUME, STATEFUL_SET)
-"""Deleting one can destroy what its manifest does not have."""
 
 _SERVER_METADATA = (
     "uid",
@@ -157,7 +146,7 @@ def masked(found: Json | None, earlier: Json | None = None) -> Json | None:
         # Deployment tools keep a copy of the whole Secret in an annotation.
         notes = copy["metadata"].get("annotations", {})
         notes |= {key: REDACTED for key, value in notes.items() if "data" in value.lower()}
-    hidden: Json = _hide(copy)
+    hidden: Json = mask_values(copy, _shown)
     return hidden
 
 
@@ -166,20 +155,12 @@ def without_objects(stderr: str) -> str:
     return redact(re.sub(r"(?:&?\{|map\[).*[}\]]", REDACTED, stderr.strip()))
 
 
-def _hide(value: Any, name: str = "") -> Any:
-    if isinstance(value, dict):
-        return {
-            key: _hide(each, str(value.get("name", "")) if key == "value" else key)
-            for key, each in value.items()
-        }
-    if isinstance(value, list):
-        return [_hide(each) for each in value]
+def _shown(names: Names, value: Any) -> Any:
     if not isinstance(value, str) or value.startswith(REDACTED):
         return value
-    names_another_thing = name in ("key", "secretName")
-    return (
-        REDACTED if is_secret_variable(name, value) and not names_another_thing else redact(value)
-    )
+    names_another_thing = names[-1] in ("key", "secretName")
+    secret = is_secret_variable(names[-1], value) and not names_another_thing
+    return REDACTED if secret else redact(value)
 
 
 def _drop(holder: Json, *names: str) -> None:

@@ -9,11 +9,10 @@ from backout.compensations.context import Context
 from backout.compensations.kubernetes import findings
 from backout.compensations.kubernetes.cluster import Cluster
 from backout.compensations.kubernetes.contents import contents, gate
-from backout.compensations.kubernetes.fields import ABSENT, edits, listed, put_back
+from backout.compensations.kubernetes.fields import ABSENT, edits, put_back
+from backout.compensations.kubernetes.kinds import CLAIM, HOLDERS
 from backout.compensations.kubernetes.kubectl import KubectlCommand, NamedObjects
 from backout.compensations.kubernetes.objects import (
-    CLAIM,
-    HOLDERS,
     Json,
     Ref,
     controller_of,
@@ -28,7 +27,7 @@ from backout.compensations.manual import manual
 from backout.compensations.recorder import Call, Intent, Outcome, Recorder
 from backout.model.change import Finding
 from backout.model.errors import BackoutError, BadInput, TargetUnavailable
-from backout.model.text import shorten
+from backout.model.text import listed, shorten
 from backout.model.typed_steps import KubernetesStep
 
 _KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml", "Kustomization")

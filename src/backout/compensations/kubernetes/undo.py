@@ -1,6 +1,5 @@
 """The three compensations: delete what was created, put fields back, recreate what was deleted."""
 
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -8,22 +7,12 @@ from typing import Any
 from backout.compensations.base import Compensation, Reversal
 from backout.compensations.context import Context
 from backout.compensations.kubernetes import findings
-from backout.compensations.kubernetes.cluster import Cluster, ServerRefused, reach
+from backout.compensations.kubernetes.cluster import Cluster, ServerRefused, reach, unless_refused
 from backout.compensations.kubernetes.contents import HeldObjects, contents, ids
 from backout.compensations.kubernetes.dependents import dependents, dropped_claims, is_collected
-from backout.compensations.kubernetes.fields import (
-    ABSENT,
-    clashes,
-    edits,
-    listed,
-    merge_patch,
-    put_back,
-)
+from backout.compensations.kubernetes.fields import ABSENT, clashes, edits, merge_patch, put_back
+from backout.compensations.kubernetes.kinds import DEFINITION, HOLD_MORE, NAMESPACE, SERVICE
 from backout.compensations.kubernetes.objects import (
-    DEFINITION,
-    HOLD_MORE,
-    NAMESPACE,
-    SERVICE,
     Json,
     Ref,
     owners_of,
@@ -36,12 +25,14 @@ from backout.compensations.kubernetes.objects import (
 from backout.compensations.kubernetes.ownership import authored, drift, handed_back
 from backout.compensations.shared.by_hand import with_copy
 from backout.compensations.shared.drift import Several, judge_drift
+from backout.compensations.shared.waiting import Wait, attempts
 from backout.model.change import Finding, Target
 from backout.model.errors import BackoutError, DependencyError, FirmConflict
+from backout.model.text import listed
 
 PATIENCE = 60.0
 """Seconds to wait for finalizers, and for a recreated definition to be served."""
-ATTEMPTS = 6
+_PAUSES = (0.02, 0.5)
 
 
 class ClusterCompensation(Compensation):
@@ -53,11 +44,7 @@ class ClusterCompensation(Compensation):
 
 class _ObjectCompensation(ClusterCompensation):
     def diff(self, change: Finding, context: Context) -> str:
-        before, after = (
-            context.blobs.get_json(change.data[name]) if name in change.data else None
-            for name in ("before", "after")
-        )
-        return findings.object_diff(before, after)
+        return findings.object_diff(*states_of(change, context))
 
     def by_hand_with_copy(self, change: Finding) -> str | None:
         assert change.target
@@ -71,19 +58,14 @@ class _ObjectCompensation(ClusterCompensation):
 
         A controller's status update also moves that, so a refusal is checked and tried again.
         """
-        current = reversal
-        for attempt in range(ATTEMPTS):
-            try:
-                return write(current.data)
-            except ServerRefused as error:
-                if error.status != 409:
-                    raise
-            time.sleep(0.05 * attempt)
-            current = self.check(change, context, force=bool(reversal.binds))
-            if current.done:
+        for again in attempts():
+            now = self.check(change, context, force=bool(reversal.binds)) if again else reversal
+            if again and now.done:
                 return None
-            if current.data is None or current.binds != reversal.binds:
+            if again and (now.data is None or now.binds != reversal.binds):
                 break
+            with unless_refused(409):
+                return write(now.data)
         raise FirmConflict(f"{_ref(change)} keeps changing. Roll back again when it has settled.")
 
 
@@ -112,16 +94,10 @@ class CreatedObject(_ObjectCompensation):
             problems.append(f"{ref} holds {listed(others)}, which would be deleted with it")
         seen = [uid(live), *(e.seen_in(live) for e in changed), *held.values(cluster, selected)]
         copyable = not (held.objects or held.unread)
-        notes, binds = judge_drift(problems, Several(seen), force=force, by_hand=copyable)
-        return Reversal(
-            f"delete {ref}",
-            notes=notes + held.notes,
-            binds=binds,
-            redo=[
-                findings.deleted(cluster.target, each, context) for each in (*held.objects, live)
-            ],
-            data=(live, {uid(each) for each in held.unclaimed(cluster, selected)}),
-        )
+        override = judge_drift(problems, Several(seen), force=force, by_hand=copyable)
+        redo = [findings.deleted(cluster.target, each, context) for each in (*held.objects, live)]
+        forced_out = {uid(each) for each in held.unclaimed(cluster, selected)}
+        return override.reversal(f"delete {ref}", *held.notes, redo=redo, data=(live, forced_out))
 
     def by_hand_with_copy(self, change: Finding) -> str | None:
         # A manifest holds neither a volume's data nor a namespace's objects.
@@ -154,7 +130,7 @@ class UpdatedObject(_ObjectCompensation):
 
     def check(self, change: Finding, context: Context, *, force: bool) -> Reversal:
         cluster, ref = reach(change.target, context), _ref(change)
-        before, after = (context.blobs.get_json(change.data[name]) for name in ("before", "after"))
+        before, after = states_of(change, context)
         live = present(cluster.get(ref))
         if live is None:
             if context.selected.intersection(ids(cluster, after)[1:]):
@@ -185,16 +161,13 @@ class UpdatedObject(_ObjectCompensation):
         if ownerless := owners_of(wanted) != owners_of(now) and is_collected(cluster, wanted):
             problems.append(f"the earlier owner of {ref} is gone, so Kubernetes would delete it")
             seen += authored(live)
-        notes, binds = judge_drift(problems, seen, force=force, by_hand=not (claims or ownerless))
-        if not problems and (kept := [edit.name for edit in drift(after, live)]):
-            notes = (f"Merged: later changes to {listed(kept)} stay.",)
+        override = judge_drift(problems, seen, force=force, by_hand=not (claims or ownerless))
+        kept = [] if problems else [edit.name for edit in drift(after, live)]
+        notes = [f"Merged: later changes to {listed(kept)} stay."] if kept else []
         result = live | wanted | {"metadata": wanted["metadata"] | {"uid": uid(live)}}
-        return Reversal(
-            change.reverse,
-            notes=notes,
-            binds=binds,
-            redo=[findings.updated(cluster.target, live, result, context)],
-            data=(live, merge_patch(now, wanted)),
+        redo = [findings.updated(cluster.target, live, result, context)]
+        return override.reversal(
+            change.reverse, *notes, redo=redo, data=(live, merge_patch(now, wanted))
         )
 
     def dry_run(self, change: Finding, reversal: Reversal, context: Context) -> None:
@@ -211,7 +184,7 @@ class UpdatedObject(_ObjectCompensation):
         if done is None:
             return None
         live, patched = done
-        before, after = (context.blobs.get_json(change.data[name]) for name in ("before", "after"))
+        before, after = states_of(change, context)
         owners = hand_back(cluster, patched, before, after)
         result = patched | {"metadata": patched["metadata"] | {"managedFields": owners}}
         if settings(result) == settings(live):
@@ -234,14 +207,11 @@ class DeletedObject(_ObjectCompensation):
         names = listed(edit.name for edit in differing)
         problem = f"{ref} was made again since the step, and differs in {names}"
         seen = Several([uid(live), *(edit.seen_in(live) for edit in differing)])
-        notes, binds = judge_drift([problem], seen, force=force)
+        override = judge_drift([problem], seen, force=force)
         result = before | {"metadata": before["metadata"] | {"uid": uid(live)}}
-        return Reversal(
-            f"overwrite {ref} with the saved one",
-            notes=notes,
-            binds=binds,
-            redo=[findings.updated(cluster.target, live, result, context)],
-            data=(before, live),
+        redo = [findings.updated(cluster.target, live, result, context)]
+        return override.reversal(
+            f"overwrite {ref} with the saved one", redo=redo, data=(before, live)
         )
 
     def by_hand_with_copy(self, change: Finding) -> str | None:
@@ -280,7 +250,8 @@ class DeletedObject(_ObjectCompensation):
         if _ref(change).type == DEFINITION:
             spec = made["spec"]
             served = [f"{spec['group']}/{v['name']}" for v in spec["versions"] if v["served"]]
-            _wait(lambda: all(spec["names"]["kind"] in cluster.resources(v) for v in served))
+            kind, wait = spec["names"]["kind"], Wait(PATIENCE, pauses=_PAUSES)
+            wait.until(lambda: all(kind in cluster.resources(each) for each in served))
         return [findings.created(cluster.target, made, context)]
 
 
@@ -291,7 +262,7 @@ def wait_until_gone(cluster: Cluster, old: Json) -> None:
         live = cluster.get(ref)
         return live if live and uid(live) == uid(old) else None
 
-    if not _wait(lambda: not remains()) and (live := remains()):
+    if live := Wait(PATIENCE, pauses=_PAUSES).until(remains, lambda found: found is None):
         holding = live["metadata"].get("finalizers") or []
         why = "its contents" if ref.type == NAMESPACE else listed(holding) or "its grace period"
         raise DependencyError(
@@ -299,12 +270,10 @@ def wait_until_gone(cluster: Cluster, old: Json) -> None:
         )
 
 
-def _wait(condition: Callable[[], bool]) -> bool:
-    deadline, pause = time.monotonic() + PATIENCE, 0.02
-    while not (met := condition()) and time.monotonic() < deadline:
-        time.sleep(pause)
-        pause = min(pause * 2, 0.5)
-    return met
+def states_of(change: Finding, context: Context) -> list[Any]:
+    """The saved states before and after the change. Each is None if the thing was absent."""
+    saved = (change.data.get(side) for side in ("before", "after"))
+    return [ref and context.blobs.get_json(ref) for ref in saved]
 
 
 def _going_with(cluster: Cluster, live: Json) -> HeldObjects:
@@ -323,7 +292,7 @@ def _deleted_since(ref: Ref) -> BackoutError:
 def _recreate(cluster: Cluster, before: Json, live: Json | None, *, dry: bool) -> Json:
     if live:
         return cluster.patch(live, merge_patch(portable(live), portable(before)), dry=dry)
-    with _needing_its_holder():
+    with needing_its_holder():
         try:
             return cluster.create(recreatable(before), dry=dry)
         except ServerRefused as error:
@@ -333,7 +302,7 @@ def _recreate(cluster: Cluster, before: Json, live: Json | None, *, dry: bool) -
 
 
 @contextmanager
-def _needing_its_holder() -> Iterator[None]:
+def needing_its_holder() -> Iterator[None]:
     """A missing namespace, definition or service account may be recreated by another item."""
     try:
         yield
@@ -348,7 +317,7 @@ def hand_back(cluster: Cluster, written: Json, before: Json, after: Json | None)
     """Return the fields that the undo wrote to their earlier managers, and list those."""
     live: Json | None = written
     owners: list[Json] = []
-    for _ in range(ATTEMPTS):
+    for _ in attempts():
         if live is None or uid(live) != uid(written):
             break
         owners = handed_back(before, after, live)

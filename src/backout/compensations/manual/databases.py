@@ -2,7 +2,7 @@
 
 import re
 
-from backout.compensations.manual.rules import ProgramUse, Rule, SideEffect, table
+from backout.compensations.manual.rules import ProgramUse, Rule, SideEffect
 
 _NO_COPY = "Backout copies a database only if it is a file in the workspace."
 _NOISE = re.compile(r"'[^']*'|--[^\n]*|/\*[^*]*\*/")
@@ -85,8 +85,7 @@ def _sql(use: ProgramUse) -> SideEffect | None:
     if use.name in ("sqlite3", "duckdb"):
         texts = use.operands()[1:]
     elif use.name == "psql":
-        texts = use.values("-c", "--command")
-        texts += [b for a, b in zip(use.args, use.args[1:], strict=False) if _ends_in_c(a)]
+        texts = use.values("-c", "--command") + use.values_after("-[AtqX]+c")
     else:
         texts = use.values("-e", "--execute", "-q", "-Q", "--query")
     if (piped := use.command.piped_text()) is not None:
@@ -98,10 +97,6 @@ def _sql(use: ProgramUse) -> SideEffect | None:
     if texts and reads and not use.has("-f --file") and sum(map(len, texts)) < 1_000_000:
         return None
     return _changed(use, destroys=bool(_SQL_DESTROYS.search(sql)))
-
-
-def _ends_in_c(arg: str) -> bool:
-    return bool(re.fullmatch(r"-[AtqX]+c", arg))
 
 
 def _redis(use: ProgramUse) -> SideEffect | None:
@@ -150,12 +145,10 @@ def scripted_migration(use: ProgramUse) -> SideEffect | None:
     return _changed(use, destroys=forced or "reset" in script or "drop" in script)
 
 
-RULES: dict[str, Rule] = table(
-    {
-        "psql mysql mariadb sqlite3 duckdb sqlcmd cqlsh clickhouse-client": _sql,
-        "redis-cli valkey-cli": _redis,
-        "mongo mongosh": _mongo,
-        "dropdb createdb pg_restore mysqladmin mysqlimport mongorestore mongoimport": _admin,
-        " ".join([*_MIGRATIONS, *_ALIASES]): _migration,
-    }
-)
+RULES: dict[str, Rule] = {
+    "psql mysql mariadb sqlite3 duckdb sqlcmd cqlsh clickhouse-client": _sql,
+    "redis-cli valkey-cli": _redis,
+    "mongo mongosh": _mongo,
+    "dropdb createdb pg_restore mysqladmin mysqlimport mongorestore mongoimport": _admin,
+    " ".join([*_MIGRATIONS, *_ALIASES]): _migration,
+}

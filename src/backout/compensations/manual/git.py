@@ -3,6 +3,7 @@
 import os
 import re
 
+from backout.compensations.files.git import repository_of
 from backout.compensations.manual.network import mailed
 from backout.compensations.manual.rules import ProgramUse, SideEffect
 
@@ -58,8 +59,4 @@ def _push(use: ProgramUse, operands: list[str], git: list[str]) -> SideEffect:
 
 
 def _repository(folder: str) -> str | None:
-    folder = os.path.realpath(folder.replace("\0", ""))
-    while not os.path.lexists(os.path.join(folder, ".git")):
-        if folder == (folder := os.path.dirname(folder)):
-            return None
-    return folder
+    return repository_of(os.path.realpath(folder.replace("\0", "")))

@@ -2,7 +2,7 @@
 
 import re
 
-from backout.compensations.manual.rules import ProgramUse, Rule, SideEffect, table
+from backout.compensations.manual.rules import ProgramUse, Rule, SideEffect
 from backout.model.text import shorten
 
 _PAIRS = {"start": "stop", "enable": "disable", "mask": "unmask", "load": "unload"}
@@ -92,14 +92,12 @@ def _remove(use: ProgramUse) -> SideEffect | None:
     )
 
 
-RULES: dict[str, Rule] = table(
-    {
-        "systemctl service launchctl supervisorctl": _service,
-        "crontab": _crontab,
-        "at systemd-run": _at,
-        "useradd userdel usermod adduser deluser groupadd groupdel chpasswd": _account,
-        "iptables ip6tables nft ufw firewall-cmd": _firewall,
-        "dd mkfs wipefs blkdiscard shred": _disk,
-        "rm": _remove,
-    }
-)
+RULES: dict[str, Rule] = {
+    "systemctl service launchctl supervisorctl": _service,
+    "crontab": _crontab,
+    "at systemd-run": _at,
+    "useradd userdel usermod adduser deluser groupadd groupdel chpasswd": _account,
+    "iptables ip6tables nft ufw firewall-cmd": _firewall,
+    "dd mkfs wipefs blkdiscard shred": _disk,
+    "rm": _remove,
+}

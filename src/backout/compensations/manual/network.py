@@ -2,7 +2,8 @@
 
 import re
 
-from backout.compensations.manual.rules import ProgramUse, Rule, SideEffect, table
+from backout.compensations.manual.rules import ProgramUse, Rule, SideEffect
+from backout.compensations.shared.arguments import parse
 from backout.local.shell_text import only_reads
 from backout.model.text import shorten
 
@@ -63,10 +64,9 @@ def _dns_tool(use: ProgramUse) -> SideEffect | None:
 def _request(use: ProgramUse) -> SideEffect | None:
     operands = use.values("--url") + use.operands(_CURL_VALUED)
     if use.name == "curl":
-        joined = [b for a, b in zip(use.args, use.args[1:], strict=False) if _ends_in(a, "X")]
         short = any(re.match(r"-[sSfLkvi]*[dFT]", arg) for arg in use.args)
         sends = (use.has(_CURL_BODY) or short) and not use.has("-G --get")
-        named = use.values("-X", "--request") + joined
+        named = use.values("-X", "--request") + use.values_after("-[sSfLkvi]+X")
         sends_as = "PUT" if use.has("-T --upload-file") else "POST"
     elif use.name == "wget":
         named, sends, sends_as = use.values("--method"), use.has("--post-data --post-file"), "POST"
@@ -89,10 +89,6 @@ def _request(use: ProgramUse) -> SideEffect | None:
         f"sent an HTTP {method} to {url[2] if url else 'a server'}",
         "Backout cannot tell what the receiver did with it.",
     )
-
-
-def _ends_in(arg: str, letter: str) -> bool:
-    return bool(re.fullmatch(rf"-[sSfLkvi]+{letter}", arg))
 
 
 def _copy(use: ProgramUse) -> SideEffect | None:
@@ -122,12 +118,9 @@ def _copy(use: ProgramUse) -> SideEffect | None:
 
 def remote_command(use: ProgramUse) -> tuple[str, str]:
     """The host of an `ssh`, and the text that it runs there."""
-    args, valued = use.args, _SSH_VALUED.split()
-    at = 0
-    while at < len(args) and args[at].startswith("-"):
-        at += 1 + (args[at] in valued)
-    host = args[at].rpartition("@")[2] if at < len(args) else ""
-    return shorten(host, 100), " ".join(args[at + 1 :]) or use.command.piped_text() or ""
+    login, *command = parse(use.args, valued=_SSH_VALUED, interspersed=False).words or [""]
+    host = shorten(login.rpartition("@")[2], 100)
+    return host, " ".join(command) or use.command.piped_text() or ""
 
 
 def _ssh(use: ProgramUse) -> SideEffect | None:
@@ -161,14 +154,12 @@ def _github(use: ProgramUse) -> SideEffect | None:
     )
 
 
-RULES: dict[str, Rule] = table(
-    {
-        "mail mailx s-nail sendmail msmtp ssmtp mutt neomutt swaks sendemail": _mail,
-        "curl wget http https xh": _request,
-        "nsupdate cli53 dnscontrol octodns-sync flarectl pdnsutil doctl": _dns_tool,
-        "scp rsync rclone": _copy,
-        "ssh": _ssh,
-        "sftp lftp ftp ansible-playbook": _elsewhere,
-        "gh glab": _github,
-    }
-)
+RULES: dict[str, Rule] = {
+    "mail mailx s-nail sendmail msmtp ssmtp mutt neomutt swaks sendemail": _mail,
+    "curl wget http https xh": _request,
+    "nsupdate cli53 dnscontrol octodns-sync flarectl pdnsutil doctl": _dns_tool,
+    "scp rsync rclone": _copy,
+    "ssh": _ssh,
+    "sftp lftp ftp ansible-playbook": _elsewhere,
+    "gh glab": _github,
+}

@@ -2,7 +2,7 @@
 
 import re
 
-from backout.compensations.manual.rules import ProgramUse, Rule, SideEffect, table
+from backout.compensations.manual.rules import ProgramUse, Rule, SideEffect
 from backout.model.text import shorten
 
 _MANAGERS = {
@@ -84,10 +84,8 @@ def _by_flag(use: ProgramUse) -> SideEffect | None:
     return None
 
 
-RULES: dict[str, Rule] = table(
-    {
-        " ".join(_VERBS): _manager,
-        "dpkg rpm pacman": _by_flag,
-        "twine": lambda use: _published(use, "upload") if "upload" in use.args else None,
-    }
-)
+RULES: dict[str, Rule] = {
+    " ".join(_VERBS): _manager,
+    "dpkg rpm pacman": _by_flag,
+    "twine": lambda use: _published(use, "upload") if "upload" in use.args else None,
+}

@@ -23,7 +23,8 @@ from backout.planning.safe.prose import names_in, safe_words
 
 MAX_ITEMS = 50
 
-_RULES = {**packages.RULES, **machine.RULES, **databases.RULES, **network.RULES}
+_BY_NAMES = {**packages.RULES, **machine.RULES, **databases.RULES, **network.RULES}
+_RULES = {name: rule for names, rule in _BY_NAMES.items() for name in names.split()}
 _TASK_RUNNERS = frozenset({"npm", "yarn", "pnpm", "bun", "make", "just"})
 _UNREAD = SideEffect(
     "part of a command was not reviewed",

@@ -1,8 +1,10 @@
 """What the rules that read one command have in common."""
 
 import os
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 
 from backout.local.shell_syntax import Command
 
@@ -65,6 +67,10 @@ class ProgramUse:
                 found.append(arg[2:])
         return found
 
+    def values_after(self, pattern: str) -> list[str]:
+        """Those of an option that ends a run of letters, such as `-sX POST`."""
+        return [value for arg, value in pairwise(self.args) if re.fullmatch(pattern, arg)]
+
     def flags(self) -> str:
         """The letters of all short options: `avz` for `-av -z`."""
         return "".join(arg[1:] for arg in self.args if arg[:1] == "-" and arg[1:].isalpha())
@@ -79,11 +85,6 @@ Rule = Callable[[ProgramUse], SideEffect | None]
 _RUN_BY_OTHERS = frozenset(
     {"manage.py", "artisan", "prisma", "drizzle-kit", "knex", "sequelize", "typeorm"}
 )
-
-
-def table(rules: dict[str, Rule]) -> dict[str, Rule]:
-    """From rules keyed by several names with spaces between, to one key for each name."""
-    return {name: rule for names, rule in rules.items() for name in names.split()}
 
 
 def _plain(program: str) -> str:

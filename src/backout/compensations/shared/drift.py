@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from backout.compensations.base import Reversal
+from backout.model.change import Finding
 from backout.model.errors import Conflict, FirmConflict
 
 NOTHING = "nothing"
@@ -22,10 +23,16 @@ class Several(list[object]):
 
 
 class Override(NamedTuple):
-    """What force overrides, for a `Reversal`'s fields of the same names. Empty with no drift."""
+    """What force overrides. Empty with no drift."""
 
     notes: tuple[str, ...] = ()
     binds: str = ""
+
+    def reversal(
+        self, summary: str, *notes: str, redo: Sequence[Finding] = (), data: object = None
+    ) -> Reversal:
+        """One that tells the approver what force overrides, and is bound to that."""
+        return Reversal(summary, notes=self.notes + notes, binds=self.binds, redo=redo, data=data)
 
 
 def judge_drift(

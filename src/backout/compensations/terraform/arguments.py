@@ -2,25 +2,23 @@
 
 import os
 import shlex
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-_VALUED = frozenset(
-    {"var", "var-file", "target", "target-file", "exclude", "exclude-file", "replace", "state"}
-    | {"state-out", "backup", "backup-out", "lock-timeout", "parallelism", "config", "invoke"}
-    | {"backend-config", "from-module", "plugin-dir", "filter", "test-directory", "json-into"}
-)
+from backout.compensations.shared.arguments import Arguments, parse
+
+_VALUED = """var var-file target target-file exclude exclude-file replace state state-out backup
+    backup-out lock-timeout parallelism config invoke backend-config from-module plugin-dir filter
+    test-directory json-into"""
 
 
-@dataclass(frozen=True)
-class TerraformCommand:
+@dataclass(kw_only=True)
+class TerraformCommand(Arguments):
     folder: str
     """Where it runs, after `-chdir`."""
     leading: list[str]
     command: str
-    """`apply`, or `state mv`."""
-    options: list[tuple[str, str | None]]
-    operands: list[str]
+    """`apply`, or `state mv`. Its `words` and `flags` are what follows."""
 
     @classmethod
     def parse(cls, args: Sequence[str], cwd: str, env: Mapping[str, str]) -> "TerraformCommand":
@@ -33,37 +31,6 @@ class TerraformCommand:
         extra = [
             word for name in (specific, "TF_CLI_ARGS") for word in shlex.split(env.get(name, ""))
         ]
-        words = iter([*extra, *args[end:]])
-        options: list[tuple[str, str | None]] = []
-        operands: list[str] = []
-        for word in words:
-            name, equals, value = word.lstrip("-").partition("=")
-            if word == "--":
-                operands += words
-            elif word == "-" or not word.startswith("-"):
-                operands.append(word)
-            elif equals:
-                options.append((name, value))
-            else:
-                options.append((name, next(words, "") if name in _VALUED else None))
+        own = parse([*extra, *args[end:]], valued=_VALUED, dashes="-")
         folder = os.path.realpath(os.path.join(cwd, *folders[-1:]))
-        return cls(folder, leading, command, options, operands)
-
-    def on(self, name: str) -> bool:
-        """Whether a switch is given and not `=false`."""
-        given = [value or "true" for option, value in self.options if option == name]
-        return bool(given) and given[-1].lower() in ("true", "t", "1")
-
-    def value(self, name: str) -> str | None:
-        return dict(self.options).get(name)
-
-    def only(self, names: Collection[str]) -> list[str]:
-        """These options, in their order."""
-        return [
-            f"-{name}" if value is None else f"-{name}={value}"
-            for name, value in self.options
-            if name in names
-        ]
-
-    def without(self, names: Collection[str]) -> list[str]:
-        return self.only({name for name, _ in self.options} - set(names))
+        return cls(**vars(own), folder=folder, leading=leading, command=command)

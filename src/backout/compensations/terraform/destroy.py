@@ -8,7 +8,7 @@ from backout.compensations.manual import manual
 from backout.compensations.shared.drift import Several, judge_drift
 from backout.compensations.terraform.applied import ApplyRecord
 from backout.compensations.terraform.configuration import Configuration
-from backout.compensations.terraform.findings import CREATED, by_hand, diff_of, listed
+from backout.compensations.terraform.findings import CREATED, by_hand, diff_of
 from backout.compensations.terraform.location import LOCAL_PROVIDERS, change_id
 from backout.compensations.terraform.plan import TerraformPlan
 from backout.compensations.terraform.runner import SavedPlan
@@ -16,7 +16,7 @@ from backout.compensations.terraform.state import State, Values, differing, same
 from backout.compensations.terraform.undo import AppliedChange, PlanOrWait, TerraformCompensation
 from backout.model.change import Finding
 from backout.model.errors import BackoutError, FirmConflict
-from backout.model.text import count
+from backout.model.text import count, listed
 
 _NOT_FOUND = (
     "its provider cannot find it. It was deleted outside Terraform, or these credentials lead to "
@@ -50,7 +50,7 @@ class DestroyCreated(TerraformCompensation):
             )
         if whole := self._everything(subject, state):
             summary = f"destroy all {count(len(state.instances), 'resource')} of the state"
-            note = f"The task made them all: {listed(list(state.instances))}."
+            note = f"The task made them all: {listed(state.instances, 10)}."
             return Reversal(
                 summary,
                 notes=(note,),
@@ -77,14 +77,8 @@ class DestroyCreated(TerraformCompensation):
             local = state.instances[address].provider in LOCAL_PROVIDERS
             problem = "" if local else _NOT_FOUND
         told = [f"{address}: {problem}. The undo would {summary}"] if problem else []
-        notes, binds = judge_drift(told, seen, force=force)
-        return Reversal(
-            summary,
-            notes=notes,
-            binds=binds,
-            redo=_redo(subject, address),
-            data=PlanOrWait(saved),
-        )
+        override = judge_drift(told, seen, force=force)
+        return override.reversal(summary, redo=_redo(subject, address), data=PlanOrWait(saved))
 
     def _plan(self, subject: AppliedChange) -> SavedPlan:
         """The step's configuration may tie older resources to this one. The one before does not."""

@@ -12,7 +12,7 @@ from backout.compensations.terraform.masking import Mask
 from backout.compensations.terraform.plan import PlannedResource
 from backout.compensations.terraform.state import Instance, Values, differing
 from backout.model.change import Finding
-from backout.model.text import count, shorten
+from backout.model.text import count, listed, shorten
 
 CREATED = "terraform:create"
 UPDATED = "terraform:update"
@@ -23,12 +23,8 @@ class ApplyFindings:
     def __init__(
         self, location: StateLocation, applied: ApplyRecord, exit_code: int | None, context: Context
     ):
-        self.location, self.applied, self.exit_code, self.context = (
-            location,
-            applied,
-            exit_code,
-            context,
-        )
+        self.location, self.applied = location, applied
+        self.exit_code, self.context = exit_code, context
         self.lineage = applied.after.lineage or applied.before.lineage
         self.target = location.target(self.lineage, context, configuration=applied.configuration)
         self.ref = context.blobs.put_json(applied.model_dump())
@@ -163,17 +159,16 @@ class ApplyFindings:
         how: Literal["manual", "irreversible"] = "manual",
         data: dict[str, Any] | None = None,
     ) -> Finding:
-        finding = manual(
+        return manual(
             f"{verb} {address}",
-            notes[0],
+            *notes,
             command=command,
             change_id=change_id(address, self.lineage),
             reversibility=how,
             target=self.target,
             details=diff_of(self.applied, address, self.mask),
+            data={"applied": self.ref, **(data or {})},
         )
-        kept = {**finding.data, "applied": self.ref, **(data or {})}
-        return finding.model_copy(update={"notes": notes, "data": kept})
 
     def _unfinished(self, found: set[str]) -> list[Finding]:
         """What may have happened with no trace in the state: after a kill, or a failed delete."""
@@ -185,7 +180,7 @@ class ApplyFindings:
         return [
             manual(
                 f"{self.location.tool} did not finish with {count(len(missing), 'resource')}",
-                f"The state does not show whether these changed: {listed(missing)}.",
+                f"The state does not show whether these changed: {listed(missing, 10)}.",
                 command=self.location.by_hand("plan", self.configuration.options),
                 target=self.target,
             )
@@ -223,8 +218,3 @@ def by_hand(
     location: StateLocation, command: str, address: str, configuration: Configuration
 ) -> str:
     return location.by_hand(command, [f"-target={address}", *configuration.options[:30]])
-
-
-def listed(addresses: list[str]) -> str:
-    more = f" and {len(addresses) - 10:,} more" if addresses[10:] else ""
-    return ", ".join(addresses[:10]) + more

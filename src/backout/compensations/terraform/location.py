@@ -130,8 +130,12 @@ class StateLocation(Payload):
                 result |= {
                     k: v for k, v in env.items() if k.startswith(prefix) and _is_secret(k, v)
                 }
-        pinned = {"TF_WORKSPACE": self.workspace, "TF_DATA_DIR": self.data_dir}
-        return {**result, **self.settings, **pinned}
+        return self.pinned(result)
+
+    def pinned(self, env: Mapping[str, str]) -> dict[str, str]:
+        """The environment, with the variables that lead to this state."""
+        own = {"TF_WORKSPACE": self.workspace, "TF_DATA_DIR": self.data_dir}
+        return {**env, **self.settings, **own}
 
     def executable(self, context: Context) -> str:
         found = self.program if os.access(self.program, os.X_OK) else context.which(self.tool)

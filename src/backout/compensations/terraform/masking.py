@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from backout.compensations.shared.masking import Names, leaves, mask_text, mask_values
 from backout.compensations.terraform.plan import TerraformPlan
 from backout.compensations.terraform.state import State, Values
 from backout.model.text import is_secret_variable, redact, shorten
@@ -20,7 +21,7 @@ class Mask:
         for plan in plans:
             for name, value in plan.variables.items():
                 if name in plan.sensitive_variables or is_secret_variable(name, ""):
-                    self.secrets.update(_leaves(value))
+                    self.secrets.update(_texts(value))
             for address, planned in plan.resources.items():
                 self._mark(address, planned.sensitive, planned.before)
                 self._mark(address, planned.sensitive, planned.after)
@@ -36,22 +37,18 @@ class Mask:
         }
 
     def value(self, name: str, value: Any) -> Any:
-        if isinstance(value, dict):
-            return {self.text(key): self.value(key, item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [self.value(name, item) for item in value]
+        return mask_values(value, self._shown, (name,), self.text)
+
+    def _shown(self, names: Names, value: Any) -> Any:
         if value in (None, "") or isinstance(value, bool):
             return value
         # A bare `key` is nearly always an object's or a tag's name.
-        named = name != "key" and is_secret_variable(name, "")
+        named = names[-1] != "key" and is_secret_variable(names[-1], "")
         text = str(value)
         return HIDDEN if named or text in self.secrets or self.text(text) != text else value
 
     def text(self, text: str) -> str:
-        for secret in sorted(self.secrets, key=len, reverse=True):
-            if len(secret) >= 4:
-                text = text.replace(secret, HIDDEN).replace(json.dumps(secret)[1:-1], HIDDEN)
-        return redact(text)
+        return redact(mask_text(text, self.secrets, 4, HIDDEN))
 
     def lines(self, address: str, old: Values, new: Values, names: list[str]) -> list[str]:
         """`size: 1 → 2` for each attribute, short enough for a plan."""
@@ -71,7 +68,7 @@ class Mask:
             value: Any = values
             for name in path:
                 value = value.get(name) if isinstance(value, dict) else value
-            self.secrets.update(_leaves(value))
+            self.secrets.update(_texts(value))
 
 
 def _under(name: str, paths: list[list[str]]) -> list[list[str]]:
@@ -86,9 +83,5 @@ def _hidden(value: Any, paths: list[list[str]]) -> Any:
     return {name: _hidden(item, _under(name, paths)) for name, item in value.items()}
 
 
-def _leaves(value: Any) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _leaves(item)
-    elif value is not None and not isinstance(value, bool):
-        yield str(value)
+def _texts(value: Any) -> Iterator[str]:
+    return (str(each) for each in leaves(value) if not isinstance(each, bool | None))

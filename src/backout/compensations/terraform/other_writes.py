@@ -40,7 +40,7 @@ def only_reads(args: TerraformCommand) -> bool:
 
 def summary(tool: str, args: TerraformCommand) -> str:
     """An import's id is left out: for some resources it is the secret itself."""
-    return " ".join([tool, args.command, *args.operands[: 1 if args.command == "import" else 4]])
+    return " ".join([tool, args.command, *args.words[: 1 if args.command == "import" else 4]])
 
 
 def gate(tool: str, args: TerraformCommand) -> str | None:
@@ -50,7 +50,7 @@ def gate(tool: str, args: TerraformCommand) -> str | None:
 
 
 def way_back(location: StateLocation, args: TerraformCommand) -> str | None:
-    command, operands = args.command, args.operands
+    command, operands = args.command, args.words
     if command in ("state mv", "state move") and not args.value("state-out"):
         return location.by_hand("state mv", operands[::-1])
     if command == "state replace-provider":
@@ -87,11 +87,11 @@ def findings(
         {a: mask.values(a, state.instances[a].values) for a in changed if a in state.instances}
         for state in states
     )
+    kept = {"state": saved["state"]}
     if command not in ("state rm", "state remove"):
         why = "It changed the state, not the resources."
         details = state_diff("state", old, new)
-        finding = manual(label, why, command=back, target=target, details=details)
-        return [finding.model_copy(update={"data": {**finding.data, "state": saved["state"]}})]
+        return [manual(label, why, command=back, target=target, details=details, data=kept)]
     found = []
     for address, values in old.items():
         known = values.get("id") not in (None, "none", HIDDEN)
@@ -102,7 +102,7 @@ def findings(
             change_id=change_id(address, before.lineage),
             target=target,
             details=state_diff(address, values, None),
+            data={**kept, "forgotten": True},
         )
-        data = {**finding.data, "state": saved["state"], "forgotten": True}
-        found.append(finding.model_copy(update={"data": data}))
+        found.append(finding)
     return found

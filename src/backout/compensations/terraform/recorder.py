@@ -20,20 +20,18 @@ from backout.compensations.terraform.adapter import TerraformProgram
 from backout.compensations.terraform.applied import ApplyRecord, last_applied
 from backout.compensations.terraform.arguments import TerraformCommand
 from backout.compensations.terraform.configuration import Configuration
-from backout.compensations.terraform.findings import ApplyFindings, listed
+from backout.compensations.terraform.findings import ApplyFindings
 from backout.compensations.terraform.location import StateLocation
 from backout.compensations.terraform.plan import TerraformPlan
 from backout.compensations.terraform.state import State
 from backout.model.change import Finding
 from backout.model.errors import BackoutError, BadInput, TargetUnavailable
+from backout.model.text import listed
 from backout.model.typed_steps import TerraformStep
 
-_VARIABLES = ("var", "var-file")
-_PLAN_ONLY = (
-    *("destroy", "refresh", "refresh-only", "replace", "invoke"),
-    *("target", "target-file", "exclude", "exclude-file"),
-)
-_APPLY_ONLY = ("auto-approve", "backup", "state-out", "suppress-forget-errors")
+_VARIABLES = "var var-file"
+_PLAN_ONLY = "destroy refresh refresh-only replace invoke target target-file exclude exclude-file"
+_APPLY_ONLY = "auto-approve backup state-out suppress-forget-errors"
 _STARTED = re.compile(r"ing\.\.\.|apply_start")
 
 
@@ -72,9 +70,9 @@ class TerraformRecorder(Recorder):
         file, shown = Path(call.folder, "backout.tfplan"), ""
         if mistake := _mistake(args):
             return Intent(summary=summary, quiet=True, failure=(1, f"Error: {mistake}\n"))
-        if args.operands:
+        if args.words:
             # A copy, since the file could be rewritten while the step waits at the gate.
-            shutil.copyfile(Path(args.folder, args.operands[0]), file)
+            shutil.copyfile(Path(args.folder, args.words[0]), file)
         else:
             options = args.without(_APPLY_ONLY) + ["-destroy"] * (args.command == "destroy")
             code, shown, errors = program.cmd("plan", private=options, input=False, out=file)
@@ -90,8 +88,8 @@ class TerraformRecorder(Recorder):
             before=before,
         )
         # A saved plan has its variables, and older releases refuse to be given them again.
-        again = configuration.ephemeral or not configuration.files or args.operands
-        options = args.without((*_VARIABLES, *(() if args.operands else _PLAN_ONLY)))
+        again = configuration.ephemeral or not configuration.files or args.words
+        options = args.without(_VARIABLES if args.words else f"{_VARIABLES} {_PLAN_ONLY}")
         return Intent(
             summary=summary,
             saved={
@@ -112,7 +110,9 @@ class TerraformRecorder(Recorder):
 
     def _gate(self, plan: TerraformPlan) -> str | None:
         lists = {"destroy": plan.doing("delete") + plan.deposed, "replace": plan.doing("replace")}
-        parts = [f"{verb} {listed(addresses)}" for verb, addresses in lists.items() if addresses]
+        parts = [
+            f"{verb} {listed(addresses, 10)}" for verb, addresses in lists.items() if addresses
+        ]
         if not parts:
             return None
         return f"{self.tool} plans to {' and '.join(parts)}. Their data cannot be brought back."
@@ -120,7 +120,7 @@ class TerraformRecorder(Recorder):
     def _prompt(self, args: TerraformCommand, plan: TerraformPlan, location: StateLocation) -> str:
         refreshes = args.on("refresh-only") and plan.drifted
         acts = plan.touched or plan.deposed or plan.changes_outputs or plan.invokes or refreshes
-        if args.operands or args.on("auto-approve") or not acts:
+        if args.words or args.on("auto-approve") or not acts:
             return ""
         destroys = args.command == "destroy" or args.on("destroy")
         question = (
@@ -137,17 +137,12 @@ class TerraformRecorder(Recorder):
         if not saved:
             return []
         location = StateLocation.model_validate(saved["site"])
-        env = {**context.env, **location.settings, "TF_WORKSPACE": location.workspace}
-        program = TerraformProgram(
-            location.program, location.folder, {**env, "TF_DATA_DIR": location.data_dir}
-        )
+        program = TerraformProgram(location.program, location.folder, location.pinned(context.env))
         if "applied" not in saved:
             states = None
             if "state" in saved:
-                states = (
-                    State.model_validate(context.blobs.get_json(saved["state"])),
-                    location.state(program),
-                )
+                before = State.model_validate(context.blobs.get_json(saved["state"]))
+                states = before, location.state(program)
             elif outcome.exit_code and saved["command"] != "test":
                 return []
             return other_writes.findings(location, saved, intent.summary, states, context)
@@ -192,11 +187,11 @@ class TerraformRecorder(Recorder):
 
 def _mistake(args: TerraformCommand) -> str | None:
     """What Terraform would refuse, and splitting the apply in two would let through."""
-    if args.operands[1:] or (args.operands and args.command == "destroy"):
+    if args.words[1:] or (args.words and args.command == "destroy"):
         return "Too many command line arguments. Only apply takes a plan file, and only one."
-    if args.operands and not Path(args.folder, args.operands[0]).is_file():
-        return f'Failed to load "{args.operands[0]}" as a plan file: there is no such file.'
-    if args.on("json") and not args.operands and not args.on("auto-approve"):
+    if args.words and not Path(args.folder, args.words[0]).is_file():
+        return f'Failed to load "{args.words[0]}" as a plan file: there is no such file.'
+    if args.on("json") and not args.words and not args.on("auto-approve"):
         return "Plan file or auto-approve required: -json cannot ask for approval."
     if args.value("out") or args.on("detailed-exitcode") or args.value("generate-config-out"):
         return f"{args.command} does not take the options that only plan takes."

@@ -51,15 +51,10 @@ class RevertUpdated(TerraformCompensation):
         if problems and not force:
             problems.append(f"the undo would set {'; '.join(lines)}")
         seen = {name: (planned.before.get(name), planned.after.get(name)) for name in names + drift}
-        notes, binds = judge_drift(problems, seen, force=force)
-        return Reversal(
-            summary,
-            notes=(*notes, *lines),
-            binds=binds,
-            # No saved configuration describes what force overwrites.
-            redo=() if drift or wrong else [self._swapped(subject)],
-            data=PlanOrWait(saved),
-        )
+        override = judge_drift(problems, seen, force=force)
+        # No saved configuration describes what force overwrites.
+        redo = () if drift or wrong else [self._swapped(subject)]
+        return override.reversal(summary, *lines, redo=redo, data=PlanOrWait(saved))
 
     def _swapped(self, subject: AppliedChange) -> Finding:
         data, address = subject.change.data, subject.address

@@ -93,12 +93,10 @@ def runner_for(
         if not files or _intact(location, configuration, files):
             program = TerraformProgram(executable, location.folder, env)
         else:
-            folder, data = (
-                _mirror(location, configuration, files, scratch / "root"),
-                scratch / "data",
-            )
+            folder = _mirror(location, configuration, files, scratch / "root")
+            data = scratch / "data"
             program = TerraformProgram(executable, folder, {**env, "TF_DATA_DIR": str(data)})
-            _initialise(location, configuration, program, folder, data)
+            _initialise(location, configuration, program, data)
         yield PlanRunner(location, configuration, program, scratch)
 
 
@@ -150,13 +148,10 @@ def _mirror(
 
 
 def _initialise(
-    location: StateLocation,
-    configuration: Configuration,
-    program: TerraformProgram,
-    folder: Path,
-    data: Path,
+    location: StateLocation, configuration: Configuration, program: TerraformProgram, data: Path
 ) -> None:
     """Make what `init` would. It runs only if a provider is no longer installed."""
+    folder = Path(program.working_dir)
     (data / "modules").mkdir(parents=True)
     (data / "modules/modules.json").write_text(json.dumps({"Modules": configuration.modules}))
     # A later step may have added providers, whose resources are in the same state.
@@ -195,10 +190,9 @@ def _fetch(location: StateLocation, program: TerraformProgram, data: Path) -> No
     )
     (folder / LOCK_FILE).write_text(location.lock)
     env = {**program.env, "TF_DATA_DIR": str(data), "TF_WORKSPACE": "default"}
+    installer = TerraformProgram(program.terraform_bin_path, folder, env)
     try:
-        TerraformProgram(program.terraform_bin_path, folder, env).output_of(
-            "init", "-no-color", input=False
-        )
+        installer.output_of("init", "-no-color", input=False)
     except BackoutError as error:
         raise BackoutError(f"The step's providers are no longer installed, and {error}") from None
 

@@ -9,7 +9,6 @@ from backout.compensations.base import Compensation, Reversal
 from backout.compensations.context import Context
 from backout.compensations.terraform.applied import ApplyRecord
 from backout.compensations.terraform.configuration import Configuration
-from backout.compensations.terraform.findings import listed
 from backout.compensations.terraform.location import StateLocation, change_id
 from backout.compensations.terraform.masking import Mask
 from backout.compensations.terraform.plan import TerraformPlan
@@ -17,7 +16,7 @@ from backout.compensations.terraform.runner import PlanRunner, SavedPlan, runner
 from backout.compensations.terraform.state import State
 from backout.model.change import Finding, Target
 from backout.model.errors import BackoutError, DependencyError, TargetUnavailable
-from backout.model.text import redact, shorten
+from backout.model.text import listed, redact, shorten
 
 _NO_CREDENTIALS = re.compile(
     r"no valid credential|failed to get shared config profile|ExpiredToken|InvalidClientTokenId"
@@ -76,10 +75,10 @@ class AppliedChange:
         """The reversal for when Terraform would touch these other addresses too."""
         if unselected := [address for address in others if not self.selected(address)]:
             raise BackoutError(
-                f"Undoing {self.address} would also {verb} {listed(unselected)}, which this "
+                f"Undoing {self.address} would also {verb} {listed(unselected, 10)}, which this "
                 "rollback does not include. Select that too, or undo it by hand."
             )
-        notes = (f"after {listed(others)}",)
+        notes = (f"after {listed(others, 10)}",)
         return Reversal(self.change.reverse, notes=notes, data=PlanOrWait(waits_for=others))
 
 
@@ -98,7 +97,7 @@ class TerraformCompensation(Compensation):
         """The plan that `check` made is the dry run."""
         if waits_for := reversal.data.waits_for:
             raise DependencyError(
-                f"Undoing {change.data['address']} would also change {listed(waits_for)}. "
+                f"Undoing {change.data['address']} would also change {listed(waits_for, 10)}. "
                 "Undo that first."
             )
 

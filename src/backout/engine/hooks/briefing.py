@@ -1,11 +1,9 @@
 """What a prompt is answered with: the news of a rollback, and `/rollback`."""
 
-from collections.abc import Iterable
-
 from backout.model.change import Change
 from backout.model.ledger import Ledger
 from backout.model.signals import Scope
-from backout.model.text import command_line, count, one_line
+from backout.model.text import command_line, count, listed, one_line
 from backout.planning.items import position, unpack_items
 from backout.planning.selection import candidates, starts_ticked
 from backout.store.store import Store
@@ -31,9 +29,10 @@ def undone_since(store: Store, task: str, step: int) -> tuple[str, int]:
         f"- {change.label}" + (" (an earlier undo, so that work is back)" if change.undoes else "")
         for change in changes
     )
+    shown = listed(lines, _LISTED, "\n")
     return (
         f"Since your last turn the user undid {count(len(changes), 'change')} with Backout:\n"
-        f"{_listing(lines)}\n"
+        f"{shown}\n"
         "Read these again before you rely on them, and do not redo them unless you are asked to."
     ), step
 
@@ -47,9 +46,10 @@ def rollback_offer(ledger: Ledger, wanted: str) -> str:
         return f"Backout has nothing to undo in this conversation{matching}."
     words = ["backout", "rollback", "--task", ledger.task]
     words += ["--", wanted] if wanted.startswith("-") else [wanted] if wanted else []
+    shown = listed((_offer_line(change, scope) for change in offered), _LISTED, "\n")
     return (
         f"Backout can offer {count(len(offered), 'change')}, newest first:\n"
-        f"{_listing(_offer_line(change, scope) for change in offered)}\n"
+        f"{shown}\n"
         "Nothing is undone yet. To choose, read the plan and confirm, run this in another terminal:"
         f"\n  {command_line(words)}"
     )
@@ -60,9 +60,3 @@ def _offer_line(change: Change, scope: Scope) -> str:
     return (
         f"  [{'x' if starts_ticked(change, scope) else ' '}] {change.item}  {change.label}{shown}"
     )
-
-
-def _listing(lines: Iterable[str]) -> str:
-    every = list(lines)
-    more = [f"  and {len(every) - _LISTED:,} more"] if len(every) > _LISTED else []
-    return "\n".join([*every[:_LISTED], *more])

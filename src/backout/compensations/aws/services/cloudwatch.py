@@ -5,17 +5,8 @@ from typing import Any
 
 from backout.compensations.aws.extras import extra
 from backout.compensations.aws.parts import tags
-from backout.compensations.aws.resource import (
-    ApiCall,
-    Contents,
-    Resource,
-    State,
-    Thing,
-    at,
-    call,
-    on,
-    present,
-)
+from backout.compensations.aws.resource import ApiCall, Contents, Resource, Thing, at, call, on
+from backout.compensations.aws.states import State, present
 
 
 def _read_group(thing: Thing) -> State | None:

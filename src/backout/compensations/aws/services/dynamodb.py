@@ -9,20 +9,17 @@ from backout.compensations.aws.account import Account
 from backout.compensations.aws.extras import extra
 from backout.compensations.aws.parts import tags
 from backout.compensations.aws.resource import (
-    DELETING,
     ApiCall,
     Contents,
     Extra,
     Key,
     Part,
     Resource,
-    State,
     Thing,
     at,
-    differences,
     on,
-    present,
 )
+from backout.compensations.aws.states import DELETING, State, differences, present
 from backout.compensations.shared.drift import fingerprint
 
 

@@ -6,7 +6,6 @@ from typing import Any
 from backout.compensations.aws.account import Account
 from backout.compensations.aws.parts import pairs, tag_list
 from backout.compensations.aws.resource import (
-    DELETING,
     ApiCall,
     AssignedId,
     Extra,
@@ -14,14 +13,12 @@ from backout.compensations.aws.resource import (
     Locate,
     Part,
     Resource,
-    State,
     Thing,
     at,
     call,
-    differences,
     on,
-    present,
 )
+from backout.compensations.aws.states import DELETING, State, differences, present
 from backout.local.botocore_capture import plain
 
 NEW_ID = "It comes back with a new id."

@@ -4,25 +4,21 @@ from collections.abc import Iterator
 from typing import Any
 
 from backout.compensations.aws.account import Account
+from backout.compensations.aws.identity import others_entries
 from backout.compensations.aws.parts import links
 from backout.compensations.aws.resource import (
-    DELETING,
     ApiCall,
     AssignedId,
     Extra,
     Key,
     Part,
     Resource,
-    State,
     Thing,
     call,
-    differences,
     on,
-    present,
-    visible,
 )
 from backout.compensations.aws.services.ec2 import NEW_ID, describe, ec2_tags, lookup
-from backout.compensations.aws.states import others_entries
+from backout.compensations.aws.states import DELETING, State, differences, present, visible
 
 _NO_IPV6 = "IPv6 and secondary address ranges do not come back."
 

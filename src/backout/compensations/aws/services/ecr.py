@@ -3,18 +3,8 @@
 from collections.abc import Iterator
 
 from backout.compensations.aws.parts import document, tags
-from backout.compensations.aws.resource import (
-    ApiCall,
-    Contents,
-    Resource,
-    State,
-    Thing,
-    at,
-    canonical,
-    differences,
-    on,
-    present,
-)
+from backout.compensations.aws.resource import ApiCall, Contents, Resource, Thing, at, on
+from backout.compensations.aws.states import State, canonical, differences, present
 
 _SETTERS = {
     "imageTagMutability": "PutImageTagMutability",

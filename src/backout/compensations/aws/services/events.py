@@ -10,16 +10,12 @@ from backout.compensations.aws.resource import (
     Key,
     Part,
     Resource,
-    State,
     Thing,
     call,
-    canonical,
-    differences,
-    entry,
     on,
-    present,
     private,
 )
+from backout.compensations.aws.states import State, canonical, differences, entry, present
 
 
 def _read(thing: Thing) -> State | None:

@@ -14,20 +14,8 @@ from botocore.httpsession import URLLib3Session
 from backout.compensations.aws.account import Account, is_aws, proxies_for
 from backout.compensations.aws.extras import extra
 from backout.compensations.aws.parts import tags
-from backout.compensations.aws.resource import (
-    ApiCall,
-    Key,
-    Part,
-    Resource,
-    State,
-    Thing,
-    at,
-    differences,
-    entry,
-    on,
-    present,
-    private,
-)
+from backout.compensations.aws.resource import ApiCall, Key, Part, Resource, Thing, at, on, private
+from backout.compensations.aws.states import State, differences, entry, present
 
 _SETTINGS = (
     "Role Runtime Handler Description Timeout MemorySize Environment Layers VpcConfig "

@@ -14,17 +14,12 @@ from backout.compensations.aws.resource import (
     Key,
     Part,
     Resource,
-    State,
     Thing,
     call,
-    canonical,
-    differences,
-    entry,
     on,
-    present,
     private,
-    visible,
 )
+from backout.compensations.aws.states import State, canonical, differences, entry, present, visible
 
 _NEW_ID = "It comes back with a new unique id, so policies elsewhere that named it may not match."
 _BOUNDARY = "PermissionsBoundary: PermissionsBoundary.PermissionsBoundaryArn"

@@ -7,18 +7,9 @@ from botocore import xform_name
 
 from backout.compensations.aws.extras import extra
 from backout.compensations.aws.parts import document, pairs, tag_list
-from backout.compensations.aws.resource import (
-    ApiCall,
-    Contents,
-    Part,
-    Resource,
-    State,
-    Thing,
-    canonical,
-    differences,
-    on,
-)
+from backout.compensations.aws.resource import ApiCall, Contents, Part, Resource, Thing, on
 from backout.compensations.aws.services.s3_objects import OBJECT
+from backout.compensations.aws.states import State, canonical, differences
 
 
 def _read(thing: Thing) -> State | None:

@@ -15,13 +15,11 @@ from backout.compensations.aws.resource import (
     Locate,
     PendingWrite,
     Resource,
-    State,
     Thing,
-    absent,
     on,
-    present,
     private,
 )
+from backout.compensations.aws.states import State, absent, present
 from backout.local.botocore_capture import plain
 
 LARGEST_COPY = 256 << 20

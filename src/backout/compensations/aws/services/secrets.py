@@ -12,17 +12,13 @@ from backout.compensations.aws.resource import (
     Key,
     Part,
     Resource,
-    State,
     Thing,
-    absent,
     at,
     call,
-    canonical,
     on,
-    present,
     private,
-    visible,
 )
+from backout.compensations.aws.states import State, absent, canonical, present, visible
 
 
 def _read(thing: Thing) -> State | None:

@@ -14,16 +14,13 @@ from backout.compensations.aws.resource import (
     Key,
     Part,
     Resource,
-    State,
     Thing,
     at,
     call,
-    canonical,
-    differences,
     on,
-    present,
     private,
 )
+from backout.compensations.aws.states import State, canonical, differences, present
 
 _TOPIC = "DisplayName Policy DeliveryPolicy KmsMasterKeyId FifoTopic ContentBasedDeduplication"
 _SUBSCRIPTION = (

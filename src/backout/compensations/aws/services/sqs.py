@@ -5,20 +5,8 @@ from typing import Any
 
 from backout.compensations.aws.account import Account
 from backout.compensations.aws.parts import tags
-from backout.compensations.aws.resource import (
-    ApiCall,
-    Contents,
-    Key,
-    Resource,
-    State,
-    Thing,
-    call,
-    canonical,
-    differences,
-    on,
-    present,
-    visible,
-)
+from backout.compensations.aws.resource import ApiCall, Contents, Key, Resource, Thing, call, on
+from backout.compensations.aws.states import State, canonical, differences, present, visible
 
 _READ_ONLY = ("Approximate", "QueueArn", "CreatedTimestamp", "LastModifiedTimestamp")
 

@@ -2,16 +2,8 @@
 
 from backout.compensations.aws.extras import extra
 from backout.compensations.aws.parts import tags
-from backout.compensations.aws.resource import (
-    ApiCall,
-    Resource,
-    State,
-    Thing,
-    at,
-    on,
-    present,
-    private,
-)
+from backout.compensations.aws.resource import ApiCall, Resource, Thing, at, on, private
+from backout.compensations.aws.states import State, present
 
 
 def _read(thing: Thing) -> State | None:

@@ -169,9 +169,8 @@ class PinnedCli:
         return {name: value for name, value in self.target.source.items() if name.isupper()}
 
     def run(self, args: Sequence[str], timeout: float = 180) -> CompletedProcess[str]:
-        cli, program = self.cli, self.target.source["program"]
-        if not os.access(program, os.X_OK):
-            program = self.context.which(cli.tool) or cli.tool
+        cli = self.cli
+        program = self.context.program(self.target.source["program"], cli.tool)
         env = {
             name: value
             for name, value in self.context.env.items()

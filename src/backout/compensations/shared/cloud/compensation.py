@@ -11,6 +11,7 @@ from backout.compensations.shared.cloud.cli import CloudCli, PinnedCli, Unreadab
 from backout.compensations.shared.drift import Several, judge_drift
 from backout.model.change import Finding, Target
 from backout.model.errors import BackoutError, DependencyError, TargetUnavailable
+from backout.model.text import listed
 
 _IN_USE = re.compile(r"in ?use|being used|not empty|has children|nested resource", re.I)
 
@@ -52,18 +53,16 @@ class CreatedResource(Compensation):
         if descriptions.made_anew(expected, now) or last_act(history) == "delete":
             problems.append("it was deleted and made again since the step")
         elif drift:
-            problems.append(f"it changed since the step: {_some(drift)}")
+            problems.append(f"it changed since the step: {listed(drift, 8)}")
         if names := sorted(held.name for held in others.values()):
-            problems.append(f"it holds {_some(names)}, which this rollback did not select")
+            problems.append(f"it holds {listed(names, 8)}, which this rollback did not select")
         live = descriptions.settings(now, selected)
         seen = Several([name, live.get(name)] for name in drift)
         seen += ([key, descriptions.settings(held.listing)] for key, held in others.items())
-        notes, binds = judge_drift(problems, seen, force=force)
+        override = judge_drift(problems, seen, force=force)
         children = set(descriptions.differences(expected, now)) - set(drift)
-        return Reversal(
+        return override.reversal(
             change.reverse,
-            notes=notes,
-            binds=binds,
             data=[held.name for key, held in inside.items() if key in context.selected]
             or sorted({name.partition(".")[0] for name in children}),
         )
@@ -72,7 +71,7 @@ class CreatedResource(Compensation):
         """Neither tool can rehearse a delete. This keeps one from taking along a selected
         resource whose own undo was refused."""
         if reversal.data:
-            raise DependencyError(f"It still holds {_some(reversal.data)}. Undo that first.")
+            raise DependencyError(f"It still holds {listed(reversal.data, 8)}. Undo that first.")
 
     def undo(self, change: Finding, reversal: Reversal, context: Context) -> None:
         done = self._session(change, context).run(change.data["delete"], timeout=3600)
@@ -100,7 +99,3 @@ def last_act(history: Sequence[Finding]) -> str | None:
     """Whether the task last created or deleted the thing."""
     acts = [each.effect for each in history if each.effect in ("create", "delete")]
     return acts[-1] if acts else None
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")

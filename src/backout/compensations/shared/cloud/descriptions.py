@@ -7,6 +7,7 @@ from typing import Any
 
 from backout.compensations.shared.cloud.cli import Json
 from backout.compensations.shared.diffs import state_diff
+from backout.compensations.shared.masking import Names, mask_values
 from backout.model.change import Finding
 from backout.model.text import REDACTED, redact
 
@@ -66,18 +67,14 @@ def _reference(entry: Any) -> str:
 
 
 def diff(name: str, before: Json | None, after: Json | None) -> str:
-    return state_diff(name, _masked(before), _masked(after))
+    return state_diff(name, mask_values(before, _shown), mask_values(after, _shown))
 
 
 def shown(description: Json) -> str:
-    return json.dumps(_masked(description), indent=2, sort_keys=True)
+    return json.dumps(mask_values(description, _shown), indent=2, sort_keys=True)
 
 
-def _masked(value: Any, secret: bool = False) -> Any:
-    if isinstance(value, dict):
-        return {k: _masked(v, secret or bool(_SECRET.search(k))) for k, v in value.items()}
-    if isinstance(value, list):
-        return [_masked(each, secret) for each in value]
-    if isinstance(value, str):
-        return REDACTED if secret else redact(value)
-    return value
+def _shown(names: Names, value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    return REDACTED if any(map(_SECRET.search, names)) else redact(value)

@@ -20,7 +20,7 @@ from backout.compensations.shared.cloud.cli import (
 from backout.compensations.shared.cloud.compensation import last_act
 from backout.compensations.shared.cloud.resources import CloudResource, address, with_delete
 from backout.model.change import Effect, Finding, Target
-from backout.model.text import command_line, summarize
+from backout.model.text import command_line, listed, summarize
 
 _READ = re.compile(
     r"(describe|show|list|get|check|search|print|download|read|tail|wait|validate|lookup)(-.+)?"
@@ -126,7 +126,7 @@ class CloudRecorder(Recorder):
             return f"{resource.title}, which this task did not make"
         inside = self.cli.contents(session, now)
         others = [held.name for key, held in inside.items() if not context.made(key)]
-        return f"{', '.join(others[:8])} inside {resource.title}" if others else None
+        return f"{listed(others, 8)} inside {resource.title}" if others else None
 
     def _unrecorded(self, command: CloudCommand, why: str, *, destroys: bool) -> Intent:
         return Intent(
@@ -159,8 +159,8 @@ class CloudRecorder(Recorder):
         after = session.describe(resource.describe)
         change_id = self._id(resource, after or before or {}, session.target)
 
-        def listed(label: str, why: str, effect: Effect, command: str | None = None) -> Finding:
-            finding = manual(
+        def for_review(label: str, why: str, effect: Effect, command: str | None = None) -> Finding:
+            return manual(
                 label,
                 why,
                 command=command,
@@ -168,9 +168,9 @@ class CloudRecorder(Recorder):
                 reversibility="irreversible" if effect == "delete" else "manual",
                 target=session.target,
                 details=descriptions.diff(title, before, after) or _unchanged(title, before),
+                effect=effect,
+                data={"before": before, "after": after},
             )
-            data = {**finding.data, "before": before, "after": after}
-            return finding.model_copy(update={"effect": effect, "data": data})
 
         by_hand = session.by_hand(resource.delete) if resource.delete else None
         if before is None and after is not None:
@@ -178,20 +178,20 @@ class CloudRecorder(Recorder):
                 return self._created(session, resource, change_id, after)
             if by_hand:
                 why = "The command did not report success, so this may be someone else's work."
-                return listed(f"may have created {title}", why, "other", by_hand)
+                return for_review(f"may have created {title}", why, "other", by_hand)
             why = resource.why_no_delete or f"Only create is undone, and this was {verb}."
-            return listed(f"created {title}", why, "other")
+            return for_review(f"created {title}", why, "other")
         if before is not None and after is None:
             why = "Its data is gone. Its last description is in the diff."
-            return listed(f"deleted {title}", why, "delete")
+            return for_review(f"deleted {title}", why, "delete")
         if before != after:
             why = "Its earlier description is in the diff. Put the old values back by hand."
-            return listed(f"changed {title}", why, "update")
+            return for_review(f"changed {title}", why, "update")
         if outcome.exit_code == 0 and not (verb == "delete" and before is None and resource.whole):
             why = "Its description shows no change yet. It may still be under way."
             if verb == "create" and before is not None:
                 why = "It existed before, so it is not deleted. Its description shows no change."
-            return listed(intent.summary, why, "other", by_hand if before is None else None)
+            return for_review(intent.summary, why, "other", by_hand if before is None else None)
         return None
 
     def _created(
