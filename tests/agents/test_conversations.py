@@ -1,5 +1,6 @@
 import json
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -296,6 +297,22 @@ def test_an_edit_of_a_later_reply_does_not_join_one_that_was_refused(backout):
     copilot.end(call)
 
     assert items(copilot) == [("in_doubt", ["a?"]), ("done", ["a"])]
+
+
+@pytest.mark.parametrize(("arguments", "offered"), [("", 2), ("\nARGUMENTS: second\n", 1)])
+def test_the_rollback_skill_of_copilot_is_answered_as_the_command(backout, arguments, offered):
+    copilot = conversation_with(backout, "copilot")
+    copilot.sh("touch first")
+    copilot.sh("touch second")
+    skill = Path(backout.env["HOME"], ".copilot/skills/rollback/SKILL.md").read_text()
+    body = skill.rpartition("---")[2]
+
+    answer = copilot.prompt(
+        'The user explicitly invoked the "/rollback" skill. Follow its instructions now.\n\n'
+        f'<skill-context name="rollback">\n{body}\n{arguments}</skill-context>'
+    )
+
+    assert answer["decision"] == "block" and answer["reason"].count("[x]") == offered
 
 
 def test_the_subagent_of_a_subagent_works_in_the_first_conversation(backout):

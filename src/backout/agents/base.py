@@ -12,6 +12,15 @@ from backout.local.agents import agent_named
 
 Problem = tuple[Literal["warning", "failed"], str]
 UNSEEN = "Files are recorded, but infrastructure commands are not"
+ROLLBACK_COMMAND = """---
+description: Show what Backout can undo in this conversation
+argument-hint: "[all|files|infra|filter]"
+disable-model-invocation: true
+---
+Backout's hook answers /rollback itself, so you see this only when it is not recording here.
+Run nothing. Tell the user that Backout is paused or not enabled in this workspace, and that
+"backout doctor" in their own terminal says which.
+"""
 
 
 class Setup:
@@ -23,7 +32,7 @@ class Setup:
     """The variable that moves them."""
     hooks_name = "settings.json"
     other_name = ""
-    """A second file to edit, with `add_to_other` and `remove_from_other`."""
+    """A second file, for `add_to_other`. By default it makes /rollback a known command."""
     notes: tuple[str, ...] = ()
     """What `backout install` tells the user."""
 
@@ -59,10 +68,10 @@ class Setup:
 
     def add_to_other(self, text: str, hooks: str) -> str:
         """`hooks` is what the hooks file is about to hold."""
-        return text
+        return text or ROLLBACK_COMMAND
 
     def remove_from_other(self, text: str, hooks: str) -> str:
-        return text
+        return "" if "Backout's hook answers /rollback" in text else text
 
     def problems(self, workspace: str) -> Iterator[Problem]:
         """What keeps it from being recorded although its hooks are in place."""

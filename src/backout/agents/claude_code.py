@@ -4,17 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from backout.agents.base import Problem, Setup, read_text, setting
-
-_ROLLBACK_COMMAND = """---
-description: Show what Backout can undo in this conversation
-argument-hint: "[all|files|infra|filter]"
-disable-model-invocation: true
----
-Backout's hook answers /rollback itself, so you see this only when it is not recording here.
-Run nothing. Tell the user that Backout is paused or not enabled in this workspace, and that
-"backout doctor" in their own terminal says which.
-"""
+from backout.agents.base import ROLLBACK_COMMAND, Problem, Setup, read_text, setting
 
 
 class ClaudeCodeSetup(Setup):
@@ -25,12 +15,6 @@ class ClaudeCodeSetup(Setup):
         # Claude Code would make its exit wait for as long as that hook may take.
         entry = super().handler(event) | ({"timeout": 5} if event == "SessionEnd" else {})
         return entry | ({"onFailure": "block"} if event == "PreToolUse" else {})
-
-    def add_to_other(self, text: str, hooks: str) -> str:
-        return text or _ROLLBACK_COMMAND
-
-    def remove_from_other(self, text: str, hooks: str) -> str:
-        return "" if "Backout's hook answers /rollback" in text else text
 
     def problems(self, workspace: str) -> Iterator[Problem]:
         project = Path(workspace, ".claude")
@@ -45,7 +29,7 @@ class ClaudeCodeSetup(Setup):
                 f"The sandbox that {path} enables may keep infrastructure commands from Backout's "
                 "socket, and they then refuse to run. Allow the socket, or run them outside it.",
             )
-        if read_text(own := self.other_file) not in ("", _ROLLBACK_COMMAND):
+        if read_text(own := self.other_file) not in ("", ROLLBACK_COMMAND):
             yield "warning", f"Backout answers /rollback in place of your own {own}. Rename yours."
 
 

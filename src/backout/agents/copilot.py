@@ -1,4 +1,4 @@
-"""Backout's file among the hooks of GitHub Copilot CLI."""
+"""Backout's hooks file for GitHub Copilot CLI, and its /rollback skill."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,7 +12,7 @@ _EMPTY = '{\n  "version": 1\n}\n'
 
 class CopilotSetup(Setup):
     folder_name, folder_variable = ".copilot", "COPILOT_HOME"
-    hooks_name = "hooks/backout.json"
+    hooks_name, other_name = "hooks/backout.json", "skills/rollback/SKILL.md"
 
     def add_hooks(self, text: str) -> str:
         entries = {event: self.handler(event) for event in self.agent.events}

@@ -48,6 +48,7 @@ class Copilot(Agent):
             given = load(given.encode(errors="replace")) if given[:1] == "{" else {"input": given}
         return payload | {
             "session_id": session,
+            "prompt": _as_typed(optional(payload, "prompt")),
             "agent_id": payload.get("agentId"),
             "tool_name": payload.get("toolName"),
             "tool_input": given,
@@ -84,6 +85,13 @@ class Copilot(Agent):
         if state.read_state(home, "conversations", f"{self.name}-{first}"):
             state.write_state(home, self.name, "subagents", own, text=first)
         return first
+
+
+def _as_typed(prompt: str) -> str:
+    """In a terminal, a slash command arrives as the text of its skill."""
+    if '<skill-context name="rollback">' in prompt[:200] and "Backout's hook answers" in prompt:
+        return "/rollback " + prompt.partition("ARGUMENTS: ")[2].partition("</skill-context>")[0]
+    return prompt
 
 
 AGENT = Copilot
