@@ -247,6 +247,7 @@ def test_a_message_that_arrives_after_the_plan_is_not_deleted(agent, world, then
     if then:
         agent.sh(f"aws sqs set-queue-attributes --queue-url {url} {then}")
     plan = agent.json("rollback", "all")
+    assert plan["items"][0]["manual_command"], "the plan found nothing in its way"
     world.outside("sqs SendMessage", QueueUrl=url, MessageBody="order", DelaySeconds=0)
     done = agent("confirm", plan["rollback"], "--plan", plan["plan"], "--json", expect=1)
     assert json.loads(done.stdout)["items"][-1]["result"] == "failed"

@@ -54,7 +54,7 @@ class Planner:
             notes = [f"will be skipped: {describe(error)}"]
         except Exception as error:
             notes, fields["trouble"] = [self.context.explain(item, error)], True
-        if self.binds.get(item.item) != NOTHING:
+        if item.forced or item.item not in self.binds:
             fields["manual_command"] = None  # It checks nothing, and others' work may be there.
         if is_file_kind(item.kind) or item.effect == "create":
             self.binds.setdefault(item.item, NOTHING)  # So that nothing is destroyed unseen.
