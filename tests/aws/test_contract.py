@@ -5,12 +5,12 @@ import json
 import pytest
 
 from backout.compensations.aws import COMPENSATIONS
-from backout.compensations.aws.coverage import page
 from backout.compensations.aws.manifest import folded
 from backout.compensations.aws.watching import ROWS
 from backout.testing import Contract
 from tests.aws.cases import CASES
 from tests.aws.cases.case import Case, but, op
+from tests.aws.coverage import page
 from tests.aws.scenario import CallScenario, second_drift
 from tests.aws.world import document
 

@@ -36,7 +36,7 @@ def _spec(name):
 
 
 def _prefix(name):
-    packages = sorted((key, value) for key, value in _spec(name).items() if key != "slow")
+    packages = sorted(_spec(name).items())
     return CACHE / f"{name}-{hashlib.sha256(repr(packages).encode()).hexdigest()[:8]}"
 
 

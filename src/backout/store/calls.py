@@ -9,7 +9,7 @@ from backout.model.change import Finding
 from backout.model.entries import Recorded
 from backout.model.errors import Damaged
 from backout.model.order import Process
-from backout.store.database import Database, load, pack, unpack
+from backout.store.database import Table, load, pack, unpack
 
 UNREAD = "unread:"
 """Starts the id of the placeholder for a call that could not be read. The call's id follows."""
@@ -45,10 +45,7 @@ class Unread:
     outcome: dict[str, Any]
 
 
-class CallTable:
-    def __init__(self, database: Database) -> None:
-        self.database = database
-
+class CallTable(Table):
     def put(self, call: OpenCall) -> None:
         row = (call.id, call.ticket, call.parent, pack(call))
         self.database.execute(

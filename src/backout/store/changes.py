@@ -8,15 +8,12 @@ from backout.model.entries import StepResult
 from backout.model.errors import StoreError
 from backout.model.text import hide_values, redact, shorten
 from backout.planning.items import position
-from backout.store.database import Database, load, pack, unpack
+from backout.store.database import Table, load, pack, unpack
 
 LISTED_IN_HISTORY = 20
 
 
-class ChangeTable:
-    def __init__(self, database: Database) -> None:
-        self.database = database
-
+class ChangeTable(Table):
     def add(
         self,
         task: str,

@@ -108,6 +108,11 @@ class Database:
         return StoreError(f'The store {self.path} failed: {error}. Run "backout doctor".')
 
 
+class Table:
+    def __init__(self, database: Database) -> None:
+        self.database = database
+
+
 def pack(value: Any) -> bytes:
     """JSON for a column. Compression adds a checksum, and escapes keep undecodable file names."""
     if isinstance(value, BaseModel):

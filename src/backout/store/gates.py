@@ -3,13 +3,10 @@
 import time
 
 from backout.model.entries import Answer
-from backout.store.database import Database, load, pack
+from backout.store.database import Table, load, pack
 
 
-class GateTable:
-    def __init__(self, database: Database) -> None:
-        self.database = database
-
+class GateTable(Table):
     def asked(self, key: str, deadline: float) -> None:
         self.database.execute("INSERT OR IGNORE INTO gates VALUES (?, ?, NULL)", key, deadline)
 

@@ -8,7 +8,7 @@ from backout.model.base import Payload
 from backout.model.change import Finding
 from backout.model.errors import Damaged
 from backout.model.rollback import Item, ItemList, RollbackRequest
-from backout.store.database import Database, load, pack, unpack
+from backout.store.database import Table, load, pack, unpack
 
 SHEET_ITEMS = 500
 SHEET_BYTES = 500_000
@@ -37,10 +37,7 @@ class Undo:
     """Set just before the undo touches the world. With no result, the worker died meanwhile."""
 
 
-class RollbackTable:
-    def __init__(self, database: Database) -> None:
-        self.database = database
-
+class RollbackTable(Table):
     def put(self, record: RollbackRecord, items: Sequence[Item], binds: Mapping[str, str]) -> None:
         rows = [
             (record.key, place, item.id, item.urgency, pack(item), binds.get(item.item, ""))

@@ -8,7 +8,7 @@ from typing import Any
 from backout.model.entries import StepResult, StepStart
 from backout.model.errors import Damaged
 from backout.model.order import Order
-from backout.store.database import Database, load, pack, unpack
+from backout.store.database import Table, load, pack, unpack
 
 _COLUMNS = "ticket, body, start, claimed, before, result"
 _OPEN = "steps INDEXED BY open_steps WHERE closed IS NULL AND number IS NOT NULL"
@@ -25,10 +25,7 @@ class Ticket:
     result: StepResult | None
 
 
-class TicketTable:
-    def __init__(self, database: Database) -> None:
-        self.database = database
-
+class TicketTable(Table):
     def issue(self, ticket: str, order: Order) -> None:
         """Not synced: a step whose ticket a power cut took does not run."""
         with self.database.transaction(sync=False):

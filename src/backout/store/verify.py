@@ -42,31 +42,17 @@ def _checks(store: Store, copies: bool) -> Iterator[Check]:
     for holder in holders:
         lost |= dict.fromkeys(holder.required - survey.sizes.keys(), "missing")
 
-    found = [
-        *_damage(
-            "the home's records", survey.home, lost, f"Whatever needs it will fail. {_RESTORE}"
-        ),
+    for_a_task = "An undo that needs it fails and changes nothing; other tasks work."
+    for_an_index = 'Run "touch" on each such file, so that the next step copies it again.'
+    advised = [
+        ("the home's records", survey.home, f"Whatever needs it will fail. {_RESTORE}"),
         *(
-            check
-            for task, holder in survey.tasks.items()
-            for check in _damage(
-                f"task {task}",
-                holder,
-                lost,
-                f"An undo that needs it fails and changes nothing; other tasks work. {_RESTORE}",
-            )
+            (f"task {name}", task, f"{for_a_task} {_RESTORE}")
+            for name, task in survey.tasks.items()
         ),
-        *(
-            check
-            for holder in survey.indexes.values()
-            for check in _damage(
-                f"workspace {holder.name}",
-                holder,
-                lost,
-                'Run "touch" on each such file, so that the next step copies it again.',
-            )
-        ),
+        *((f"workspace {index.name}", index, for_an_index) for index in survey.indexes.values()),
     ]
+    found = [check for name, root, advice in advised for check in _damage(name, root, lost, advice)]
     read = "read back" if copies else "not read"
     whole = f"{count(len(survey.tasks), 'task')}; {len(named):,} saved copies, {read}"
     yield from found or [Check(name="store", result="ok", detail=whole)]
