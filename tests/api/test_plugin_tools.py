@@ -65,8 +65,11 @@ def test_calls_are_recorded_from_the_first_step_and_in_scripts_and_undone(flags)
 
     backout.rollback("--item", "2")
     assert flags.values() == {"beta": "on", "old": "on"}
-    backout.rollback("--item", "1")
+    report = backout.rollback("--item", "1")
     assert flags.values() == {"beta": "off", "old": "on"}
+    assert '-"off"' in backout("diff", "1.1").stdout
+    backout.rollback("--item", report["step"])
+    assert flags.values() == {"beta": "on", "old": "on"}
 
     backout.sh(f"{flags.program} get beta; {flags.program} set beta around")
     assert flags.last_changes() == [("flagctl set was not recorded", "manual")]
