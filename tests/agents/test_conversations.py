@@ -360,3 +360,30 @@ def test_a_pause_takes_the_shims_off_the_commands_of_opencode(own_backout):
 
     assert opencode.send("shell") == opencode.send("before", **opencode.call("touch x")) == {}
     assert "backout resume" in opencode.send("start")["warn"]
+
+
+def test_an_edit_that_is_announced_with_a_command_may_hold_its_work(backout):
+    copilot = conversation_with(backout, "copilot")
+    (backout.workspace / "a").write_text("the only copy")
+    move = copilot.begin("mv a b", timestamp=1)
+    edit = copilot.begin({"path": "b"}, "edit", timestamp=1)
+
+    backout.outside("mv a b")
+    copilot.end(edit)
+    copilot.end(move)
+
+    assert items(copilot)[1] == ("done", ["b?"])
+
+
+def test_a_patch_is_captured_however_its_agent_reads_the_paths(backout):
+    opencode = conversation_with(backout, "opencode")
+    backout.outside("mkdir -p '~' src/in; ln -s src/in link; echo 1 > gone")
+    before = tree(backout.workspace)
+    patch = "*** Delete File:gone\n*** Add File: ~/a\n+a\n*** Add File: link/../b\n+b"
+
+    call = opencode.begin({"patchText": patch}, "apply_patch")
+    backout.outside("rm gone; echo a > '~/a'; echo b > b")
+    opencode.end(call)
+    opencode.undo()
+
+    assert tree(backout.workspace) == before

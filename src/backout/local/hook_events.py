@@ -60,18 +60,26 @@ def _call(agent: Agent, payload: Fields) -> Fields | None:
         call |= {"command": command, "cwd": folder}
         call["background"] = given.get(agent.background_field) is True
     elif verb == "patch":
-        lines = (line.strip().partition(": ") for line in required(given, field).split("\n"))
-        paths = [full_path(rest.strip(), cwd) for head, _, rest in lines if head in _PATCH_HEADS]
+        lines = (line.strip().partition(":") for line in required(given, field).split("\n"))
+        named = (rest.strip() for head, _, rest in lines if head in _PATCH_HEADS)
+        paths = [path for each in named for path in _readings(each, cwd)]
         # A patch in a form that names no path is covered by comparing the workspace.
         call |= {"verb": verb, "paths": list(dict.fromkeys(paths)) or None}
         call["parent"] = optional(payload, "parent_tool_use_id")
     elif verb:
-        call |= {"verb": verb, "paths": [full_path(required(given, field), cwd)]}
+        call |= {"verb": verb, "paths": _readings(required(given, field), cwd)}
     elif _is_named_as_a_read(agent.mcp_name(tool, payload)):
         return None
     if agent.has_call_ids:
         call["id"] = required(payload, "tool_use_id")
     return call
+
+
+def _readings(path: str, cwd: str) -> list[str]:
+    """Agents differ in whether they expand `~`, and in where `..` leads after a link."""
+    usual, literal = full_path(path, cwd), os.path.normpath(os.path.join(cwd, path))
+    same = literal == usual or os.path.realpath(literal) == os.path.realpath(usual)
+    return [usual] if same else [usual, literal]
 
 
 def _is_named_as_a_read(name: str) -> bool:

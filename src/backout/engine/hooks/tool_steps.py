@@ -39,6 +39,8 @@ class ToolSteps:
         self.store, self.steps, self.conversations = runtime.store, steps, conversations
         self._actors: dict[str, str] = {}
         self._edits: dict[str, _Edit] = {}
+        self._command_groups: dict[tuple[str, str], str] = {}
+        """The latest group that had a shell command, by conversation and subagent."""
         self._outlived_turn: set[str] = set()
         self._stopped: set[str] = set()
 
@@ -77,6 +79,8 @@ class ToolSteps:
             return None
         if call.group and call.paths:
             self._edits[ticket] = _Edit(call.group, [name])
+        elif call.group:
+            self._command_groups[conversation.name, event.actor] = call.group
         if event.actor:
             self._actors[ticket] = event.actor
         return None
@@ -89,6 +93,9 @@ class ToolSteps:
         if (edit := self._edits.get(ticket.id)) and len(edit.awaited) > 1:
             edit.awaited.remove(self._ticket(conversation, call))
             return None
+        if edit and edit.group == self._command_groups.get((conversation.name, event.actor)):
+            # With no lock it counts as overlapped, so a change that may be the command's says so.
+            self.steps.capture.locks.release(ticket.id)
         if ticket.result is None and call.command and outcome.background:
             self._detach(ticket)
             return None
