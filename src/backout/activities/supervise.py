@@ -1,6 +1,7 @@
 """What activities have in common: heartbeats, one attempt at a time, safe text, and errors."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from temporalio import activity
@@ -14,22 +15,23 @@ from backout.store.store import Store
 
 _BEAT_SECONDS = 1
 
-_Running = dict[tuple[str | None, str], asyncio.Task[Any]]
+_Watch = Callable[[str, Any, Awaitable[Any]], Awaitable[Any]]
 
 
 class Supervisor(Interceptor):
-    def __init__(self, store: Store) -> None:
-        self.store = store
-        self.running: _Running = {}
+    def __init__(self, store: Store, watch: _Watch) -> None:
+        """`watch` is given each activity's name, its argument and its work, and awaits that."""
+        self.store, self.watch = store, watch
+        self.running: dict[tuple[str | None, str], asyncio.Task[Any]] = {}
 
     def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
-        return _Supervised(next, self.running, self.store)
+        return _Supervised(next, self)
 
 
 class _Supervised(ActivityInboundInterceptor):
-    def __init__(self, next: ActivityInboundInterceptor, running: _Running, store: Store) -> None:
+    def __init__(self, next: ActivityInboundInterceptor, owner: Supervisor) -> None:
         super().__init__(next)
-        self.running, self.store = running, store
+        self.running, self.store, self.watch = owner.running, owner.store, owner.watch
 
     async def execute_activity(self, input: ExecuteActivityInput) -> Any:
         """The work outlives a cancelled attempt, and the next attempt joins it."""
@@ -47,7 +49,9 @@ class _Supervised(ActivityInboundInterceptor):
         names = (info.workflow_id or "",)
         try:
             input.args = [whole(self.store, each) for each in input.args]
-            return await for_history(self.store, await self.next.execute_activity(input), *names)
+            given, work = next(iter(input.args), None), self.next.execute_activity(input)
+            result = await self.watch(info.activity_type, given, work)
+            return await for_history(self.store, result, *names)
         except Exception as error:
             kind = "BackoutError" if isinstance(error, BackoutError) else None
             message = await for_history(self.store, report(error), *names)

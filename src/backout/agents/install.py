@@ -3,13 +3,15 @@
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from backout.agents.base import Setup, read_text, setup_of
 from backout.agents.launcher import write_launcher
+from backout.compensations.files.entry import Entry
 from backout.compensations.files.names import is_inside
+from backout.compensations.files.write import replace
 from backout.local import hook_state as state
 from backout.local.home import make_private
 from backout.local.hook_shell import install_shell_script
@@ -27,7 +29,10 @@ def install(home: str, agent: str, workspace: str) -> list[Path]:
     if "\n" in workspace or workspace == "/" or is_inside(workspace, os.path.realpath(home)):
         raise BadInput(f"{one_line(workspace)} cannot be a workspace. Name a project's folder.")
     with _alone(home):
-        texts = _with_backout(setup_of(agent, home))
+        setup = setup_of(agent, home)
+        texts = _edited(
+            setup, lambda t: t if setup.has_hooks(t) else setup.add_hooks(t), setup.add_to_other
+        )
         write_launcher(home)
         install_shell_script(home)
         saved = _saved(home, agent)
@@ -56,7 +61,7 @@ def uninstall(home: str, agent: str) -> list[Path]:
     """A file that nobody has edited since gets its old bytes back. Later edits stay."""
     with _alone(home):
         setup, saved, changed = setup_of(agent, home), _saved(home, agent), []
-        for path, text in _without_backout(setup).items():
+        for path, text in _edited(setup, setup.remove_hooks, setup.remove_from_other).items():
             current, earlier = read_text(path), saved.get(str(path))
             if text == current:
                 continue
@@ -74,21 +79,12 @@ def uninstall(home: str, agent: str) -> list[Path]:
     return changed
 
 
-def _with_backout(setup: Setup) -> Texts:
+def _edited(setup: Setup, hooks: Callable[[str], str], other: Callable[[str, str], str]) -> Texts:
     with _editing(setup.hooks_file) as text:
-        texts = {setup.hooks_file: text if setup.has_hooks(text) else setup.add_hooks(text)}
+        texts = {setup.hooks_file: hooks(text)}
     if setup.other_name:
         with _editing(setup.other_file) as text:
-            texts[setup.other_file] = setup.add_to_other(text, texts[setup.hooks_file])
-    return texts
-
-
-def _without_backout(setup: Setup) -> Texts:
-    with _editing(setup.hooks_file) as text:
-        texts = {setup.hooks_file: setup.remove_hooks(text)}
-    if setup.other_name:
-        with _editing(setup.other_file) as text:
-            texts[setup.other_file] = setup.remove_from_other(text, texts[setup.hooks_file])
+            texts[setup.other_file] = other(text, texts[setup.hooks_file])
     return texts
 
 
@@ -134,14 +130,8 @@ def _write(path: Path, text: str) -> None:
     """Through a link, since settings are often kept in a repository of dotfiles."""
     real = path.resolve()
     real.parent.mkdir(parents=True, exist_ok=True)
-    draft = real.with_name(f".{real.name}.backout")
-    with open(os.open(draft, os.O_CREAT | os.O_TRUNC | os.O_WRONLY, 0o600), "wb") as stream:
-        stream.write(text.encode())
-        stream.flush()
-        os.fsync(stream.fileno())
-    if real.exists():
-        shutil.copymode(real, draft)
-    draft.replace(real)
+    mode = real.stat().st_mode & 0o7777 if real.exists() else 0o600
+    replace(str(real), [text.encode()], Entry("file", mode))
 
 
 def _delete(path: Path, top: Path) -> None:

@@ -43,19 +43,12 @@ def with_client(body: _Command) -> Callable[..., int | None]:
     """Run an async command with a client as its first argument. It returns the exit code."""
 
     async def connected(**options: Any) -> int | None:
-        from temporalio.service import RPCError
-
         from backout.client.api import connect
-        from backout.connection.messages import disconnected, is_disconnection
+        from backout.connection.messages import if_disconnected
 
         async with connect(notice=tell) as client:
-            try:
+            with if_disconnected(client._session, 'Try again, or run "backout doctor".'):
                 return await body(client, **options)
-            except RPCError as error:
-                if not is_disconnection(error):
-                    raise
-                then = 'Try again, or run "backout doctor".'
-                raise disconnected(client._session, then) from None
 
     @wraps(body)
     def command(**options: Any) -> int | None:

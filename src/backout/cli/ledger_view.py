@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from rich.text import Text
 
-from backout.cli.screen import line, text, word
+from backout.cli.screen import first, line, text, word
 from backout.model.change import Change
 from backout.model.entries import Note
 from backout.model.ledger import Ledger, Step
@@ -45,16 +45,14 @@ def print_ledger(ledger: Ledger, *, whole: bool = False) -> None:
     _print_notes([note for after in sorted(notes) for note in notes[after]])
     if not ledger.steps:
         line("No steps.")
-    shown = ledger.never_ran if whole else ledger.never_ran[:SHOWN_PER_STEP]
-    for unrun in shown:
+    most = None if whole else SHOWN_PER_STEP
+    for unrun in first(ledger.never_ran, most, "      and {} more that never ran"):
         line(
             "   -  ",
             text("never ran", "dim"),
             f"  {unrun.summary}",
             text(f"  (step {unrun.position} of the task file)", "dim"),
         )
-    if more := len(ledger.never_ran) - len(shown):
-        line(f"      and {more:,} more that never ran", style="dim")
     for warning in ledger.warnings:
         line(f"Warning: {warning}", style="yellow")
 

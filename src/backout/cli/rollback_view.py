@@ -12,11 +12,12 @@ from rich.text import Text
 
 from backout.cli.common import print_json, tell
 from backout.cli.ledger_view import marks
-from backout.cli.screen import console, line, print_diff, table, text, word
+from backout.cli.screen import console, first, is_interactive, line, print_diff, table, text, word
+from backout.client.approver import inside
 from backout.client.rollback import Rollback
 from backout.model.change import INFERRED
 from backout.model.errors import Refused
-from backout.model.rollback import RollbackState
+from backout.model.rollback import WAITING, RollbackState
 from backout.model.text import count, quote
 from backout.planning.selection import notable_first
 
@@ -73,6 +74,17 @@ async def presenting_refusal(rollback: Rollback, wants_json: bool) -> AsyncItera
         raise
 
 
+async def see_through(rollback: Rollback, by: str | None, *, no_wait: bool, as_json: bool) -> int:
+    """Ask the person at the terminal, or else print the next command. Returns the exit code."""
+    state = await rollback.state()
+    if state.phase in WAITING and is_interactive() and not (no_wait or as_json or inside()):
+        from backout.cli.checklist import drive
+
+        state = await drive(rollback, state, by)
+        line()
+    return present(state, as_json)
+
+
 async def follow(rollback: Rollback) -> RollbackState:
     """Wait for the end, with a progress bar on a terminal."""
     columns = (*Progress.get_default_columns()[:2], MofNCompleteColumn())
@@ -105,13 +117,10 @@ def print_plan(state: RollbackState) -> None:
         rows.add_row(text(item.item, "cyan"), text(item.label), undo)
     console().print(rows)
     _print_cut(state, rows.row_count)
-    for item in [each for each in chosen if each.preview][:_PREVIEWS]:
+    more = f"and {{}} more merges; backout show {state.rollback} --json has them"
+    for item in first([each for each in chosen if each.preview], _PREVIEWS, more):
         line(f"\n{item.item} merges, and makes this change to the file as it is now:", style="bold")
         print_diff(item.preview)
-    if (more := sum(bool(item.preview) for item in chosen) - _PREVIEWS) > 0:
-        line(
-            f"and {more:,} more merges; backout show {state.rollback} --json has them", style="dim"
-        )
     if any(INFERRED in item.notes for item in chosen):
         line(f"[{INFERRED}]: it changed during the step, whoever saved it.", style="dim")
     if state.header.check_after_rollback:
@@ -216,10 +225,8 @@ def _print_left(state: RollbackState) -> None:
     ]
     if left:
         line("\nBackout cannot undo these:")
-    for item in left[:20]:
+    for item in first(left, 20, "  and {} more"):
         line("  ", text(item.item, "cyan"), f"  {item.label} [", word(item.reversibility), "]")
-    if len(left) > 20:
-        line(f"  and {len(left) - 20:,} more")
 
 
 def _print_cut(state: RollbackState, shown: int) -> None:

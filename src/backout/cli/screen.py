@@ -1,9 +1,10 @@
 """The terminal. Users' text is always passed as text, never as markup."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from functools import cache
+from typing import TypeVar
 
 from rich import box
 from rich.console import Console
@@ -20,6 +21,7 @@ STYLES = {
     "undone": "magenta",
 }
 _PIPE_WIDTH = 240
+_Row = TypeVar("_Row")
 
 
 @cache
@@ -64,6 +66,13 @@ def print_table(heads: Sequence[str], rows: Sequence[Sequence[object]], *, empty
         console().print(made)
     else:
         line(empty)
+
+
+def first(rows: Sequence[_Row], most: int | None, rest: str) -> Iterator[_Row]:
+    """The rows to print. After the last it prints `rest`, with the number of any others as `{}`."""
+    yield from rows[:most]
+    if more := len(rows) - len(rows[:most]):
+        line(rest.replace("{}", f"{more:,}", 1), style="dim")
 
 
 def minute(at: datetime) -> str:

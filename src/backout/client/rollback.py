@@ -76,13 +76,12 @@ class Rollback:
 
     async def _send(self, name: str, given: BaseModel) -> RollbackState:
         before = await self._settled()
+        # Sent again, it could be refused as a repeat of itself.
+        unsure = f"The {name} may or may not have arrived. {self._how_to_look}"
         try:
-            await self._handle.signal(name, given)
+            with messages.if_disconnected(self._session, unsure):
+                await self._handle.signal(name, given)
         except RPCError as error:
-            if messages.is_disconnection(error):
-                # Sent again, it could be refused as a repeat of itself.
-                unsure = f"The {name} may or may not have arrived. {self._how_to_look}"
-                raise messages.disconnected(self._session, unsure) from None
             if not is_not_found(error):
                 raise
             ended = await self._read()

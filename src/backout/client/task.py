@@ -8,7 +8,6 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel
 from temporalio.client import WorkflowExecutionStatus
-from temporalio.service import RPCError
 
 from backout.client.approver import approver, user_name
 from backout.client.rollback import Rollback
@@ -228,16 +227,13 @@ class Task(Steps):
         """Signal, wait until the workflow has acted on it, and raise if it rejected it."""
         before = (await self._state()).rejections if await self._is_open() else 0
         await self._session.wake_worker()
+        unsure = f"The {name} may or may not have arrived. {self._how_to_look}"
         try:
-            if await messages.signal(self._session, self.id, name, given, reopen=reopen):
-                before = 0
+            with messages.if_disconnected(self._session, unsure):
+                if await messages.signal(self._session, self.id, name, given, reopen=reopen):
+                    before = 0
         except messages.Closed as error:
             raise BadInput(f"{error} It takes no {name} any more.") from None
-        except RPCError as error:
-            if not messages.is_disconnection(error):
-                raise
-            unsure = f"The {name} may or may not have arrived. {self._how_to_look}"
-            raise messages.disconnected(self._session, unsure) from None
 
         async def state() -> Progress:
             now = await self._state()

@@ -15,6 +15,11 @@ from backout.model.errors import BackoutError
 from backout.store.blobs import Blobs
 
 
+def last_act(history: Sequence[Finding]) -> str | None:
+    """Whether the task last created or deleted the thing."""
+    return next((c.effect for c in reversed(history) if c.effect in ("create", "delete")), None)
+
+
 @dataclass(frozen=True)
 class Context:
     """The worker serves many callers from threads, so nothing here is process-wide.
@@ -39,9 +44,8 @@ class Context:
 
     def made(self, change_id: str) -> bool:
         """Whether this task created the thing. Once it is deleted, its name may be anyone's."""
-        effects = [change.effect for change in self.recorded(change_id)]
-        lives = [effect for effect in effects if effect in ("create", "delete")]
-        return effects[:1] == ["create"] and lives[-1] == "create"
+        history = self.recorded(change_id)
+        return bool(history) and history[0].effect == last_act(history) == "create"
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:

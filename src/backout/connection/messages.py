@@ -2,8 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Coroutine
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -145,25 +145,28 @@ async def reconnecting(session: Session, read: Callable[[], Awaitable[_Read]], t
     """Repeat a read while the server is away. `then` says what to do if it does not come back."""
     deadline = None
     while True:
-        try:
-            return await read()
-        except RPCError as error:
-            if not is_disconnection(error):
-                raise
-            deadline = deadline or time.monotonic() + RECONNECT_SECONDS
-            if time.monotonic() > deadline:
-                raise disconnected(session, then) from None
+        with if_disconnected(session, then):
+            try:
+                return await read()
+            except RPCError as error:
+                deadline = deadline or time.monotonic() + RECONNECT_SECONDS
+                if error.status not in _DISCONNECTED or time.monotonic() > deadline:
+                    raise
         with suppress(BackoutError):
             await session.wake_worker()  # It starts the embedded server again.
         await asyncio.sleep(0.5)
 
 
-def is_disconnection(error: RPCError) -> bool:
-    return error.status in _DISCONNECTED
-
-
-def disconnected(link: Link, then: str) -> BackoutError:
-    return BackoutError(f"The connection to Temporal at {link.endpoint.address} was lost. {then}")
+@contextmanager
+def if_disconnected(link: Link, then: str) -> Iterator[None]:
+    """`then` is the advice that the error ends with."""
+    try:
+        yield
+    except RPCError as error:
+        if error.status not in _DISCONNECTED:
+            raise
+        address = link.endpoint.address
+        raise BackoutError(f"The connection to Temporal at {address} was lost. {then}") from None
 
 
 def raise_rejection(name: str, new: int, rejected: list[Rejected]) -> None:

@@ -28,11 +28,6 @@ class GcRequest(Payload):
     by_age_only: bool = False
 
 
-def collect_alone(home: Path, request: GcRequest) -> Collected:
-    """The caller holds the home's lock. It needs no server, so it works on a full disk."""
-    return _collect(Store(home), read_settings(home), request, Surroundings())
-
-
 async def collect_beside(engine: Engine, request: GcRequest, *, idle: bool) -> Collected:
     """`idle` says that the worker has no request and no activity in hand at this moment."""
     runtime, store = engine.runtime, engine.runtime.store
@@ -78,7 +73,8 @@ def collect(home: Path, request: GcRequest) -> Collected:
     deadline = time.monotonic() + START_SECONDS
     while True:
         with suppress(BlockingIOError), locked(str(home / "worker.lock"), wait=False):
-            return collect_alone(home, request)
+            # This needs no server, so it works on a full disk.
+            return _collect(Store(home), read_settings(home), request, Surroundings())
         try:
             answer = wire.ask_once(str(home), {"op": "gc", **request.model_dump()})
             return Collected.model_validate(answer)

@@ -8,19 +8,10 @@ import os
 import sys
 
 from backout.local import hook_state as state
+from backout.local import wire
 from backout.local.agents import agent_named
 from backout.local.hook_events import read_event, working_folder
 from backout.local.hook_input import MAX_BYTES, Fields, Malformed, identifier, load, required
-from backout.local.wire import (
-    Unreachable,
-    WorkerError,
-    ask,
-    ask_once,
-    encode,
-    new_id,
-    retire_first_release,
-    say,
-)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -69,10 +60,10 @@ def hook(home: str, agent: str, name: str = "") -> int:
             return 0
         reply = run.failure(error)
         if not run.kind:
-            say(reply["deny"])
+            wire.say(reply["deny"])
             return _BLOCK
     if answer := run.agent.answer(run.name, reply):
-        sys.stdout.buffer.write(encode(answer))
+        sys.stdout.buffer.write(wire.encode(answer))
         sys.stdout.buffer.flush()
     return 0
 
@@ -125,7 +116,7 @@ class _Run:
         if event is None:
             return {}
         event.update(agent=self.agent.name, conversation=conversation, workspace=self.workspace)
-        request = {"op": "hook", "event": event, "id": new_id(), "pid": os.getpid()}
+        request = {"op": "hook", "event": event, "id": wire.new_id(), "pid": os.getpid()}
         return self._ask({**request, "env": dict(os.environ)})
 
     def is_recording(self) -> bool:
@@ -148,7 +139,7 @@ class _Run:
             why = f"Backout cannot read this hook input: {error}."
         elif isinstance(error, _Overdue):
             why = "Backout did not answer in time."
-        elif isinstance(error, WorkerError):
+        elif isinstance(error, wire.WorkerError):
             why = f"Backout: {error}"
         else:
             why = f"Backout failed: {type(error).__name__}: {error}."
@@ -168,12 +159,12 @@ class _Run:
 
     def _ask(self, request: Fields) -> "dict[str, str]":
         if self.kind in ("start", "prompt"):
-            retire_first_release(self.home)
+            wire.retire_first_release(self.home)
         if self.kind not in ("batch", "end"):
-            return dict(ask(self.home, request, notice=self._wait_at_gate))
+            return dict(wire.ask(self.home, request, notice=self._wait_at_gate))
         try:
-            return dict(ask_once(self.home, request))
-        except Unreachable:  # Not worth starting a worker: the next prompt closes what is open.
+            return dict(wire.ask_once(self.home, request))
+        except wire.Unreachable:  # Not worth starting a worker: a prompt closes what is open.
             return {}
 
     def _wait_at_gate(self, instructions: str) -> None:

@@ -31,7 +31,8 @@ def load(raw: bytes) -> Fields:
         raise Malformed("it is not a JSON object")
     level: list[Any] = [payload.get("tool_input")]
     for _ in range(MAX_DEPTH):
-        groups = (v.values() if isinstance(v, dict) else v for v in level if _has_members(v))
+        holders = (each for each in level if isinstance(each, dict | list))
+        groups = (each.values() if isinstance(each, dict) else each for each in holders)
         if not (level := [member for group in groups for member in group]):
             return payload
     raise too_deep
@@ -72,7 +73,3 @@ def full_path(path: str, cwd: str) -> str:
     except ValueError:
         pass
     raise Malformed("it has a path that cannot name a file")
-
-
-def _has_members(value: object) -> bool:
-    return isinstance(value, dict | list)

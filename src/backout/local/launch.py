@@ -92,8 +92,9 @@ def stop_if_idle(home: str) -> None:
             busy = store.execute(_OPEN_WORK).fetchone()
         if busy or "edition" in read_endpoint(home):
             return
-        retire = [sys.executable, "-P", "-m", "backout.worker.retire", home]
-        subprocess.run(retire, env=scrubbed(os.environ), stdin=subprocess.DEVNULL, stdout=2)
+        down, nowhere = [sys.executable, "-P", "-m", "backout", "down"], subprocess.DEVNULL
+        env = {**scrubbed(os.environ), "BACKOUT_HOME": home}
+        subprocess.run(down, env=env, stdin=nowhere, stdout=nowhere)
 
 
 def _start(home: str) -> None:

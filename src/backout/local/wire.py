@@ -53,22 +53,16 @@ def retire_first_release(home: str) -> None:
     stop_if_idle(home)
 
 
-def ask(
-    home: str,
-    request: "dict[str, Any]",
-    *,
-    notice: "Callable[[str], None]" = say,
-    timeout: float | None = None,
-) -> "Any":
+def ask(home: str, request: "dict[str, Any]", notice: "Callable[[str], None]" = say) -> "Any":
     """Starts the worker if it is not running, also if it dies before it answers."""
     for _ in range(ATTEMPTS - 1):
         try:
-            return ask_once(home, request, notice=notice, timeout=timeout)
+            return ask_once(home, request, notice=notice)
         except Unreachable:
             from backout.local.launch import start_worker
 
             start_worker(home)
-    return ask_once(home, request, notice=notice, timeout=timeout)
+    return ask_once(home, request, notice=notice)
 
 
 def ask_once(

@@ -269,8 +269,7 @@ def _worker(engine: Engine, workload: Workload) -> Worker:
         task_queue=engine.runtime.endpoint.task_queue,
         workflows=[TaskWorkflow, RollbackWorkflow],
         activities=activities,
-        # In this order, since the supervisor lets work outlive a cancelled attempt.
-        interceptors=[Supervisor(engine.runtime.store), workload],
+        interceptors=[Supervisor(engine.runtime.store, workload.activity)],
         workflow_runner=workflow_runner(),
         # An open step is an activity that only waits, so there may be very many.
         max_concurrent_activities=5_000,

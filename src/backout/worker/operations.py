@@ -12,12 +12,12 @@ from backout.engine.engine import Engine
 from backout.engine.hooks.event import Caller, Event, Reply
 from backout.engine.steps.calls import CallRequest
 from backout.model.entries import StepResult, Turn
-from backout.model.errors import StepNotRun
+from backout.model.errors import BadInput, StepNotRun
 from backout.model.order import Ending, Order, TaskRecord
 from backout.model.spec import StepSpec, TaskSpec
 from backout.model.text import command_line, one_line, summarize, whole_command
+from backout.snapshots import Snapshot, Snapshots
 from backout.worker.broker import Operation, Request
-from backout.worker.snapshot_operations import SNAPSHOT_OPERATIONS
 
 _SHELLS = ("sh", "bash", "dash", "zsh")
 
@@ -139,8 +139,31 @@ async def hand_over_environment(engine: Engine, request: Request) -> None:
     engine.rollbacks.hand_over(request["rollback"], request["env"])
 
 
+async def create_snapshot(engine: Engine, request: Request) -> Snapshot:
+    return await asyncio.to_thread(
+        _snapshots(engine).create,
+        *(request["name"], request["folder"], request["by"], engine.runtime.make_room),
+        replace=request["replace"],
+    )
+
+
+async def record_differences(engine: Engine, request: Request) -> None:
+    """A step that touches nothing. Undoing its changes restores the snapshot."""
+    store, snapshots, ticket = engine.runtime.store, _snapshots(engine), request["ticket"]
+    snapshot, task = snapshots.get(request["name"]), store.tasks.get(request["task"])
+    if task.workspace != snapshot.folder:
+        raise BadInput(f"The folder of snapshot {snapshot.name} has become a link. Put it back.")
+    found = await asyncio.to_thread(snapshots.findings, snapshot, engine.runtime.make_room)
+    summary = f"differences from snapshot {snapshot.name}"
+    order = Order(task=task.id, summary=summary, paths=[], processes=request.processes())
+    step = await engine.steps.begin(ticket, order, request.notice)
+    # A request is repeated if the worker restarts under it.
+    if not store.changes.count(task.id, step):
+        await asyncio.to_thread(store.changes.add, task.id, step, found)
+    await engine.steps.end(ticket, Ending())
+
+
 OPERATIONS: dict[str, Operation] = {
-    **SNAPSHOT_OPERATIONS,
     "status": status,
     "hook": handle_event,
     "hook.pause": note_pause,
@@ -153,6 +176,8 @@ OPERATIONS: dict[str, Operation] = {
     "call.begin": begin_call,
     "call.end": end_call,
     "rollback.env": hand_over_environment,
+    "snapshot.create": create_snapshot,
+    "snapshot.differences": record_differences,
 }
 
 
@@ -166,6 +191,10 @@ async def _task_of(engine: Engine, request: Request) -> TaskRecord:
     if task := store.tasks.find(one_line(named)):
         return task
     raise StepNotRun(f'This home has no task {one_line(named)}. See "backout tasks".')
+
+
+def _snapshots(engine: Engine) -> Snapshots:
+    return Snapshots(engine.runtime.store.blobs, engine.runtime.settings().files)
 
 
 def _turn(request: Request) -> Turn | None:

@@ -1,12 +1,9 @@
 """What the worker has in hand, so that it can stop, and collect garbage, at a safe moment."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
-
-from temporalio import activity
-from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, Interceptor
 
 from backout.engine.engine import Engine
 from backout.worker.broker import Operation, Request
@@ -14,7 +11,7 @@ from backout.worker.broker import Operation, Request
 _MAY_ONLY_WAIT = frozenset(("step", "request"))
 
 
-class Workload(Interceptor):
+class Workload:
     def __init__(self, engine: Engine, observe: Callable[[Any, Any], None]) -> None:
         """`observe` is given the argument and the result of each activity that succeeds."""
         self.engine, self.observe = engine, observe
@@ -34,8 +31,11 @@ class Workload(Interceptor):
 
         return {name: counted(operation) for name, operation in operations.items()}
 
-    def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
-        return _Counted(next, self)
+    async def activity(self, name: str, given: Any, work: Awaitable[Any]) -> Any:
+        with self.holding(name):
+            result = await work
+        self.observe(given, result)
+        return result
 
     @contextmanager
     def holding(self, kind: str) -> Iterator[None]:
@@ -52,15 +52,3 @@ class Workload(Interceptor):
             (active.executing or active.ending) and active.work and not active.work.done()
             for active in self.engine.steps.active.values()
         )
-
-
-class _Counted(ActivityInboundInterceptor):
-    def __init__(self, next: ActivityInboundInterceptor, workload: Workload) -> None:
-        super().__init__(next)
-        self.workload = workload
-
-    async def execute_activity(self, input: ExecuteActivityInput) -> Any:
-        with self.workload.holding(activity.info().activity_type):
-            result = await self.next.execute_activity(input)
-        self.workload.observe(input.args[0] if input.args else None, result)
-        return result

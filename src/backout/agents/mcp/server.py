@@ -14,14 +14,7 @@ from mcp.server import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 
-from backout.agents.mcp.views import (
-    LISTED_STEPS,
-    Ended,
-    LedgerView,
-    PendingRollback,
-    Proposal,
-    StepView,
-)
+from backout.agents.mcp.views import LISTED_STEPS, Ended, LedgerView, Pending, Proposal, StepView
 from backout.client.api import Client, connect
 from backout.client.task import Result, Task
 from backout.engine.hooks.guard import answers_for_a_person
@@ -91,21 +84,19 @@ class Tools:
         self._calls: dict[str, _Call] = {}
         self._opening = asyncio.Lock()
 
-    async def write(self, path: str, content: str) -> Ended | PendingRollback:
+    async def write(self, path: str, content: str) -> Ended | Pending:
         """Create or replace a text file, as a step that can be undone."""
         return await self._execute({"write": {"path": path, "content": content}})
 
-    async def edit(
-        self, path: str, old: str, new: str, all: bool = False
-    ) -> Ended | PendingRollback:
+    async def edit(self, path: str, old: str, new: str, all: bool = False) -> Ended | Pending:
         """Replace text in a file, as a step. `old` must occur exactly once, unless `all` is set."""
         return await self._execute({"edit": {"path": path, "old": old, "new": new, "all": all}})
 
-    async def remove(self, path: str) -> Ended | PendingRollback:
+    async def remove(self, path: str) -> Ended | Pending:
         """Remove a file, or a folder with its contents, as a step that can be undone."""
         return await self._execute({"remove": {"path": path}})
 
-    async def shell(self, command: str, irreversible: str | None = None) -> Ended | PendingRollback:
+    async def shell(self, command: str, irreversible: str | None = None) -> Ended | Pending:
         """Run a bash command in the workspace, as a step. Its changes to files and infrastructure
         are recorded. If it cannot be undone (it sends mail, say), give the reason in
         `irreversible`, and it waits for a person."""
@@ -113,7 +104,7 @@ class Tools:
             raise Refused("That command answers for a person. Ask them to run it themselves.")
         return await self._execute({"shell": command, "irreversible": irreversible or None})
 
-    async def wait(self, call: str) -> Ended | PendingRollback:
+    async def wait(self, call: str) -> Ended | Pending:
         """Go on waiting for a step that was reported as waiting or running. It runs nothing."""
         found = self._calls.get(call)
         if found is None:
@@ -126,7 +117,7 @@ class Tools:
                     continue
                 again = "Call wait for its result. Do not repeat the step."
                 if gate is None:
-                    return PendingRollback(task=task.id, state="running", call=call, next=again)
+                    return Pending(task=task.id, state="running", call=call, next=again)
                 found.told_of, owner = gate.key, (await task.ledger()).header.owner
                 by = f" --by {quote(owner)}" if owner else ""
                 ask = (
@@ -134,7 +125,7 @@ class Tools:
                     "Ask a person to run this in their own terminal: "
                     f"backout approve {gate.step} --task {task.id}{by}\n{again}"
                 )
-                return PendingRollback(task=task.id, state="waiting", call=call, next=ask)
+                return Pending(task=task.id, state="waiting", call=call, next=ask)
         except asyncio.CancelledError:
             if found.told_of is None:
                 found.work.cancel()  # It must not start after the person pressed Esc.
@@ -163,7 +154,7 @@ class Tools:
         rollback = task and await task.rollback(filter, items=items or ())
         return Proposal.of(await rollback.state()) if rollback else Proposal()
 
-    async def _execute(self, step: dict[str, Any]) -> Ended | PendingRollback:
+    async def _execute(self, step: dict[str, Any]) -> Ended | Pending:
         task, ticket = await self._open_task(), new_id()
         self._calls[ticket] = _Call(task, asyncio.create_task(task.execute(step, ticket=ticket)))
         return await self.wait(ticket)

@@ -74,7 +74,7 @@ class Ended(BaseModel):
         )
 
 
-class PendingRollback(BaseModel):
+class Pending(BaseModel):
     task: str
     state: Literal["waiting", "running"]
     call: str = Field(description="Pass it to the wait tool.")

@@ -5,14 +5,12 @@ from pathlib import Path
 import click
 
 from backout.cli.common import json_option, print_json, task_option, with_client
-from backout.cli.screen import line, text
+from backout.cli.screen import first, line, text
 from backout.client.api import Client
 from backout.model.errors import BadInput
 from backout.model.reading import read_document
 from backout.model.text import one_line
 from backout.reports.evals import EvalCase, EvalResult, judge, junit
-
-_SHOWN_REASONS = 20
 
 
 @click.command()
@@ -59,7 +57,5 @@ def _print(result: EvalResult) -> None:
     for check in result.checks:
         mark = text("pass", "green") if check.passed else text("FAIL", "red")
         line("  ", mark, f"  {check.check}")
-        for reason in check.reasons[:_SHOWN_REASONS]:
+        for reason in first(check.reasons, 20, "          and {} more; --json lists them"):
             line(f"          {reason}")
-        if (more := len(check.reasons) - _SHOWN_REASONS) > 0:
-            line(f"          and {more:,} more; --json lists them")

@@ -3,14 +3,13 @@
 import click
 
 from backout.cli.common import home, json_option, print_json
-from backout.cli.screen import line
+from backout.cli.screen import first, line
 from backout.client.approver import approver
 from backout.engine.maintenance import GcRequest, collect
 from backout.model.text import count, one_line
 from backout.store.gc import Collected
 
 _WHY = {"age": "too old", "quota": "over the quota", "free_space": "the disk is nearly full"}
-_SHOWN = 20
 
 
 @click.command()
@@ -50,10 +49,8 @@ def _show(done: Collected) -> None:
         [f"{dropped} the index of {each.name}: {_WHY[each.why]}." for each in done.workspaces],
         [f"Kept task {each.name}: {each.why}." for each in done.kept],
     ):
-        for sentence in sentences[:_SHOWN]:
+        for sentence in first(sentences, 20, "And {} more; --json lists them all."):
             line(one_line(sentence))
-        if len(sentences) > _SHOWN:
-            line(f"And {len(sentences) - _SHOWN:,} more; --json lists them all.")
     for note in done.notes:
         line(note)
     line(

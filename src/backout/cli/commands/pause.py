@@ -2,9 +2,9 @@
 
 import click
 
-from backout.agents.pausing import set_paused
 from backout.cli.common import acknowledge, by_option, home, json_option
 from backout.client.approver import approver
+from backout.engine.hooks.gaps import set_paused
 
 
 @click.command()

@@ -5,8 +5,7 @@ from typing import Any
 import click
 
 from backout.cli.common import by_option, force_option, with_task
-from backout.cli.rollback_view import present
-from backout.cli.waiting import see_through
+from backout.cli.rollback_view import present, see_through
 from backout.client.task import Task
 from backout.model.rollback import RollbackState
 

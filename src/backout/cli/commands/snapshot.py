@@ -6,9 +6,8 @@ from typing import Any
 import click
 
 from backout.cli.common import acknowledge, by_option, home, json_option, print_json, with_client
-from backout.cli.rollback_view import present
+from backout.cli.rollback_view import present, see_through
 from backout.cli.screen import line, minute, print_table, text
-from backout.cli.waiting import see_through
 from backout.client.api import Client
 from backout.client.approver import approver, user_name
 from backout.connection.settings import read_settings

@@ -98,16 +98,14 @@ def created(
     notes = [f"What it wrote to {each} stays." for each in written if each not in new_volumes]
     if old:
         notes.append("The container that it replaced does not come back.")
-    return Finding(
+    return engine.finding(
+        ["rm", "--force", container["id"]],
         kind=NewContainer.kind,
         id=container_id(engine, container["id"]),
         effect="create",
         label=f"created container {container['name']} from {container['image']}",
         reverse=f"remove container {container['name']}",
-        reversibility="lossy" if notes else "exact",
-        notes=tuple(notes),
-        target=engine.target,
-        manual_command=engine.by_hand(["rm", "--force", container["id"]]),
+        lost=notes,
         depends_on=(
             *(engine.id_of("volume", name) for name in volumes_of(container)),
             *(engine.id_of("network", name) for name in container["settings"]["networks"]),
@@ -161,30 +159,26 @@ def _moved(engine: DockerEngine, container: Json, before: str, after: str) -> Fi
         notes = ("Its process starts anew: what it held in memory does not come back.",)
     elif before == "stopped":
         notes = ("What it wrote while it ran stays.",)
-    return Finding(
+    return engine.finding(
+        *([verb, container["id"]] for verb in back),
         kind=ContainerState.kind,
         id=container_id(engine, container["id"]),
         effect="update",
         label=f"{_DID[_MOVES[before, after][-1]]} container {name}",
         reverse=f"{' and '.join(back)} container {name}",
-        reversibility="lossy" if notes else "exact",
-        notes=notes,
-        target=engine.target,
-        manual_command=engine.by_hand(*([verb, container["id"]] for verb in back)),
+        lost=notes,
         data={"id": container["id"], "before": before, "after": after},
     )
 
 
 def _renamed(engine: DockerEngine, container: str, before: str, after: str) -> Finding:
-    return Finding(
+    return engine.finding(
+        ["rename", container, before],
         kind=ContainerName.kind,
         id=container_id(engine, container),
         effect="update",
         label=f"renamed container {before} to {after}",
         reverse=f"rename container {after} to {before}",
-        reversibility="exact",
-        target=engine.target,
-        manual_command=engine.by_hand(["rename", container, before]),
         data={"id": container, "before": before, "after": after},
     )
 

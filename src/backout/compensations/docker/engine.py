@@ -10,7 +10,7 @@ from typing import Any
 from backout.compensations.context import Context
 from backout.compensations.recorder import Call
 from backout.compensations.shared.arguments import Arguments
-from backout.model.change import Target
+from backout.model.change import Finding, Target
 from backout.model.errors import BackoutError, TargetUnavailable
 from backout.model.text import command_line, redact
 
@@ -64,6 +64,11 @@ class DockerEngine:
 
     def by_hand(self, *commands: Sequence[str]) -> str:
         return " && ".join(command_line(["docker", *self._flags, *each]) for each in commands)
+
+    def finding(self, *commands: Sequence[str], lost: Sequence[str] = (), **fields: Any) -> Finding:
+        """A change that these commands undo, but for what is `lost`."""
+        undo: Json = {"reversibility": "lossy" if lost else "exact", "notes": lost}
+        return Finding(target=self.target, manual_command=self.by_hand(*commands), **undo | fields)
 
     def run(self, *args: str, missing_ok: bool = False, timeout: float = 60) -> str:
         program = self.context.program(self.target.source["program"], "docker")

@@ -30,31 +30,27 @@ _RANGES = {"Subnet": "--subnet", "IPRange": "--ip-range", "Gateway": "--gateway"
 
 def created(engine: DockerEngine, network: Json) -> Finding:
     name = network["Name"]
-    return Finding(
+    return engine.finding(
+        ["network", "rm", network["Id"]],
         kind=Network.kind,
         id=engine.id_of("network", name),
         effect="create",
         label=f"created network {name}",
         reverse=f"remove network {name}",
-        reversibility="exact",
-        target=engine.target,
-        manual_command=engine.by_hand(["network", "rm", network["Id"]]),
         data={"after": network},
     )
 
 
 def removed(engine: DockerEngine, network: Json) -> Finding:
     name = network["Name"]
-    return Finding(
+    return engine.finding(
+        _create_command(network),
         kind=Network.kind,
         id=engine.id_of("network", name),
         effect="delete",
         label=f"removed network {name}",
         reverse=f"create network {name} again",
-        reversibility="lossy",
-        notes=("It gets a new id, so stopped containers that used it must be connected again.",),
-        target=engine.target,
-        manual_command=engine.by_hand(_create_command(network)),
+        lost=("It gets a new id, so stopped containers that used it must be connected again.",),
         data={"before": network},
     )
 

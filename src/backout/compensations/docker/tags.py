@@ -40,16 +40,14 @@ def changed(
         label = f"moved tag {tag} to image {_short(after)}" if after else f"removed tag {tag}"
         reverse = f"point tag {tag} at image {_short(before)} again"
     stays = before and after and after not in older
-    return Finding(
+    return engine.finding(
+        _command(tag, before),
         kind=ImageTag.kind,
         id=engine.id_of("image-tag", tag),
         effect="create" if before is None else "update" if after else "delete",
         label=label,
         reverse=reverse,
-        reversibility="exact",
         notes=(f"Image {_short(after)} stays on the engine until it is pruned.",) if stays else (),
-        target=engine.target,
-        manual_command=engine.by_hand(_command(tag, before)),
         data={"tag": tag, "before": before, "after": after, "older_image": after in older},
     )
 

@@ -25,15 +25,13 @@ def _described(volume: Json) -> Json:
 def created(engine: DockerEngine, volume: Json) -> Finding:
     name = volume["Name"]
     mark = _events(engine)[-1:]
-    return Finding(
+    return engine.finding(
+        ["volume", "rm", name],
         kind=NewVolume.kind,
         id=engine.id_of("volume", name),
         effect="create",
         label=f"created volume {name}",
         reverse=f"remove volume {name}, with its data",
-        reversibility="exact",
-        target=engine.target,
-        manual_command=engine.by_hand(["volume", "rm", name]),
         data={"after": _described(volume), "last_event": mark[0]["timeNano"] if mark else 0},
     )
 

@@ -36,11 +36,8 @@ class Head(NamedTuple):
 
 def repository_of(folder: str) -> str | None:
     """The nearest folder at or above this one that has a `.git`."""
-    while not os.path.lexists(os.path.join(folder, ".git")):
-        if folder == "/":
-            return None
-        folder = os.path.dirname(folder)
-    return folder
+    places = (folder, *folders_above(folder), "/")
+    return next((each for each in places if os.path.lexists(os.path.join(each, ".git"))), None)
 
 
 def read_head(repository: str) -> Head | None:

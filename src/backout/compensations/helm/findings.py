@@ -18,6 +18,7 @@ from backout.model.change import Finding, Target
 from backout.model.text import listed
 
 _NO_DATA = "Data does not come back with a release: what its pods and hooks changed stays changed."
+_DELETED, _EMPTIED = "The undo deletes {}, with the data.", "These come back empty: {}."
 
 
 def between(
@@ -86,7 +87,7 @@ def missing_records(before: Release, now: Release) -> list[Json]:
 
 
 def _installed(after: Release, new: Revision) -> dict[str, Any]:
-    notes = ["What its pods and hooks did is not undone.", *_claims_lost(after.objects)]
+    notes = ["What its pods and hooks did is not undone.", *_claims(after.objects, _DELETED)]
     if kept := [Ref.of(each) for each in after.objects if is_kept(each)]:
         notes.append(f"Its resource policy keeps {listed(kept)}.")
     return {
@@ -109,13 +110,13 @@ def _upgraded(before: Release, after: Release, old: Revision, new: Revision) -> 
         "label": f"{verb} {after}: revision {old.number} ({old.chart}) → "
         f"{new.number} ({new.chart}){_state(new)}",
         "reverse": f"roll {after} back to revision {old.number}",
-        "notes": [_NO_DATA, *_claims_lost(added), *_claims_emptied(dropped)],
+        "notes": [_NO_DATA, *_claims(added, _DELETED), *_claims(dropped, _EMPTIED)],
     }
 
 
 def _uninstalled(before: Release, old: Revision) -> dict[str, Any]:
     notes = [_NO_DATA, "Its objects are made anew from the saved revision. No hook runs."]
-    notes += _claims_emptied(before.objects)
+    notes += _claims(before.objects, _EMPTIED)
     return {
         "kind": "helm:uninstall",
         "effect": "delete",
@@ -125,18 +126,10 @@ def _uninstalled(before: Release, old: Revision) -> dict[str, Any]:
     }
 
 
-def _claims(objects: list[Json]) -> list[Ref]:
-    return [Ref.of(each) for each in objects if Ref.of(each).type == CLAIM and not is_kept(each)]
-
-
-def _claims_lost(objects: list[Json]) -> list[str]:
-    claims = _claims(objects)
-    return [f"The undo deletes {listed(claims)}, with the data."] if claims else []
-
-
-def _claims_emptied(objects: list[Json]) -> list[str]:
-    claims = _claims(objects)
-    return [f"These come back empty: {listed(claims)}."] if claims else []
+def _claims(objects: list[Json], note: str) -> list[str]:
+    """The note, with their names, if the objects include claims that Helm deletes."""
+    claims = [Ref.of(each) for each in objects if Ref.of(each).type == CLAIM and not is_kept(each)]
+    return [note.format(listed(claims))] if claims else []
 
 
 def bystanders(cluster: Cluster, release: Release, doomed: Iterable[Json]) -> list[Json]:

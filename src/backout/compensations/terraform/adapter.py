@@ -57,7 +57,8 @@ class TerraformProgram(Terraform):  # type: ignore[misc]
                 errors="replace",
             )
         except OSError as error:
-            raise BackoutError(f"Cannot run {self.name} in {self.working_dir}: {error}.") from None
+            why = f"Cannot run {self.name} in {self.working_dir}: {error}"
+            raise BackoutError(f"{why}. Check that folder, and PATH.") from None
         with process:
             try:
                 out, err = process.communicate(timeout=timeout)

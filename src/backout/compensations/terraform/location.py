@@ -14,7 +14,7 @@ from backout.compensations.terraform.arguments import TerraformCommand
 from backout.compensations.terraform.state import State
 from backout.model.base import Payload
 from backout.model.change import Target
-from backout.model.errors import BackoutError, TargetUnavailable
+from backout.model.errors import TargetUnavailable
 from backout.model.text import command_line, is_secret_variable
 
 LOCK_FILE = ".terraform.lock.hcl"
@@ -136,12 +136,6 @@ class StateLocation(Payload):
         """The environment, with the variables that lead to this state."""
         own = {"TF_WORKSPACE": self.workspace, "TF_DATA_DIR": self.data_dir}
         return {**env, **self.settings, **own}
-
-    def executable(self, context: Context) -> str:
-        found = self.program if os.access(self.program, os.X_OK) else context.which(self.tool)
-        if found is None:
-            raise BackoutError(f"Cannot find {self.tool}. Put it on PATH and roll back again.")
-        return found
 
     def local_state(self) -> State | None:
         """None if only the program can read it."""

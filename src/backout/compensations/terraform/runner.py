@@ -87,7 +87,8 @@ class PlanRunner:
 def runner_for(
     location: StateLocation, configuration: Configuration, context: Context
 ) -> Iterator[PlanRunner]:
-    env, executable = location.environment(context.env), location.executable(context)
+    env = location.environment(context.env)
+    executable = context.program(location.program, location.tool)
     files = {path: context.blobs.get(ref) for path, ref in configuration.files.items()}
     with context.scratch() as scratch:
         if not files or _intact(location, configuration, files):

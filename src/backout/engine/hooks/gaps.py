@@ -7,19 +7,29 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from backout.local import hook_state as state
+from backout.local.wire import WorkerError, ask_once
 from backout.model.entries import Note, NoteKind
 
+_PATIENCE_SECONDS = 5
 
-def pause(home: str, by: str) -> bool:
-    """False if it was paused already."""
+
+def set_paused(home: str, paused: bool, by: str) -> bool:
+    """False if it was so already. With no worker, a ledger shows the gap from its next step."""
+    changed = (_pause if paused else _resume)(home, by)
+    if changed:
+        with suppress(WorkerError, OSError):
+            ask_once(home, {"op": "hook.pause"}, timeout=_PATIENCE_SECONDS)
+    return changed
+
+
+def _pause(home: str, by: str) -> bool:
     if state.is_paused(home):
         return False
     state.write_state(home, "paused", text=by)
     return True
 
 
-def resume(home: str, by: str) -> bool:
-    """False if it was not paused."""
+def _resume(home: str, by: str) -> bool:
     if (paused := _current(home)) is None:
         return False
     lines = "".join(json.dumps(each) + "\n" for each in (paused, (time.time(), "resume", by)))

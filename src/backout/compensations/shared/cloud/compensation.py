@@ -2,10 +2,9 @@
 
 import json
 import re
-from collections.abc import Sequence
 
 from backout.compensations.base import Compensation, Reversal
-from backout.compensations.context import Context
+from backout.compensations.context import Context, last_act
 from backout.compensations.shared.cloud import descriptions
 from backout.compensations.shared.cloud.cli import CloudCli, PinnedCli, Unreadable, complaint
 from backout.compensations.shared.drift import Several, judge_drift
@@ -93,9 +92,3 @@ class CreatedResource(Compensation):
     def _session(self, change: Finding, context: Context) -> PinnedCli:
         assert change.target
         return PinnedCli(self.cli, change.target, context)
-
-
-def last_act(history: Sequence[Finding]) -> str | None:
-    """Whether the task last created or deleted the thing."""
-    acts = [each.effect for each in history if each.effect in ("create", "delete")]
-    return acts[-1] if acts else None

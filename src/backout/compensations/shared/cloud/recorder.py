@@ -5,9 +5,10 @@ import re
 from collections.abc import Sequence
 from typing import Literal
 
-from backout.compensations.context import Context
+from backout.compensations.context import Context, last_act
 from backout.compensations.manual import manual
 from backout.compensations.recorder import Call, Intent, Outcome, Recorder
+from backout.compensations.shared.arguments import word_set
 from backout.compensations.shared.cloud import descriptions
 from backout.compensations.shared.cloud.cli import (
     CloudCli,
@@ -17,7 +18,6 @@ from backout.compensations.shared.cloud.cli import (
     PinnedCli,
     Unreadable,
 )
-from backout.compensations.shared.cloud.compensation import last_act
 from backout.compensations.shared.cloud.resources import CloudResource, address, with_delete
 from backout.model.change import Effect, Finding, Target
 from backout.model.text import command_line, listed, summarize
@@ -26,17 +26,7 @@ _READ = re.compile(
     r"(describe|show|list|get|check|search|print|download|read|tail|wait|validate|lookup)(-.+)?"
     r"|exists|ls|cat|du|hash|access|query|what-if"
 )
-_READ_GROUPS = {
-    "help",
-    "version",
-    "info",
-    "topic",
-    "find",
-    "auth",
-    "login",
-    "logout",
-    "cheat-sheet",
-}
+_READ_GROUPS = word_set("help version info topic find auth login logout cheat-sheet")
 _DESTROYS = re.compile(r"(.+-)?(delete|purge|destroy)(-.+)?|rm")
 _DESTROYS_BY_FLAG = re.compile(
     r"^storage remove |--delete-unmatched-destination-objects|--mode[= ]complete"
