@@ -31,6 +31,7 @@ def append(path, line):
         file.write(f"{line}\n")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dotdir", [False, True])
 def test_only_a_line_that_zsh_really_runs_satisfies_it(offline, monkeypatch, tmp_path, dotdir):
     folder = tmp_path if dotdir else Path(offline.env["HOME"])
@@ -48,6 +49,7 @@ def test_only_a_line_that_zsh_really_runs_satisfies_it(offline, monkeypatch, tmp
     assert list((product.home / "agents/shells").iterdir()) == []
 
 
+@pytest.mark.slow
 def test_a_profile_that_puts_the_real_tool_first_is_found(offline, monkeypatch):
     product, user = with_zsh(offline.using(need("aws2"))), Path(offline.env["HOME"])
     append(user / ".zprofile", f"PATH={need('aws2')}/bin:$PATH")

@@ -39,6 +39,7 @@ def shutdown_seconds(text):
     return Settings.model_validate(tomllib.loads(text)).worker.shutdown_seconds
 
 
+@pytest.mark.slow
 def test_compose_accepts_the_file_and_opens_loopback_only(env, tmp_path):
     config = ("docker", "compose", "-f", DEPLOY / "compose.yaml", "config", "--format", "json")
     assert "choose a password" in run(client_env(env), *config, expect=1).stderr

@@ -11,6 +11,9 @@ from tests.terraform.conftest import data
 FILE = 'resource "local_file" "f" {\n  filename = "../made"\n  content = var.v\n}\n'
 
 
+pytestmark = pytest.mark.slow
+
+
 @pytest.fixture
 def backout(backout):
     return replace(backout, env=offline(backout.env))
@@ -34,7 +37,6 @@ def test_one_step_that_writes_initialises_and_applies_is_rolled_back(backout):
     assert "hunter" not in backout.history_and_logs(report["rollback"])
 
 
-@pytest.mark.slow
 def test_a_declined_apply_and_a_denied_destroy_change_nothing(backout):
     state = backout.workspace / "terraform.tfstate"
     (backout.workspace / "main.tf").write_text(data("a"))
@@ -48,7 +50,6 @@ def test_a_declined_apply_and_a_denied_destroy_change_nothing(backout):
     assert list(resources(state)) == ["terraform_data.a"]
 
 
-@pytest.mark.slow
 def test_typed_steps_create_and_update_and_both_are_rolled_back(backout):
     state = backout.workspace / "terraform.tfstate"
     (backout.workspace / "main.tf").write_text('variable "v" {}\n' + data("a", "var.v"))

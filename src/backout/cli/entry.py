@@ -26,6 +26,12 @@ def main() -> None:
 
             os._exit(hook(find_home(), arguments[1]))
 
+    import atexit
+    import gc
+
+    # Searching the imports for cycles, at the start and at the end, takes a fifth of a command.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     from backout.cli.group import run_command
 
     sys.exit(run_command(arguments))
