@@ -92,6 +92,24 @@ def test_confirm_starts_again_the_services_that_died_under_it(own_backout):
     assert (confirming.returncode, json.loads(out)["phase"]) == (0, "done"), err
 
 
+async def test_a_wait_starts_again_a_worker_that_died_as_it_asked(own_backout, monkeypatch):
+    own_backout.sh("touch a")
+    own_backout("abort")
+    query = messages.query
+
+    async def kill_and_ask(*arguments):
+        monkeypatch.setattr(messages, "query", query)
+        own_backout.kill("worker")
+        return await query(*arguments)
+
+    monkeypatch.setattr(messages, "query", kill_and_ask)
+    task = own_backout.json("log")["task"]
+    with within(own_backout):
+        async with connect() as client:
+            assert (await client.task(task).wait()).state == "aborted"
+    assert messages.query is query, "the worker was never killed"
+
+
 async def test_a_wait_that_cannot_reconnect_says_how_to_see_the_result(backout, monkeypatch):
     monkeypatch.setattr(messages, "RECONNECT_SECONDS", -1)
     relay = Relay(backout.json("status")["address"])

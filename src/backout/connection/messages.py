@@ -112,6 +112,9 @@ async def query(link: Link, workflow_id: str, state: type[_State]) -> _State:
                     f"The home of {workflow_id} is offline: no worker answers on task queue "
                     f"{queue}. Start its worker; any signal sent meanwhile waits for it."
                 ) from None
+            if isinstance(link, Session):
+                with suppress(BackoutError):
+                    await link.wake_worker()  # It may have died under the query.
             await asyncio.sleep(0.2)
 
 
