@@ -5,7 +5,8 @@ SEED ?= 1
 KILLS ?= 1000
 LANES ?= 6
 BIN := $(VENV)/bin
-PYTEST := $(BIN)/python -m tests.support.offline $(BIN)/pytest -n 2 --dist loadscope
+# Three at a time on two cores, since many tests wait for a server.
+PYTEST := $(BIN)/python -m tests.support.offline $(BIN)/pytest -n 3 --dist loadscope
 
 .PHONY: demo test test-slow test-all soak lint bench lock
 

@@ -82,7 +82,7 @@ def test_a_mutated_call_is_recorded_or_denied(backout, monkeypatch, agent, round
         answer = in_process(conversation, name, raw := conversation.encoded(payload))
 
         assert "failed" not in json.dumps(answer), (payload, answer)
-        assert name == before or not denial(answer)
+        assert agent_named(agent).events[name] in ("before", "shell") or not denial(answer)
         same = payload.get("session_id") == conversation.session
         let_through += bool(
             number % 2 and same and not answer and _event(conversation, "before", raw)

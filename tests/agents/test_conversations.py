@@ -125,6 +125,7 @@ def test_a_subagents_step_outlasts_the_main_agents_stop(backout, claude):
     assert items(claude) == [("done", ["built"])]
 
 
+@pytest.mark.slow
 def test_gc_may_take_a_conversation_only_once_it_has_ended(backout, claude):
     claude.write("a", "")
 
@@ -245,6 +246,7 @@ def test_a_shim_finds_its_step_among_parallel_ones_or_opens_one(with_tool):
     assert steps[2].summary.endswith("(unattributed)")
 
 
+@pytest.mark.slow
 def test_a_pause_needs_no_worker_and_shows_as_a_gap(own_backout, tmp_path):
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin/gcloud").symlink_to("/usr/bin/touch")

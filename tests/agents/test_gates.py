@@ -27,6 +27,7 @@ def approve(conversation, step):
     eventually(lambda: conversation.ledger().steps[step - 1].state == "denied", "the grant")
 
 
+@pytest.mark.slow
 def test_an_approval_after_the_deadline_holds_for_one_run_of_that_command(claude):
     assert f"backout approve 1 --task {claude.task}" in attempt(claude, PUSH)
     approve(claude, 1)

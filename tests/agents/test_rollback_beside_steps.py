@@ -7,6 +7,8 @@ import pytest
 from tests.agents.driver import tree
 from tests.support.isolation import eventually
 
+pytestmark = pytest.mark.slow
+
 COMMAND = "rm first; while ! test -e ../go; do sleep 0.05; done; rm second"
 
 
@@ -47,7 +49,6 @@ def test_looking_at_a_rollback_closes_no_step(claude, backout, here, running):
     assert tree(here) == {"first": "first", "second": "second"}
 
 
-@pytest.mark.slow
 def test_a_confirmed_undo_does_not_run_beside_a_live_command(claude, backout, here, running):
     refused = backout.rollback("all", expect=3)
     assert "step 2 (process" in refused["detail"] and (here / "earlier").exists()

@@ -29,6 +29,7 @@ async def connected(backout, *options):
         yield Agent(session)
 
 
+@pytest.mark.slow
 async def test_it_records_steps_and_proposes_a_rollback_that_waits_for_a_person(client, backout):
     app, old = backout.workspace / "app.json", backout.workspace / "old"
     old.write_text("old")

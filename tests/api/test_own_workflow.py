@@ -43,6 +43,7 @@ async def worker(client, backout):
         yield running
 
 
+@pytest.mark.slow
 async def test_a_retry_or_a_reset_starts_no_second_task_and_runs_no_step_twice(
     client, backout, worker
 ):

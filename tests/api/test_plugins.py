@@ -8,6 +8,8 @@ import pytest
 from backout import StepFailed, connect_sync
 from tests.api.conftest import EXAMPLES, run_example, undo
 
+pytestmark = pytest.mark.slow
+
 FLAG = """
 from pathlib import Path
 import backout

@@ -21,6 +21,7 @@ def test_the_twin_has_every_method_with_the_same_parameters(name):
     assert methods(getattr(api, f"Sync{name}")) == methods(getattr(api, name))
 
 
+@pytest.mark.slow
 def test_a_step_records_boto3_and_tools_in_the_calling_thread(
     sync_client, in_process, monkeypatch, tmp_path
 ):
@@ -85,6 +86,7 @@ def test_the_agent_loop_example(sync_client, in_process):
     assert retry.read_text() == "RETRIES = 3\n"
 
 
+@pytest.mark.slow
 def test_the_pydantic_ai_example(sync_client, in_process):
     assert "The pool is configured." in run_example(in_process, "pydantic_ai_tools.py")
     assert (in_process.workspace / "pool.conf").read_text() == "size = 3\nidle = 1\n"

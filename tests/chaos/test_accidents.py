@@ -11,6 +11,8 @@ import pytest
 from tests.support.isolation import eventually
 from tests.support.trees import tree
 
+pytestmark = pytest.mark.slow
+
 
 def reset(backout, workflow):
     backout.temporal(
@@ -169,7 +171,6 @@ def test_with_a_full_store_no_step_runs_and_a_running_one_is_recorded_later(own_
         own_backout("down")
 
 
-@pytest.mark.slow
 def test_a_ledger_outlives_its_history(backout):
     file = backout.workspace.parent / "task.json"
     steps = [{"write": {"path": f"f{n}", "content": "1"}} for n in range(200)]

@@ -15,11 +15,9 @@ from tests.support.isolation import eventually
 from tests.support.team import within
 from tests.support.trees import tree
 
+pytestmark = pytest.mark.slow
+
 LIMITS = "block: [locked]\n"
-
-
-def slow(*cases):
-    return [pytest.param(case, marks=pytest.mark.slow) for case in cases]
 
 
 def end(backout, task, how="terminate"):
@@ -57,7 +55,7 @@ def conversation(backout):
     return Conversation(backout, "claude-code").started()
 
 
-@pytest.mark.parametrize("how", ["terminate", *slow("cancel", "fail", "time out", "delete")])
+@pytest.mark.parametrize("how", ["terminate", "cancel", "fail", "time out", "delete"])
 def test_run_goes_on_in_a_new_task_and_the_old_one_can_be_rolled_back(backout, how):
     backout.sh("touch old")
     old = task_of(backout)
@@ -184,7 +182,7 @@ def test_the_new_task_has_the_lost_ones_limits_and_owner(backout, tmp_path):
     assert tree(backout.workspace) == {}
 
 
-@pytest.mark.parametrize("way_out", ["approve", *slow("rollback")])
+@pytest.mark.parametrize("way_out", ["approve", "rollback"])
 def test_termination_is_no_way_round_a_hold(backout, way_out):
     (backout.workspace / ".backout.yaml").write_text(LIMITS)
     claude = conversation(backout)
@@ -210,7 +208,7 @@ def test_a_step_that_breaks_the_limits_after_its_task_was_lost_holds_the_convers
     assert f"backout approve 1 --task {claude.task}" in attempt(claude, "touch more")
 
 
-@pytest.mark.parametrize("order", ["abort terminate", *slow("terminate abort")])
+@pytest.mark.parametrize("order", ["abort terminate", "terminate abort"])
 def test_termination_is_no_way_round_an_abort(backout, order):
     claude = conversation(backout)
     claude.write("first", "")
@@ -247,7 +245,6 @@ def test_neither_a_gate_nor_a_caller_waits_for_a_terminated_task(backout, tmp_pa
     assert tree(backout.workspace) == {}
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "damage",
     [
@@ -320,7 +317,6 @@ def test_a_keep_is_not_acknowledged_for_what_a_rollback_is_about_to_undo(own_bac
     assert (states, list(tree(own_backout.workspace))) == (["undone", "undone", "kept"], ["b"])
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("accident", ["terminated", "history lost", "record damaged"])
 def test_no_step_waits_for_a_rollback_that_will_never_end(own_backout, tmp_path, accident):
     with undoing(own_backout, tmp_path) as rollback:

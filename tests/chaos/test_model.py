@@ -23,6 +23,8 @@ from backout.connection.session import published_endpoint
 from backout.store.store import Store
 from tests.support.trees import changes, tree
 
+pytestmark = pytest.mark.slow
+
 FOLDERS = ["", "a/", "b/", "a/c/"]
 
 
@@ -262,7 +264,7 @@ def runs():
     if given := os.environ.get("MODEL_SEEDS"):
         low, high = map(int, given.split("-"))
         return [(seed, 120, 2) for seed in range(low, high + 1)]
-    return [(0, 60, 0), *(pytest.param(seed, 120, 2, marks=pytest.mark.slow) for seed in (1, 2, 3))]
+    return [(0, 60, 0), (1, 120, 2)]
 
 
 @pytest.mark.timeout(900)

@@ -63,6 +63,7 @@ async def test_its_histories_replay(saved):
         )
 
 
+@pytest.mark.slow
 def test_its_ledgers_read_the_same_and_roll_back(saved):
     ledgers = json.loads((PLACE / "ledgers.json").read_text())
     for task in TASKS:

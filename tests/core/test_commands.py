@@ -44,6 +44,7 @@ def test_abort_interrupts_once_waits_and_blocks_further_steps(backout):
     assert (step["state"], step["interrupted"], len(step["changes"])) == ("failed", True, 3)
 
 
+@pytest.mark.slow
 def test_a_gate_is_denied_or_given_up_and_nothing_runs(backout):
     denied = backout.spawn("run", "--irreversible", "test", "--", "touch", "a")
     backout("deny", backout.waiting_step()["step"], "--reason", "not today")
@@ -57,6 +58,7 @@ def test_a_gate_is_denied_or_given_up_and_nothing_runs(backout):
     assert tree(backout.workspace) == {}
 
 
+@pytest.mark.slow
 def test_steps_and_agents_cannot_approve_or_see_a_digest(backout):
     backout.sh("touch a")
     state = backout.json("rollback", "all")
@@ -150,6 +152,7 @@ def test_users_text_stays_text_and_secrets_stay_out_of_history(backout):
     assert [secret for secret in secrets if secret in recorded] == []
 
 
+@pytest.mark.slow
 def test_commands_that_start_at_once_share_one_private_server(own_backout):
     racing = [own_backout.spawn("start", "--json") for _ in range(3)]
     started = {json.loads(each.communicate()[0])["task"] for each in racing}

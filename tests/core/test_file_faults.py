@@ -238,6 +238,7 @@ async def test_what_is_not_copied_is_listed_once_and_caches_not_at_all(task, her
     assert (here / "node_modules/b").exists()
 
 
+@pytest.mark.slow
 def test_a_huge_file_is_never_read_and_touching_it_is_manual(own_backout):
     with (own_backout.workspace / "disk.img").open("wb") as image:
         image.truncate(5 << 30)
@@ -351,6 +352,7 @@ async def test_a_file_planned_as_a_conflict_is_not_written_unseen(task, here):
     assert "agent" in (here / "a").read_text()
 
 
+@pytest.mark.slow
 def test_another_tasks_damaged_record_costs_a_step_nothing(own_backout, tmp_path):
     waiting = own_backout.spawn("run", "--", "sh", "-c", "touch began; exec sleep 200")
     eventually((own_backout.workspace / "began").exists)
@@ -394,6 +396,7 @@ async def test_a_function_that_was_put_back_by_hand_is_not_doubled(task, here):
     assert (here / "a.py").read_text() == theirs
 
 
+@pytest.mark.slow
 def test_a_slow_merge_holds_up_no_other_task(own_backout, tmp_path):
     began, go = tmp_path / "began", tmp_path / "go"
     (tmp_path / "slow.py").write_text(

@@ -41,6 +41,7 @@ def outcomes(kind, by_hand):
 
 
 @KINDS
+@pytest.mark.slow
 def test_edits_of_other_lines_are_merged(kind):
     counts = outcomes(kind, by_hand=False)
     assert counts[True, True] > 0.9 * HISTORIES
@@ -48,6 +49,7 @@ def test_edits_of_other_lines_are_merged(kind):
 
 
 @KINDS
+@pytest.mark.slow
 def test_edits_redone_reverted_or_moved_by_hand_are_never_merged_wrongly(kind):
     assert outcomes(kind, by_hand=True)[False, True] > 0.4 * HISTORIES
 
@@ -226,6 +228,7 @@ def test_a_file_over_a_limit_is_refused(filler):
         merge(b"S\nb\n" + filler, b"S\nB\n" + filler, b"a\nb\n" + filler)
 
 
+@pytest.mark.slow
 def test_merging_again_never_gives_a_third_text_and_no_new_line_is_lost():
     rng, merges = random.Random(1), 0
     pieces = [b"a\n", b"b\n", b"\n", b"  a\n", b"  k: 1\n", b"}\n", b"c\r\n", b"d", BOM_UTF8]

@@ -66,6 +66,7 @@ def download(folder):
         ),
     ],
 )
+@pytest.mark.slow
 async def test_a_move_goes_back_whole(task, here, in_process, command, listed):
     in_process.outside(
         """mkdir -p src/node_modules node_modules/p; echo 1 | tee src/a node_modules/p/i > /dev/null

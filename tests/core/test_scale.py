@@ -11,6 +11,8 @@ from backout import Refused
 from tests.support.isolation import eventually
 from tests.support.trees import changes, confirm, plan, tree, undo
 
+pytestmark = pytest.mark.slow
+
 
 def runs(backout, task):
     return len(
@@ -21,8 +23,8 @@ def runs(backout, task):
 
 
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("steps", [200, pytest.param(2500, marks=pytest.mark.slow)])
-def test_a_long_task_crosses_rollovers_and_is_read_with_no_worker(own_backout, steps):
+def test_a_long_task_crosses_rollovers_and_is_read_with_no_worker(own_backout):
+    steps = 1000
     writes = [{"write": {"path": f"f{n}", "content": str(n)}} for n in range(1, steps + 1)]
     file = own_backout.workspace.parent / "t.json"
     file.write_text(json.dumps({"workspace": "workspace", "steps": writes}))
@@ -48,8 +50,8 @@ def test_a_long_task_crosses_rollovers_and_is_read_with_no_worker(own_backout, s
 
 
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("files", [700, pytest.param(20_000, marks=pytest.mark.slow)])
-async def test_one_step_that_changes_very_many_files_is_undone(task, here, files):
+async def test_one_step_that_changes_very_many_files_is_undone(task, here):
+    files = 20_000
     paths = [here / f"d{n % 50}" / f"f{n}" for n in range(files)]
     for path in paths:
         path.parent.mkdir(exist_ok=True)

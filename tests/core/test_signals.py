@@ -10,6 +10,8 @@ from aiosmtpd.controller import Controller
 from tests.support.isolation import eventually, free_port
 from tests.support.trees import tree
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def inbox():

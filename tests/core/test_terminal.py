@@ -8,6 +8,8 @@ from tests.support.isolation import eventually
 from tests.support.product import BACKOUT
 from tests.support.trees import tree
 
+pytestmark = pytest.mark.slow
+
 DOWN, UP, ENTER, SPACE, CTRL_C = "\x1b[B", "\x1b[A", "\r", " ", "\x03"
 
 

@@ -13,6 +13,8 @@ from backout.store.verify import verify
 from tests.maintenance.conftest import MB, large_copies, sql
 from tests.support.isolation import eventually
 
+pytestmark = pytest.mark.slow
+
 
 def problems(product, expect=1):
     report = product.json("doctor", expect=expect)
@@ -93,7 +95,6 @@ def test_a_store_over_its_quota_fails(stopped):
     assert 'Run "backout gc"' in problems(stopped)["space"]
 
 
-@pytest.mark.slow
 def test_a_worker_that_hangs_is_named(own_backout):
     own_backout("up")
     assert problems(own_backout, expect=0) == {}
@@ -112,7 +113,6 @@ def test_its_trial_step_leaves_nothing(running):
     assert sql(running.home, "SELECT task FROM steps WHERE task LIKE '%doctor%'") == []
 
 
-@pytest.mark.slow
 def test_it_fails_when_the_server_answers_but_cannot_write(own_backout):
     product = own_backout
     product("up")

@@ -15,6 +15,8 @@ from tests.maintenance.conftest import MB
 from tests.maintenance.test_gc_beside_steps import undo
 from tests.support.team import within
 
+pytestmark = pytest.mark.slow
+
 QUOTA_MB = 8
 
 
@@ -35,9 +37,7 @@ async def grow_a_log(task, workspace, size, steps):
             await task.shell("true")
 
 
-@pytest.mark.parametrize(
-    "size", [pytest.param(MB, marks=pytest.mark.slow), 2 * MB], ids=["in the database", "in files"]
-)
+@pytest.mark.parametrize("size", [MB, 2 * MB], ids=["in the database", "in files"])
 async def test_a_log_that_grows_between_steps_refuses_no_step(own_backout, task, size):
     precious, content = own_backout.workspace / "precious", os.urandom(MB)
     precious.write_bytes(content)

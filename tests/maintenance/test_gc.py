@@ -28,6 +28,7 @@ def limit(product, text):
     (product.home / "settings.toml").write_text(f"[store]\n{text}\n")
 
 
+@pytest.mark.slow
 def test_within_its_limits_it_expires_nothing(stopped):
     before = large_copies(stopped.home)
     assert gc(stopped).tasks == []

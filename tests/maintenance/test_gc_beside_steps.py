@@ -13,6 +13,8 @@ from backout.store.verify import verify
 from tests.maintenance.conftest import MB, sql, tasks_with_undo
 from tests.support.terraform import offline, resources
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 async def api(running):
@@ -106,8 +108,7 @@ async def test_a_terminated_task_and_its_terminated_rollback_are_not_live(runnin
     assert task.id not in tasks_with_undo(running.home)
 
 
-@pytest.mark.parametrize("rounds", [5, pytest.param(25, marks=pytest.mark.slow)])
-async def test_steps_that_store_again_what_gc_is_dropping_lose_nothing(running, api, rounds):
+async def test_steps_that_store_again_what_gc_is_dropping_lose_nothing(running, api):
     contents = {"big": os.urandom(2 * MB), "small": os.urandom(100)}
     working = True
 
@@ -119,7 +120,7 @@ async def test_steps_that_store_again_what_gc_is_dropping_lose_nothing(running, 
     try:
         for name, content in contents.items():
             (running.workspace / name).write_bytes(content)
-        for _ in range(rounds):
+        for _ in range(25):
             task = await api.start()
             await task.shell("rm big small")
             assert await undo(await task.rollback("all")) == ["ok", "ok"]
@@ -131,7 +132,6 @@ async def test_steps_that_store_again_what_gc_is_dropping_lose_nothing(running, 
     assert [check.result for check in verify(Store(running.home))] == ["ok"]
 
 
-@pytest.mark.slow
 def test_terraform_needs_an_expired_tasks_configuration_and_a_plan_that_waits_at_a_gate(running):
     product = replace(running, env=offline(running.env))
     main, state = product.workspace / "main.tf", product.workspace / "terraform.tfstate"

@@ -15,6 +15,8 @@ from backout.connection.processes import identify, is_alive
 from tests.support.isolation import eventually
 from tests.team.test_starting import services_of
 
+pytestmark = pytest.mark.slow
+
 # Linux moves the boot time with the clock, and derives every start time from it.
 STEPPED_CLOCK = """
 import pathlib, time, psutil._pslinux as linux
@@ -94,7 +96,6 @@ def test_a_process_is_told_from_another_with_its_id():
     assert not is_alive(known)
 
 
-@pytest.mark.slow
 def test_the_first_releases_services_are_found_and_replaced_between_steps(own_backout):
     step = begin_a_step(own_backout)
     running = services(own_backout)
@@ -122,7 +123,6 @@ def test_services_whose_home_is_deleted_stop_and_leave_it_deleted(own_backout):
     assert len(own_backout.json("log")["steps"]) == 1
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("command", [("run", "--", "true"), ("down",)], ids=lambda c: c[0])
 def test_strays_that_cannot_notice_are_stopped_by_the_next_command(own_backout, command):
     own_backout("up")
@@ -137,7 +137,6 @@ def test_strays_that_cannot_notice_are_stopped_by_the_next_command(own_backout, 
     assert {each.pid for each in services_of(own_backout.home)} == set(filter(None, published))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "restore",
     [
@@ -172,7 +171,6 @@ def test_a_home_that_is_restored_under_its_services_is_the_backup(own_backout, r
     assert os.listdir(product.workspace) == ["b"]
 
 
-@pytest.mark.slow
 def test_a_lost_socket_or_server_json_is_mended(own_backout):
     own_backout("up")
     running = services(own_backout)
@@ -219,7 +217,6 @@ def test_the_step_after_an_upgrade_is_taken_by_the_new_code(own_backout, tmp_pat
     assert len(installed.product.json("log")["steps"]) == 2
 
 
-@pytest.mark.slow
 def test_an_upgrade_waits_for_a_step_and_for_a_rollback(own_backout, tmp_path):
     installed = Installation(own_backout, tmp_path)
     product = installed.product
@@ -242,7 +239,6 @@ def test_an_upgrade_waits_for_a_step_and_for_a_rollback(own_backout, tmp_path):
     assert product.json("up")["warning"] is None
 
 
-@pytest.mark.slow
 def test_two_installations_share_a_worker_until_its_own_is_removed(own_backout, tmp_path):
     other = Installation(own_backout, tmp_path)
     other.product("up")

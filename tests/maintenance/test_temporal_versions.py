@@ -10,6 +10,8 @@ from tests.maintenance.test_doctor import problems
 from tests.support.isolation import eventually
 from tests.support.tools import need
 
+pytestmark = pytest.mark.slow
+
 NEWER = """#!{python}
 import os, sqlite3, subprocess, sys
 
@@ -49,7 +51,6 @@ def test_a_home_keeps_to_its_temporal_when_a_newer_comes_first(stopped, newer):
     assert product.json("log", "--task", "old")["state"] == "finished"
 
 
-@pytest.mark.slow
 def test_a_home_of_the_first_release_finds_the_one_that_fits(stopped, newer, tmp_path):
     (stopped.home / "temporal.json").unlink()
     alone = without_temporal(stopped).using(newer)
@@ -62,7 +63,6 @@ def test_a_home_of_the_first_release_finds_the_one_that_fits(stopped, newer, tmp
     alone.sh("true")
 
 
-@pytest.mark.slow
 def test_it_outlives_an_upgrade_in_place_and_a_removal(own_backout, newer, tmp_path):
     (program := tmp_path / "own/bin/temporal").parent.mkdir(parents=True)
     shutil.copy(need("temporal") / "bin/temporal", program)
@@ -82,7 +82,6 @@ def test_it_outlives_an_upgrade_in_place_and_a_removal(own_backout, newer, tmp_p
     assert os.listdir(product.workspace) == []
 
 
-@pytest.mark.slow
 def test_moving_the_history_away_as_advised_lets_the_newer_one_work(own_backout, newer, tmp_path):
     own_backout.sh("touch a")
     own_backout("finish")

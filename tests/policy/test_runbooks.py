@@ -12,6 +12,8 @@ from tests.policy.conftest import ROOT, roll_back, rules, waiting_step
 from tests.secrets.test_history import leaks, published
 from tests.support.product import BACKOUT
 
+pytestmark = pytest.mark.slow
+
 STEPS = [
     {"name": "Look", "class": "read", "run": "cat release"},
     {
@@ -222,7 +224,6 @@ async def test_a_dry_run_that_writes_stops_the_runbook(trusted, terminal, backou
     assert not rules(operations)["reads_changed_nothing"] and state(backout) == UNTOUCHED
 
 
-@pytest.mark.slow
 async def test_the_owner_and_the_reviewer_apply(trusted, terminal, backout, client):
     name = await trusted()
     await client.start(owner="captain", reviewer="sre", review="must-agree")
@@ -240,7 +241,6 @@ async def test_the_owner_and_the_reviewer_apply(trusted, terminal, backout, clie
     assert state(backout) == UNTOUCHED
 
 
-@pytest.mark.slow
 async def test_a_pre_approved_step_cannot_confirm_a_rollback(trusted, terminal, backout, client):
     release = await client.start()
     await release.write("made.txt", "made\n")
@@ -255,7 +255,6 @@ async def test_a_pre_approved_step_cannot_confirm_a_rollback(trusted, terminal, 
     assert (backout.workspace / "made.txt").exists()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("how", ["ctrl-c", "abort"])
 async def test_an_interrupted_run_keeps_what_it_did(how, trusted, terminal, client, cli, records):
     await client.start()
@@ -273,7 +272,6 @@ async def test_an_interrupted_run_keeps_what_it_did(how, trusted, terminal, clie
     assert any("created half" in line for line in operations["steps"][0]["evidence"])
 
 
-@pytest.mark.slow
 async def test_the_example_works_and_the_projects_gates_ask_inline(terminal, backout, cli, files):
     files({".backout.yaml": {"ask_commands": ["ln"]}})
     shutil.copy(ROOT / "examples/runbooks/revert-release.yaml", backout.workspace)

@@ -14,6 +14,8 @@ from tests.secrets.forms import FORMS, SECRETS, filled, spellings
 from tests.support.isolation import eventually
 from tests.support.tools import need
 
+pytestmark = pytest.mark.slow
+
 COMMANDS = [filled(form, secret) for form, secret in zip(FORMS, cycle(SECRETS))]
 
 
@@ -73,10 +75,9 @@ def with_only(backout, **programs):
     return limited
 
 
-@pytest.mark.parametrize("every", [8, pytest.param(1, marks=pytest.mark.slow)])
-def test_no_form_reaches_history_through_run(impatient, every):
-    agent, commands = with_only(impatient), COMMANDS[::every]
-    for command in commands:
+def test_no_form_reaches_history_through_run(impatient):
+    agent = with_only(impatient)
+    for command in COMMANDS:
         agent("run", "--", "bash", "-c", command, expect=None)
     agent("run", "--", "mytool", "-x", "first\nhunter2", expect=None)
     agent("run", "--irreversible", "sets hunter2", "--", "mytool", "hunter2", expect=125)
@@ -87,14 +88,12 @@ def test_no_form_reaches_history_through_run(impatient, every):
     *steps, newline, gated = impatient.json("log")["steps"]
     assert newline["summary"] == r"mytool -x $'first\nhunter2'"
     assert gated["summary"] == "mytool hunter2"
-    for step, command in zip(steps, commands, strict=True):
+    for step, command in zip(steps, COMMANDS, strict=True):
         shown = step["command"] or step["summary"]
         assert shown == command or "[redacted]" in shown
 
 
-@pytest.mark.parametrize(
-    ("agent", "every"), [("gemini", 12), pytest.param("claude-code", 1, marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize(("agent", "every"), [("gemini", 12), ("claude-code", 1)])
 def test_no_form_and_no_prompt_reaches_history_through_hooks(impatient, agent, every):
     install(impatient, agent)
     talk = Conversation(impatient, agent)
@@ -118,7 +117,6 @@ def test_no_form_and_no_prompt_reaches_history_through_hooks(impatient, agent, e
     assert ledger["turns"][-1]["prompt"] == "hunter2"
 
 
-@pytest.mark.slow
 def test_a_shimmed_call_shows_its_names_and_no_value(backout, world):
     agent = backout.using(need("aws2"), **world.moto.env)
     agent.sh(
@@ -130,7 +128,8 @@ def test_a_shimmed_call_shows_its_names_and_no_value(backout, world):
     agent.rollback("all")
     held = published(agent)
     assert leaks(held) == []
-    assert "aws rds create-db-instance shop" in held and "created parameter /app/db" in held
+    assert "aws rds create-db-instance" in held
+    assert "created rds db instance shop" in held and "created parameter /app/db" in held
 
 
 def test_a_key_id_and_the_name_of_an_rds_parameter_are_shown(backout, world):

@@ -35,5 +35,5 @@ def own_home(proxy):
     try:
         yield owner
     finally:
-        owner("down")
+        owner.forked("down")
         shutil.rmtree(folder, ignore_errors=True)

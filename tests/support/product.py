@@ -8,10 +8,17 @@ import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from tests.support.forked import run_forked
 from tests.support.isolation import eventually
 from tests.support.tools import need
 
 BACKOUT = str(Path(sys.executable).with_name("backout"))
+
+
+def _checked(args, code, out, err, expect):
+    assert "Traceback" not in err, err
+    assert expect in (None, code), f"exit {code}\n{out}\n{err}"
+    return subprocess.CompletedProcess(args, code, out, err)
 
 
 @dataclass
@@ -37,9 +44,14 @@ class Backout:
             out, err = process.communicate(stdin, timeout=280)
         finally:
             process.kill()
-        assert "Traceback" not in err, err
-        assert expect in (None, process.returncode), f"exit {process.returncode}\n{out}\n{err}"
-        return subprocess.CompletedProcess(args, process.returncode, out, err)
+        return _checked(args, process.returncode, out, err, expect)
+
+    def forked(self, *args, expect=0):
+        """The same, without the time that Python takes to start, unless that is configured."""
+        if any(name.startswith("PYTHON") for name in self.env):
+            return self(*args, expect=expect)
+        ended = run_forked([*map(str, args)], self.env, self.workspace, timeout=280)
+        return _checked(args, *ended, expect)
 
     def spawn(self, *args, stdin=subprocess.DEVNULL):
         """Start a command that will wait, at a gate for example."""
@@ -55,7 +67,7 @@ class Backout:
         )
 
     def json(self, *args, expect=0):
-        return json.loads(self(*args, "--json", expect=expect).stdout)
+        return json.loads(self.forked(*args, "--json", expect=expect).stdout)
 
     def sh(self, script, expect=0):
         """One recorded step."""
@@ -90,7 +102,7 @@ class Backout:
         """Wait until a step is at a gate, and return it."""
 
         def waiting():
-            done = self("log", "--json", expect=None)
+            done = self.forked("log", "--json", expect=None)
             steps = json.loads(done.stdout)["steps"] if done.returncode == 0 else []
             return next((step for step in steps if step["state"] == "waiting"), None)
 

@@ -10,6 +10,8 @@ from dataclasses import replace
 import psutil
 import pytest
 
+pytestmark = pytest.mark.slow
+
 
 def services_of(home):
     """The workers and servers of this home, as the operating system lists them."""
@@ -58,7 +60,6 @@ def test_commands_that_start_at_once_after_a_reboot_share_one_worker(machine):
     assert services_of(product.home) == []
 
 
-@pytest.mark.slow
 def test_a_restored_backup_rolls_back_and_leaves_the_original_running(machine):
     product = machine()
     (product.workspace / "a").write_text("before")
@@ -76,7 +77,6 @@ def test_a_restored_backup_rolls_back_and_leaves_the_original_running(machine):
     assert product.json("status")["pids"] == pids
 
 
-@pytest.mark.slow
 def test_a_home_follows_its_settings_to_a_cluster_and_back(cluster, machine):
     product = machine()
     (product.home.parent / "user/.config/temporalio").mkdir(parents=True)
