@@ -3,6 +3,7 @@
 import json
 from contextlib import asynccontextmanager
 
+import pytest
 from mcp import Client, StdioServerParameters
 
 from tests.support.product import BACKOUT
