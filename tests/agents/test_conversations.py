@@ -254,7 +254,7 @@ def test_a_pause_needs_no_worker_and_shows_as_a_gap(own_backout, tmp_path):
     claude = conversation_with(backout, "claude-code")
     claude.write("before", "")
     assert cli(backout, "pause", "--by", "ops") == 0
-    assert [note.kind for note in claude.ledger().notes] == ["pause"]
+    assert [note.kind for note in eventually(lambda: claude.ledger().notes)] == ["pause"]
     assert cli(backout, "down") == 0
 
     claude.sh("touch unrecorded")

@@ -157,7 +157,8 @@ def test_commands_that_start_at_once_share_one_private_server(own_backout):
     racing = [own_backout.spawn("start", "--json") for _ in range(3)]
     started = {json.loads(each.communicate()[0])["task"] for each in racing}
     assert {task["task"] for task in own_backout.json("tasks")} == started
-    assert (own_backout.home / "server.log").read_text().count("Temporal Server:") == 1
+    log = own_backout.home / "server.log"
+    assert eventually(lambda: log.read_text().count("Temporal Server:"), "its banner") == 1
     for name in (".", "worker.sock", "temporal.db", "store/store.db"):
         assert stat.S_IMODE((own_backout.home / name).stat().st_mode) & 0o077 == 0, name
     described = own_backout.temporal("operator", "namespace", "describe", "-n", "default")
