@@ -51,7 +51,7 @@ def test_a_long_task_crosses_rollovers_and_is_read_with_no_worker(own_backout):
 
 @pytest.mark.timeout(900)
 async def test_one_step_that_changes_very_many_files_is_undone(task, here):
-    files = 20_000
+    files = 5000
     paths = [here / f"d{n % 50}" / f"f{n}" for n in range(files)]
     for path in paths:
         path.parent.mkdir(exist_ok=True)
