@@ -235,7 +235,8 @@ def test_an_upgrade_waits_for_a_step_and_for_a_rollback(own_backout, tmp_path):
 
     product("confirm", waiting["rollback"], "--plan", waiting["plan"])
     assert not (product.workspace / "a").exists()
-    eventually(lambda: installed.loaded() == ["1", "2"], "the worker to start itself again")
+    # Not only once: `confirm` may start one too, and whichever comes second ends at once.
+    eventually(lambda: "2" in installed.loaded(), "the worker to start itself again")
     assert product.json("up")["warning"] is None
 
 
