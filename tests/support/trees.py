@@ -4,6 +4,12 @@ import os
 import stat
 from pathlib import Path
 
+LINES = "".join(f"line {n}\n" for n in range(1, 51))
+
+
+def edit(path, old, new):
+    path.write_text(path.read_text().replace(old, new, 1))
+
 
 def tree(root: Path):
     """Every path's type, mode and content, read without Backout. `.git` is left out."""
