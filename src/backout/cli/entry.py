@@ -30,7 +30,8 @@ def main() -> None:
     import gc
 
     # Searching the imports for cycles, at the start and at the end, takes a fifth of a command.
-    gc.set_threshold(100_000)
+    if arguments[:1] not in (["worker"], ["mcp"]):  # These live long, and must free their cycles.
+        gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     from backout.cli.group import run_command
 
