@@ -193,7 +193,8 @@ class _Write:
                 with open(self.report_file, "x") as left:
                     json.dump(outcome, left)
             except OSError:
-                _say(f"could not report the end of {self.operation} ({problem}). It is in doubt.")
+                lost = f"could not report the end of {self.operation} ({problem})"
+                print(f"backout: {lost}. It is in doubt.", file=sys.stderr, flush=True)
 
     def begin(self, model: Any) -> None:
         request = {
@@ -273,7 +274,3 @@ def _working_folder() -> str:
         return os.getcwd()
     except OSError:
         return "/"
-
-
-def _say(message: str) -> None:
-    print(f"backout: {message}", file=sys.stderr, flush=True)

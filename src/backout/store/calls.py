@@ -1,15 +1,13 @@
 """Writes in mid-step that have not settled, and settled ones that history has not heard of."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from backout.model.base import Payload
 from backout.model.change import Finding
 from backout.model.entries import Recorded
-from backout.model.errors import Damaged
 from backout.model.order import Process
-from backout.store.database import Table, load, pack, unpack
+from backout.store.database import Table, load, pack, undamaged, unpack
 
 UNREAD = "unread:"
 """Starts the id of the placeholder for a call that could not be read. The call's id follows."""
@@ -80,13 +78,10 @@ class CallTable(Table):
             " ORDER BY step, number",
             task,
         )
-        found = []
-        for owner, step, number, packed in rows:
-            with suppress(Damaged):
-                data = unpack(packed)
-                call = OpenCall.model_validate(data["call"])
-                found.append(Unread(owner, step, number, call, data["outcome"]))
-        return found
+        return [
+            Unread(owner, step, number, OpenCall.model_validate(data["call"]), data["outcome"])
+            for owner, step, number, data in undamaged(rows, lambda row: (*row[:3], unpack(row[3])))
+        ]
 
     def changed_after(self, unread: Unread, change_id: str) -> str | None:
         """The first item after the placeholder that changed this thing."""
@@ -101,22 +96,15 @@ class CallTable(Table):
         self.database.execute("INSERT INTO outbox (task, body) VALUES (?, ?)", task, pack(entry))
 
     def outbox(self) -> list[tuple[int, str, Recorded]]:
-        rows, found = self.database.rows("SELECT id, task, body FROM outbox ORDER BY id"), []
-        for number, task, body in rows:
-            with suppress(Damaged):
-                found.append((number, task, load(Recorded, body)))
-        return found
+        rows = self.database.rows("SELECT id, task, body FROM outbox ORDER BY id")
+        return list(undamaged(rows, lambda row: (row[0], row[1], load(Recorded, row[2]))))
 
     def delivered(self, number: int) -> None:
         self.database.execute("DELETE FROM outbox WHERE id = ?", number)
 
     def _outermost(self, condition: str, value: object) -> list[OpenCall]:
-        """One damaged record must not hold up every task."""
-        sql, found = f"SELECT body FROM calls WHERE parent IS NULL AND {condition}", []
-        for (body,) in self.database.rows(f"{sql} ORDER BY rowid", value):
-            with suppress(Damaged):
-                found.append(load(OpenCall, body))
-        return found
+        sql = f"SELECT body FROM calls WHERE parent IS NULL AND {condition} ORDER BY rowid"
+        return list(undamaged(self.database.rows(sql, value), lambda row: load(OpenCall, row[0])))
 
     def _where(self, condition: str, *values: object) -> list[OpenCall]:
         sql = f"SELECT body FROM calls WHERE {condition} ORDER BY rowid"

@@ -4,8 +4,8 @@ import json
 import sqlite3
 import threading
 import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,6 +15,7 @@ from backout.model.errors import Damaged, StoreError
 from backout.store.schema import MIGRATIONS
 
 _Model = TypeVar("_Model", bound=BaseModel)
+_Read = TypeVar("_Read")
 _DAMAGED = 'A record in the store is damaged. Run "backout doctor".'
 
 
@@ -125,6 +126,13 @@ def unpack(packed: bytes) -> Any:
         return json.loads(zlib.decompress(packed))
     except (zlib.error, ValueError, TypeError):
         raise Damaged(_DAMAGED) from None
+
+
+def undamaged(rows: Iterable[Any], read: Callable[[Any], _Read]) -> Iterator[_Read]:
+    """Each row that can be read. One damaged record must not hold up every task."""
+    for row in rows:
+        with suppress(Damaged):
+            yield read(row)
 
 
 def load(model: type[_Model], packed: bytes) -> _Model:

@@ -10,7 +10,7 @@ from backout.model.entries import Kept, RunEntries, TaskState
 from backout.model.errors import BadInput, Damaged, StoreError
 from backout.model.order import TaskRecord
 from backout.store.blobs import Blobs
-from backout.store.database import load, pack
+from backout.store.database import load, pack, undamaged
 
 
 class TaskTable:
@@ -76,11 +76,8 @@ class TaskTable:
             " AND substr(?1, length(workspace) + 1, 1) = x'2f') ORDER BY created DESC",
             os.fsencode(os.path.realpath(folder)),
         )
-        for task, body in rows:
-            with suppress(Damaged):
-                if not load(TaskRecord, body).aside:
-                    return str(task)
-        return None
+        records = undamaged(rows, lambda row: (row[0], load(TaskRecord, row[1])))
+        return next((task for task, record in records if not record.aside), None)
 
     def ids(self) -> list[str]:
         """Newest first."""

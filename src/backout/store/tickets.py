@@ -1,14 +1,12 @@
 """Single-use tickets. A step runs only by claiming one, so nothing can make it run twice."""
 
 import time
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from backout.model.entries import StepResult, StepStart
-from backout.model.errors import Damaged
 from backout.model.order import Order
-from backout.store.database import Table, load, pack, unpack
+from backout.store.database import Table, load, pack, undamaged, unpack
 
 _COLUMNS = "ticket, body, start, claimed, before, result"
 _OPEN = "steps INDEXED BY open_steps WHERE closed IS NULL AND number IS NOT NULL"
@@ -92,11 +90,8 @@ class TicketTable(Table):
 
     def running(self) -> list[Ticket]:
         """Those of every task that are claimed, but for any whose record is damaged."""
-        found: list[Ticket] = []
-        for task in self.tasks_with_open_steps():
-            with suppress(Damaged):
-                found += (ticket for ticket in self.open(task) if ticket.claimed)
-        return found
+        by_task = undamaged(self.tasks_with_open_steps(), self.open)
+        return [ticket for tickets in by_task for ticket in tickets if ticket.claimed]
 
     def tasks_with_open_steps(self) -> list[str]:
         sql = f"SELECT DISTINCT task FROM {_OPEN}"
@@ -105,10 +100,8 @@ class TicketTable(Table):
     def running_since(self, moment: float) -> list[Ticket]:
         """Every step, of any task, that ran at some time after the moment, and is not damaged."""
         found, sql = self.running(), "SELECT ticket FROM steps WHERE closed > ? AND claimed NOTNULL"
-        for (ticket,) in self.database.rows(sql, moment):
-            with suppress(Damaged):
-                found += self._where("ticket = ?", ticket)
-        return found
+        ended = undamaged(self.database.rows(sql, moment), lambda row: self.find(row[0]))
+        return [*found, *filter(None, ended)]
 
     def numbers(self, task: str) -> list[int]:
         sql = "SELECT number FROM steps WHERE task = ? AND number IS NOT NULL ORDER BY number"
