@@ -56,8 +56,10 @@ CASES = {
     "Step and person each change every fourth line": lambda: _alternating(MAX_LINES),
     "The same, over the line limit": lambda: _alternating(MAX_LINES + 1),
     "Unique lines, shuffled twice": lambda: _shuffled(MAX_LINES),
-    "Two kinds of line, a tenth changed twice; just fits one table": lambda: _random_bits(7_000),
-    "The same, too long for one": lambda: _random_bits(MAX_LINES),
+    "Two kinds of line, a tenth changed twice; just within the alignment's limit": lambda: (
+        _random_bits(7_000)
+    ),
+    "The same, over that limit": lambda: _random_bits(MAX_LINES),
     "Lock file with a tenth of its lines scrambled twice": lambda: _scrambled(
         lock_file(4 << 20).splitlines(keepends=True), 0.1
     ),
