@@ -15,10 +15,17 @@ if TYPE_CHECKING:
     from backout.model.ledger import Ledger, Step
     from backout.model.rollback import RollbackState
 
-_MODULES = (  # The lightest first, since each is loaded until one has the name.
-    *("model.errors", "model.change", "model.ledger", "model.rollback", "compensations.custom"),
-    *("client.rollback", "client.task", "client.api", "client.sync"),
-)
+_MODULES = {
+    "client.api": ("Client", "connect"),
+    "client.rollback": ("Rollback",),
+    "client.sync": ("SyncClient", "SyncRollback", "SyncTask", "connect_sync"),
+    "client.task": ("Result", "Task"),
+    "compensations.custom": ("Action",),
+    "model.change": ("Change",),
+    "model.errors": ("BackoutError", "BadInput", "Refused", "StepFailed", "StepNotRun"),
+    "model.ledger": ("Ledger", "Step"),
+    "model.rollback": ("RollbackState",),
+}
 __all__ = [
     "Action",
     "BackoutError",
@@ -45,7 +52,7 @@ __all__ = [
 def __getattr__(name: str) -> object:
     from importlib import import_module
 
-    for module in _MODULES if name in __all__ else ():
-        if found := getattr(import_module(f"backout.{module}"), name, None):
-            return found
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(import_module(f"backout.{module}"), name)
     raise AttributeError(f"module 'backout' has no attribute {name!r}")
