@@ -230,7 +230,8 @@ class World:
             undid = Move(done.path, done.source)
         else:
             found = files.pop(done.path, None)
-            if item.forced and now.get(done.path) == done.old:
+            # As sets, since the model does not know the order of lines after a merge.
+            if item.forced and set(now.get(done.path, ())) == set(done.old or ()):
                 result = done.old
             elif item.forced and len(done.old or ()) == 1:
                 return False
