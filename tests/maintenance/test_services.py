@@ -254,3 +254,14 @@ def test_two_installations_share_a_worker_until_its_own_is_removed(own_backout, 
     own_backout.sh("true")
     assert have_ended([worker])
     assert own_backout.json("status")["warning"] is None
+
+
+def test_a_home_whose_saved_ports_cannot_work_gets_new_ones(own_backout):
+    """The system may hand out one free port twice, for the server and for its web UI."""
+    own_backout.sh("echo 1 >> ran")
+    own_backout("down")
+    saved = json.loads((own_backout.home / "server.json").read_text())
+    saved["ui"] = f"http://{saved['address']}"
+    (own_backout.home / "server.json").write_text(json.dumps(saved))
+    own_backout.sh("echo 2 >> ran")
+    assert (own_backout.workspace / "ran").read_text() == "1\n2\n"

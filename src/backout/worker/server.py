@@ -47,11 +47,11 @@ class EmbeddedServer:
         for stray in await asyncio.to_thread(started_for, self.home, "server"):
             if not (adopted and adopted.pid in {stray.pid, *ancestors(stray)}):
                 await asyncio.to_thread(kill, stray)
-        for _ in range(3):
+        for is_last in (False, False, True):  # The ports may be why it fails, as when they are one.
             if not is_alive(self.endpoint.server):
                 program = await self._program()
                 ports = (_port(self.endpoint.address), _port(self.endpoint.ui))
-                self._spawn(program, *map(free_port, ports))
+                self._spawn(program, *map(free_port, (0, 0) if is_last else ports))
             if await self._ready():
                 return self.endpoint
             await asyncio.to_thread(stop, self.endpoint.server)
