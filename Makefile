@@ -35,7 +35,7 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.dev
-	$(BIN)/python -m tests.support.tools
+	$(BIN)/python -m tests.support.tools temporal kubernetes terraform terraform-aws
 	$(BIN)/python -m benchmarks
 
 # Needs uv.

@@ -3,11 +3,12 @@
 import argparse
 import asyncio
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
 
-from benchmarks import commands, report, tasks
+from benchmarks import commands, report, tasks, terraform
 from benchmarks.bench import FULL, QUICK, TINY, Bench
 
 ROWS = {
@@ -21,6 +22,8 @@ ROWS = {
     "rm": commands.removes,
     "pytest": commands.test_run,
     "undo": tasks.undo,
+    "terraform": terraform.updates,
+    "terraform-aws": terraform.aws_updates,
     "step": tasks.step,
     "log": tasks.log,
     "store": tasks.store,
@@ -31,8 +34,12 @@ PAGE = Path(__file__).parents[1] / "docs/reference/performance.md"
 
 def main():
     options = _options()
+    usual = [name for name in ROWS if not name.startswith("terraform") or options.sizes != TINY]
+    chosen = [ROWS[name] for name in options.rows or ([] if options.module else usual)]
+    if options.module:
+        chosen.append(partial(terraform.module, source=options.module, inputs=options.inputs))
     try:
-        asyncio.run(_measure(options.rows or list(ROWS), options.sizes, options.docs))
+        asyncio.run(_measure(chosen, options.sizes, options.docs))
     except pytest.skip.Exception as missing:
         sys.exit(f"{missing}.")
 
@@ -42,7 +49,9 @@ def _options():
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"only these: {', '.join(ROWS)}")
     size = {"dest": "sizes", "action": "store_const", "default": FULL}
     parser.add_argument("--quick", **size, const=QUICK, help="at about a tenth of the sizes")
-    parser.add_argument("--tiny", **size, const=TINY, help="only to see that it works")
+    parser.add_argument(
+        "--tiny", **size, const=TINY, help="only to see that it works; terraform only if named"
+    )
     parser.add_argument(
         "--docs",
         nargs="?",
@@ -51,10 +60,21 @@ def _options():
         metavar="PAGE",
         help="rewrite the figures and the chart of docs/reference/performance.md, or of this page",
     )
+    parser.add_argument(
+        "--module",
+        type=lambda text: Path(text).resolve(),
+        metavar="FOLDER",
+        help="apply this Terraform module on moto, and undo that",
+    )
+    parser.add_argument("--inputs", type=Path, metavar="FILE", help="its inputs, as a .tfvars file")
     options = parser.parse_args()
+    if options.module and not any(options.module.glob("*.tf")):
+        parser.error(f"there are no .tf files in {options.module}")
+    if options.inputs and not (options.module and options.inputs.is_file()):
+        parser.error("--inputs takes a file, and goes with --module")
     if unknown := [name for name in options.rows if name not in ROWS]:
         parser.error(f"there is no row {unknown[0]}. Choose from {', '.join(ROWS)}")
-    if options.docs == PAGE and (options.rows or options.sizes != FULL):
+    if options.docs == PAGE and (options.rows or options.module or options.sizes != FULL):
         parser.error("the docs take a whole run at full size. Leave out --docs, or give it a PAGE")
     if options.docs and not options.docs.is_file():
         parser.error(f"there is no page {options.docs}")
@@ -63,12 +83,12 @@ def _options():
     return options
 
 
-async def _measure(names, sizes, page):
+async def _measure(chosen, sizes, page):
     rows = []
     async with Bench(sizes) as bench:
         print(report.HEAD, flush=True)
-        for name in names:
-            for row in await ROWS[name](bench):
+        for measure in chosen:
+            for row in await measure(bench):
                 rows.append(row)
                 print(report.line(row), flush=True)
         if page:

@@ -32,11 +32,12 @@ class Sizes:
     undone_steps: int
     long_task: int
     large_file_mb: int
+    applies: int
 
 
-FULL = Sizes((1_000, 10_000, 100_000), 30, 5, 3, 1_000, 5_000, 1_000)
-QUICK = Sizes((100, 1_000, 10_000), 10, 2, 1, 100, 300, 100)
-TINY = Sizes((5, 10, 20), 1, 1, 1, 3, 10, 2)
+FULL = Sizes((1_000, 10_000, 100_000), 30, 5, 3, 1_000, 5_000, 1_000, 5)
+QUICK = Sizes((100, 1_000, 10_000), 10, 2, 1, 100, 300, 100, 3)
+TINY = Sizes((5, 10, 20), 1, 1, 1, 3, 10, 2, 1)
 
 
 def once(measure):
@@ -60,7 +61,8 @@ class Home:
         """Run any program in this home's environment, and return its output."""
         done = subprocess.run(command, cwd=cwd, env=self.env, input=stdin, capture_output=True)
         if done.returncode:
-            raise RuntimeError(f"{command} exited {done.returncode}: {done.stderr.decode()}")
+            said = (done.stdout + done.stderr).decode()
+            raise RuntimeError(f"{command} exited {done.returncode}: {said}")
         return done.stdout
 
     def backout(self, *arguments, cwd=None):

@@ -50,7 +50,7 @@ def _spread(samples, unit):
     median, high = statistics.median(samples), p95(samples)
     if unit == "ms" and median >= 1000:
         median, high, unit = median / 1000, high / 1000, "s"
-    digits = 0 if median >= 100 else 1 if median >= 10 else 2
+    digits = 0 if median >= 100 or unit == "plans" else 1 if median >= 10 else 2
     return f"{median:.{digits}f} {unit}" + (f" ({high:.{digits}f})" if len(samples) > 1 else "")
 
 

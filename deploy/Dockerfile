@@ -1,6 +1,6 @@
 # A worker for a shared cluster. From the repository's root:
 #   docker build -f deploy/Dockerfile -t backout:0.1.0 .
-# It has bash and git. Build your own image from it with the tools that your tasks call.
+# It has bash, git and ssh-keygen. Build your own image from it with the tools that your tasks call.
 
 FROM python:3.11-slim-bookworm AS build
 COPY . /source
@@ -9,7 +9,7 @@ RUN python -m venv /opt/backout \
 
 FROM python:3.11-slim-bookworm
 RUN apt-get update \
- && apt-get install --yes --no-install-recommends git tini \
+ && apt-get install --yes --no-install-recommends git openssh-client tini \
  && rm -rf /var/lib/apt/lists/* \
  && groupadd --gid 10001 backout \
  && useradd --uid 10001 --gid backout --home-dir /var/lib/backout/user --no-create-home backout \

@@ -90,6 +90,13 @@ services:
     depends_on:
       namespace: {condition: service_completed_successfully}
     command: [--accept-tasks=/var/lib/backout/work]
+    environment:
+      # A step could replace a file in the home, and with it the approvers.
+      BACKOUT_SETTINGS: /etc/backout/settings.toml
+      # For [store] url in settings.toml. Each is passed on from your shell, if it is set there.
+      BACKOUT_STORE_KEY:
+      BACKOUT_STORE_ACCESS_KEY_ID:
+      BACKOUT_STORE_SECRET_ACCESS_KEY:
     volumes:
       - worker:/var/lib/backout
       - ./settings.toml:/etc/backout/settings.toml:ro

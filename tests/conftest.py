@@ -52,8 +52,9 @@ def shared_home(proxy):
 
 @pytest.fixture
 def backout(tmp_path, shared_home, proxy):
-    """A new workspace in a home that tests share. Do not stop it or change its settings."""
-    return product(tmp_path, shared_home, proxy)
+    """A new workspace in a home that tests share. A test's settings end with the test."""
+    yield product(tmp_path, shared_home, proxy)
+    (shared_home / "settings.toml").unlink(missing_ok=True)
 
 
 @pytest.fixture

@@ -10,6 +10,21 @@ data:
     [store]
     # The volume also holds the workspaces.
     quota_mb = 20000
+    # Name your bucket, and its region or endpoint. Each pod gets a prefix of its own.
+    url = "s3://YOUR-BUCKET/backout/{hostname}"
+    region = "us-east-1"
+
+    [audit]
+    # The cluster as approvers reach it, for the commands that they paste from the web UI.
+    # address = "temporal.example.com:7233"
+
+    [history]
+    # Steps' output stays out of history. Remote agents read it with the step query.
+    output = false
+
+    [approvers]
+    # Until there is one, whoever can submit a task can also approve it.
+    # captain = "ssh-ed25519 AAAA…"
 
     [worker]
     # Keep it below terminationGracePeriodSeconds.
@@ -75,12 +90,16 @@ spec:
             # This gives a shell in the pod to whoever can write to the Temporal namespace.
             - --accept-tasks=/var/lib/backout/work
           env:
+            # A step could replace a file in the home, and with it the approvers.
+            - {name: BACKOUT_SETTINGS, value: /etc/backout/settings.toml}
             - name: POD_NAME
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
           envFrom:
             # TEMPORAL_API_KEY, or TEMPORAL_TLS_CLIENT_CERT_DATA and TEMPORAL_TLS_CLIENT_KEY_DATA.
             # It is required, so that no worker accepts tasks from an open cluster by default.
             - secretRef: {name: backout-temporal}
+            # BACKOUT_STORE_KEY, BACKOUT_STORE_ACCESS_KEY_ID and BACKOUT_STORE_SECRET_ACCESS_KEY.
+            - secretRef: {name: backout-store}
           ports:
             - {name: health, containerPort: 8080}
             - {name: metrics, containerPort: 9090}

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from backout.client.sync import SyncClient, SyncRollback, SyncTask, connect_sync
     from backout.client.task import Result, Task
     from backout.compensations.custom import Action
+    from backout.compensations.saga import SagaAction
     from backout.model.change import Change
     from backout.model.errors import BackoutError, BadInput, Refused, StepFailed, StepNotRun
     from backout.model.ledger import Ledger, Step
@@ -21,6 +22,7 @@ _MODULES = {
     "client.sync": ("SyncClient", "SyncRollback", "SyncTask", "connect_sync"),
     "client.task": ("Result", "Task"),
     "compensations.custom": ("Action",),
+    "compensations.saga": ("SagaAction",),
     "model.change": ("Change",),
     "model.errors": ("BackoutError", "BadInput", "Refused", "StepFailed", "StepNotRun"),
     "model.ledger": ("Ledger", "Step"),
@@ -37,6 +39,7 @@ __all__ = [
     "Result",
     "Rollback",
     "RollbackState",
+    "SagaAction",
     "Step",
     "StepFailed",
     "StepNotRun",

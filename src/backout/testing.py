@@ -24,9 +24,9 @@ from typing import Literal, TypeVar
 
 from pydantic import BaseModel
 
-from backout.compensations.base import Reversal
-from backout.compensations.context import Context
-from backout.compensations.custom import Action
+from backout.compensations.action_base import BaseAction
+from backout.compensations.chains import join_newest, leaders
+from backout.compensations.context import Chosen, Context
 from backout.compensations.recorder import Call, Outcome
 from backout.compensations.registry import add_action, compensation_for, recorder_for
 from backout.compensations.shared.by_hand import finishing_command
@@ -83,11 +83,11 @@ class Scenario(ABC):
 
 
 class ActionScenario(Scenario):
-    """One run of an `Action`. `observe`, `drift` and `drift_again` are as in `Scenario`."""
+    """One run of an action. `observe`, `drift` and `drift_again` are as in `Scenario`."""
 
     def __init__(
         self,
-        action: Action,
+        action: BaseAction,
         folder: Path,
         *,
         observe: Callable[[], object],
@@ -131,12 +131,12 @@ def record_call(call: Call, context: Context, run: Run = "whole") -> list[Findin
 
 
 def plan_all(changes: Sequence[Finding], context: Context, *, force: bool = False) -> list[str]:
-    """What a plan binds for each reversible change, newest first. Empty for one that is refused."""
-    fresh, plan = _fresh(changes, context), []
-    for change in _newest_first(changes):
-        binds = ""
+    """What a plan binds for each undo, newest first. Empty for one that is refused."""
+    undos, fresh, plan = _undos(changes, context, force), _fresh(changes, context), []
+    for change in undos:
+        binds, among = "", _among(undos, change, fresh, force)
         with suppress(Conflict, LeftAlone):
-            binds = compensation_for(change.kind).check(change, fresh, force=force).binds or NOTHING
+            binds = compensation_for(change.kind).check(change, among, force=force).binds or NOTHING
         plan.append(binds)
     return plan
 
@@ -154,47 +154,77 @@ def undo_all(
     """
     redo: list[Finding] = []
     planned = iter(plan or ())
-    for batch in _batches(_newest_first(changes)):
-        undone: list[tuple[Finding, Reversal]] = []
+    for batch in _batches(_undos(changes, context, force)):
+        checked = []
+        fresh = _fresh(changes, context)
         for change in batch:
-            compensation, fresh = compensation_for(change.kind), _fresh(changes, context)
+            compensation, among = compensation_for(change.kind), _among(batch, change, fresh, force)
             if change.target:
-                compensation.preflight(change.target, fresh)
-            reversal, binds = compensation.check(change, fresh, force=force), next(planned, None)
-            undone.append((change, reversal))
-            if reversal.done:
-                continue
-            if binds is not None:
-                hold_to_plan(binds, reversal, forced=force)
-            reversal = replace(reversal, redo=compensation.keep(change, reversal, fresh))
-            compensation.dry_run(change, reversal, fresh)
-            made = compensation.undo(change, reversal, fresh)
-            compensation.flush(fresh)
-            redo += map(_stored, reversal.redo if made is None else made)
-        for change, reversal in undone:
-            compensation, fresh = compensation_for(change.kind), _fresh(changes, context)
+                compensation.preflight(change.target, among)
+            reversal, binds = compensation.check(change, among, force=force), next(planned, None)
             if not reversal.done:
-                compensation.verify(change, reversal, fresh)
-            elif not compensation.check(change, fresh, force=force).done:
+                if binds is not None:
+                    hold_to_plan(binds, reversal, forced=force)
+                reversal = replace(reversal, redo=compensation.keep(change, reversal, among))
+            checked.append((change, compensation, reversal, among))
+        for change, compensation, reversal, among in checked:
+            if not reversal.done:
+                compensation.dry_run(change, reversal, among)
+                made = compensation.undo(change, reversal, among)
+                compensation.flush(among)
+                redo += map(_stored, reversal.redo if made is None else made)
+        memo: dict[str, object] = {}
+        for change, compensation, reversal, among in checked:
+            if not reversal.done:
+                compensation.verify(change, reversal, replace(among, memo=memo))
+            elif not compensation.check(change, replace(among, memo=memo), force=force).done:
                 raise BackoutError(f"{change.id} seemed undone, but does not read back so.")
     return redo
 
 
-def _newest_first(changes: Sequence[Finding]) -> list[Finding]:
-    return [change for change in reversed(changes) if change.reversible]
+def _undos(changes: Sequence[Finding], context: Context, force: bool) -> list[Finding]:
+    """Newest first, with the changes to one thing joined and placed as the engine does it."""
+    places: dict[str, list[int]] = {}
+    for place, change in reversed(list(enumerate(changes))):
+        if change.reversible:
+            places.setdefault(change.id, []).append(place)
+    found = {}
+    for left in places.values():
+        while left:
+            chain = [Chosen(changes[place], force) for place in left]
+            whole, length = join_newest(chain, _fresh(changes, context))
+            found[left[length - 1 if whole.effect == "create" else 0]] = whole
+            left = left[length:]
+    undos = [found[place] for place in sorted(found, reverse=True)]
+    led = leaders(undos)
+    return [undos[n] for n in sorted(range(len(undos)), key=lambda n: (led.get(n, n), n in led))]
 
 
 def _fresh(changes: Sequence[Finding], context: Context) -> Context:
-    return replace(context, memo={}, selected=frozenset(each.id for each in changes))
+    def chosen(change_id: str) -> list[Chosen]:
+        return [Chosen(c, False) for c in reversed(changes) if c.id == change_id and c.reversible]
+
+    return replace(context, memo={}, selected=frozenset(each.id for each in changes), chosen=chosen)
+
+
+def _bundle(change: Finding) -> str | None:
+    return compensation_for(change.kind).bundle(change)
+
+
+def _among(undos: Sequence[Finding], change: Finding, context: Context, force: bool) -> Context:
+    name = _bundle(change)
+    members = [Chosen(each, force) for each in undos if name and _bundle(each) == name]
+    return replace(context, bundle=members)
 
 
 def _batches(changes: Sequence[Finding]) -> list[list[Finding]]:
-    """As the engine reads them back: changes of batched kinds together, if to different things."""
+    """As the engine groups them: a bundle, or batched kinds, if to different things."""
     batches: list[list[Finding]] = []
     for change in changes:
         together = [*batches[-1], change] if batches else []
         distinct = len({each.id for each in together}) == len(together) > 0
-        if distinct and all(compensation_for(each.kind).batched for each in together):
+        bundled = _bundle(change) and len({*map(_bundle, together)}) == 1
+        if distinct and (bundled or all(compensation_for(e.kind).batched for e in together)):
             batches[-1] = together
         else:
             batches.append([change])
@@ -292,6 +322,32 @@ class Contract:
             assert finished.done, f"it did not finish the undo: {command}"
 
 
+class SagaContract(Contract):
+    """For a `SagaAction`. `observe` reads what its compensation evens out, such as a balance."""
+
+    def test_a_compensation_that_is_sent_twice_acts_once(self, scenario: Scenario) -> None:
+        """As when the worker dies before the first one can be read back."""
+        before, context = scenario.observe(), scenario.context
+        [change] = scenario.record("whole")
+        compensation = compensation_for(change.kind)
+        reversal = compensation.check(change, context, force=False)
+        assert not reversal.done, "is_compensated() is true before compensate() has run"
+        for _ in range(2):
+            compensation.undo(change, reversal, context)
+        _assert_equal(scenario.observe(), before)
+
+    def test_each_of_two_runs_has_its_own_compensation(self, scenario: Scenario) -> None:
+        before = scenario.observe()
+        first = scenario.record("whole")
+        between = scenario.observe()
+        second = scenario.record("whole")
+        assert scenario.observe() != between, "the second run, with a new key, changed nothing"
+        undo_all(second, scenario.context)
+        _assert_equal(scenario.observe(), between)
+        undo_all([*first, *second], scenario.context)
+        _assert_equal(scenario.observe(), before)
+
+
 def _second_drift(scenario: Scenario) -> Callable[[], object]:
     import pytest
 
@@ -300,7 +356,7 @@ def _second_drift(scenario: Scenario) -> Callable[[], object]:
 
 def _refusals(changes: Sequence[Finding], context: Context) -> Iterator[tuple[Finding, Exception]]:
     fresh = _fresh(changes, context)
-    for change in _newest_first(changes):
+    for change in _undos(changes, context, False):
         try:
             compensation_for(change.kind).check(change, fresh, force=False)
         except (Conflict, LeftAlone) as refusal:

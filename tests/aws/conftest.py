@@ -1,5 +1,6 @@
 import pytest
 
+import tests.aws.cases  # noqa: F401  They add to the world's fixtures.
 from tests.aws.world import World
 from tests.support.aws import moto_server
 from tests.support.isolation import clean_env
@@ -15,4 +16,5 @@ def moto(tmp_path_factory, proxy):
 def world(moto, env, tmp_path):
     """An empty account, and a store to record into."""
     moto.reset()
+    moto.behave()
     return World(moto, {**env, **moto.env}, tmp_path)

@@ -2,6 +2,8 @@
 
 import json
 import re
+from functools import reduce
+from operator import or_
 
 import jmespath
 from botocore import xform_name
@@ -15,9 +17,14 @@ _IDS = re.compile(r"\b(vpc|subnet|sg|igw|rtb|rtbassoc|nat|eipalloc|eipassoc|eni)
 
 
 def inventory(moto, *services):
-    return {
-        service: _settled(_READERS[service](_Reader(moto.client(service)))) for service in services
-    }
+    from tests.aws.cases import gathered  # Their readers are built from this file's helpers.
+
+    def read(service):
+        tables = [table for table in (_READERS, *gathered("READERS")) if service in table]
+        first, *more = (_settled(t[service](_Reader(moto.client(service)))) for t in tables)
+        return [first, *more] if more and service != "ec2" else reduce(or_, more, first)
+
+    return {service: read(service) for service in services}
 
 
 class _Reader:

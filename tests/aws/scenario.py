@@ -1,4 +1,5 @@
 from backout.testing import Scenario
+from tests.aws.cases import gathered
 from tests.aws.cases.case import op
 from tests.aws.inventory import inventory
 from tests.aws.world import document
@@ -20,7 +21,7 @@ AGAIN = {
     "dynamodb-PutResourcePolicy": [
         op("PutResourcePolicy", ResourceArn="$table_arn", Policy=document(Sid=LATER, Principal="*"))
     ],
-}
+} | {name: calls for each in gathered("AGAIN") for name, calls in each.items()}
 """Second drifts. Any other is the first with another word for "theirs"."""
 
 
@@ -38,6 +39,8 @@ def _reworded(value):
 
 
 class CallScenario(Scenario):
+    _seen = None, None
+
     def __init__(self, world, case):
         self.world, self.case, self.context = world, case, world.context
         self.drifts = case.drift is not None
@@ -46,7 +49,10 @@ class CallScenario(Scenario):
         world.fill(case.call[1])
 
     def observe(self):
-        return inventory(self.world.moto, self.case.service)
+        # Reading it all is most of a test's cost, and it cannot have changed without a write.
+        if (writes := self.world.moto.writes) != self._seen[0]:
+            self._seen = writes, inventory(self.world.moto, self.case.service)
+        return self._seen[1]
 
     def record(self, run):
         operation, params = self.case.call

@@ -8,7 +8,7 @@ from backout.compensations.aws import COMPENSATIONS
 from backout.compensations.aws.manifest import folded
 from backout.compensations.aws.watching import ROWS
 from backout.testing import Contract
-from tests.aws.cases import CASES
+from tests.aws.cases import CASES, gathered
 from tests.aws.cases.case import Case, but, op
 from tests.aws.coverage import page
 from tests.aws.scenario import CallScenario, second_drift
@@ -37,16 +37,17 @@ NOT_A_CASE = {
     ("iam", "DeleteUserPermissionsBoundary"),
     # Nor this one, which shares its code with a metric alarm.
     ("cloudwatch", "PutCompositeAlarm"),
-}
+}.union(*gathered("NOT_A_CASE"))
 
 
 def _split():
     """The first case of each row, and the others."""
     seen, first, others = set(), [], []
+    brief = set().union(*gathered("UNDONE_ONCE"))
     for case in CASES:
         rows = tuple((row.name, row.role) for row in ROWS[case.service, case.call[0]])
         row = (rows, "" if case.call[0].endswith("eTags") else case.note)
-        (others if row in seen else first).append(case)
+        (others if row in seen or case.name in brief else first).append(case)
         seen.add(row)
     return first, others
 
@@ -97,7 +98,8 @@ class TestRows(Contract):
 
     def test_every_kind_drifts_twice_that_can(self):
         # An access key is only active or not. `TWICE` ends with a derived case.
-        assert self.kinds - TWICE_KINDS == {"aws:iam-access-key", "aws:derived"}
+        cannot = {"aws:iam-access-key", "aws:derived"}.union(*gathered("NO_SECOND_DRIFT"))
+        assert self.kinds - TWICE_KINDS == cannot
 
 
 class TestOtherOperations:

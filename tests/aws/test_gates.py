@@ -32,7 +32,7 @@ def test_destroying_what_the_task_did_not_create_waits_and_is_irreversible(world
 
 
 def test_deleting_a_database_waits(world):
-    assert world.gate("rds DeleteDBInstance", DBInstanceIdentifier="orders")
+    assert "database orders" in world.gate("rds DeleteDBInstance", DBInstanceIdentifier="$database")
 
 
 def test_deleting_what_the_task_created_does_not_wait(world):
@@ -92,6 +92,7 @@ def test_hurrying_the_deletion_of_a_secret_waits(world):
 
 
 def test_deleting_a_version_of_a_function_waits(world):
+    world.outside("lambda PublishVersion", FunctionName="$function")
     for about in ({"FunctionName": "resize", "Qualifier": "1"}, {"FunctionName": "resize:1"}):
         assert "function resize" in world.gate("lambda DeleteFunction", **about)
 

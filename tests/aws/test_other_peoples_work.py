@@ -120,10 +120,10 @@ def test_an_upload_that_is_under_way_is_a_conflict(world):
 
 
 def test_a_derived_thing_that_someone_changed_is_not_called_replaced(world):
-    about = {"DBInstanceIdentifier": "db", "DBInstanceClass": "db.t3.micro"}
-    world.record("rds CreateDBInstance", **about, Engine="postgres", AllocatedStorage=20)
-    world.outside("rds ModifyDBInstance", **about, AllocatedStorage=30)
-    with pytest.raises(Conflict, match="someone changed AllocatedStorage"):
+    bus = "arn:aws:events:us-east-1:123456789012:event-bus/default"
+    world.record("events CreateArchive", ArchiveName="old", EventSourceArn=bus, RetentionDays=20)
+    world.outside("events UpdateArchive", ArchiveName="old", RetentionDays=30)
+    with pytest.raises(Conflict, match="someone changed RetentionDays"):
         world.undo()
 
 
@@ -242,23 +242,23 @@ def agent(backout, world):
 @pytest.mark.slow
 @pytest.mark.parametrize("then", ["", "--attributes DelaySeconds=1"])
 def test_a_message_that_arrives_after_the_plan_is_not_deleted(agent, world, then):
-    """With a later change to the queue, the plan could not look inside it at all."""
     url = agent.sh("aws sqs create-queue --queue-name jobs --output text").stdout.strip()
     if then:
         agent.sh(f"aws sqs set-queue-attributes --queue-url {url} {then}")
     plan = agent.json("rollback", "all")
-    assert plan["items"][0]["manual_command"], "the plan found nothing in its way"
+    assert not any(item["trouble"] for item in plan["items"])
     world.outside("sqs SendMessage", QueueUrl=url, MessageBody="order", DelaySeconds=0)
     done = agent("confirm", plan["rollback"], "--plan", plan["plan"], "--json", expect=1)
     assert json.loads(done.stdout)["items"][-1]["result"] == "failed"
     found = world.outside("sqs GetQueueAttributes", QueueUrl=url, AttributeNames=["All"])
     assert "1" in found["Attributes"].values()
-    [item] = [each for each in agent.rollback("all")["items"] if each["selected"]]
-    assert (item["result"], "contents go with it" in item["forecast"][0]) == ("ok", True)
+    item = agent.rollback("all")["items"][-1]
+    assert (item["result"], "contents go with it" in item["forecast"][-1]) == ("ok", True)
 
 
 @pytest.mark.slow
 def test_an_item_behind_a_conflict_has_no_command_that_destroys_the_value(agent, world):
+    world.outside("ssm PutParameter", Name="/h", Value="first", Type="String")
     for value in ("one", "two"):
         agent.sh(f"aws ssm put-parameter --name /h --value {value} --type String --overwrite")
     world.outside("ssm PutParameter", Name="/h", Value="theirs", Overwrite=True)
@@ -266,7 +266,7 @@ def test_an_item_behind_a_conflict_has_no_command_that_destroys_the_value(agent,
     assert [item["manual_command"] for item in plan["items"]] == [None, None]
     done = agent("confirm", plan["rollback"], "--plan", plan["plan"], "--json", expect=1)
     newer, older = json.loads(done.stdout)["items"]
-    assert (older["result"], older["manual_command"]) == ("skipped", None)
+    assert (older["result"], older["manual_command"]) == ("failed", None)
     assert "Kept a copy" in agent.using(Path(sys.executable).parents[1]).outside(
         newer["manual_command"]
     )

@@ -97,10 +97,10 @@ def test_a_call_with_rejected_credentials_does_not_wait_and_records_nothing(worl
 
 
 def test_a_role_that_may_write_but_not_read_cannot_be_recorded(world):
-    keys = restricted_user(world, ["sts:*", "iam:CreateUser"])
+    keys = restricted_user(world, ["sts:*", "iam:DeleteUser"])
     world.context = replace(world.context, env={**world.env, **as_variables(keys)})
     with world.moto.checking_credentials(), pytest.raises(BackoutError, match="iam:GetUser"):
-        world.gate("iam CreateUser", UserName="new")
+        world.gate("iam DeleteUser", UserName="new")
 
 
 def test_a_store_without_sts_is_still_undone(world):

@@ -1,6 +1,6 @@
 import pytest
 
-from backout.model.errors import BackoutError, Conflict, DependencyError, TargetUnavailable
+from backout.model.errors import Conflict, DependencyError, TargetUnavailable
 from tests.support.azure import OTHER, SHOP
 
 pytestmark = pytest.mark.slow
@@ -58,8 +58,8 @@ def test_a_delete_of_an_older_resource_waits_and_is_recorded_though_it_exits_1(a
 def test_a_refused_read_proves_nothing_and_bad_credentials_skip_the_target(az):
     az.step("group create -n web -l westeurope")
     az.emulator.denies_reads = True
-    with pytest.raises(BackoutError, match="AuthorizationFailed"):
-        az.prepare("group create -n api -l westeurope")
+    intent = az.prepare("group create -n api -l westeurope")
+    assert intent.gate is None and "could not read" in intent.saved["why"]
     az.emulator.token = "a newer one"
     with pytest.raises(TargetUnavailable, match=r"^missing credentials") as caught:
         az.undo()

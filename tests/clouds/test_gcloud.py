@@ -1,6 +1,6 @@
 import pytest
 
-from backout.model.errors import BackoutError, Conflict, TargetUnavailable
+from backout.model.errors import Conflict, TargetUnavailable
 
 pytestmark = pytest.mark.slow
 
@@ -63,8 +63,8 @@ def test_a_delete_of_an_older_resource_waits_and_is_recorded_though_it_exits_1(g
 def test_a_refused_read_proves_nothing_and_bad_credentials_skip_the_target(gcloud):
     gcloud.step("pubsub topics create orders")
     gcloud.emulator.denies_reads = True
-    with pytest.raises(BackoutError, match="PERMISSION_DENIED"):
-        gcloud.prepare("pubsub topics create refunds")
+    intent = gcloud.prepare("pubsub topics create refunds")
+    assert intent.gate is None and "could not read" in intent.saved["why"]
     gcloud.emulator.token = "a newer one"
     with pytest.raises(TargetUnavailable, match=r"^missing credentials") as caught:
         gcloud.undo()
@@ -74,4 +74,4 @@ def test_a_refused_read_proves_nothing_and_bad_credentials_skip_the_target(gclou
 
 def test_help_tells_a_verb_from_a_name_and_an_unreadable_delete_waits(gcloud):
     assert gcloud.prepare("pubsub topics list-subscriptions delete") is None
-    assert gcloud.prepare("storage rm -r gs://assets").gate
+    assert "deletes gs://assets" in gcloud.prepare("storage rm -r gs://assets").gate

@@ -27,7 +27,8 @@ def saved(request, proxy):
     with locked(f"{PLACE}.lock"):
         shutil.rmtree(PLACE, ignore_errors=True)
         with tarfile.open(request.param) as archive:
-            archive.extractall(PLACE, filter="tar")
+            archive.extraction_filter = getattr(tarfile, "tar_filter", None)  # New in 3.11.4.
+            archive.extractall(PLACE)
         # However old the archive grows, its tasks must not expire.
         (PLACE / "home/settings.toml").write_text("[store]\nmax_age_days = 36500\n")
         backout = product(PLACE, PLACE / "home", proxy)

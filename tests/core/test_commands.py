@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import stat
+import sys
 
 import pytest
 
@@ -27,6 +28,30 @@ def test_a_signal_for_run_reaches_the_command(backout):
     running.terminate()
     assert running.wait() == 128 + signal.SIGTERM
     assert [change["label"] for change in backout.changes()] == ["created began"]
+
+
+COUNTS_SIGNALS = """
+import os, signal, sys
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, signal.SIGTERM])
+if sys.argv[1] == "left":
+    os.setpgid(0, 0)
+open("began", "w").close()
+patience = 90
+while got := signal.sigtimedwait([signal.SIGINT, signal.SIGTERM], patience):
+    print(got.si_signo, got.si_pid, flush=True)
+    patience = 0.6
+"""
+
+
+@pytest.mark.parametrize("group", ["same", "left"])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_for_runs_whole_group_reaches_the_command_once(backout, number, group):
+    command = ("run", "--", sys.executable, "-c", COUNTS_SIGNALS, group)
+    running = backout.spawn(*command, process_group=0)
+    eventually((backout.workspace / "began").exists)
+    os.killpg(running.pid, number)
+    sender = os.getpid() if group == "same" else running.pid
+    assert running.communicate(timeout=100)[0] == f"{number} {sender}\n"
 
 
 def test_abort_interrupts_once_waits_and_blocks_further_steps(backout):

@@ -33,6 +33,15 @@ def test_a_long_task_crosses_rollovers_and_is_read_with_no_worker(own_backout):
     assert submitting.returncode == 0
     assert runs(own_backout, task) > steps // 200
 
+    def states():
+        query = f"BackoutResources = 'file:{own_backout.workspace}' AND BackoutState = 'continued'"
+        found = own_backout.temporal("workflow", "list", "--query", query, "-o", "json")
+        return len(json.loads(found)) == runs(own_backout, task) - 1
+
+    eventually(states, "each earlier run to be found by what it touched")
+    asked = ("workflow", "query", "-w", task, "--name", "__temporal_workflow_metadata")
+    assert "[The earlier steps](" in own_backout.temporal(*asked, "-o", "json")
+
     own_backout.kill("worker", signal.SIGTERM)
     eventually(lambda: own_backout.json("status")["pids"]["worker"] is None)
     address = own_backout.json("status")["address"]

@@ -37,10 +37,14 @@ def test_down_with_volumes_waits_even_for_the_tasks_own(world):
 
 
 @pytest.mark.slow
-def test_down_of_older_services_waits_with_or_without_their_file(world):
+def test_down_of_older_services_waits_only_without_their_file(world):
     world.by_hand("docker compose up -d")
-    assert "shop-db-1, shop-web-1" in world.prepare("compose down db").gate
-    assert "shop-db-1" not in world.prepare("compose down web").gate
+    assert world.prepare("compose down").gate is None
+    assert world.prepare("compose down db").gate is None
+    [stopped] = [each for each in world.step("compose down web") if "container" in each.label]
+    assert stopped.label == "removed container shop-web-1"
+    world.by_hand(stopped.manual_command)
+    assert world.containers() == {"shop-db-1": "running", "shop-web-1": "running"}
     assert world.prepare("compose rm -f").gate is None
     (world.folder / "compose.yaml").unlink()
     gate = world.prepare("compose -p shop down --volumes").gate

@@ -8,7 +8,7 @@ def test_creating_a_volume_that_exists_is_no_change_and_removing_one_waits(world
     world.api.volumes.create("data")
     assert world.step("volume create --label a=b data") == []
     assert "volume data" in world.prepare("volume rm data").gate
-    assert world.prepare("volume prune -f").gate
+    assert "volume data" in world.prepare("volume prune -af").gate
     (found,) = world.step("volume rm data no-such-volume")
     assert (found.label, found.reversibility) == ("removed volume data", "irreversible")
 

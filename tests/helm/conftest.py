@@ -11,3 +11,8 @@ def kube(request, tmp_path, env):
     """With the chart `./shop` in its folder."""
     write_chart(tmp_path / "shop")
     return Bench(shared_plane(request.config), tmp_path, env, need(request.param))
+
+
+@pytest.fixture
+def product(backout, kube):
+    return backout.using(*kube.prefixes, KUBECACHEDIR=kube.env["KUBECACHEDIR"])

@@ -3,16 +3,14 @@
 import pytest
 
 from tests.support.force import force_overtaken
-from tests.support.tools import need
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kube", ["helm4"], indirect=True)
-def test_a_value_written_after_a_forced_plan_stays(backout, kube):
+def test_a_value_written_after_a_forced_plan_stays(product, kube):
     def paint(colour):
         kube.by_hand(f"""kubectl patch configmap shop -p '{{"data": {{"colour": "{colour}"}}}}'""")
 
-    product = backout.using(need("helm4"), kube.plane.prefix, KUBECACHEDIR=kube.env["KUBECACHEDIR"])
     kube.by_hand("helm install shop ./shop")
     product.sh(f"helm upgrade shop {kube.folder}/shop --set colour=blue")
     paint("theirs")

@@ -39,8 +39,8 @@ def test_a_releases_whole_life_is_undone_step_by_step(kube):
         states.append((summary(kube), kube.state("deployment", "web")))
         assert len(kube.record(command)) == 1
     assert "checked once" in kube.check(kube.ledger[2], selected=kube.ledger).notes[0]
-    with pytest.raises(Conflict, match="was deleted since"):
-        undo_all(kube.ledger[:3], kube.context)
+    with pytest.raises(Conflict, match="was uninstalled since"):
+        undo_all(kube.ledger[1:3], kube.context)
     for change in reversed(kube.ledger):
         kube.undo([change])
         assert (summary(kube), kube.state("deployment", "web")) == states.pop()
@@ -146,6 +146,23 @@ def test_reinstalling_does_not_overwrite_someone_elses_object(kube):
     with pytest.raises(Conflict, match="made by someone else"):
         kube.undo(changes)
     assert summary(kube) == ({"shop": {"colour": "theirs"}}, [])
+
+
+def test_an_upgrade_that_dropped_a_kept_object_never_leaves_the_release_failed(kube):
+    kube.by_hand(f"{INSTALL} --set kept=true")
+    before, changes = summary(kube), kube.record(UPGRADE)
+    if kube.by_hand("helm version --short").startswith("v3"):
+        upgraded = summary(kube), kube.names("secret")
+        with pytest.raises(Conflict, match=r"/kept exists, but is not in revision 2"):
+            kube.undo(changes, force=True)
+        assert (summary(kube), kube.names("secret")) == upgraded
+        kube.by_hand("helm get values shop --revision 1 -o yaml | helm upgrade shop ./shop -f -")
+    else:
+        kube.by_hand("""kubectl patch configmap kept -p '{"data": {"a": "theirs"}}'""")
+        with pytest.raises(Conflict, match="kept, which was edited"):
+            kube.undo(changes)
+    kube.undo(changes, force=True)
+    assert summary(kube) == before
 
 
 def test_an_install_that_took_over_an_object_is_never_uninstalled(kube):

@@ -6,6 +6,8 @@ import subprocess
 import sys
 import tempfile
 import uuid
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -31,7 +33,8 @@ class Bench:
         plane.api("/api/v1/namespaces", {"metadata": {"name": self.namespace}})
         self.kubeconfig = Path(env["KUBECONFIG"])
         self.log_in()
-        programs = [str(prefix / "bin") for prefix in (*tool_prefixes, plane.prefix)]
+        self.prefixes = (*tool_prefixes, plane.prefix)
+        programs = [str(prefix / "bin") for prefix in self.prefixes]
         self.env = {
             **env,
             "PATH": ":".join([*programs, env["PATH"]]),
@@ -119,13 +122,35 @@ class Bench:
     def state(self, kind, name):
         """What a person would call the object's settings, or None."""
         found = self.get(kind, name)
-        if found is None:
-            return None
-        meta = found.pop("metadata")
-        found.pop("status", None)
-        notes = meta.get("annotations", {})
-        notes.pop("deployment.kubernetes.io/revision", None)
-        return {**found, "labels": meta.get("labels"), "annotations": notes}
+        return found and _settings(found)
+
+    def states(self, kind):
+        return {each["metadata"]["name"]: _settings(each) for each in self.get(kind)["items"]}
+
+    @contextmanager
+    def watching(self, *kinds):
+        """Afterwards it holds, by kind and name, each new state that a watch saw meanwhile."""
+        seen, lists = {}, {kind: self.get(kind) for kind in kinds}
+        yield seen
+        since = [each["metadata"]["resourceVersion"] for each in lists.values()]
+        with ThreadPoolExecutor() as pool:
+            watches = pool.map(self.plane.events, map(self.path, kinds), since)
+        for kind, events in zip(kinds, watches, strict=True):
+            last = {each["metadata"]["name"]: _settings(each) for each in lists[kind]["items"]}
+            for event in events:
+                name = event["object"]["metadata"]["name"]
+                state = None if event["type"] == "DELETED" else _settings(event["object"])
+                if state != last.get(name):
+                    last[name] = state
+                    seen.setdefault((kind, name), []).append(state)
+
+
+def _settings(found):
+    meta, unwanted = found["metadata"], ("apiVersion", "kind", "metadata", "status")
+    notes = meta.get("annotations", {})
+    notes.pop("deployment.kubernetes.io/revision", None)
+    body = {name: value for name, value in found.items() if name not in unwanted}
+    return {**body, "labels": meta.get("labels"), "annotations": notes}
 
 
 def unique(prefix):
@@ -181,13 +206,14 @@ def owned_by(*owners, controller=False):
     return {"ownerReferences": references}
 
 
-def definition(group):
+def definition(group, kind="Widget"):
+    plural = f"{kind.lower()}s"
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
     spec = {
         "group": group,
         "scope": "Namespaced",
-        "names": {"kind": "Widget", "plural": "widgets"},
+        "names": {"kind": kind, "plural": plural},
         "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
     }
     kind = "CustomResourceDefinition"
-    return manifest("apiextensions.k8s.io/v1", kind, f"widgets.{group}", spec=spec)
+    return manifest("apiextensions.k8s.io/v1", kind, f"{plural}.{group}", spec=spec)

@@ -9,11 +9,6 @@ from tests.kubernetes.bench import claim, config_map, documents, manifest
 from tests.support.force import force_overtaken
 
 
-@pytest.fixture
-def product(backout, kube):
-    return backout.using(kube.plane.prefix, KUBECACHEDIR=kube.env["KUBECACHEDIR"])
-
-
 def test_an_apply_from_a_pipe_is_undone_and_its_secret_stays_out_of_history(product, kube):
     kube.add(manifest("v1", "Secret", "db", stringData={"k": "first-hunter2"}))
     before = kube.get("secret", "db")["data"]

@@ -4,11 +4,12 @@ import json
 
 import pytest
 
-from backout.compensations.kubernetes import undo
+from backout.compensations.kubernetes import writes
 from backout.compensations.recorder import Outcome
 from backout.compensations.registry import compensation_for, recorder_for
 from backout.model.errors import Conflict, DependencyError, StoreError
 from tests.kubernetes.bench import claim, config_map, deployment, manifest, unique
+from tests.support.isolation import eventually
 
 
 def container(kube):
@@ -133,7 +134,7 @@ def test_a_delete_that_exits_1_but_took_effect_is_recorded(kube):
 
 
 def test_a_deletion_held_by_a_finalizer_is_recorded_and_waited_for(kube, monkeypatch):
-    monkeypatch.setattr(undo, "PATIENCE", 0.2)
+    monkeypatch.setattr(writes, "PATIENCE", 0.2)
     kube.add(config_map("app", {"finalizers": ["example.com/hold"]}, a="1"))
     changes = kube.record("kubectl delete configmap app --wait=false")
     with pytest.raises(DependencyError, match=r"example\.com/hold"):
@@ -218,9 +219,51 @@ def test_a_forced_namespace_goes_with_its_contents_and_they_can_come_back(kube, 
 def test_a_deleted_namespace_comes_back_with_its_objects(kube):
     kube.add(deployment(), config_map("app", a="1"))
     kube.by_hand("kubectl create secret generic db --from-literal=a=b")
+    eventually(lambda: kube.get("serviceaccount", "default"))
+    kube.by_hand("""kubectl patch sa default -p '{"imagePullSecrets": [{"name": "db"}]}'""")
     things = [("deployment", "web"), ("configmap", "app"), ("secret", "db")]
+    things.append(("serviceaccount", "default"))
     before = [kube.state(*thing) for thing in things]
     changes = kube.record(f"kubectl delete namespace {kube.namespace} --wait=false")
-    assert len(changes) == 4
+    assert len(changes) == 5
+    kube.undo(changes[-1:])
+    eventually(lambda: kube.get("serviceaccount", "default"), "the controller's new one")
     kube.undo(changes)
     assert [kube.state(*thing) for thing in things] == before
+
+
+def test_a_certificate_that_an_injector_writes_is_no_conflict(kube):
+    name, kind = unique("hooks"), "ValidatingWebhookConfiguration"
+    path = f"/apis/admissionregistration.k8s.io/v1/{kind.lower()}s/{name}"
+
+    def hooks(*names):
+        """With no rules, so that nothing calls them."""
+        hook = {"sideEffects": "None", "admissionReviewVersions": ["v1"]}
+        hook["clientConfig"] = {"service": {"namespace": kube.namespace, "name": "none"}}
+        every = [hook | {"name": f"{each}.example.com"} for each in names]
+        return manifest("admissionregistration.k8s.io/v1", kind, name, webhooks=every)
+
+    def inject(bundle, manager="cainjector"):
+        found = kube.plane.api(path)
+        for each in found["webhooks"]:
+            each["clientConfig"]["caBundle"] = bundle
+        kube.by_hand(f"kubectl replace --field-manager {manager} -f -", found)
+
+    made = kube.record("kubectl create -f -", hooks("a"))
+    inject("b2xk")
+    changed = kube.record("kubectl replace -f -", hooks("a", "b"))
+    inject("bmV3")
+    kube.undo(changed)
+    assert [each["clientConfig"]["caBundle"] for each in kube.plane.api(path)["webhooks"]] == [
+        "bmV3"
+    ]
+    rotate = [{"op": "add", "path": "/webhooks/0/clientConfig/caBundle", "value": "b3Vycw=="}]
+    patch = f"kubectl patch {kind} {name} --field-manager script --type json"
+    kube.undo(kube.record(f"{patch} -p '{json.dumps(rotate)}'"))
+    assert kube.plane.api(path)["webhooks"][0]["clientConfig"]["caBundle"] == "bmV3"
+    inject("bWluZQ==", manager="kubectl-edit")
+    with pytest.raises(Conflict, match="caBundle"):
+        kube.undo(made)
+    inject("bmV3")
+    kube.undo(made)
+    assert kube.plane.api(path) is None

@@ -1,5 +1,6 @@
 """Node's real AWS SDK."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -61,6 +62,19 @@ def test_writes_are_listed_once_and_reads_and_refusals_are_not(node, name):
     ]
     history = node.history_and_logs()
     assert "delete-objects" in history and SECRET not in history and "hunter2" not in history
+
+
+def test_a_write_has_its_own_name_after_the_worker_has_called_s3_itself(node):
+    calls = {"CreateBucket": {}, "PutObject": {"Key": "a", "Body": ""}}
+    steps = [
+        {"aws": {"service": "s3", "operation": name, "params": {"Bucket": "earlier", **params}}}
+        for name, params in calls.items()
+    ]
+    (node.workspace / "task.json").write_text(json.dumps({"steps": steps}))
+    node("submit", "task.json", "--wait")
+    work = 'new S3({ forcePathStyle: true }).createBucket({ Bucket: "reports" });'
+    node("run", "--", "node", "-e", IMPORTS["job.cjs"] + work)
+    assert [each["label"] for each in node.changes()] == ["aws s3api create-bucket from Node"]
 
 
 def test_a_mocked_write_is_not_listed(node):

@@ -12,7 +12,7 @@ import pytest
 
 import backout as package
 from backout.connection.processes import identify, is_alive
-from tests.support.isolation import eventually
+from tests.support.isolation import eventually, is_running
 from tests.team.test_starting import services_of
 
 pytestmark = pytest.mark.slow
@@ -32,10 +32,7 @@ def services(product):
 
 
 def have_ended(processes):
-    try:
-        return all(not p.is_running() or p.status() == psutil.STATUS_ZOMBIE for p in processes)
-    except psutil.NoSuchProcess:
-        return False
+    return not any(map(is_running, processes))
 
 
 def begin_a_step(product):

@@ -50,6 +50,14 @@ def test_it_prints_every_row_and_rewrites_only_the_figures(env, tmp_path):
     )
 
 
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="the benchmark reads /proc")
+def test_the_terraform_row_counts_plans(env):
+    need("terraform")
+    done = _benchmark(env, "--tiny", "terraform")
+    assert "| Plans that it made | 3 plans |" in done.stdout, done.stderr
+
+
 def test_a_row_compares_medians_and_says_when_it_misses():
     ours, theirs = [float(n) for n in range(1, 42)], [10.0, 10.0, 900.0]
     assert report.line(Row("work", ours, "git", theirs, 2.0)) == (

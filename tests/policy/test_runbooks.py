@@ -8,7 +8,7 @@ import sys
 import pexpect
 import pytest
 
-from tests.policy.conftest import ROOT, roll_back, rules, waiting_step
+from tests.policy.conftest import ROOT, roll_back, rules
 from tests.secrets.test_history import leaks, published
 from tests.support.product import BACKOUT
 
@@ -115,6 +115,7 @@ async def test_a_runbook_dry_runs_asks_and_is_in_the_ledger(
         ("write", {"how": "pre_approved", "by": ["lead"]}, "ok"),
         ("destructive", {"how": "inline", "by": ["captain"]}, "ok"),
     ]
+    assert operations["steps"][1]["evidence"][1].startswith("run, ledger step 3:")
     output = re.search(r"sha256:\w+", operations["steps"][0]["evidence"][0])[0]
     assert (await cli("cat", output)).stdout == "v2\n"
     assert len(rules(operations)) == 7 and all(rules(operations).values())
@@ -136,17 +137,45 @@ async def test_its_commands_reach_its_records_but_not_history(trusted, terminal,
     assert "false hunter2" in str(operations["steps"][0])
 
 
-async def test_only_a_yes_on_the_terminal_runs_a_step(
-    trusted, terminal, backout, client, cli, signal, records
+async def test_a_command_has_the_terminal_and_gets_one_interrupt(
+    trusted, terminal, backout, cli, records
 ):
-    release = await client.start()
+    prompt = 'read -rsp "Code$((1+1)): " code </dev/tty 2>/dev/tty; test "${#code}" = 9'
+    noisy = "echo one-$((1+1)); echo two > /dev/stderr; (sleep 3; echo late) &"
+    counts = "trap 'echo INT >> got' INT; echo ready-$((1+1)); sleep 60 || sleep 3"
+    steps = [
+        {"name": "Log in", "class": "write", "dry_run": prompt, "run": f"{prompt}; {noisy}"},
+        {"name": "Apply", "class": "write", "run": counts},
+        {"name": "Never", "class": "write", "run": "rm cache"},
+    ]
+    run = terminal("run", await trusted(steps))
+    run.child.expect("Code2: ")
+    run.child.send("swordfish\r")
+    shown = run.answer("Carry out", "y\r")
+    run.child.expect("Code2: ")
+    run.child.send("swordfish\r")
+    run.child.expect("one-2\r\ntwo(?s:.*)ready-2")
+    assert "swordfish" not in shown + run.child.before
+    run.child.sendintr()
+    name = run.ends(0)
+
+    assert (backout.workspace / "got").read_text() == "INT\n" and state(backout) == UNTOUCHED
+    operations = (await records(name))[0]
+    assert (operations["outcome"], operations["detail"]) == (
+        "cancelled",
+        "step 2 (Apply) was interrupted",
+    )
+    output = re.search(r"sha256:\w+", operations["steps"][0]["evidence"][1])[0]
+    assert (await cli("cat", output)).stdout == "one-2\ntwo\n"
+    assert len((await cli.json("log", "--task", name))["steps"]) == 3
+
+
+async def test_a_yes_that_was_typed_ahead_runs_no_step(trusted, terminal, backout, records):
     run = terminal("run", await trusted())
     run.answer("Carry out", "y\ry\r")
     run.asks("it is a destructive step")
-    name = (await cli.json("record", "list", "--task", release.id))[0]["id"]
-    signal(name, "approve", step=(await waiting_step(client.task(name))).step, by="oncall")
     run.child.send("\r")
-    run.ends(0)
+    name = run.ends(0)
 
     assert state(backout) == ("v1\n", True)
     operations, incident = await records(name)
@@ -162,7 +191,12 @@ async def test_a_runbook_never_runs_unattended(trusted, terminal, backout, cli, 
     assert "always interactive" in piped.stdout
     run = terminal("run", name)
     run.answer("Carry out", "\x03")
-    assert (await records(run.ends(0)))[0]["outcome"] == "cancelled"
+    cancelled = run.ends(0)
+    assert (await records(cancelled))[0]["outcome"] == "cancelled"
+    # The folder has no task.
+    assert (await cli.json("record", "incident"))["id"] == cancelled
+    listed = await cli.json("record", "list")
+    assert [each["outcome"] for each in listed] == ["refused", "cancelled"]
     assert state(backout) == UNTOUCHED
 
 

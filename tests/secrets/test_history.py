@@ -129,7 +129,7 @@ def test_a_shimmed_call_shows_its_names_and_no_value(backout, world):
     held = published(agent)
     assert leaks(held) == []
     assert "aws rds create-db-instance" in held
-    assert "created rds db instance shop" in held and "created parameter /app/db" in held
+    assert "created database shop" in held and "created parameter /app/db" in held
 
 
 def test_a_key_id_and_the_name_of_an_rds_parameter_are_shown(backout, world):
@@ -143,7 +143,7 @@ def test_a_key_id_and_the_name_of_an_rds_parameter_are_shown(backout, world):
         " ParameterName=work_mem,ParameterValue=hunter2,ApplyMethod=immediate"
     )
     disabled, modified = agent.changes()
-    assert disabled["label"] == f"aws kms disable-key {key}"
+    assert disabled["label"] == f"changed KMS key {key}: set Enabled"
     assert "work_mem" in json.dumps(modified) and "hunter2" not in json.dumps(modified)
     held = published(agent)
     assert leaks(held) == []

@@ -122,6 +122,8 @@ def test_a_command_with_values_still_says_what_it_did(command, shown):
         "and Backout keeps no copy.",
         "it cannot be undone (sends the invoices)",
         "denied by sam",
+        "The undo deletes, unseen, the values that it had before its current one, and any sharing.",
+        'To go on anyway: "backout force-pass --task t1 --by sam --reason TEXT --key auto".',
         "An error occurred (AccessDenied) when calling the DeleteBucket operation",
         "PermissionError: [Errno 13] Permission denied: '/etc/hosts'",
     ],

@@ -10,7 +10,7 @@ from playwright.sync_api import Error, sync_playwright
 from tests.support.isolation import eventually
 from tests.support.tools import need
 
-_TEXT = "document.body?.innerText ?? ''"
+_TEXT = "document.readyState == 'loading' ? '' : document.body?.innerText ?? ''"
 _FLAGS = [
     "--no-sandbox",
     "--no-proxy-server",
@@ -31,7 +31,8 @@ def browser(width=1500, height=1400):
             env={"HOME": home, "PATH": "/usr/bin:/bin"},
         )
         try:
-            page = chromium.new_page(viewport={"width": width, "height": height})
+            size = {"width": width, "height": height}
+            page = chromium.new_page(viewport=size, reduced_motion="reduce")
             page.set_default_timeout(90_000)
             page.route(lambda url: urlsplit(url).hostname != "127.0.0.1", lambda r: r.abort())
             yield page
@@ -43,8 +44,10 @@ def read(page, url, *wanted, tab=None):
     """Open the page, wait until it shows every wanted text, and return all that it shows.
 
     `tab` is one of a workflow's: "user-metadata" has Backout's tables, and "memo" the report.
+    With no `url` it reads the page that is open.
     """
-    page.goto(url)
+    if url:
+        page.goto(url)
     if tab:
         page.locator(f'a[href*="/{tab}"]').first.click()
         page.wait_for_url(f"**/{tab}*")

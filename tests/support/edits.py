@@ -51,7 +51,7 @@ class History:
     base: bytes
     current: bytes
     answers: set
-    """Empty if only a conflict is right. Two if two histories give these very texts."""
+    """Empty if only a conflict is right. More if several histories give these very texts."""
     apart: bool
     """The person edited only other lines than the step did, though maybe the very next ones."""
     acts: list
@@ -95,7 +95,7 @@ class Source:
         self.rng, self.numbers = rng, count()
         self.lines, self.spans = rng.choice(_library())
         self.cells = [Cell.plain(line) for line in self.lines]
-        self.acts, self.conflict, self.twin = [], False, None
+        self.acts, self.conflict, self.twins = [], False, []
         taken = []
         for _ in range(rng.randint(1, 3)):
             start, end, new = self._step_edit()
@@ -189,15 +189,17 @@ class Source:
                 back, left = rng.randint(0, len(old)), rng.randint(0, len(new))
                 cell.current = old[:back] + new[left:]
                 if not _worded(old[back:] + new[left:]):
-                    self.twin = cell, cell.current
+                    self.twins.append({cell: cell.current})
                 elif not _worded(old[:back]):
-                    self.twin = cell, old[:back] + old
+                    self.twins.append({cell: old[:back] + old})
             case "redo":
                 now.insert(elsewhere, Cell.typed(new))
             case "move" if new:
                 cell.current = []
                 now.insert(elsewhere, moved := Cell([], [], new, []))
                 self._unless_unique(moved, new, "base", answer=new)
+                # The same texts come from moving the lines in between the other way.
+                self.twins.append({cell: [], moved: old})
             case "move":
                 cell.answer = []
                 now.insert(elsewhere, Cell.typed(old))
@@ -223,7 +225,7 @@ class Source:
             everything = [line.strip() for each in self.cells for line in getattr(each, text)]
             telling = [line for line in _worded(lines) if not iskeyword(line.rstrip(":"))]
             if not any(everything.count(line) == 1 for line in telling):
-                self.twin = cell, answer
+                self.twins.append({cell: answer})
 
     def lines_of(self, which):
         cells = self.cells if which in ("wanted", "base") else self.now
@@ -257,7 +259,7 @@ class Records:
         self.keys = rng.sample(list(FIELDS), rng.randint(1, len(FIELDS)))
         self.keys.insert(rng.choice([0, 0, rng.randint(0, len(self.keys))]), "name")
         self.keys.insert(rng.randint(1, len(self.keys)), "mfa")
-        self.acts, self.conflict, self.twin = [], False, None
+        self.acts, self.conflict, self.twins = [], False, []
         self.before = [self._record(Cell.plain(True)) for _ in range(rng.randint(4, 60))]
         self.after = list(self.before)
         for record in rng.sample(self.before, rng.randint(1, 3)):
@@ -418,9 +420,9 @@ def history(kind, rng, by_hand):
     file.acts += [file.other() for _ in range(rng.randint(0 if by_hand else 1, 3))]
     *texts, answer = (file.lines_of(which) for which in TEXTS)
     answers = set() if file.conflict else {_text(answer)}
-    if file.twin:
-        cell, lines = file.twin
-        cell.answer = lines
+    for twin in file.twins:
+        for cell, lines in twin.items():
+            cell.answer = lines
         answers.add(_text(file.lines_of("answer")))
     return History(*map(_text, texts), answers, not by_hand and not _meet(*texts), file.acts)
 

@@ -3,23 +3,30 @@
 Imports are most of a command's time, and the tests run thousands of commands to read a ledger.
 """
 
-import multiprocessing
+import multiprocessing.forkserver
 import os
 import sys
 import tempfile
+from contextlib import chdir
+from functools import cache
 from pathlib import Path
 
-_CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(
-    ["backout.cli.group", *(f"backout.cli.commands.{name}" for name in ("log", "rollback"))]
-)
+
+@cache
+def _context():
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["tests.support.preloaded"])
+    # The server imports from its working folder, and a test's may have a `tests` of its own.
+    with chdir(Path(__file__).parents[2]):
+        multiprocessing.forkserver.ensure_running()
+    return context
 
 
 def run_forked(arguments, env, cwd, timeout):
     """The exit code, the output and the error output."""
     with tempfile.TemporaryDirectory() as folder:
         out, err = Path(folder, "out"), Path(folder, "err")
-        process = _CONTEXT.Process(target=_command, args=(arguments, env, cwd, out, err))
+        process = _context().Process(target=_command, args=(arguments, env, cwd, out, err))
         process.start()
         try:
             process.join(timeout)

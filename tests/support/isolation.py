@@ -6,6 +6,8 @@ import threading
 import time
 from pathlib import Path
 
+import psutil
+
 
 class RefusingProxy(socketserver.ThreadingTCPServer):
     """Stands in for the internet: it refuses every request, and keeps its first line."""
@@ -67,8 +69,18 @@ def free_port():
 
 def eventually(probe, what="the condition", timeout=90):
     """Poll until `probe` returns something true, and return that."""
-    deadline = time.monotonic() + timeout
+    deadline = (began := time.monotonic()) + timeout
     while not (value := probe()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.1)
+        now = time.monotonic()
+        assert now < deadline, f"gave up waiting for {what}"
+        # A probe that starts a program would otherwise take a core from what it waits for.
+        time.sleep(min(max(now - began, 0.1), 1))
+        began = time.monotonic()
     return value
+
+
+def is_running(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

@@ -70,6 +70,20 @@ class ControlPlane:
 
     def api(self, path, body=None):
         """A GET, or a POST of `body`, as the administrator. None if there is no such thing."""
+        try:
+            with self._open(path, body) as answer:
+                return json.load(answer)
+        except urllib.error.HTTPError as error:
+            if error.code == 404:
+                return None
+            raise
+
+    def events(self, path, since):
+        """What a watch on a collection sees after a resourceVersion. The server replays it."""
+        with self._open(f"{path}?watch=1&resourceVersion={since}&timeoutSeconds=1") as answer:
+            return [json.loads(line) for line in answer]
+
+    def _open(self, path, body=None):
         tls = ssl.create_default_context(cafile=self.authority)
         opener = urllib.request.build_opener(
             urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=tls)
@@ -79,13 +93,7 @@ class ControlPlane:
             "Content-Type": "application/json",
         }
         data = json.dumps(body).encode() if body else None
-        try:
-            with opener.open(urllib.request.Request(self.server + path, data, headers)) as answer:
-                return json.load(answer)
-        except urllib.error.HTTPError as error:
-            if error.code == 404:
-                return None
-            raise
+        return opener.open(urllib.request.Request(self.server + path, data, headers))
 
     @contextmanager
     def down(self):

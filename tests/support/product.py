@@ -13,6 +13,12 @@ from tests.support.isolation import eventually
 from tests.support.tools import need
 
 BACKOUT = str(Path(sys.executable).with_name("backout"))
+FORKED = {
+    *("log", "diff", "tasks", "status", "note", "record", "eval", "quality", "gc", "snapshot"),
+    *("rollback", "select", "confirm", "show", "cancel", "keep"),
+    *("start", "submit", "approve", "deny", "finish", "abort"),
+}
+"""Commands that only ask and print, for which Python's start is most of the time."""
 
 
 def _checked(args, code, out, err, expect):
@@ -39,6 +45,11 @@ class Backout:
 
     def __call__(self, *args, expect=0, stdin=""):
         """Run a command and check its exit code, unless `expect` is None."""
+        if args and args[0] in FORKED and not stdin:
+            return self.forked(*args, expect=expect)
+        return self._started(*args, expect=expect, stdin=stdin)
+
+    def _started(self, *args, expect, stdin=""):
         process = self.spawn(*args, stdin=subprocess.PIPE)
         try:
             out, err = process.communicate(stdin, timeout=280)
@@ -49,11 +60,11 @@ class Backout:
     def forked(self, *args, expect=0):
         """The same, without the time that Python takes to start, unless that is configured."""
         if any(name.startswith("PYTHON") for name in self.env):
-            return self(*args, expect=expect)
+            return self._started(*args, expect=expect)
         ended = run_forked([*map(str, args)], self.env, self.workspace, timeout=280)
         return _checked(args, *ended, expect)
 
-    def spawn(self, *args, stdin=subprocess.DEVNULL):
+    def spawn(self, *args, stdin=subprocess.DEVNULL, **options):
         """Start a command that will wait, at a gate for example."""
         return subprocess.Popen(
             [BACKOUT, *map(str, args)],
@@ -64,6 +75,7 @@ class Backout:
             stderr=subprocess.PIPE,
             text=True,
             errors="replace",
+            **options,
         )
 
     def json(self, *args, expect=0):

@@ -1,6 +1,7 @@
 """The real terraform and tofu, with providers from a mirror on disk."""
 
 import json
+import shutil
 from pathlib import Path
 
 from tests.support.tools import need
@@ -11,10 +12,41 @@ def offline(env, *, aws=False):
 
     `aws` adds the AWS provider, which is a slow toolset.
     """
-    prefixes = [need("terraform"), *([need("terraform-aws")] if aws else [])]
-    mirrors = "".join(f'  filesystem_mirror {{ path = "{each}/plugins" }}\n' for each in prefixes)
-    Path(env["TF_CLI_CONFIG_FILE"]).write_text(f"provider_installation {{\n{mirrors}}}\n")
-    return {**env, "PATH": f"{prefixes[0]}/bin:{env['PATH']}"}
+    prefix, settings = need("terraform"), Path(env["TF_CLI_CONFIG_FILE"])
+    folders = [prefix / "plugins", *([_starters(settings.with_name("providers"))] if aws else [])]
+    mirrors = "".join(f'  filesystem_mirror {{ path = "{each}" }}\n' for each in folders)
+    settings.write_text(f"provider_installation {{\n{mirrors}}}\n")
+    return {**env, "PATH": f"{prefix}/bin:{env['PATH']}"}
+
+
+def _starters(mirror):
+    """Every command hashes its providers, so it gets a script that starts AWS's 1.3 GB."""
+    plugins = need("terraform-aws") / "plugins"
+    for binary in plugins.rglob("terraform-provider-*"):
+        _script(mirror / binary.relative_to(plugins), f'exec "{binary}" "$@"')
+    return mirror
+
+
+def watched(env, folder, tool="terraform"):
+    """`env` with a wrapper around the real program, and the file that lists its arguments."""
+    log = folder / f"{tool}.log"
+    real = shutil.which(tool, path=env["PATH"])
+    _script(folder / tool, f'echo "$@" >> "{log}"\nexec "{real}" "$@"')
+    log.touch()
+    return {**env, "PATH": f"{folder}:{env['PATH']}"}, log
+
+
+def commands(log):
+    """The commands that a watched program was given since the last look."""
+    found = [line.split()[0] for line in log.read_text().splitlines()]
+    log.write_text("")
+    return found
+
+
+def _script(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"#!/bin/sh\n{text}\n")
+    path.chmod(0o755)
 
 
 def providers(*names):

@@ -7,6 +7,7 @@ import socket
 import pytest
 
 from backout import connect
+from backout.store.store import Store
 from tests.support.isolation import eventually, free_port
 from tests.support.team import foreground_worker, get, temporal_cluster, within
 
@@ -129,6 +130,9 @@ def test_a_worker_that_cannot_start_says_why(cluster, machine):
             assert f"Change {option}" in refusal(option, taken.getsockname()[1])
     with foreground_worker(product, *on(cluster, "first")):
         product("start", "--id", "unfinished")
+    assert "unfinished is still open" in refusal(*on(cluster, "second"))
+    # As when the worker stopped before the workflow's first activity.
+    Store(product.home).tasks.update("unfinished", first_run=None)
     assert "unfinished is still open" in refusal(*on(cluster, "second"))
 
 

@@ -1,3 +1,4 @@
+import json
 import shlex
 import shutil
 import subprocess
@@ -8,13 +9,17 @@ import pytest
 
 from backout.compensations.recorder import Call
 from backout.compensations.registry import recorder_for
-from backout.testing import record_call, scratch_context, undo_all
-from tests.support.terraform import offline, resources
+from backout.testing import plan_all, record_call, scratch_context, undo_all
+from tests.support.terraform import commands, offline, resources, watched
 
 
 def data(name, value='"1"', extra=""):
     """A resource that needs no provider, and is updated in place."""
     return f'resource "terraform_data" "{name}" {{\n  input = {value}\n  {extra}\n}}\n'
+
+
+def output(name, value):
+    return f'output "{name}" {{ value = {value} }}\n'
 
 
 class Project:
@@ -80,8 +85,23 @@ class Project:
     def undo(self, changes, *, force=False, everything=False):
         return undo_all(changes, replace(self.context, everything=everything), force=force)
 
+    def watch(self):
+        """Call it before the first step, which pins the program."""
+        self.env, self.log = watched(self.env, self.folder.parent.with_name("spy"), self.tool)
+
+    def roll_back(self, changes, **options):
+        """Show a plan and carry it out. Returns how many plans and applies that took."""
+        commands(self.log)
+        context = replace(self.context, **options)
+        undo_all(changes, context, plan=plan_all(changes, context))
+        ran = commands(self.log)
+        return ran.count("plan"), ran.count("apply")
+
     def resources(self, state="terraform.tfstate"):
         return resources(self.folder / state)
+
+    def outputs(self):
+        return json.loads((self.folder / "terraform.tfstate").read_text())["outputs"]
 
     def inputs(self, state="terraform.tfstate"):
         return {
@@ -101,6 +121,11 @@ def project(tmp_path, env):
 @pytest.fixture(params=["terraform", pytest.param("tofu", marks=pytest.mark.slow)])
 def either(request, tmp_path, env):
     return Project(tmp_path, offline(env), request.param)
+
+
+@pytest.fixture
+def backout(backout):
+    return replace(backout, env=offline(backout.env))
 
 
 def labels(changes):

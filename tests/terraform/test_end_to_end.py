@@ -5,18 +5,13 @@ from dataclasses import replace
 
 import pytest
 
-from tests.support.terraform import offline, providers, resources
+from tests.support.terraform import commands, providers, resources, watched
 from tests.terraform.conftest import data
 
 FILE = 'resource "local_file" "f" {\n  filename = "../made"\n  content = var.v\n}\n'
 
 
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture
-def backout(backout):
-    return replace(backout, env=offline(backout.env))
 
 
 def test_one_step_that_writes_initialises_and_applies_is_rolled_back(backout):
@@ -61,3 +56,44 @@ def test_typed_steps_create_and_update_and_both_are_rolled_back(backout):
     assert resources(state)["terraform_data.a"]["input"]["value"] == "one"
     backout.rollback("all")
     assert resources(state) == {}
+
+
+def test_twelve_updates_take_three_plans_and_each_keeps_its_own_result(backout, tmp_path):
+    def inputs():
+        state = resources(backout.workspace / "terraform.tfstate")
+        return [state[f"terraform_data.r{n}"]["input"]["value"] for n in range(12)]
+
+    def write(*values):
+        text = "".join(data(f"r{n}", f'"{value}"') for n, value in enumerate(values))
+        (backout.workspace / "main.tf").write_text(text)
+
+    env, log = watched(backout.env, tmp_path / "spy")
+    backout = replace(backout, env=env)
+    for value in ("good", "bad", "worse"):
+        write(*[value] * 12)
+        backout.sh("terraform apply -auto-approve")
+    commands(log)
+    report = backout.rollback("--item", "2", "--item", "3")
+    assert [item["result"] for item in report["items"] if item["selected"]] == ["ok"] * 24
+    assert inputs() == ["good"] * 12
+    assert [each for each in commands(log) if each != "show"] == ["plan", "plan", "apply", "plan"]
+
+    write(*["again"] * 12)
+    backout.sh("terraform apply -auto-approve")
+    plan = backout.json("rollback", "--item", "5")
+    write("theirs", *["again"] * 11)
+    backout.outside("terraform apply -auto-approve")
+    report = backout.json("confirm", plan["rollback"], "--plan", plan["plan"], expect=1)
+    assert report["counts"] == {"ok": 11, "failed": 1}
+    assert inputs() == ["theirs", *["good"] * 11]
+
+
+def test_an_apply_that_fails_for_many_is_read_back_with_one_plan(backout, tmp_path):
+    env, log = watched(backout.env, tmp_path / "spy")
+    backout = replace(backout, env=env)
+    stuck = 'provisioner "local-exec" {\nwhen = destroy\ncommand = "exit 1"\n}'
+    (backout.workspace / "main.tf").write_text("".join(data(n, extra=stuck) for n in "abc"))
+    backout.sh("terraform apply -auto-approve")
+    commands(log)
+    assert backout.rollback("infra", expect=1)["counts"] == {"failed": 3}
+    assert [each for each in commands(log) if each != "show"] == ["plan", "plan", "apply", "plan"]

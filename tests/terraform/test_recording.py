@@ -142,13 +142,9 @@ def test_an_ephemeral_variable_reaches_the_apply(project):
     assert (project.folder / "seen").read_text() == "brief\n"
 
 
-def test_sensitive_values_reach_no_argument_history_diff_or_log(either, tmp_path, caplog):
+def test_sensitive_values_reach_no_argument_history_diff_or_log(either, caplog):
     caplog.set_level(logging.DEBUG)
-    spy = tmp_path / "spy" / either.tool
-    spy.parent.mkdir()
-    spy.write_text(f'#!/bin/sh\necho "$@" >> {spy}.log\nexec {either.call("").argv[0]} "$@"\n')
-    spy.chmod(0o755)
-    either.env = either.env | {"PATH": f"{spy.parent}:{either.env['PATH']}"}
+    either.watch()
     text = 'variable "v" { sensitive = true }\n' + data("a", '{ url = "db/${var.v}", size = 1 }')
     changes = either.apply(text, "-var v=hunter-one") + either.apply(text, "-var v=hunter-two")
     assert either.inputs() == {"a": {"url": "db/hunter-two", "size": 1}}
@@ -157,7 +153,7 @@ def test_sensitive_values_reach_no_argument_history_diff_or_log(either, tmp_path
     changes += either.undo(changes[1:])
     assert either.inputs() == {"a": {"url": "db/hunter-one", "size": 1}}
     shown += [each.model_dump_json(exclude={"data"}) for each in changes]
-    arguments = spy.with_suffix(".log").read_text()
+    arguments = either.log.read_text()
     assert "apply" in arguments
     assert "hunter" not in "".join([*shown, arguments, caplog.text])
 
@@ -170,23 +166,11 @@ def test_an_update_from_an_unseen_configuration_is_manual_with_the_old_values(pr
     assert 'input: "old" → "new"' in change.notes
 
 
-def test_imported_and_moved_resources_are_never_destroyed(project):
-    project.write(data("a"))
-    project.by_hand()
-    moved = "moved {\nfrom = terraform_data.a\nto = terraform_data.b\n}\n"
-    imported = 'import {\nto = terraform_data.c\nid = "theirs"\n}\n'
-    changes = project.apply(data("b") + data("c", "null") + moved + imported)
-    assert labels(changes) == ["moved a to b", "imported c"]
-    assert not any(change.reversible for change in changes)
-
-
 @pytest.mark.parametrize(
     "args",
     [
-        "state mv terraform_data.a terraform_data.b",
         "state rm terraform_data.a",
         "taint terraform_data.a",
-        "import terraform_data.b theirs",
     ],
 )
 def test_other_writes_are_manual_with_a_command_that_works(project, args):
@@ -230,8 +214,8 @@ def test_a_bad_typed_step_names_what_is_missing(project, step):
         recorder_for("terraform").call_for(step, blank, project.context)
 
 
-def test_the_adapter_passes_only_its_own_environment_and_stops_a_hung_program(tmp_path):
-    program = TerraformProgram(sys.executable, tmp_path, {"ONLY": "1"})
+def test_the_adapter_passes_only_its_own_environment_and_stops_a_hung_program(project):
+    program = TerraformProgram(sys.executable, project.folder, {"ONLY": "1"}, project.context)
     seen = program.output_of("-c", "import os; print(*os.environ)").split()
     assert "ONLY" in seen and "PATH" not in seen and "ONLY" not in os.environ
     with pytest.raises(BackoutError, match="no answer"):

@@ -58,7 +58,9 @@ def test_an_unselected_dependent_is_never_taken(project):
         project.undo([first], force=True)
     assert check(project, first, [first, second]).notes == ("after terraform_data.b",)
     with pytest.raises(DependencyError):
-        project.undo([second, first])
+        compensation_for(first.kind).undo(
+            first, check(project, first, [first, second]), project.context
+        )
     assert list(project.inputs()) == ["a", "b"]
 
 
@@ -72,12 +74,11 @@ def test_a_colleagues_later_dependent_is_never_orphaned(project):
 
 
 def test_a_full_destroy_is_only_for_all_and_only_if_the_task_made_everything(project):
-    changes = project.apply(data("a") + data("b"))
-    assert check(project, changes[1], changes).summary == "destroy terraform_data.b"
-    whole = check(project, changes[1], changes, everything=True)
-    assert whole.summary == "destroy all 2 resources of the state"
-    project.undo(changes, everything=True)
-    assert project.inputs() == {}
+    text = data("a") + data("b") + 'output "o" { value = 1 }\n'
+    project.undo(project.apply(text)[1:])
+    assert (project.inputs(), list(project.outputs())) == ({}, ["o"])
+    project.undo(project.apply(text), everything=True)
+    assert (project.inputs(), project.outputs()) == ({}, {})
 
     project.by_hand()
     changes = project.apply(data("a") + data("b") + data("c") + data("d"))
@@ -86,13 +87,14 @@ def test_a_full_destroy_is_only_for_all_and_only_if_the_task_made_everything(pro
 
 
 def test_an_older_resource_that_came_to_use_a_new_one_is_put_back_first(either):
+    either.watch()
     either.apply(data("old"))
     before = either.resources()
     changes = either.apply(data("new") + data("old", "terraform_data.new.id"))
     assert labels(changes) == ["created new", "updated old (input)"]
     with pytest.raises(BackoutError, match=r"also destroy terraform_data\.old"):
         either.undo(changes[:1])
-    either.undo(changes)
+    assert either.roll_back(changes) == (4, 2)
     assert either.resources() == before
 
 
@@ -100,13 +102,14 @@ def test_a_raised_count_goes_back_without_what_depends_on_the_rest(project):
     def text(count):
         return data("a", extra=f"count = {count}") + data("b", "terraform_data.a[0].id")
 
+    project.watch()
     project.apply(text(1))
     before = project.resources()
-    project.undo(project.apply(text(2)))
+    assert project.roll_back(project.apply(text(4))) == (2, 1)
     assert project.resources() == before
 
 
-def test_updates_that_follow_from_each_other_go_back_one_by_one(project):
+def test_updates_that_follow_from_each_other_go_back_together(project):
     follower = data("b", "terraform_data.a.output")
     project.apply(data("a") + follower)
     changes = project.apply(data("a", '"2"') + follower)
@@ -224,3 +227,13 @@ def test_a_remote_state_is_reached_with_fresh_credentials_after_its_folder_is_go
     either.undo(changes)
     assert json.loads(backend.state)["resources"] == []
     assert not either.folder.exists()
+
+
+def test_a_move_in_a_remote_state_goes_back(project, backend):
+    address = f"http://127.0.0.1:{backend.server_port}"
+    project.write(f'terraform {{\nbackend "http" {{ address = "{address}" }}\n}}\n' + data("a"))
+    project.env = project.env | {"TF_HTTP_USERNAME": "me", "TF_HTTP_PASSWORD": "right"}
+    project.by_hand("init && terraform apply -auto-approve")
+    before = json.loads(backend.state)["resources"]
+    project.undo(project.record("state mv terraform_data.a terraform_data.b"))
+    assert json.loads(backend.state)["resources"] == before

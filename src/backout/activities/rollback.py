@@ -43,6 +43,12 @@ class RollbackActivities:
     async def undo(self, cursor: Cursor) -> Batch:
         return await asyncio.to_thread(self.rollbacks.undo, cursor)
 
+    @activity.defn(name="stop_undo")
+    async def stop_undo(self, key: str) -> bool:
+        await asyncio.to_thread(self.rollbacks.stop, key)
+        await self.rollbacks.runtime.secure()  # Or a new worker could go on undoing.
+        return True
+
     @activity.defn(name="report")
     async def report(self, key: str) -> Report:
         return await self.rollbacks.report(key)

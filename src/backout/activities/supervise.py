@@ -19,9 +19,10 @@ _Watch = Callable[[str, Any, Awaitable[Any]], Awaitable[Any]]
 
 
 class Supervisor(Interceptor):
-    def __init__(self, store: Store, watch: _Watch) -> None:
-        """`watch` is given each activity's name, its argument and its work, and awaits that."""
-        self.store, self.watch = store, watch
+    def __init__(self, store: Store, watch: _Watch, offer: Callable[[], Awaitable[None]]) -> None:
+        """`watch` is given each activity's name, its argument and its work, and awaits that.
+        `offer` sends the store's changes to any storage."""
+        self.store, self.watch, self.offer = store, watch, offer
         self.running: dict[tuple[str | None, str], asyncio.Task[Any]] = {}
 
     def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
@@ -32,6 +33,7 @@ class _Supervised(ActivityInboundInterceptor):
     def __init__(self, next: ActivityInboundInterceptor, owner: Supervisor) -> None:
         super().__init__(next)
         self.running, self.store, self.watch = owner.running, owner.store, owner.watch
+        self.offer = owner.offer
 
     async def execute_activity(self, input: ExecuteActivityInput) -> Any:
         """The work outlives a cancelled attempt, and the next attempt joins it."""
@@ -51,7 +53,10 @@ class _Supervised(ActivityInboundInterceptor):
             input.args = [whole(self.store, each) for each in input.args]
             given, work = next(iter(input.args), None), self.next.execute_activity(input)
             result = await self.watch(info.activity_type, given, work)
-            return await for_history(self.store, result, *names)
+            result = await for_history(self.store, result, *names)
+            if info.activity_type != "step":  # That one has waited for the storage already.
+                await self.offer()  # A new worker is never asked again for what history has.
+            return result
         except Exception as error:
             kind = "BackoutError" if isinstance(error, BackoutError) else None
             message = await for_history(self.store, report(error), *names)

@@ -5,9 +5,14 @@ from typing import Any
 
 from temporalio import activity
 
+from backout.activities.searchable import completed, starter
+from backout.engine.approvals import UNPROVED
 from backout.engine.engine import Engine
 from backout.engine.scripts import run_check
+from backout.model.approvals import Claim, Ruling
 from backout.model.entries import Answer, Kept, Note, Opened, Sealed, StepResult, StepStart
+from backout.model.errors import Refused
+from backout.model.remote import Offer, Receipt
 from backout.model.signals import Keep, Widen
 from backout.model.task import Arrival, Stop
 
@@ -22,12 +27,24 @@ class TaskActivities:
 
     @activity.defn(name="accept")
     async def accept(self, arrival: Arrival) -> Opened:
-        accept = self.engine.tasks.accept
-        return await asyncio.to_thread(accept, workflow_id(), arrival.first_run, arrival.given)
+        accept, runtime, task = self.engine.tasks.accept, self.engine.runtime, workflow_id()
+        by = None if runtime.store.tasks.has(task) else await starter(runtime)
+        opened = await asyncio.to_thread(accept, task, arrival.first_run, arrival.given, by)
+        return opened.model_copy(update={"attributes": runtime.attributes})
 
     @activity.defn(name="step")
     async def step(self, start: StepStart) -> StepResult:
-        return await self.engine.steps.run(workflow_id(), start)
+        result = await self.engine.steps.run(workflow_id(), start)
+        return await completed(self.engine.runtime, workflow_id(), start, result)
+
+    @activity.defn(name="request")
+    async def request(self, offer: Offer) -> Receipt:
+        return await asyncio.to_thread(self.engine.requests.offer, workflow_id(), offer)
+
+    @activity.defn(name="check_approval")
+    async def check_approval(self, claim: Claim) -> Ruling:
+        """Rollbacks call it too."""
+        return await self.engine.gates.approvals.check(workflow_id(), claim)
 
     @activity.defn(name="answer")
     async def answer(self, answer: Answer) -> bool:
@@ -46,11 +63,14 @@ class TaskActivities:
 
     @activity.defn(name="widen")
     async def widen(self, widen: Widen) -> bool:
+        if not self.engine.gates.approvals.allows_widening(workflow_id(), widen.by, widen.allow):
+            raise Refused(UNPROVED)
         await asyncio.to_thread(self.engine.tasks.widen, workflow_id(), widen.allow)
         return True
 
     @activity.defn(name="recheck")
     async def recheck(self, _: Any) -> bool:
+        await self.engine.gates.approvals.note_block(workflow_id())
         # Stored, so that a quality block outlives a lost history.
         run_id = activity.info().workflow_run_id or ""
         await self.engine.tasks.seal(workflow_id(), run_id, final=False)
@@ -65,4 +85,5 @@ class TaskActivities:
     @activity.defn(name="seal")
     async def seal(self, run_id: str) -> Sealed:
         final = run_id == activity.info().workflow_run_id
-        return await self.engine.tasks.seal(workflow_id(), run_id, final=final)
+        sealed = await self.engine.tasks.seal(workflow_id(), run_id, final=final)
+        return sealed.model_copy(update={"attributes": self.engine.runtime.attributes})

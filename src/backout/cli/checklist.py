@@ -13,6 +13,7 @@ from backout.cli.ledger_view import marks
 from backout.cli.rollback_view import follow, print_plan
 from backout.cli.screen import line
 from backout.client.rollback import Rollback
+from backout.connection.ssh import AUTO
 from backout.model.errors import Refused
 from backout.model.rollback import Item, RollbackState
 from backout.model.text import count, one_line
@@ -23,11 +24,15 @@ _LISTED_PER_STEP = 40
 
 
 async def drive(
-    rollback: Rollback, state: RollbackState, by: str | None, footnote: str = ""
+    rollback: Rollback,
+    state: RollbackState,
+    by: str | None,
+    footnote: str = "",
+    key: str | None = None,
 ) -> RollbackState:
     """Ctrl-C at any question cancels. Returns the final state, or one that awaits a reviewer."""
     try:
-        state = await _ask(rollback, state, by, footnote)
+        state = await _ask(rollback, state, by, footnote, key)
     except _AnsweredElsewhere:
         line("It was answered from somewhere else.")
         state = await rollback.state()
@@ -39,7 +44,7 @@ class _AnsweredElsewhere(Exception):
 
 
 async def _ask(
-    rollback: Rollback, state: RollbackState, by: str | None, footnote: str
+    rollback: Rollback, state: RollbackState, by: str | None, footnote: str, key: str | None
 ) -> RollbackState:
     choosing = state.phase == "selecting"
     while True:
@@ -54,8 +59,9 @@ async def _ask(
         line(f"{footnote}\n" if footnote else "")
         answer = await _unless_answered(rollback, _decide(state))
         if answer == "confirm" and state.plan:
+            key = key or (AUTO if state.header.approvers else None)
             try:
-                return await rollback.confirm(state.plan, by)
+                return await rollback.confirm(state.plan, by, key=key)
             except Refused as error:
                 raise Refused(f'{error} See "backout show {rollback.id}".') from None
         if answer != "change":

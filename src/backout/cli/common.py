@@ -27,6 +27,12 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print one JS
 by_option = click.option(
     "--by", metavar="NAME", help="The name to record. Default: your user name."
 )
+key_option = click.option(
+    "--key",
+    metavar="FILE",
+    help='Sign with this SSH private key, or the .pub of one in your ssh-agent. "auto" is your '
+    "usual key in ~/.ssh. Default: BACKOUT_SIGNING_KEY, or no signature.",
+)
 force_option = click.option(
     "--force",
     multiple=True,

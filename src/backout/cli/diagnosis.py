@@ -15,9 +15,10 @@ from backout.connection.endpoint import Endpoint, connect_temporal, quiet_runtim
 from backout.connection.processes import is_alive
 from backout.connection.session import client_endpoint, is_as_set, published_endpoint
 from backout.connection.settings import cluster_settings, read_settings
+from backout.engine.exposure import check_approvers
 from backout.engine.runtime import describe
 from backout.local import wire
-from backout.local.home import socket_path
+from backout.local.home import settings_path, socket_path
 from backout.local.launch import last_line, worker_is_alive
 from backout.model.errors import BackoutError, StoreError
 from backout.model.health import Check
@@ -26,9 +27,10 @@ from backout.model.text import command_line
 from backout.store.gc import HEADROOM
 from backout.store.store import Store
 from backout.store.verify import unreadable, verify
-from backout.worker import cluster
+from backout.worker import attributes, cluster
 from backout.worker.edition import mismatch
 from backout.worker.program import check_history, choose
+from backout.worker.storage import check_without_worker
 from backout.worker.trial import TRIAL_SECONDS
 
 _ANSWER_SECONDS = 10
@@ -52,7 +54,7 @@ async def diagnose(home: Path, *, copies: bool) -> list[Check]:
         nonlocal settings, shared
         settings, shared = read_settings(home), cluster_settings(home)
         use_plugins(settings.plugins)
-        path = home / "settings.toml"
+        path = Path(settings_path(str(home)))
         detail = str(path) if path.exists() else f"the defaults, since there is no {path}"
         yield Check(name="settings", result="ok", detail=detail)
         for problem in load_tools({}):
@@ -72,7 +74,10 @@ async def diagnose(home: Path, *, copies: bool) -> list[Check]:
             await add("cluster", _cluster(Endpoint.of(shared), settings, own_worker=True))
         else:
             await add("server", _server(home, published))
+        await run("approvers", lambda: check_approvers(home, settings))
         await run("store", lambda: _store(home, settings, copies))
+        if settings.store.url:
+            await run("storage", lambda: [_storage(home, copies)])
         if worker_is_alive(str(home)) and not _failed(checks, "worker"):
             await run("step", lambda: _trial(home))
         await run("workspace", lambda: check_workspace(home, settings))
@@ -143,6 +148,15 @@ def _ask(home: Path, op: str, seconds: float) -> object:
         time.sleep(0.1)
 
 
+def _storage(home: Path, copies: bool) -> Check:
+    if not worker_is_alive(str(home)):
+        return check_without_worker(home, os.environ, copies=copies)
+    if answer := wire.ask_once(str(home), {"op": "storage", "copies": copies}):
+        return Check.model_validate(answer)
+    detail = "store.url was set after the worker started, so nothing is stored there. Restart it."
+    return Check(name="storage", result="failed", detail=detail)
+
+
 def _trial(home: Path) -> Iterator[Check]:
     if not getattr(published_endpoint(home), "edition", None):
         detail = 'Not tried: the worker is of an earlier release. Run "backout down" first.'
@@ -181,7 +195,7 @@ async def _server(home: Path, published: Endpoint | None) -> list[Check]:
 async def _cluster(endpoint: Endpoint, settings: Settings, *, own_worker: bool) -> list[Check]:
     client = await connect_temporal(endpoint, runtime=quiet_runtime())
     kept = await cluster.retention(client)
-    losses = cluster.losses(kept, await cluster.is_searchable(client), settings)
+    losses = cluster.losses(kept, await attributes.usable(client), settings)
     where = f"namespace {endpoint.namespace} at {endpoint.address}"
     checks = [Check(name="cluster", result="ok", detail=where)]
     checks += (Check(name="cluster", result="warning", detail=loss) for loss in losses)

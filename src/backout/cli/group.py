@@ -16,7 +16,7 @@ from backout.model.text import printable, redact
 SECTIONS = {
     "Record": "demo run start submit install uninstall pause resume mcp",
     "Read": "tasks log diff note prompt record eval ui",
-    "Steer": "approve deny keep widen abort finish quality force-pass",
+    "Steer": "approve deny keep widen abort finish quality force-pass sign",
     "Undo": "rollback select confirm object cancel show runbook snapshot",
 }
 

@@ -5,6 +5,7 @@ from collections import defaultdict
 from rich.text import Text
 
 from backout.cli.screen import first, line, text, word
+from backout.model.approvals import key_option, proof_of
 from backout.model.change import Change
 from backout.model.entries import Note
 from backout.model.ledger import Ledger, Step
@@ -41,7 +42,7 @@ def print_ledger(ledger: Ledger, *, whole: bool = False) -> None:
         if step.turn not in (None, turn):
             turn = step.turn
             line(f"Turn {turn}: {prompts.get(turn or 0, '')}", style="bold cyan")
-        _print_step(ledger.task, step, whole)
+        _print_step(ledger, step, whole)
     _print_notes([note for after in sorted(notes) for note in notes[after]])
     if not ledger.steps:
         line("No steps.")
@@ -61,10 +62,14 @@ def marks(change: Change) -> list[str]:
     return [*change.marks, f"undid {change.undoes}"] if change.undoes else change.marks
 
 
-def _print_step(task: str, step: Step, whole: bool) -> None:
+def _print_step(ledger: Ledger, step: Step, whole: bool) -> None:
     state = word(step.state)
     state.pad_right(9 - len(state))
-    approvals = [answer.sentence for answer in step.answers if answer.approved]
+    approvals = [
+        answer.sentence + (f"; {proof_of(answer.signed_with)}" if answer.by else "")
+        for answer in step.answers
+        if answer.approved
+    ]
     detail = step.detail if step.ran or not step.detail else f"did not run: {step.detail}"
     remarks = "; ".join(filter(None, [*approvals, "detached" if step.detached else "", detail]))
     line(
@@ -77,8 +82,11 @@ def _print_step(task: str, step: Step, whole: bool) -> None:
     if step.command and (whole or step.state == "waiting"):
         for each in step.command.splitlines():
             line(f"{'':17}| {each}", style="dim")
+    for each in step.error.splitlines():
+        line(f"{'':17}> {each}", style="red")
     if step.state == "waiting":
-        line(f"{'':17}backout approve {step.step} --task {task}", style="yellow")
+        signed = key_option(ledger.header.owner, step.gate.approvers if step.gate else ())
+        line(f"{'':17}backout approve {step.step} --task {ledger.task}{signed}", style="yellow")
     shown = step.changes if whole else step.changes[:SHOWN_PER_STEP]
     for change in shown:
         flags = [Text.assemble("  [", word(mark), "]") for mark in marks(change)]
@@ -91,4 +99,5 @@ def _print_step(task: str, step: Step, whole: bool) -> None:
 def _print_notes(notes: list[Note]) -> None:
     for note in notes:
         by, said = f" by {note.by}" if note.by else "", f": {note.text}" if note.text else ""
-        line(f"   *  {_NOTES[note.kind]}{by}{said}", style="yellow")
+        proof = f" ({proof_of(note.signed_with)})" if note.kind in ("widen", "force-pass") else ""
+        line(f"   *  {_NOTES[note.kind]}{by}{said}{proof}", style="yellow")

@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from rich.console import Console
+from rich.markup import escape
 from rich.progress import MofNCompleteColumn, Progress
 from rich.text import Text
 
@@ -15,17 +16,18 @@ from backout.cli.ledger_view import marks
 from backout.cli.screen import console, first, is_interactive, line, print_diff, table, text, word
 from backout.client.approver import inside
 from backout.client.rollback import Rollback
+from backout.model.approvals import next_to_confirm, proofs_of, signing_options
 from backout.model.change import INFERRED
 from backout.model.errors import Refused
-from backout.model.rollback import WAITING, RollbackState
-from backout.model.text import count, quote
+from backout.model.rollback import NOTHING_REMAINS, WAITING, Remaining, RollbackState
+from backout.model.text import count, listed, quote
 from backout.planning.selection import notable_first
 
 ROWS = 200
 _PREVIEWS = 20
 _PUBLIC = {
     *("rollback", "task", "phase", "plan", "detail", "rejected", "items", "omitted", "counts"),
-    *("targets", "confirmed_by", "step", "check"),
+    *("targets", "confirmed_by", "signed_with", "step", "check", "remaining", "busy", "doing"),
 }
 
 
@@ -46,6 +48,9 @@ def present(state: RollbackState, wants_json: bool) -> int:
         print_json(as_json(state))
         if state.phase == "refused":
             tell(f"The rollback was refused: {state.detail}")
+    elif state.phase == "discovering" or (state.busy and state.phase in WAITING):
+        line(f"Rollback {state.rollback} is working out its plan. Nothing is undone yet.")
+        _print_doing(state)
     elif state.phase == "selecting":
         _print_offer(state)
     elif state.phase == "confirming":
@@ -58,6 +63,7 @@ def present(state: RollbackState, wants_json: bool) -> int:
     else:
         why = f": {state.detail.rstrip('.')}" if state.detail else ""
         line(f"Rollback {state.rollback} was ", word(state.phase), f"{why}. Nothing was undone.")
+        _print_by_hand(state)
     for rejected in () if wants_json else state.rejected[-3:]:
         line(f"Rejected signal {rejected.signal}: {rejected.reason}", style="yellow")
     return exit_code(state)
@@ -74,13 +80,15 @@ async def presenting_refusal(rollback: Rollback, wants_json: bool) -> AsyncItera
         raise
 
 
-async def see_through(rollback: Rollback, by: str | None, *, no_wait: bool, as_json: bool) -> int:
+async def see_through(
+    rollback: Rollback, by: str | None, *, no_wait: bool, as_json: bool, key: str | None = None
+) -> int:
     """Ask the person at the terminal, or else print the next command. Returns the exit code."""
     state = await rollback.state()
     if state.phase in WAITING and is_interactive() and not (no_wait or as_json or inside()):
         from backout.cli.checklist import drive
 
-        state = await drive(rollback, state, by)
+        state = await drive(rollback, state, by, key=key)
         line()
     return present(state, as_json)
 
@@ -95,14 +103,20 @@ async def follow(rollback: Rollback) -> RollbackState:
         def show(state: RollbackState) -> None:
             if state.phase == "running":
                 done = sum(state.counts.values())
-                bar.update(row, description="Undoing", total=state.selected, completed=done)
+                bar.update(
+                    row,
+                    description=escape(state.doing[:70]) or "Undoing",
+                    total=state.selected,
+                    completed=done,
+                )
 
         return await rollback.wait(show)
 
 
 def print_plan(state: RollbackState) -> None:
     chosen = [item for item in state.items if item.selected]
-    line(f"Plan of {state.rollback}: {count(state.selected, 'item')}, newest first", style="bold")
+    order = "in the order of undoing" if any(item.place for item in chosen) else "newest first"
+    line(f"Plan of {state.rollback}: {count(state.selected, 'item')}, {order}", style="bold")
     rows = table("#", "Change", "Undo")
     for item in notable_first(chosen, ROWS):
         undo = (
@@ -160,22 +174,24 @@ def _print_how_to_confirm(state: RollbackState) -> None:
     rollback = quote(state.rollback or "")
     if state.detail:
         line(f"Confirmed by {' and '.join(state.confirmed_by)}; it {state.detail}.", style="yellow")
+        line(proofs_of(state.confirmed_by, state.signed_with), style="dim")
     if state.plan is None:
         line(
             f"\nNothing is undone yet. A person goes on in their terminal: backout show {rollback}"
         )
         return
     header = state.header
-    by = header.reviewer if header.owner in state.confirmed_by else header.owner
+    by = next_to_confirm(header, state.confirmed_by)
     line("\nNothing is undone yet. To go ahead:")
-    line(f"  backout confirm {rollback} --plan {state.plan}" + (f" --by {quote(by)}" if by else ""))
+    line(f"  backout confirm {rollback} --plan {state.plan}{signing_options(by, header.approvers)}")
 
 
 def _print_report(state: RollbackState) -> None:
     chosen = [item for item in state.items if item.selected]
-    failed = [item for item in chosen if item.result in ("failed", "in_doubt")]
+    failed = [i for i in chosen if i.result in ("failed", "in_doubt") and not i.undone_with]
     by = " and ".join(state.confirmed_by)
     line(f"Rollback {state.rollback}, confirmed by {by}", style="bold")
+    line(proofs_of(state.confirmed_by, state.signed_with), style="dim")
     rows = table("#", "Item", "Result", "Detail")
     for item in notable_first(chosen, ROWS):
         detail = item.detail.partition("\n")[0]
@@ -191,7 +207,8 @@ def _print_report(state: RollbackState) -> None:
             line(f"  To finish it by hand: {item.manual_command}")
     for item in [each for each in chosen if not each.reversible and each.manual_command][:ROWS]:
         line(text(f"\n{item.item} {item.label}", "yellow"), f"\n  By hand: {item.manual_command}")
-    _print_left(state)
+    if state.remaining is None:
+        _print_left(state)
     totals = [
         f"{state.counts[name]:,} {name}"
         for name in ("ok", "failed", "in_doubt", "skipped")
@@ -201,6 +218,7 @@ def _print_report(state: RollbackState) -> None:
         f"\n{', '.join(totals) or 'Nothing has ended yet'}."
         + (" It is still running." if state.phase == "running" else "")
     )
+    _print_doing(state)
     if state.detail:
         line(f"Note: {state.detail}.")
     if state.check:
@@ -215,6 +233,41 @@ def _print_report(state: RollbackState) -> None:
             f"Undo this in turn: backout rollback --task {state.task} --item {state.step}",
             style="dim",
         )
+    if state.remaining:
+        _print_remaining(state.remaining)
+
+
+def _print_by_hand(state: RollbackState) -> None:
+    """A refused rollback has results only if its task's home was lost."""
+    items = [item for item in state.items if item.result]
+    for item in items:
+        line(text(f"\n{item.item} {item.label}", "yellow"), f": {item.reverse}")
+        if item.manual_command:
+            line(f"  By hand: {item.manual_command}")
+        if item.detail:
+            line(f"  Note: {item.detail}.")
+    if items and state.omitted:
+        line(f"and {state.omitted:,} more; backout log --json lists them", style="dim")
+
+
+def _print_doing(state: RollbackState) -> None:
+    if state.doing:
+        line(f"Now: {state.doing}")
+
+
+def _print_remaining(left: Remaining) -> None:
+    if not left.changes:
+        line(NOTHING_REMAINS)
+        return
+    totals = ", ".join(f"{number:,} {why}" for why, number in left.counts.items())
+    line(f"\nStill changed by this task: {totals}.", style="bold")
+    # After a small rollback in a long task, nearly everything is merely not selected.
+    unselected = [each.item for each in left.changes if each.why == "not selected"]
+    shown = [each for each in left.changes if each.item not in unselected[5:]]
+    for each in shown:
+        line("  ", text(each.item, "cyan"), f"  {each.label} [", word(each.why), "]")
+    if more := sum(left.counts.values()) - len(shown):
+        line(f"  and {more:,} more; backout log lists them", style="dim")
 
 
 def _print_left(state: RollbackState) -> None:
@@ -223,6 +276,9 @@ def _print_left(state: RollbackState) -> None:
         for item in state.items
         if not item.selected and not item.reversible and not item.undoes
     ]
+    backups = [item.item for item in state.items if item.backup and not item.selected]
+    if backups:
+        line(f"Backups stay unless you select them: {listed(backups, 20)}")
     if left:
         line("\nBackout cannot undo these:")
     for item in first(left, 20, "  and {} more"):

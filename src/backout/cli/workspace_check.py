@@ -13,6 +13,7 @@ from backout.engine.steps.admission import hold_reason
 from backout.engine.tasks import is_another_project, project_policy
 from backout.local import hook_state
 from backout.local.agents import AGENTS
+from backout.local.home import settings_path
 from backout.model.errors import BackoutError, StoreError
 from backout.model.health import Check
 from backout.model.order import TaskRecord
@@ -91,6 +92,6 @@ def _check_size(home: Path, store: Store | None, workspace: str, settings: Setti
         if needed > room and (room >= 0 or store is None):
             raise BackoutError(
                 f"{workspace} has {copies}, and store.{setting} leaves {max(room, 0):,.1f} MB. "
-                f'Run "backout gc", or change it in {home}/settings.toml.'
+                f'Run "backout gc", or change it in {settings_path(str(home))}.'
             )
     return f"{workspace}: {count(scan.files, 'path')}, {copies}"

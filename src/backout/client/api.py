@@ -87,6 +87,8 @@ class Client:
     async def _open(self, given: Mapping[str, Any], id: str | None, seed: str) -> Task:
         """Repeating it with the same id and seed gives the same task."""
         spec = checked(TaskSpec, {**given, "workspace": os.fspath(given["workspace"])})
+        if self._session.store is None:
+            spec = spec.model_copy(update={"open": given.get("open", True)})
         if spec.steps:
             raise BadInput('A started task takes its steps one by one. Use "submit" for a list.')
         return await self._start(spec, id, seed, submitted=False)

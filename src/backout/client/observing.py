@@ -10,6 +10,7 @@ from importlib import import_module
 from typing import Any
 
 from backout.local import startup
+from backout.local.home import STORE_VARIABLES
 from backout.local.shim_folder import step_variables
 
 _hooks = sys.modules.get(startup.COPY, startup)
@@ -30,6 +31,8 @@ def observing(home: str, task: str, ticket: str) -> Iterator[None]:
     token = _current.set(added)
     for name in added:
         _original.setdefault(name, os.environ.get(name))
+    for name in [name for name in os.environ if name.startswith(STORE_VARIABLES)]:
+        _original[name] = os.environ.pop(name)
     _open.append(added)
     os.environ.update(added)
     try:

@@ -13,6 +13,8 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError
 
 from backout.client.approver import approver, inside, user_name
+from backout.client.pages import remote_items
+from backout.client.signing import Key, chosen_key, signed
 from backout.connection import messages
 from backout.connection.boundary import whole
 from backout.connection.endpoint import RUNNING, is_not_found
@@ -24,6 +26,8 @@ from backout.model.errors import BackoutError, BadInput, Damaged, Refused
 from backout.model.rollback import FINAL, WAITING, RollbackRequest, RollbackState
 from backout.model.text import markdown, one_line, quote
 from backout.planning.selection import candidates, chosen_items
+
+_GLANCE_SECONDS = 1.5
 
 
 class Rollback:
@@ -38,6 +42,14 @@ class Rollback:
         """Its state once it has dealt with every signal. Inside an agent, `plan` is left out."""
         return await self._shown(await self._settled())
 
+    async def look(self) -> RollbackState:
+        """Its state now, even while it is `busy` with a plan. `doing` then says with what."""
+        try:
+            state = await asyncio.wait_for(self._settled(), _GLANCE_SECONDS)
+        except TimeoutError:
+            state = await self._read()
+        return await self._shown(await self._with_progress(state))
+
     async def is_waiting(self) -> bool:
         """Whether it still needs a person."""
         return (await self._read()).phase in WAITING
@@ -47,9 +59,11 @@ class Rollback:
         await self._hand_over_environment()
         return await self._send("select", checked(signals.Select, {"items": items, "force": force}))
 
-    async def confirm(self, plan: str, by: str | None = None) -> RollbackState:
-        """Returns once the undo has started. `wait` gives the report."""
+    async def confirm(self, plan: str, by: str | None = None, *, key: Key = None) -> RollbackState:
+        """Returns once the undo has started. `wait` gives the report. `key` signs it."""
         given = checked(signals.Confirm, {"plan": plan, "by": approver(by)})
+        if key := chosen_key(key):
+            given = await signed(given, "confirm", self.id, plan, key)
         await self._hand_over_environment()
         return await self._send("confirm", given)
 
@@ -59,6 +73,7 @@ class Rollback:
         return await self._send("object", given)
 
     async def cancel(self, by: str | None = None) -> RollbackState:
+        """One that is running stops before its next item. `wait` gives its report."""
         state = await self.state()
         if state.phase in ("cancelled", "empty"):
             return state
@@ -67,12 +82,20 @@ class Rollback:
     async def wait(self, progress: Callable[[RollbackState], None] | None = None) -> RollbackState:
         """Its final state. `progress` is told of each state on the way."""
 
-        def is_final(now: RollbackState) -> bool:
+        async def read() -> RollbackState:
+            now = await self._read()
             if progress:
-                progress(now)
-            return now.phase in FINAL
+                progress(await self._with_progress(now))
+            return now
 
-        return await self._shown(await messages.until(self._read, is_final, self._handle.result))
+        final = await messages.until(read, lambda now: now.phase in FINAL, self._handle.result)
+        return await self._shown(final)
+
+    async def _with_progress(self, state: RollbackState) -> RollbackState:
+        if self._session.store and (state.busy or state.phase in ("discovering", "running")):
+            with suppress(BackoutError):
+                state.doing = await self._session.ask("rollback.doing", rollback=self.id)
+        return state
 
     async def _send(self, name: str, given: BaseModel) -> RollbackState:
         before = await self._settled()
@@ -104,6 +127,10 @@ class Rollback:
         store = self._session.store
         if store and (items := await asyncio.to_thread(store.rollbacks.items, state.key)):
             state.items, state.omitted = items, 0
+        elif state.omitted and state.phase in WAITING:
+            with suppress(BackoutError):  # `omitted` then says what is missing.
+                if items := await remote_items(self._session, self.id, state):
+                    state.items, state.omitted = items, 0
         if inside():
             state.plan = None
         return state

@@ -10,7 +10,7 @@ from backout.model.entries import StepResult
 from backout.model.text import hide_values
 
 if TYPE_CHECKING:
-    from backout.compensations.custom import Action
+    from backout.compensations.action_base import BaseAction
 
 StrPath = str | os.PathLike[str]
 
@@ -71,7 +71,7 @@ class Steps(ABC):
         """Takes the keys of a task file's `terraform` step."""
         return await self.execute({"terraform": step})
 
-    async def action(self, name: "str | Action", /, **params: Any) -> Result:
+    async def action(self, name: "str | BaseAction", /, **params: Any) -> Result:
         """Run a plugin's action: an instance, or its name and parameters."""
         step: dict[str, Any]
         step = {"name": name, "params": {}} if isinstance(name, str) else name._step()

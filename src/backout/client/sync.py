@@ -85,6 +85,7 @@ class SyncRollback(_Twin[Rollback]):
         return self._wrapped.id
 
     state = _blocking(Rollback.state)
+    look = _blocking(Rollback.look)
     is_waiting = _blocking(Rollback.is_waiting)
     select = _blocking(Rollback.select)
     confirm = _blocking(Rollback.confirm)

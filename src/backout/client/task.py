@@ -9,8 +9,11 @@ from typing import Any, Literal, TypeVar
 from pydantic import BaseModel
 from temporalio.client import WorkflowExecutionStatus
 
+from backout.client import questions
 from backout.client.approver import approver, user_name
+from backout.client.remote import RemoteStep, add_last_error
 from backout.client.rollback import Rollback
+from backout.client.signing import Key, chosen_key, signed
 from backout.client.steps import Result, Steps, StrPath
 from backout.connection import messages
 from backout.connection.history import read_ledger
@@ -18,6 +21,7 @@ from backout.connection.session import Session
 from backout.connection.standing import corrected
 from backout.local.wire import new_id
 from backout.model import signals
+from backout.model.approvals import Act
 from backout.model.checked import checked
 from backout.model.entries import Gate, Note, Turn
 from backout.model.errors import BackoutError, BadInput, StepFailed
@@ -47,14 +51,14 @@ class Task(Steps):
     async def execute(self, step: Mapping[str, Any], *, ticket: str | None = None) -> Result:
         """Run one step in a task file's form. Repeating a `ticket` returns the first result."""
         action = checked(StepSpec, step)
-        result = Result.model_validate(
-            await self._session.ask(
-                "step.execute",
-                **self._ticket(ticket),
-                action=action.model_dump(mode="json", exclude_defaults=True),
-                env={} if action.path else dict(os.environ),
-            )
-        )
+        given = action.model_dump(mode="json", exclude_defaults=True)
+        if self._session.store is None:
+            remote = RemoteStep(self._session, self.id, ticket or new_id())
+            result = await remote.run(given, self._turn.id if self._turn else None)
+        else:
+            env = {} if action.path else dict(os.environ)
+            fields = {**self._ticket(ticket), "action": given, "env": env}
+            result = Result.model_validate(await self._session.ask("step.execute", **fields))
         if result.state != "done" and (result.violations or not action.shell):
             raise StepFailed(f"Step {result.step} is {result.state}: {result.detail}")
         return result
@@ -84,7 +88,10 @@ class Task(Steps):
         session = self._session
         if session.store and session.store.tickets.open(self.id):
             await session.recover(self.id)
-        return await self._patiently(lambda: read_ledger(session, self.id))
+        ledger = await self._patiently(lambda: read_ledger(session, self.id))
+        if session.store is None:
+            await add_last_error(session, ledger)
+        return ledger
 
     async def rollback(
         self,
@@ -136,16 +143,19 @@ class Task(Steps):
             await self._closed()
         return await self.ledger()
 
-    async def approve(self, step: int, by: str | None = None) -> None:
-        await self._answer("approve", signals.Approve, {"step": step, "by": approver(by)})
+    async def approve(self, step: int, by: str | None = None, *, key: Key = None) -> None:
+        """`key` signs it, as it does a `widen` and a `force_pass`."""
+        given = checked(signals.Approve, await self._at_gate(step, by=approver(by)))
+        await self._approve("approve", given, key, reopen=await self._is_lost())
 
     async def deny(self, step: int, by: str | None = None, reason: str = "") -> None:
-        given = {"step": step, "by": user_name(by), "reason": reason}
-        await self._answer("deny", signals.Deny, given)
+        given = await self._at_gate(step, by=user_name(by), reason=reason)
+        await self._send("deny", checked(signals.Deny, given))
 
-    async def widen(self, *allow: str, by: str | None = None) -> None:
+    async def widen(self, *allow: str, by: str | None = None, key: Key = None) -> None:
         """Let the task touch more paths. It does not lift a `block`."""
-        await self._send("widen", checked(signals.Widen, {"allow": allow, "by": approver(by)}))
+        given = checked(signals.Widen, {"allow": allow, "by": approver(by)})
+        await self._approve("widen", given, key)
 
     async def quality(
         self, result: Literal["pass", "block"], reason: str = "", by: str | None = None
@@ -153,10 +163,10 @@ class Task(Steps):
         given = checked(signals.Quality, {"result": result, "reason": reason, "by": user_name(by)})
         await self._send("quality", given, reopen=True)
 
-    async def force_pass(self, by: str, reason: str) -> None:
+    async def force_pass(self, by: str, reason: str, *, key: Key = None) -> None:
         """Let rollbacks go on in spite of the standing quality block."""
-        given = checked(signals.Explained, {"by": approver(by), "reason": reason})
-        await self._send("force-pass", given, reopen=True)
+        given = checked(signals.ForcePass, {"by": approver(by), "reason": reason})
+        await self._approve("force-pass", given, key, reopen=True)
 
     async def remark(
         self, text: str, *, by: str | None = None, data: Mapping[str, Any] | None = None
@@ -188,6 +198,12 @@ class Task(Steps):
         if result["violations"] and raised is None:
             raise StepFailed(result["detail"])
 
+    async def _proposed_rollback(self) -> str | None:
+        """The one that `on_failure: rollback` started."""
+        now = await self._state() if await self._is_open() else Progress()
+        proposed = now.on_failure == "rollback" and now.rollbacks
+        return f"{self.id}-rollback-{now.rollbacks}" if proposed else None
+
     async def _gate(self, ticket: str) -> Gate | None:
         """Where the step with this ticket waits, if it does."""
         known = self._session.store and self._session.store.tickets.find(ticket)
@@ -199,10 +215,30 @@ class Task(Steps):
         turn = self._turn and self._turn.model_dump()
         return {"ticket": ticket or new_id(), "task": self.id, "pid": os.getpid(), "turn": turn}
 
-    async def _answer(self, name: str, model: type[signals.Deny], given: dict[str, Any]) -> None:
-        gate = (await self._state()).gates.get(given["step"]) if await self._is_open() else None
-        held = name == "approve" and await self._is_lost()
-        await self._send(name, checked(model, {**given, "gate": gate and gate.key}), reopen=held)
+    async def _gate_of(self, step: int) -> Gate | None:
+        return (await self._state()).gates.get(step) if await self._is_open() else None
+
+    async def _at_gate(self, step: int, **given: str) -> dict[str, Any]:
+        gate = await self._gate_of(step)
+        return {**given, "step": step, "gate": gate and gate.key}
+
+    async def _approve(
+        self, act: Act, given: signals.Signed, key: Key, *, reopen: bool = False
+    ) -> None:
+        if key := chosen_key(key):
+            asked = await self._question(given)
+            self._session.notice(f"Signing {asked.text}")
+            given = await signed(given, act, self.id, asked.digest, key)
+        await self._send(act, given, reopen=reopen)
+
+    async def _question(self, given: signals.Signed) -> questions.Question:
+        session = self._session
+        if isinstance(given, signals.Approve):
+            gate = await self._gate_of(given.step)
+            return await questions.about_step(session, self.id, given.step, gate)
+        if isinstance(given, signals.Widen):
+            return await questions.about_widening(session, self.id, given.allow)
+        return await questions.about_block(session, self.id)
 
     async def _makes_way(self) -> bool:
         """Whether its agent should go on in a new task."""

@@ -5,9 +5,9 @@ Raise the errors of `backout.model.errors` to steer it; any other exception fail
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from backout.compensations.context import Context
 from backout.model.change import Finding, Target
@@ -37,6 +37,15 @@ class Reversal:
     the earlier state. It stays in the home."""
 
 
+class LiveUser(NamedTuple):
+    """A live thing that names another."""
+
+    id: str
+    """The id that a change to it would have."""
+    title: str
+    """For the plan: `ECS service shop/web`."""
+
+
 class Compensation(ABC):
     """Undoes the findings whose `kind` equals this one's."""
 
@@ -47,6 +56,8 @@ class Compensation(ABC):
     by_hand_repeats_undo = False
     """The manual command makes the calls that `undo` makes. When those fail, it is offered only
     if someone with more rights could succeed."""
+    leads_bundle = False
+    """The rest of its `bundle` is undone right after it, wherever those changes stand."""
 
     def preflight(self, target: Target, context: Context) -> str:
         """Really call the service, and return who the undo will run as.
@@ -55,6 +66,28 @@ class Compensation(ABC):
         starts with `missing credentials` when that is the cause.
         """
         return ""
+
+    def join(
+        self, older: Finding, newer: Finding, context: Context, *, force: bool
+    ) -> Finding | None:
+        """One change that stands for two with one id, so that no state between them is written.
+
+        It leads from the state before `older` to the state after `newer`, which may be a joined
+        change itself, and leaves out what others changed in between. If they changed what `older`
+        had set, there is none without `force`. With None, each is undone by itself.
+        """
+        return None
+
+    def bundle(self, change: Finding) -> str | None:
+        """A name that is shared by changes which one operation undoes, such as a saved plan.
+
+        They are all checked, then all undone, and see each other in `Context.bundle`.
+        """
+        return None
+
+    def users(self, change: Finding, context: Context) -> Iterable[LiveUser]:
+        """The live things that the undo would break. Unless they go first, it is held back."""
+        return ()
 
     @abstractmethod
     def check(self, change: Finding, context: Context, *, force: bool) -> Reversal:

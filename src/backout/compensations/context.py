@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from backout.model.change import Finding
 from backout.model.errors import BackoutError
@@ -18,6 +18,13 @@ from backout.store.blobs import Blobs
 def last_act(history: Sequence[Finding]) -> str | None:
     """Whether the task last created or deleted the thing."""
     return next((c.effect for c in reversed(history) if c.effect in ("create", "delete")), None)
+
+
+class Chosen(NamedTuple):
+    """A change that a rollback is to undo."""
+
+    change: Finding
+    forced: bool
 
 
 @dataclass(frozen=True)
@@ -41,6 +48,12 @@ class Context:
     """Scratch memory that lasts for one plan, one batch of undos or one recorded call."""
     started: Callable[[int], None] = lambda _pid: None
     """Told the process id of each program that `run` starts."""
+    bundle: Sequence[Chosen] = ()
+    """In a rollback: the changes that share this one's `Compensation.bundle` and its `memo`,
+    itself included, newest first. Each has another id. If it is empty, the change is alone."""
+    chosen: Callable[[str], Sequence[Chosen]] = lambda _id: ()
+    """In a rollback: the changes with this id that it has yet to undo, newest first. Those that
+    are known to be held back are left out."""
 
     def made(self, change_id: str) -> bool:
         """Whether this task created the thing. Once it is deleted, its name may be anyone's."""

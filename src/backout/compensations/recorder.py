@@ -7,7 +7,7 @@ between, so after a crash `settle` runs in another process, with no outcome.
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import Field
 
@@ -80,6 +80,16 @@ class Outcome(Payload):
     nested: list[Finding] = Field(default_factory=list)
 
 
+class NoUndo(NamedTuple):
+    """What is known, before it runs, of a call that will have no undo."""
+
+    why: str
+    label: str
+    """That of its target."""
+    whole: bool = True
+    """False if the target cannot be told, and `label` is only how it would start."""
+
+
 class Recorder(ABC):
     """Records the calls of one tool."""
 
@@ -101,6 +111,10 @@ class Recorder(ABC):
         their whole environment, and must raise if that leads elsewhere. Otherwise it gets the
         call's own, with their values for the secrets that were lost.
         """
+
+    def lacks_undo(self, call: Call, intent: Intent, context: Context) -> NoUndo | None:
+        """Asked after `prepare`, and only in a task whose limits have `ask_without_undo`."""
+        return None
 
     def things_written(self, call: Call, context: Context) -> Iterable[str]:
         """A name for each thing that the call may change. Calls that share one take turns, from

@@ -20,9 +20,11 @@ from pathlib import Path
 from types import ModuleType
 from typing import TypeVar
 
+from backout.compensations.action_base import BaseAction
 from backout.compensations.base import Compensation
 from backout.compensations.custom import Action, ActionCompensation, ActionRecorder
 from backout.compensations.recorder import Recorder
+from backout.compensations.saga import SagaAction, SagaCompensation, SagaRecorder
 from backout.local.tools import BUILT_IN, Tool
 from backout.model.errors import BackoutError
 from backout.model.typed_steps import AwsStep
@@ -61,7 +63,7 @@ class _Offer:
             {each.tool: each for each in getattr(module, "RECORDERS", ())},
         )
         for each in vars(module).values():
-            if Action in getattr(each, "__mro__", ()) and each.__declared__.name:
+            if BaseAction in getattr(each, "__mro__", ()) and each.__declared__.name:
                 offer.add(each)
         for tool in getattr(module, "TOOLS", ()):
             if isinstance(tool, Tool):  # A plugin may have a list of its own by that name.
@@ -77,14 +79,19 @@ class _Offer:
             raise BackoutError(f'{tool.name}: give each list of words as text, like "get list"')
         self.tools[tool.name] = tool
 
-    def add(self, action: type[Action]) -> None:
-        declared, compensation = action.__declared__, ActionCompensation(action)
+    def add(self, action: type[BaseAction]) -> None:
+        declared = action.__declared__
         if taken := _TAKEN & {declared.name, declared.thing}:
             raise BackoutError(f"{action.__name__}: Backout itself uses the name {min(taken)}")
         if missing := sorted(action.__abstractmethods__):
             raise BackoutError(f"{action.__name__} must define {' and '.join(missing)}")
-        self.compensations[compensation.kind] = compensation
-        self.recorders[declared.name] = ActionRecorder(action)
+        pair: tuple[Recorder, Compensation]
+        if issubclass(action, SagaAction):
+            pair = SagaRecorder(action), SagaCompensation(action)
+        else:
+            assert issubclass(action, Action)
+            pair = ActionRecorder(action), ActionCompensation(action)
+        self.recorders[declared.name], self.compensations[pair[1].kind] = pair
 
 
 _plugins: list[str] = []
@@ -119,7 +126,7 @@ def load_tools(earlier: Mapping[str, Tool]) -> list[str]:
     return problems
 
 
-def add_action(action: type[Action]) -> None:
+def add_action(action: type[BaseAction]) -> None:
     """Register it in this process alone."""
     _added.add(action)
 

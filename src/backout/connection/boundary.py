@@ -27,7 +27,8 @@ from temporalio.client import (
 
 from backout.connection.settings import read_settings
 from backout.model.errors import BackoutError, StoreError
-from backout.model.task import RESUME
+from backout.model.remote import Offer, StepReply
+from backout.model.task import RESUME, Arrival
 from backout.model.text import markdown, shorten, withheld
 from backout.planning.safe.payloads import safe_payload, safe_title
 from backout.planning.safe.prose import names_in
@@ -78,6 +79,8 @@ def whole_json(store: Store | None, raw: bytes) -> bytes:
 
 def whole(store: Store | None, value: _Value) -> _Value:
     """`whole_json` for a payload that has been parsed."""
+    if isinstance(value, Arrival | Offer | StepReply):
+        return value  # A sender's or a step's own text, in which a reference is only text.
     if isinstance(value, str):
         text: _Value = json.loads(whole_json(store, to_json(value)))
         return text

@@ -1,18 +1,21 @@
 """Which Temporal server a home uses, and connecting to it."""
 
 import asyncio
+import getpass
+import os
+import socket
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Self
 from urllib.parse import quote as url_quote
 
 from temporalio.client import Client, WorkflowExecutionDescription, WorkflowExecutionStatus
-from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.envconfig import ClientConfig
 from temporalio.runtime import Runtime, TelemetryConfig
 from temporalio.service import RPCError, RPCStatusCode
 
 from backout.connection.boundary import guarded
+from backout.connection.codec import data_converter
 from backout.model.base import Payload
 from backout.model.errors import BackoutError
 from backout.model.order import Process
@@ -33,6 +36,7 @@ class Endpoint(Payload):
     task_queue: str = ""
     ui: str | None = None
     profile: str | None = None
+    codec: str | None = None
     embedded: bool = False
     foreground: bool = False
     server: Process | None = None
@@ -107,15 +111,24 @@ def quiet_runtime() -> Runtime:
     return Runtime(telemetry=TelemetryConfig(logging=None))
 
 
+def login_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return f"uid {os.getuid()}"
+
+
 async def connect_temporal(endpoint: Endpoint, **options: Any) -> Client:
     """Temporal's own configuration supplies TLS and API keys, for a shared cluster only."""
+    converter = data_converter(endpoint.codec)
+    options.setdefault("identity", f"{login_name()}@{socket.gethostname()}")
     try:
         config: dict[str, Any] = {}
         if not endpoint.embedded:
             config = dict(ClientConfig.load_client_connect_config(endpoint.profile))
         config |= {"target_host": endpoint.address, "namespace": endpoint.namespace, **options}
         async with asyncio.timeout(_CONNECT_SECONDS):
-            return await Client.connect(**config, data_converter=pydantic_data_converter)
+            return await Client.connect(**config, data_converter=converter)
     except Exception as error:  # The SDK raises RuntimeError, and a type that it does not export.
         advice = (
             'Run "backout doctor".'

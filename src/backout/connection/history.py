@@ -12,6 +12,7 @@ from temporalio.api.history.v1 import HistoryEvent
 from temporalio.service import RPCError
 
 from backout.connection.boundary import whole, whole_json
+from backout.connection.codec import read_events
 from backout.connection.endpoint import Link, is_not_found
 from backout.model.change import Change
 from backout.model.entries import Entry, Opened, Recorded, RunEntries, Sealed, StepResult, Stopped
@@ -43,6 +44,11 @@ class History:
 async def read_ledger(link: Link, task: str) -> Ledger:
     history = await read_history(link, task)
     return await asyncio.to_thread(_assemble, task, history, link.store)
+
+
+def ledger_at_home(store: Store, task: str) -> Ledger:
+    """The ended steps and their changes, for a reader that cannot wait for history."""
+    return _assemble(task, History(), store)
 
 
 async def read_history(link: Link, task: str) -> History:
@@ -84,9 +90,7 @@ async def read_run(link: Link, task: str, run_id: str | None = None) -> RunEntri
             if described.workflow_type != "Task":
                 raise BadInput(f'{one_line(task)} is not a task. See "backout tasks".')
             run_id = described.run_id
-        events = (
-            await link.temporal.get_workflow_handle(task, run_id=run_id).fetch_history()
-        ).events
+        events = await read_events(link.temporal, task, run_id)
     except RPCError as error:
         if is_not_found(error):
             return None
@@ -159,7 +163,7 @@ def _assemble(task: str, history: History, store: Store | None) -> Ledger:
 
 
 def _known_only_at_home(task: str, history: History, store: Store) -> Iterator[Entry]:
-    """Results on their way to history, and steps and keeps that a reset or an expiry cut out."""
+    """Results on their way to history, and whatever a reset or an expiry cut out of it."""
     opened = any(isinstance(entry, Opened) for entry in history.entries)
     if not opened and (record := store.tasks.find(task)):
         yield Opened(header=record.header)
@@ -170,3 +174,6 @@ def _known_only_at_home(task: str, history: History, store: Store) -> Iterator[E
             if ticket.result:
                 yield store.changes.listed(task, ticket.result)
     yield from store.tasks.keeps(task)
+    block = store.approvals.of(task).block
+    if block and not fold(task, history.entries).quality_block:
+        yield block

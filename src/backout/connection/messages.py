@@ -26,7 +26,8 @@ from backout.model.errors import BackoutError, BadInput, Refused
 from backout.model.task import RESUME, BeginAnswer, Progress
 from backout.model.text import markdown, one_line
 from backout.planning.fold import fold
-from backout.planning.items import position
+from backout.planning.items import steps_of
+from backout.planning.search import has_failed, outcome_of
 
 _State = TypeVar("_State", bound=BaseModel)
 _Read = TypeVar("_Read")
@@ -95,13 +96,17 @@ async def update(
     return reopened
 
 
-async def query(link: Link, workflow_id: str, state: type[_State]) -> _State:
+async def query(
+    link: Link, workflow_id: str, state: type[_State], name: str = "state", *args: BaseModel
+) -> _State:
     handle = link.temporal.get_workflow_handle(workflow_id)
     deadline = time.monotonic() + _QUERY_SECONDS
     while True:
         try:
             timeout = timedelta(seconds=_QUERY_SECONDS / 2)
-            answer: _State = await handle.query("state", result_type=state, rpc_timeout=timeout)
+            answer: _State = await handle.query(
+                name, args=args, result_type=state, rpc_timeout=timeout
+            )
             return answer
         except (RPCError, WorkflowQueryFailedError) as error:
             if isinstance(error, RPCError) and error.status not in _NO_ANSWER:
@@ -194,9 +199,11 @@ async def _reopening(link: Link, task: str) -> dict[str, Any]:
         next_step=ledger.steps[-1].step + 1 if ledger.steps else 1,
         # A planned step has no deadline: only a home that knows of the end keeps it from running.
         open={start.step: start for start in ledger.unended if record or not start.position},
-        held_by=position(record.held_by[0])[0] if record and record.held_by else None,
         quality_block=ledger.quality_block,
+        failed=has_failed(ledger),
+        outcome=outcome_of(ledger),
     )
+    progress.hold(steps_of(record.held_by) if record else ())
     return {
         "arg": {RESUME: progress},
         "id": task,

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from backout.connection.processes import is_alive, stop
 from backout.connection.services import ROLES, recognised, started_for
 from backout.connection.settings import cluster_settings, read_settings
 from backout.local import wire
+from backout.local.guard import is_stopping, stopping_lock
 from backout.local.home import socket_path
 from backout.local.launch import only_a_client, read_endpoint, start_worker, worker_is_alive
 from backout.model.errors import BackoutError, BadInput, Refused, StepNotRun
@@ -110,6 +112,8 @@ def stop_services(home: Path) -> bool:
         for process in (getattr(published_endpoint(home), role, None), *started_for(home, role)):
             ran |= is_alive(process)
             stop(process, patience if role == "worker" else 1)
+    while is_stopping(stopping_lock(home)):
+        time.sleep(0.05)
     return ran
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from pydantic import ValidationError
 from temporalio.envconfig import ClientConfigProfile
 
+from backout.local.home import SETTINGS_VARIABLE, settings_path
 from backout.model.errors import BadInput
 from backout.model.settings import ClusterSettings, Settings
 from backout.model.spec import explain
@@ -16,10 +17,12 @@ from backout.model.text import one_line
 
 def read_settings(home: Path) -> Settings:
     """As the file is now, so that most settings take effect without a restart."""
-    path = home / "settings.toml"
+    path = Path(settings_path(str(home)))
     try:
         return _parse(path, path.read_bytes())
     except FileNotFoundError:
+        if os.environ.get(SETTINGS_VARIABLE):
+            raise BadInput(f"{SETTINGS_VARIABLE} names {path}, which is not there.") from None
         return _parse(path, b"")
     except OSError as error:
         raise BadInput(f"Cannot read {path}: {error.strerror}.") from None
@@ -32,13 +35,15 @@ def cluster_settings(home: Path, **options: str | None) -> ClusterSettings:
     """
     given = {
         name: value
-        for name in ("address", "namespace", "task_queue", "profile")
+        for name in ("address", "namespace", "task_queue", "profile", "codec")
         if (value := options.get(name) or os.environ.get(f"BACKOUT_{name.upper()}"))
     }
     cluster = read_settings(home).cluster.model_copy(update=given)
     if not (cluster.address or cluster.profile):
         if cluster.client_only:
-            raise BadInput(f"{home}/settings.toml: cluster.client_only needs cluster.address.")
+            raise BadInput(
+                f"{settings_path(str(home))}: cluster.client_only needs cluster.address."
+            )
         return cluster
     try:
         profile = ClientConfigProfile.load(cluster.profile)

@@ -6,7 +6,9 @@ from temporalio.service import RPCError
 
 from backout.connection.standing import corrected
 from backout.engine.hooks.handler import Hooks
+from backout.engine.remote.requests import Requests
 from backout.engine.rollback.stages import RollbackStages
+from backout.engine.runbooks.stages import RunbookStages
 from backout.engine.runtime import Runtime
 from backout.engine.steps.attribution import StepFinder
 from backout.engine.steps.calls import Calls
@@ -22,6 +24,7 @@ class Engine:
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
         self.tasks = Tasks(runtime)
+        self.requests = Requests(runtime)
         self.gates = Gates(runtime)
         self.capture = Capture(runtime)
         self.calls = Calls(runtime, self.gates)
@@ -33,6 +36,7 @@ class Engine:
         self.steps.before_close = self.keep_requests.before_close
         self.hooks = Hooks(runtime, self.steps, finder.conversations)
         self.rollbacks = RollbackStages(runtime, self.steps)
+        self.runbooks = RunbookStages(runtime, self.steps)
 
     def resume(self) -> None:
         """Pick up whatever an earlier worker left open."""

@@ -49,6 +49,10 @@ class Environments:
         """As much of it as is left."""
         return self._find(ref)[0]
 
+    def lost(self, ref: str | None) -> list[str]:
+        """The names of the secrets that a restart took."""
+        return self._find(ref)[1]
+
     def refilled(self, ref: str | None, offered: Mapping[str, str]) -> dict[str, str]:
         """What is left of it, with the offered values in place of the secrets that were lost."""
         env, withheld = self._find(ref)

@@ -14,7 +14,7 @@ from backout.engine.engine import Engine
 from backout.local import wire
 from backout.local.launch import START_SECONDS, locked
 from backout.model.base import Payload
-from backout.model.errors import Damaged
+from backout.model.errors import Damaged, StoreError
 from backout.model.settings import Settings
 from backout.store.gc import Collected, Collector, Surroundings
 from backout.store.store import Store
@@ -43,15 +43,26 @@ async def collect_beside(engine: Engine, request: GcRequest, *, idle: bool) -> C
     around = Surroundings(
         settled, ended, lambda root: engine.capture.index(root).lock, runtime.is_closing
     )
-    return await asyncio.to_thread(_collect, store, settings, request, around)
+    done = await asyncio.to_thread(_collect, store, settings, request, around)
+    if (mirror := runtime.mirror) and not request.dry_run:
+        # What has expired is in the storage's log until that is written anew.
+        rewrite = not request.by_age_only or bool(done.tasks or done.copies)
+        try:
+            done.storage_freed_bytes = await asyncio.to_thread(mirror.tidy, rewrite=rewrite)
+        except StoreError as error:
+            done.notes.append(f"The storage was not cleared. {error}")
+    return done
 
 
-def believed_open(store: Store) -> Iterator[str]:
-    """The ids of workflows that have started, and that have not told the home of their end."""
+def believed_open(store: Store, *, starting: bool = False) -> Iterator[str]:
+    """The ids of workflows that have started, and that have not told the home of their end.
+
+    With `starting`, also of those that have not yet told it of their start.
+    """
     for task in store.tasks.ids():
         with suppress(Damaged):
             record = store.tasks.find(task)
-            if record and record.first_run and not record.closed:
+            if record and (record.first_run or starting) and not record.closed:
                 yield task
             yield from (rollback.id for rollback in store.rollbacks.unclosed(task))
 
@@ -74,7 +85,10 @@ def collect(home: Path, request: GcRequest) -> Collected:
     while True:
         with suppress(BlockingIOError), locked(str(home / "worker.lock"), wait=False):
             # This needs no server, so it works on a full disk.
-            return _collect(Store(home), read_settings(home), request, Surroundings())
+            done = _collect(store := Store(home), read_settings(home), request, Surroundings())
+            if url := store.database.mirrored_at:
+                done.notes.append(f"No worker runs, so nothing is deleted from {url} yet.")
+            return done
         try:
             answer = wire.ask_once(str(home), {"op": "gc", **request.model_dump()})
             return Collected.model_validate(answer)

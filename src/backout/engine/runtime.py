@@ -10,18 +10,22 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from backout.compensations.context import Context
 from backout.compensations.registry import use_plugins
 from backout.connection.endpoint import Endpoint, Link
 from backout.connection.settings import read_settings
 from backout.engine.environments import Environments
+from backout.local.home import settings_path
 from backout.model.errors import BackoutError, StoreError
 from backout.model.settings import Settings
 from backout.model.text import printable, redact, shorten
 from backout.store.gc import Collector, Surroundings
 from backout.store.store import Store
+
+if TYPE_CHECKING:
+    from backout.store.remote.mirror import Mirror
 
 log = logging.getLogger("backout")
 
@@ -42,7 +46,12 @@ class Runtime:
     environments: Environments
     accepts_under: str | None = None
     """The folder under which any Temporal client may start a task."""
-    searchable: bool = False
+    attributes: tuple[str, ...] = ()
+    """The search attributes that workflows may write."""
+    mirror: "Mirror | None" = None
+    """Set if the home is kept in `[store] url`."""
+    withheld: Mapping[str, str] = field(default_factory=dict)
+    """The worker's secret variables that it took out of its own environment."""
     stopping: bool = False
     is_closing: Callable[[str], bool] = lambda _ticket: True
     _news: asyncio.Event = field(default_factory=asyncio.Event)
@@ -63,6 +72,16 @@ class Runtime:
         self.settings()
         recorded = partial(self.store.changes.about, task or "")
         return Context(blobs=self.store.blobs, env=env, recorded=recorded, **more)
+
+    async def secure(self) -> None:
+        """Before an effect: raise unless any storage has all that the store has."""
+        if self.mirror:
+            await asyncio.to_thread(self.mirror.secure)
+
+    async def offer_to_storage(self) -> None:
+        """After an effect. If the storage is down, it gets the rest when it is back."""
+        if self.mirror:
+            await asyncio.to_thread(self.mirror.offer)
 
     def make_room(self, needed: int) -> None:
         """Raise unless the store may grow by that many bytes, once its garbage is collected.
@@ -105,7 +124,7 @@ class Runtime:
 
     def _check_room(self, needed: int) -> None:
         limits, blobs = self.settings().store, self.store.blobs
-        where = f'Run "backout gc", or change it in {self.home}/settings.toml.'
+        where = f'Run "backout gc", or change it in {settings_path(str(self.home))}.'
         if blobs.free_bytes() - needed < limits.min_free_mb * 1e6:
             floor = f"store.min_free_mb ({limits.min_free_mb:g})"
             raise NoRoom(f"Its copies would leave less free disk space than {floor}. {where}")

@@ -20,6 +20,7 @@ from backout.model.text import one_line, summarize
 _KEPT_OUTPUT = 1 << 20
 _CHECK_SECONDS = 3600
 _NOTIFY_SECONDS = 60
+_WATCH = 'while kill -0 "$1"; do [ -e "$2" ] || { kill -TERM -"$1"; break; }; sleep 0.1; done'
 
 
 class ShellProcess:
@@ -29,6 +30,7 @@ class ShellProcess:
     """
 
     def __init__(self, runtime: Runtime, command: str, cwd: str, env: Mapping[str, str]) -> None:
+        self._watcher: subprocess.Popen[bytes] | None = None
         self.folder = Path(tempfile.mkdtemp(dir=runtime.store.blobs.temporary))
         (self.folder / "step").write_bytes(os.fsencode(command))
         shell = shutil.which("bash", path=env.get("PATH")) or "/bin/sh"
@@ -50,6 +52,17 @@ class ShellProcess:
             shutil.rmtree(self.folder)
             raise BackoutError(f"Cannot start a shell in {one_line(cwd)}: {error}.") from None
 
+    def tie_to(self, path: str) -> None:
+        """Ends the command if that path goes, also after the worker has died or stopped."""
+        self._watcher = subprocess.Popen(
+            ["/bin/sh", "-c", _WATCH, "sh", str(self.process.pid), path],
+            env={"PATH": os.environ.get("PATH", os.defpath)},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+
     async def run(self, timeout: float | None = None) -> tuple[int, dict[str, str]]:
         """Its exit code, and the end of its `stdout` and `stderr`."""
         assert self.process.stdin is not None
@@ -60,6 +73,9 @@ class ShellProcess:
             if timeout and asyncio.get_running_loop().time() - started > timeout:
                 self._signal_group(signal.SIGKILL)
             await asyncio.sleep(pause := min(pause * 1.3, 0.1))
+        if self._watcher:
+            self._watcher.kill()
+            self._watcher.wait()
         output = {name: self._tail(name) for name in ("stdout", "stderr")}
         shutil.rmtree(self.folder, ignore_errors=True)
         return shell_code(code), output
@@ -91,6 +107,7 @@ async def run_check(
     shown = summarize(command)
     try:
         env = env or runtime.environments.whole(task.env)
+        await runtime.secure()  # A worker that was replaced must start nothing.
         code, output = await _own_script(runtime, task, command, env).run(_CHECK_SECONDS)
         whole = (output["stdout"] + output["stderr"]).encode()
         ref = await asyncio.to_thread(runtime.store.blobs.put, whole)

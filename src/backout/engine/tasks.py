@@ -11,6 +11,7 @@ from temporalio.service import RPCError
 from backout.compensations.files.git import repository_of
 from backout.compensations.files.names import is_inside
 from backout.compensations.files.paths import confine
+from backout.connection.endpoint import login_name
 from backout.connection.history import read_ledger, read_run
 from backout.connection.standing import corrected
 from backout.connection.starting import new_task_id, start_task_workflow
@@ -112,13 +113,16 @@ class Tasks:
                     return await begin(await choose())
             raise
 
-    def accept(self, task: str, run: str, given: Any) -> Opened:
+    def accept(self, task: str, run: str, given: Any, starter: str | None = None) -> Opened:
         """Let a workflow run a task: one that this home registered, or one that it may take on."""
         record = self.store.tasks.find(task)
         if record is None:
             spec = checked(TaskSpec, {} if given is None else given)
-            spec = spec.model_copy(update={"workspace": self._accepted_workspace(spec)})
-            record = self._register(check_task_id(task), spec, None, new_id(), bool(spec.steps))
+            workspace, submitter = self._accepted_workspace(spec), spec.submitter or starter
+            spec = spec.model_copy(update={"workspace": workspace, "submitter": submitter})
+            record = self._register(
+                check_task_id(task), spec, None, new_id(), bool(spec.steps), accepted=True
+            )
         if record.first_run not in (None, run):
             raise BadInput(f"The task id {task} is in use. Choose another.")
         self.store.tasks.update(task, first_run=run)
@@ -130,6 +134,9 @@ class Tasks:
             ),
             submitted=record.submitted,
             seed=record.seed,
+            accepted=record.accepted,
+            stays_open=record.stays_open,
+            on_failure=record.on_failure,
         )
 
     async def seal(self, task: str, run_id: str, *, final: bool) -> Sealed:
@@ -195,6 +202,8 @@ class Tasks:
         submitted: bool,
         aside: bool = False,
         after: TaskRecord | None = None,
+        *,
+        accepted: bool = False,
     ) -> TaskRecord:
         """The project's limits are read now and never again, so no step can loosen them."""
         workspace = os.path.realpath(spec.workspace)
@@ -217,6 +226,9 @@ class Tasks:
             policy, header = combine(
                 project, spec, spec.title, workspace, os.path.relpath(workspace, root)
             )
+            submitter = spec.submitter or (None if accepted else login_name())
+            header = header.model_copy(update={"submitter": submitter and one_line(submitter)})
+        header = header.model_copy(update={"approvers": tuple(self.runtime.settings().approvers)})
         with self.store.database.transaction():
             record = TaskRecord(
                 id=task,
@@ -227,12 +239,16 @@ class Tasks:
                 seed=seed,
                 planned=len(spec.steps),
                 submitted=submitted,
+                accepted=accepted,
+                stays_open=spec.open,
+                on_failure=spec.on_failure,
                 aside=aside,
                 widened=widened,
             )
             self.store.tasks.add(record)
             for number, step in enumerate(spec.steps, 1):
                 order = Order.executing(task, step, record.env, env)
+                order = order.model_copy(update={"accepted": accepted})
                 self.store.tickets.issue(f"{seed}.{number}", order)
         return record
 

@@ -7,8 +7,10 @@ this process is killed the moment after. If this process dies first, the command
 with threads must not fork, and starts `held` instead.
 """
 
+import _socket
 import marshal
 import os
+import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,12 +18,15 @@ if TYPE_CHECKING:
 else:
     import _signal as signal  # `signal` only adds enums, which cost a third of the start-up.
 
-_FROM_THE_TERMINAL = (signal.SIGINT, signal.SIGQUIT)
+_FORWARDED = (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP)
+_SENDER_SECONDS = 0.1
+"""For a sender that goes through a tree of processes one by one."""
 
 
 class Child:
     def __init__(self, stdout: int | None = None) -> None:
         """`stdout` is a descriptor that `start` may give the command as its output."""
+        self._witness: _Witness | None = None
         reader, self._writer = os.pipe()
         self.pid = os.fork()
         if self.pid == 0:
@@ -36,7 +41,8 @@ class Child:
         self, argv: list[str], env: dict[str, str], stdin: str | None = None, piped: bool = False
     ) -> None:
         """From here on, signals for this process are meant for the command."""
-        for number in (*_FROM_THE_TERMINAL, signal.SIGTERM, signal.SIGHUP):
+        self._witness = _Witness()
+        for number in _FORWARDED:
             if signal.getsignal(number) != signal.SIG_IGN:
                 signal.signal(number, self._forward)
         try:
@@ -52,12 +58,51 @@ class Child:
     def wait(self) -> int:
         code = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
         self.pid = 0
+        if self._witness:
+            self._witness.dismiss()
         return shell_code(code)
 
     def _forward(self, number: int, _frame: object) -> None:
-        # The terminal has already sent these to the command, and Terraform treats two as a kill.
-        if self.pid and not (number in _FROM_THE_TERMINAL and _in_the_foreground()):
-            os.kill(self.pid, number)
+        # The command may have got it too, and Terraform treats two as a kill.
+        shared = self.pid and self._witness and self._witness.got(number)
+        try:
+            if self.pid and not (shared and os.getpgid(self.pid) == os.getpgrp()):
+                os.kill(self.pid, number)
+        except ProcessLookupError:
+            return
+
+
+class _Witness:
+    """An idle process beside the command. It gets what a terminal, `killpg` or an abort sends to
+    them all, and not what is sent to this process alone."""
+
+    def __init__(self) -> None:
+        self._line, far = _socket.socketpair()
+        self._pid = os.fork()
+        if self._pid == 0:
+            try:
+                signal.pthread_sigmask(signal.SIG_BLOCK, _FORWARDED)
+                os.dup2(far.fileno(), 0)
+                os.closerange(1, 1024)
+                while asked := os.read(0, 1):
+                    got = asked[0] in signal.sigpending() and signal.sigwait(asked)
+                    os.write(0, bytes([got]))
+            finally:
+                os._exit(0)
+        far.close()
+
+    def got(self, number: int) -> bool:
+        time.sleep(_SENDER_SECONDS)
+        try:
+            self._line.sendall(bytes([number]))
+            return any(self._line.recv(1))
+        except OSError:
+            return False
+
+    def dismiss(self) -> None:
+        os.kill(self._pid, signal.SIGKILL)
+        os.waitpid(self._pid, 0)
+        self._line.close()
 
 
 def held(*argv: str) -> list[str]:
@@ -93,11 +138,3 @@ def _wait_then_become(reader: int, stdout: int | None) -> None:
     if piped and stdout is not None:
         os.dup2(stdout, 1)
     become(argv, env, stdin)
-
-
-def _in_the_foreground() -> bool:
-    try:
-        with open("/dev/tty", "rb", buffering=0) as terminal:
-            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    except OSError:
-        return False

@@ -3,13 +3,25 @@
 import os
 import sys
 
+STORE_VARIABLES = "BACKOUT_STORE_"
+"""Starts the names of the storage's key and credentials, which only the worker may have."""
+SETTINGS_VARIABLE = "BACKOUT_SETTINGS"
 _MAX_SOCKET_PATH = 100
+
+
+def without_store_secrets(env: dict[str, str]) -> dict[str, str]:
+    return {name: value for name, value in env.items() if not name.startswith(STORE_VARIABLES)}
 
 
 def find_home() -> str:
     if home := os.environ.get("BACKOUT_HOME"):
         return os.path.abspath(os.path.expanduser(home))
     return _platform_folder("XDG_DATA_HOME", "~/.local/share", "~/Library/Application Support")
+
+
+def settings_path(home: str) -> str:
+    """A step can write to the home, so a worker that relies on its settings keeps them outside."""
+    return os.path.abspath(os.environ.get(SETTINGS_VARIABLE) or os.path.join(home, "settings.toml"))
 
 
 def fetched_temporal() -> str:

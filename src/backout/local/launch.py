@@ -11,7 +11,13 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 
-from backout.local.home import fetched_temporal, make_private
+from backout.local.home import (
+    SETTINGS_VARIABLE,
+    STORE_VARIABLES,
+    fetched_temporal,
+    make_private,
+    settings_path,
+)
 from backout.local.shim_folder import without_shims
 from backout.local.wire import Unreachable, WorkerError, ask_once
 
@@ -24,7 +30,7 @@ _OPEN_WORK = (
 _MAX_LOG_BYTES = 10 << 20
 _KEPT = {
     *("HOME", "USER", "LOGNAME", "PATH", "LANG", "TZ", "TMPDIR", "PYTHONPATH"),
-    *("XDG_CACHE_HOME", "XDG_CONFIG_HOME", "AWS_EC2_METADATA_DISABLED"),
+    *("XDG_CACHE_HOME", "XDG_CONFIG_HOME", "AWS_EC2_METADATA_DISABLED", SETTINGS_VARIABLE),
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "AWS_CA_BUNDLE"),
     *("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy"),
 }
@@ -142,6 +148,7 @@ def _spawn(home: str, log_path: str) -> "subprocess.Popen[bytes]":
         for name, value in os.environ.items()
         if shared and value and name.startswith("TEMPORAL_")
     }
+    storage = {name: os.environ[name] for name in os.environ if name.startswith(STORE_VARIABLES)}
     for log_name in (log_path, os.path.join(home, "server.log")):
         with suppress(FileNotFoundError):
             if os.path.getsize(log_name) > _MAX_LOG_BYTES:
@@ -150,7 +157,7 @@ def _spawn(home: str, log_path: str) -> "subprocess.Popen[bytes]":
         worker = subprocess.Popen(
             [sys.executable, "-P", "-m", "backout.worker"],
             cwd="/",
-            env={**scrubbed(os.environ), **temporal, "BACKOUT_HOME": home},
+            env={**scrubbed(os.environ), **temporal, **storage, "BACKOUT_HOME": home},
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
@@ -165,7 +172,7 @@ def _cluster(home: str) -> dict[str, object]:
     import tomllib
 
     try:
-        with open(os.path.join(home, "settings.toml"), encoding="utf-8-sig") as stream:
+        with open(settings_path(home), encoding="utf-8-sig") as stream:
             return dict(tomllib.loads(stream.read())["cluster"])
     except (OSError, ValueError, TypeError, KeyError, RecursionError):
         return {}

@@ -3,7 +3,7 @@
 import os
 
 from backout.local.child import Child
-from backout.local.home import find_home
+from backout.local.home import find_home, without_store_secrets
 from backout.local.shim_folder import step_variables
 from backout.local.wire import WorkerError, ask, new_id, retire_first_release, say
 
@@ -31,7 +31,7 @@ def run(argv: list[str], task: str | None = None, irreversible: str | None = Non
         child.dismiss()
         say(str(error) or "Interrupted. The command did not run.")
         return NOT_RUN
-    child.start(argv, {**os.environ, **added, "BACKOUT_TASK": begun["task"]})
+    child.start(argv, without_store_secrets({**os.environ, **added, "BACKOUT_TASK": begun["task"]}))
     code = child.wait()
     try:
         result = ask(home, {"op": "step.end", "ticket": ticket, "exit_code": code})

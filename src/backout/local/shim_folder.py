@@ -4,7 +4,7 @@ import os
 import sys
 
 from backout.local.file_shims import PROGRAMS, shim_text
-from backout.local.home import socket_path
+from backout.local.home import socket_path, without_store_secrets
 from backout.local.tools import Tool, all_tools
 
 TYPE_CHECKING = False
@@ -26,7 +26,8 @@ def real_program(tool: str, path: str) -> str | None:
 
 
 def without_shims(env: "Mapping[str, str]") -> dict[str, str]:
-    plain = dict(env)
+    """Also without the storage's secrets, since steps and undos run with what this returns."""
+    plain = without_store_secrets(dict(env))
     if "PATH" in plain:
         plain["PATH"] = ":".join(f for f in plain["PATH"].split(":") if not _holds_shims(f))
     if _holds_shims(os.path.dirname(plain.get("BASH_ENV", "/"))):

@@ -52,13 +52,33 @@ class Described(Payload):
     """A shell-quoted command that does the undo by hand."""
     depends_on: tuple[Text, ...] = ()
     """Ids of things that this one needs. The plan warns when they are undone without it."""
+    touches: tuple[Text, ...] = ()
+    """Names to find its task by, where the id does not give them: `s3://logs`."""
     renews: bool = False
     """Set on a redo that made the thing anew under another identity (a uid, an instance id).
     The original change is then undone from this record, since its own names something gone."""
+    backup: bool = False
+    """It made a backup, such as a snapshot. A rollback never selects that by itself."""
 
     @property
     def reversible(self) -> bool:
         return self.reversibility in ("exact", "lossy")
+
+
+class Ties(Payload):
+    """How a change is tied to others, for the rule that an undo breaks nothing that stays.
+
+    Names are compared exactly, across all families, so each must say where it is valid.
+    """
+
+    names: tuple[str, ...] = ()
+    """What others call the thing that this change made. While one is used, the undo is held."""
+    uses: tuple[str, ...] = ()
+    """The names in the thing's state after the change. An id holds every earlier change to it."""
+    part_of: tuple[str, ...] = ()
+    """Names of the things that this belongs to. It is held with them, and never holds them."""
+    backup_of: tuple[str, ...] = ()
+    """Ids of the things that this is a backup of."""
 
 
 class Finding(Described):
@@ -66,6 +86,14 @@ class Finding(Described):
 
     data: dict[str, Any] = Field(default_factory=dict)
     """JSON that undo needs. It stays in the home, so it may hold contents and secrets."""
+
+    @property
+    def ties(self) -> Ties:
+        return Ties.model_validate(self.data.get("ties", {}))
+
+    def tied(self, ties: Ties) -> "Finding":
+        """The ties are kept in `data`, since a name may be any value of the thing."""
+        return self.model_copy(update={"data": {**self.data, "ties": ties.model_dump()}})
 
 
 class Change(Described):
@@ -77,6 +105,8 @@ class Change(Described):
     """It came from an overlapping, unended or unattributed step, so it starts unticked."""
     undoes: ItemNumber | None = None
     """On a rollback's own change: the item that it undid."""
+    also_undoes: tuple[ItemNumber, ...] = ()
+    """The other changes to that thing which went back in the same write."""
     record: ItemNumber | None = None
     """The item whose record undoes this change, when that is not its own. See `renews`."""
     settles: ItemNumber | None = None
@@ -95,7 +125,7 @@ class Change(Described):
     @property
     def marks(self) -> list[str]:
         """What sets it apart from an applied change with an exact undo."""
-        found = (self.reversibility, self.state, "doubtful" if self.doubtful else "")
+        found = (self.reversibility, self.state, "doubtful" * self.doubtful, "backup" * self.backup)
         marks = [mark for mark in found if mark not in ("exact", "applied", "")]
         return marks + ["outside"] * (OUTSIDE in self.notes)
 

@@ -7,10 +7,11 @@ from pydantic import Field
 
 from backout.model.base import Payload, Text
 from backout.model.change import Change
-from backout.model.spec import Limits
+from backout.model.spec import Limits, OnFailure
 
 StepState = Literal["waiting", "running", "done", "failed", "denied", "in_doubt"]
 TaskState = Literal["running", "aborted", "finished"]
+Outcome = Literal["undone", "partly-undone", "undo-failed"]
 NoteKind = Literal[
     "quality-pass", "quality-block", "force-pass", "widen", "pause", "resume", "evidence", "remark"
 ]
@@ -29,12 +30,15 @@ class Header(Payload):
     title: Text = ""
     workspace: Text = ""
     owner: Text | None = None
+    submitter: Text | None = None
     reviewer: Text | None = None
     must_agree: bool = False
     limits: tuple[Layer, ...] = ()
     """The project's and the task's own. A step must pass each."""
     evidence: Text | None = None
     check_after_rollback: Text | None = None
+    approvers: tuple[Text, ...] = ()
+    """Whose signatures the worker asked for, when last heard. It only shapes printed commands."""
 
 
 class Opened(Payload):
@@ -46,6 +50,11 @@ class Opened(Payload):
     """It finishes after its last planned step."""
     seed: str = ""
     """A planned step's ticket is this, a dot and its position."""
+    accepted: bool = False
+    stays_open: bool = False
+    on_failure: OnFailure = "wait"
+    attributes: tuple[str, ...] = ()
+    """The search attributes that the namespace has."""
 
 
 class Turn(Payload):
@@ -82,6 +91,14 @@ class StepResult(Payload):
     count: int = 0
     undone: tuple[str, ...] = ()
     """For a rollback: the items that it undid, as `pack_items` writes them."""
+    outcome: Outcome | None = None
+    """For a rollback: what it has made of the task."""
+    released: tuple[int, ...] = ()
+    """For a rollback: the steps that had broken the limits, and no longer hold the task."""
+    resources: tuple[str, ...] = ()
+    """What all of its changes touched, if `changes` has only some."""
+    error: Text = ""
+    """The last lines that it printed, if it failed in an accepted task."""
 
 
 class Recorded(Payload):
@@ -104,6 +121,10 @@ class Gate(Payload):
     key: str
     reason: Text
     deadline: datetime
+    approvers: tuple[Text, ...] = ()
+    """As in `Header`."""
+    holds: tuple[int, ...] | None = None
+    """The steps whose breach of the limits it also asks about. None in an earlier release's."""
 
 
 class Answer(Payload):
@@ -113,6 +134,8 @@ class Answer(Payload):
     approved: bool
     by: Text | None = None
     reason: Text = ""
+    signed_with: str | None = None
+    """The fingerprint of the key that proved `by`. None if the name is only declared."""
 
     @property
     def sentence(self) -> str:
@@ -144,6 +167,8 @@ class Note(Payload):
     kind: NoteKind
     text: Text = ""
     by: Text | None = None
+    signed_with: str | None = None
+    """As in `Answer`."""
     after_step: int = 0
     at: datetime | None = None
     passed: bool | None = None
@@ -168,6 +193,7 @@ class Sealed(Payload):
     type: Literal["sealed"] = "sealed"
     run_id: str
     part: str
+    attributes: tuple[str, ...] = ()
 
 
 Entry = Annotated[

@@ -68,6 +68,15 @@ class PartlyUndone(BackoutError):
 class DependencyError(BackoutError):
     """Something else must go first. The item is tried again after the others."""
 
+    def __init__(self, message: str, patience: float = 3) -> None:
+        """`patience` is the seconds for which it is tried, with growing pauses."""
+        super().__init__(message)
+        self.patience = patience
+
+
+class Interrupted(BackoutError):
+    """The rollback was cancelled during a wait."""
+
 
 class TargetUnavailable(BackoutError):
     """Credentials fail, or lead somewhere other than the pinned target. Its items are skipped."""

@@ -29,6 +29,8 @@ class Step(_Readable):
     """The whole command, where `summary` has only its start. Only its home has it."""
     state: StepState = "running"
     detail: str = ""
+    error: str = ""
+    """The last lines that it printed, if it failed in a task that came through the cluster."""
     at: datetime | None = None
     ran: bool = True
     exit_code: int | None = None
@@ -70,6 +72,8 @@ class Ledger(_Readable):
     warnings: list[str] = Field(default_factory=list)
     """What could not be read."""
     unended: list[StepStart] = Field(default_factory=list, exclude=True)
+    plan_answers: list[Answer] = Field(default_factory=list, exclude=True)
+    """To the question about a runbook's plan, which belongs to no step."""
 
     def changes(self) -> Iterator[Change]:
         """Oldest first."""

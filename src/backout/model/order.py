@@ -7,7 +7,7 @@ from pydantic import Field
 
 from backout.model.base import Payload, Text
 from backout.model.entries import Header, Turn
-from backout.model.spec import Policy, StepSpec
+from backout.model.spec import OnFailure, Policy, StepSpec
 from backout.model.text import summarize, whole_command
 
 
@@ -51,6 +51,8 @@ class Order(Payload):
     """The caller first, and then the command that it will run."""
     env: str | None = None
     """The reference of the caller's environment, without its secrets."""
+    accepted: bool = False
+    """It came through the cluster, so its output is kept for whoever sent it."""
 
     @classmethod
     def executing(
@@ -73,6 +75,8 @@ class Ending(Payload):
     exit_code: int | None = None
     error: Text | None = None
     in_doubt: bool = False
+    late: bool = False
+    """Its end was learnt long afterwards."""
     detached: bool = False
     output: dict[str, Any] = Field(default_factory=dict)
     """For the caller alone: `stdout`, `stderr` and `response`."""
@@ -90,6 +94,10 @@ class TaskRecord(Payload):
     seed: str = ""
     planned: int = 0
     submitted: bool = False
+    accepted: bool = False
+    """A Temporal client started it, under `--accept-tasks`."""
+    stays_open: bool = False
+    on_failure: OnFailure = "wait"
     aside: bool = False
     """A runbook's or a snapshot's own task, which is never a folder's default."""
     widened: tuple[str, ...] = ()

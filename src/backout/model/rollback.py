@@ -19,10 +19,22 @@ WAITING: tuple[Phase, ...] = ("selecting", "confirming")
 FINAL: tuple[Phase, ...] = ("empty", "done", "cancelled", "refused")
 PHASE_ATTRIBUTE = "BackoutPhase"
 """The search attribute. It is `waiting` while a person is needed, and otherwise the phase."""
-NOT_UNDONE = ("failed", "in_doubt", "unreachable", "held")
+NOT_UNDONE = ("failed", "in_doubt", "unreachable", "held", "cancelled")
 """The counts that keep a rollback from being a success."""
-PASSES = 3
-"""How often an item is tried when something else must go first."""
+NOTHING_REMAINS = "Nothing that this task recorded is still changed."
+LEFT_BEHIND = "left-behind:"
+"""Starts the id of a rollback's own change for a thing that an undo made or left."""
+WhyItRemains = Literal[
+    "not undone",
+    "held back",
+    "manual",
+    "irreversible",
+    "backup",
+    "kept",
+    "not selected",
+    "on a thing that is gone",
+    "left behind",
+]
 
 
 class RollbackRequest(Scope):
@@ -46,6 +58,26 @@ class Item(Change):
     """It was skipped because something that stays needs it."""
     behind: tuple[ItemNumber, ...] = ()
     """The later moves that took its file elsewhere, and so must be undone first."""
+    chain: tuple[ItemNumber, ...] = ()
+    """The changes to its thing that go back in one write, itself included, newest first."""
+    undone_with: ItemNumber | None = None
+    """On the others of a chain: the item that stands for them, and whose result they get."""
+    bundle: str = ""
+    """Shared by the items that one operation undoes, such as a saved Terraform plan."""
+    held_by: tuple[Text, ...] = ()
+    """Why the plan holds it back, unless it is forced."""
+    after: tuple[ItemNumber, ...] = ()
+    """The selected changes that need it. It is held back unless they are undone."""
+    users: tuple[Text, ...] = ()
+    """The ids of the live things that named it when the plan was made."""
+    part_of: tuple[Text, ...] = ()
+    """The ids of the selected things that it belongs to."""
+    place: int = 0
+    """Items are undone by this, lowest first, and otherwise newest first."""
+    first_attempt: int = 0
+    """The pass in which its system first asked to be tried later."""
+    cancelled: bool = False
+    """It was skipped because the rollback was cancelled."""
     preview: str = ""
     """For a merge: the diff from the file now to the result. Only its home has it."""
 
@@ -57,6 +89,18 @@ class Item(Change):
         return (
             4 if self.forced else 3 if self.trouble else 2 if self.forecast else int(self.selected)
         )
+
+
+class RemainingChange(Change):
+    why: WhyItRemains
+
+
+class Remaining(Payload):
+    """What a task has still changed after a rollback."""
+
+    counts: dict[WhyItRemains, int] = Field(default_factory=dict)
+    changes: tuple[RemainingChange, ...] = ()
+    """The first of them."""
 
 
 class Access(Payload):
@@ -91,6 +135,7 @@ class Discovery(Payload):
     refusal: Text | None = None
     timeout_seconds: float = 0
     searchable: bool = False
+    attributes: tuple[str, ...] = ()
     signal_command: str = "temporal workflow signal"
 
 
@@ -112,6 +157,8 @@ class Cursor(Payload):
     attempt: int = 1
     position: int = 0
     summary: Text = ""
+    pause: float = 0
+    """Seconds to wait first, since whatever held an item may need time to let go."""
 
 
 class Begun(Payload):
@@ -136,6 +183,7 @@ class Report(Payload):
     sheet: ItemList
     counts: dict[str, int]
     check: Note | None = None
+    remaining: Remaining | None = None
 
 
 class RollbackState(BaseModel):
@@ -154,9 +202,14 @@ class RollbackState(BaseModel):
     omitted: int = 0
     selected: int = 0
     counts: dict[str, int] = Field(default_factory=dict)
-    """How many items have each result, and how many of the skipped are `unreachable` or `held`."""
+    """How many items have each result, and how many of the skipped are `unreachable`, `held` or
+    `cancelled`."""
+    remaining: Remaining | None = None
+    """Once it is done."""
     targets: list[Access] = Field(default_factory=list)
     confirmed_by: list[str] = Field(default_factory=list)
+    signed_with: dict[str, str] = Field(default_factory=dict)
+    """For each of those names that was proved, the key's fingerprint. Any other is declared."""
     step: int | None = None
     """The step of the task that records this rollback."""
     check: Note | None = None
@@ -165,9 +218,12 @@ class RollbackState(BaseModel):
     key: str = ""
     next: Cursor | None = None
     searchable: bool = False
+    attributes: tuple[str, ...] = ()
     signal_command: str = ""
     busy: bool = False
     """In the query: a signal is still being carried out."""
+    doing: str = ""
+    """For a client of its home: what the worker is busy with."""
 
     @property
     def failed(self) -> bool:

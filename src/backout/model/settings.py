@@ -1,10 +1,12 @@
 """A home's settings.toml."""
 
+import re
 from typing import Literal
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator
 
 from backout.model.base import Input
+from backout.model.ssh_keys import Approvers
 
 BYTE_CODE_AND_CACHES = (
     "__pycache__",
@@ -36,6 +38,29 @@ class StoreSettings(Input):
     min_free_mb: float = Field(default=500, ge=0)
     max_age_days: PositiveFloat = 90
     """How long after its last step a finished or aborted task can still be undone."""
+    url: str | None = None
+    """`s3://BUCKET/PREFIX`, where the home is kept too. Empty leaves the storage that it had."""
+    endpoint: str | None = None
+    """The address of storage that is not AWS's own."""
+    region: str = Field(default="us-east-1", pattern=r"^[\w-]+$")
+    profile: str | None = None
+    """An AWS profile for the storage, in place of the BACKOUT_STORE_ credentials."""
+    lease_seconds: float = Field(default=15, ge=1, le=3600)
+    """How long a new worker waits to be sure that one which did not stop cleanly is gone."""
+
+    @field_validator("url")
+    @classmethod
+    def _names_a_bucket(cls, url: str | None) -> str | None:
+        if url and not re.fullmatch(r"s3://[\w.-]+(/([\w.=-]|\{hostname\})+)*/?", url, re.ASCII):
+            raise ValueError("must be like s3://bucket/prefix")
+        return url
+
+    @field_validator("endpoint")
+    @classmethod
+    def _is_an_address(cls, endpoint: str | None) -> str | None:
+        if endpoint is not None and not re.fullmatch(r"https?://[][A-Za-z0-9.:-]+/?", endpoint):
+            raise ValueError("must be like https://host:port")
+        return endpoint
 
 
 class WorkerSettings(Input):
@@ -46,6 +71,20 @@ class WorkerSettings(Input):
 class HistorySettings(Input):
     text: Literal["safe", "whole"] = "safe"
     """`whole` sends commands, prompts and errors to history, redacted only by patterns."""
+    output: bool = True
+    """Whether the answer to a `step` Update, which history holds, has the step's output."""
+
+
+class AuditSettings(Input):
+    contents: bool = False
+    """Show old and new values and diffs to whoever may query the namespace."""
+    address: str | None = None
+    """The cluster's address in the web UI's commands, where approvers use another."""
+    codec_endpoint: str | None = None
+    search_by_name: bool = True
+    """Write owners, submitters and resources as search attributes, which no codec encodes."""
+    max_page_kb: int = Field(default=900, ge=8, le=900)
+    """The UI sends a page to its server in an address, of which that takes a megabyte."""
 
 
 class ClusterSettings(Input):
@@ -58,6 +97,8 @@ class ClusterSettings(Input):
     """The profile of Temporal's own configuration file with the TLS settings or API key.
     It also gives the address and the namespace, where they are not set here."""
     ui: str | None = None
+    codec: str | None = None
+    """`MODULE:NAME` or `/FILE.py:NAME` of a payload codec. It applies to an embedded server too."""
     client_only: bool = False
     """Run no worker here: only submit to `task_queue`, read and approve."""
 
@@ -71,6 +112,9 @@ class Settings(Input):
     store: StoreSettings = Field(default_factory=StoreSettings)
     worker: WorkerSettings = Field(default_factory=WorkerSettings)
     history: HistorySettings = Field(default_factory=HistorySettings)
+    audit: AuditSettings = Field(default_factory=AuditSettings)
     cluster: ClusterSettings = Field(default_factory=ClusterSettings)
+    approvers: Approvers = Field(default_factory=dict)
+    """Each person's public SSH keys. Once there is one, every approval must be signed."""
     credentials: dict[str, dict[str, str]] = Field(default_factory=dict)
     """For targets whose label matches a pattern: variables to undo with, such as AWS_PROFILE."""

@@ -18,6 +18,14 @@ def _whole_number_as_text(value: Any) -> Any:
 Items = list[Annotated[str, BeforeValidator(_whole_number_as_text)]]
 
 
+class Signed(Input):
+    """An approval. A worker with `[approvers]` takes it only with a signature."""
+
+    by: Name
+    signature: str | None = Field(default=None, max_length=8192, exclude_if=lambda text: not text)
+    """Left out when there is none, since an earlier worker would reject the key."""
+
+
 class Plain(Input):
     """For `abort`, `finish` and `cancel`, which need no input."""
 
@@ -31,7 +39,7 @@ class Deny(Plain):
     """Answer only this gate of the step, in case it has moved on to another."""
 
 
-class Approve(Deny):
+class Approve(Signed, Deny):
     by: Name
 
 
@@ -39,7 +47,7 @@ class Keep(Input):
     items: Annotated[Items, Field(min_length=1)]
 
 
-class Widen(Plain):
+class Widen(Signed, Plain):
     allow: Annotated[Patterns, Field(min_length=1)]
     by: Name
 
@@ -49,10 +57,14 @@ class Quality(Plain):
 
 
 class Explained(Input):
-    """For `force-pass` and `object`, which need a name and a reason."""
+    """For `object`, which needs a name and a reason."""
 
     by: Name
     reason: Annotated[Reason, StringConstraints(min_length=1)]
+
+
+class ForcePass(Signed, Explained):
+    """It lifts the quality block that stands."""
 
 
 class Select(Input):
@@ -60,9 +72,8 @@ class Select(Input):
     force: Items = Field(default_factory=list)
 
 
-class Confirm(Input):
+class Confirm(Signed):
     plan: str
-    by: Name
 
 
 class Scope(Input):

@@ -27,6 +27,7 @@ Line = Annotated[str, StringConstraints(min_length=1, max_length=4096), AfterVal
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=100)]
 Command = Annotated[str, StringConstraints(min_length=1), AfterValidator(_no_nul)]
 Patterns = Annotated[list[Line], Field(max_length=200)]
+OnFailure = Literal["wait", "close", "rollback"]
 
 
 class Write(Input):
@@ -106,6 +107,8 @@ class Limits(Input):
     ask: Patterns = Field(default_factory=list)
     block_commands: Patterns = Field(default_factory=list)
     ask_commands: Patterns = Field(default_factory=list)
+    ask_without_undo: Patterns = Field(default_factory=list)
+    """Shell-style patterns for the labels of targets. A call there that has no undo waits."""
 
 
 class Policy(Limits):
@@ -129,8 +132,13 @@ class Policy(Limits):
 
 class TaskSpec(Policy):
     title: Annotated[str, StringConstraints(max_length=500)] = ""
+    submitter: Name | None = None
+    """The agent or person, as they declare it. By default whoever starts the task."""
     workspace: Line = "."
     steps: Annotated[list[StepSpec], Field(max_length=MAX_STEPS)] = Field(default_factory=list)
+    open: bool = False
+    """It stays open for more steps until it is finished."""
+    on_failure: OnFailure = "wait"
 
 
 def check_task_id(task: str) -> str:

@@ -114,12 +114,13 @@ def whole_command(command: str | None, env: Mapping[str, str] | None) -> str | N
 
 def markdown(text: str) -> str:
     """Text that stays text in a Markdown paragraph or table cell."""
-    return re.sub(r"([\\`*_\[\]<>|#!~&@])", r"\\\1", one_line(text))
+    return re.sub(r"([\\`*_\[\]<>|#!~&@$}])", r"\\\1", one_line(text))
 
 
 def markdown_label(text: str) -> str:
     """For a label that is shown raw in one place and as Markdown in another: no link, no HTML."""
-    return re.sub(r"(\](?=[(\[:])|<(?=[a-zA-Z/!?])|\\(?=[\]<\\]))", r"\\\1", one_line(text))
+    active = r"(\](?=[(\[:])|<(?=[a-zA-Z/!?])|\\(?=[\]<\\])|\$(?=.*\$))"
+    return re.sub(active, r"\\\1", one_line(text))
 
 
 def fenced(text: str, language: str = "") -> str:

@@ -21,6 +21,7 @@ from backout.model.entries import (
     Stopped,
 )
 from backout.model.ledger import Ledger, Prompt, Step, Unrun
+from backout.model.runbook import PLAN_STEP
 from backout.planning.items import position, unpack_items
 
 StoredChanges = Callable[[int], Sequence[Change]]
@@ -70,6 +71,8 @@ class _Fold:
                 step.answers.append(entry)
                 if step.gate and step.gate.key == entry.key:
                     step.gate = None
+            case Answer() if entry.step == PLAN_STEP:
+                self.ledger.plan_answers.append(entry)
             case Kept():
                 self.keeps.append(entry)
             case Stopped() if self.ledger.state == "running":
@@ -120,7 +123,7 @@ class _Fold:
         step, start = self.steps[result.step], self.unended.pop(result.step)
         step.state, step.detail, step.exit_code = result.state, result.detail, result.exit_code
         step.ran, step.interrupted, step.detached = result.ran, result.interrupted, result.detached
-        step.violations = list(result.violations)
+        step.violations, step.error = list(result.violations), result.error
         if step.gate and step.gate.key == start.ticket:
             step.gate = None
         self.undone[result.step] = result.undone
@@ -158,14 +161,16 @@ class _Fold:
             if named and change.state == "applied":
                 self._set(item, state="kept")
 
-    def _toggle(self, item: str | None) -> None:
+    def _toggle(self, first: str) -> None:
         """Undoing an undo applies the original again, and so on down the chain."""
-        state: ChangeState = "undone"
-        while item is not None and item in self.changes:
-            change = self._set(item, state=state)
-            state = "applied" if state == "undone" else "undone"
-            earlier = change.undoes and position(change.undoes) < change.position
-            item = change.undoes if earlier else None
+        turning: list[tuple[str, ChangeState]] = [(first, "undone")]
+        for item, state in turning:
+            if item in self.changes and (change := self._set(item, state=state)).undoes:
+                turning += (
+                    (earlier, "applied" if state == "undone" else "undone")
+                    for earlier in (change.undoes, *change.also_undoes)
+                    if position(earlier) < change.position
+                )
 
     def _set(self, item: str, **fields: object) -> Change:
         self.changes[item] = self.changes[item].model_copy(update=fields)

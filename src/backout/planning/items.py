@@ -1,4 +1,4 @@
-"""Naming changes: a step (`3`), a range (`3-7`), a change (`3.2`) or a change's id."""
+"""Naming changes: a step (`3`), a range (`3-7`), a change (`3.2`), several (`3.2-9`) or an id."""
 
 import re
 from collections import defaultdict
@@ -10,6 +10,7 @@ from backout.model.ledger import Step
 from backout.model.text import one_line
 
 _STEPS = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9}))?")
+_RUN = re.compile(r"([0-9]{1,9})\.([0-9]{1,9})-([0-9]{1,9})")
 
 
 class Names:
@@ -31,6 +32,11 @@ class Names:
         if steps and steps[2]:
             low, high = int(steps[1]), int(steps[2])
             return [change for change in self._ordinary if low <= change.step <= high]
+        if run := _RUN.fullmatch(name):
+            of_step, numbers = self._named.get(run[1], []), range(int(run[2]), int(run[3]) + 1)
+            if len(numbers) > len(of_step):
+                return [change for change in of_step if change.position[1] in numbers]
+            return [change for n in numbers for change in self._named.get(f"{run[1]}.{n}", [])]
         found = self._named.get(name, [])
         if ":" in name:
             return [change for change in found if change.state == "applied"] or found
@@ -84,3 +90,7 @@ def unpack_items(packed: Iterable[str]) -> Iterator[str]:
         first, _, high = run.partition("-")
         step, low = position(first)
         yield from (f"{step}.{number}" for number in range(low, int(high or low) + 1))
+
+
+def steps_of(items: Iterable[str]) -> list[int]:
+    return list(dict.fromkeys(position(item)[0] for item in items))

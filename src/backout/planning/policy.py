@@ -12,7 +12,7 @@ from pathspec import GitIgnoreSpec
 from backout.model.entries import Header, Layer, Note
 from backout.model.errors import BadInput
 from backout.model.spec import Limits, Policy
-from backout.model.text import one_line, summarize
+from backout.model.text import one_line, quote, summarize
 
 PROJECT_FILE = ".backout.yaml"
 
@@ -81,6 +81,16 @@ def judge_command(limits: Sequence[Limits], commands: Sequence[Sequence[str]]) -
     return None
 
 
+def guards(limits: Sequence[Limits], label: str, *, whole: bool = True) -> bool:
+    """Whether a call with no undo waits at this target. Where only the start of its label is
+    known, any pattern counts that might match."""
+    patterns = [each for layer in limits for each in layer.ask_without_undo]
+    if whole:
+        return any(fnmatchcase(label, pattern) for pattern in patterns)
+    starts = (re.split(r"[*?\[]", pattern)[0] for pattern in patterns)
+    return any(start.startswith(label) or label.startswith(start) for start in starts)
+
+
 def combine(
     project: Policy | None, task: Policy, title: str, workspace: str, prefix: str
 ) -> tuple[Policy, Header]:
@@ -134,11 +144,14 @@ def not_the_owner(header: Header, by: str | None, act: str) -> str | None:
     return None
 
 
-def quality_refusal(block: Note) -> str:
+def quality_refusal(block: Note, header: Header | None = None, task: str = "") -> str:
+    key = " --key auto" if header and header.approvers else ""
+    where = f" --task {quote(task)}" if task else ""
+    owner = quote(header.owner) if header and header.owner else "NAME"
     by = f" (from {block.by})" if block.by else ""
     return (
         f"the quality gate blocks this task{by}: {block.text or 'no reason was given'}. "
-        'To go on anyway: "backout force-pass --by NAME --reason TEXT".'
+        f'To go on anyway: "backout force-pass{where} --by {owner} --reason TEXT{key}".'
     )
 
 

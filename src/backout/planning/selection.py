@@ -17,13 +17,17 @@ MOVE = "file:move"
 """The kind of a move. It has its destination's id, and `depends_on` starts with its source's."""
 
 
+def is_of_files(change: Change) -> bool:
+    return change.id.partition(":")[0] in FILE_FAMILIES
+
+
 def matches(text: str | None, change: Change, step: Step) -> bool:
     """Whether a filter takes a change."""
     wanted = (text or "all").casefold()
     if wanted == "all":
         return True
     if wanted in ("files", "infra"):
-        return (change.id.partition(":")[0] in FILE_FAMILIES) == (wanted == "files")
+        return is_of_files(change) == (wanted == "files")
     return any(wanted in field.casefold() for field in (change.id, change.label, step.summary))
 
 
@@ -46,7 +50,7 @@ def candidates(ledger: Ledger, scope: Scope) -> list[Change]:
 
 
 def starts_ticked(change: Change, scope: Scope) -> bool:
-    if change.state != "applied" or change.undoes:
+    if change.state != "applied" or change.undoes or change.backup:
         return False
     return is_all(scope) or (change.reversible and not change.doubtful)
 
@@ -98,9 +102,9 @@ def moves_since(changes: Sequence[Change], selected: set[str]) -> dict[str, tupl
 
 
 def notable_first(items: Sequence[Item], limit: int) -> list[Item]:
-    """As many as fit, in their order. The forced and the troubled are the last to be cut."""
+    """As many as fit, in the order of undoing. The forced and the troubled are cut last."""
     shown = {item.item for item in sorted(items, key=lambda item: -item.urgency)[:limit]}
-    return [item for item in items if item.item in shown]
+    return sorted((item for item in items if item.item in shown), key=lambda item: item.place)
 
 
 def digest(

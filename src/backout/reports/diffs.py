@@ -6,18 +6,15 @@ from pathlib import Path
 from backout.compensations.context import Context
 from backout.compensations.registry import compensation_for, use_plugins
 from backout.connection.settings import read_settings
-from backout.model.change import Change
 from backout.model.errors import BackoutError
 from backout.store.store import Store
 
 
-def diff_of(home: Path, task: str, change: Change) -> str:
+def diff_of(home: Path, task: str, item: str) -> str:
     """If it cannot be shown, a line that says why."""
-    if not (home / "store").exists():
-        return "No diff: the saved copies are in the task's own home. Run backout diff there.\n"
     try:
         store = _store(home)
-        finding = store.changes.finding(task, change.item)
+        finding = store.changes.finding(task, item)
         if not finding.reversible:
             return str(finding.data.get("details", ""))
         return compensation_for(finding.kind).diff(finding, Context(blobs=store.blobs, env={}))

@@ -74,6 +74,8 @@ def _review(header: Header) -> Iterator[str]:
             yield f"A change to {codes(layer.ask)}{_where(layer.prefix)} waits for {owner}."
         if layer.ask_commands:
             yield f"Commands like {codes(layer.ask_commands)} wait for {owner}."
+        if layer.ask_without_undo:
+            yield f"At {codes(layer.ask_without_undo)}, a call with no undo waits for {owner}."
     yield f"Only {owner} may approve a step, widen the scope or confirm a rollback. You may not."
     if header.reviewer:
         role = "must also agree" if header.must_agree else "may object"

@@ -5,12 +5,11 @@ from typing import Annotated, Literal, get_args
 from pydantic import AfterValidator, Field, StringConstraints
 
 from backout.model.base import Input, Payload, Text
+from backout.model.runbook import Ending, Stage
 from backout.model.spec import Command, Line, Name
 
 OperationClass = Literal["read", "write", "destructive", "network", "spend"]
 Approvable = Literal["read", "write"]
-Stage = Literal["dry_run", "run", "check"]
-Ending = Literal["done", "failed", "cancelled", "refused"]
 
 EVENT = "runbook"
 """The key of a run's event in a remark's data."""
@@ -87,7 +86,8 @@ class RunEnded(Payload):
     outcome: Ending
     detail: Text = ""
     unstarted: tuple[int, ...] = ()
-    """The task's steps that passed their gate, but whose command was then not started."""
+    """The task's steps that passed their gate, but whose command was then not started.
+    Only the first release wrote any."""
     outputs: dict[int, str] = Field(default_factory=dict)
     """For each of the task's steps, the reference of what it printed."""
 

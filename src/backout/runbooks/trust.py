@@ -6,6 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from pydantic import Field
+
 from backout.model.base import Payload, Text
 from backout.model.errors import BadInput
 from backout.model.reading import read_document
@@ -35,6 +37,7 @@ class Trusted(Payload):
     file: Any
     hash: str
     by: tuple[Text, ...]
+    signatures: dict[str, str] = Field(default_factory=dict)
 
 
 def load_runbook(file: str) -> Loaded:
@@ -79,10 +82,20 @@ class Trust:
         known = self.of_file(loaded.file)
         return known.by if known and known.hash == loaded.hash else ()
 
-    def add(self, loaded: Loaded, by: str) -> None:
+    def signatures(self, loaded: Loaded) -> dict[str, str]:
+        known = self.of_file(loaded.file)
+        return known.signatures if known and known.hash == loaded.hash else {}
+
+    def add(self, loaded: Loaded, by: str, signature: str | None = None) -> None:
         with self.blobs.database.transaction():
             names = tuple(dict.fromkeys([*self.trusters(loaded), by]))
-            new = Trusted(name=loaded.runbook.name, file=loaded.file, hash=loaded.hash, by=names)
+            new = Trusted(
+                name=loaded.runbook.name,
+                file=loaded.file,
+                hash=loaded.hash,
+                by=names,
+                signatures=self.signatures(loaded) | ({by: signature} if signature else {}),
+            )
             self._put(loaded.file, new)
 
     def remove(self, file: str) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from backout.model.change import Change, Described, Finding
+from backout.model.change import Change, Described, Finding, Ties
 from backout.model.entries import StepResult
 from backout.model.errors import StoreError
 from backout.model.text import hide_values, redact, shorten
@@ -64,6 +64,13 @@ class ChangeTable(Table):
         if row[1] is None:
             raise StoreError(f'The record of {item} has expired: "backout gc" dropped it.')
         return _finding(*row)
+
+    def ties(self, task: str, change: Change) -> Ties:
+        """None are known of a change whose record is gone."""
+        try:
+            return self.finding(task, change.record or change.item).ties
+        except StoreError:
+            return Ties()
 
     def about(self, task: str, change_id: str) -> list[Finding]:
         """The task's changes to one thing, oldest first."""

@@ -36,6 +36,13 @@ class Database:
         """Whether this thread is in one."""
         return self._connection().in_transaction
 
+    @property
+    def mirrored_at(self) -> str | None:
+        """The URL of the storage that this home is kept in, if there is one."""
+        exists = self.row("SELECT 1 FROM sqlite_master WHERE name = 'mirrored'")
+        row = exists and self.row("SELECT url FROM mirrored")
+        return row[0] if row else None
+
     def rows(self, sql: str, *values: object) -> list[Any]:
         try:
             return self._connection().execute(sql, values).fetchall()

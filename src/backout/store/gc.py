@@ -54,6 +54,8 @@ class Collected(BaseModel):
     freed_bytes: int = 0
     used_bytes: int = 0
     """What the store holds afterwards."""
+    storage_freed_bytes: int | None = None
+    """What was deleted from `[store] url`, if it was looked at."""
     copies: int = 0
     leftovers: int = 0
     tasks: list[Expired] = Field(default_factory=list)

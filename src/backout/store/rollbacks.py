@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from backout.model.base import Payload
 from backout.model.change import Finding
-from backout.model.errors import Damaged
+from backout.model.errors import BadInput, Damaged
 from backout.model.rollback import Item, ItemList, RollbackRequest
 from backout.store.database import Table, load, pack, unpack
 
@@ -22,6 +22,12 @@ class RollbackRecord(Payload):
     plan: str | None = None
     salt: str = ""
     """History has the plan's digest, from which no value that it binds must be guessable."""
+    cancelled: bool = False
+    """A person stopped it while it ran."""
+    expires: float | None = None
+    """When a signature stops counting, whatever its workflow's own timer says."""
+    fixed: bool = False
+    """Its plan has all the signatures that it needs, so no other may take its place."""
 
     @property
     def ticket(self) -> str:
@@ -44,6 +50,9 @@ class RollbackTable(Table):
             for place, item in enumerate(items)
         ]
         with self.database.transaction():
+            row = self.database.row("SELECT body FROM rollbacks WHERE key = ?", record.key)
+            if row and load(RollbackRecord, row[0]).fixed:
+                raise BadInput("its plan is confirmed already. Start another rollback")
             self.database.execute(
                 "INSERT OR REPLACE INTO rollbacks VALUES (?, ?, NULL, ?)",
                 *(record.key, record.request.task, pack(record)),
@@ -58,6 +67,18 @@ class RollbackTable(Table):
         if row is None:
             raise Damaged("This home has no record of the rollback. Start a new one.")
         return load(RollbackRecord, row[0])
+
+    def cancel(self, key: str) -> RollbackRecord:
+        record = self.get(key).model_copy(update={"cancelled": True})
+        self.database.execute("UPDATE rollbacks SET body = ? WHERE key = ?", pack(record), key)
+        return record
+
+    def fix(self, key: str, plan: str | None) -> bool:
+        """False if it has another plan by now."""
+        with self.database.transaction():
+            record = self.get(key).model_copy(update={"fixed": True})
+            sql = "UPDATE rollbacks SET body = ? WHERE key = ?"
+            return record.plan == plan and bool(self.database.execute(sql, pack(record), key))
 
     def close(self, key: str) -> RollbackRecord | None:
         found = self.database.execute(
@@ -74,7 +95,7 @@ class RollbackTable(Table):
         return [load(RollbackRecord, row[0]) for row in self.database.rows(sql, task)]
 
     def items(self, key: str) -> list[Item]:
-        return [undo.item for undo in self._where("key = ? ORDER BY position", key)]
+        return _newest_first(self._where("key = ?", key))
 
     def sheet(self, key: str) -> ItemList:
         """As many items as fit in a payload: the most urgent first."""
@@ -89,7 +110,7 @@ class RollbackTable(Table):
             shown.append(undo)
         sql = "SELECT count(*), coalesce(sum(urgency > 0), 0) FROM undos WHERE key = ?"
         total, selected = self.database.row(sql, key)
-        items = tuple(undo.item for undo in sorted(shown, key=lambda undo: undo.position))
+        items = tuple(_newest_first(shown))
         return ItemList(items=items, omitted=total - len(items), selected=selected)
 
     def selected_ids(self, key: str) -> frozenset[str]:
@@ -111,6 +132,15 @@ class RollbackTable(Table):
             *(key, undo.item.id, before),
         )
         return found[0].item if found else None
+
+    def about(self, key: str, change_id: str) -> list[Undo]:
+        """The selected changes to one thing, in their order."""
+        return self._where("key = ? AND id = ? AND urgency > 0 ORDER BY +position", key, change_id)
+
+    def not_undone(self, key: str, before: int) -> dict[str, Item]:
+        """The selected items, placed before `before`, that did not end ok."""
+        condition = "key = ? AND position < ? AND urgency > 0 AND result IS NOT 'ok'"
+        return {undo.item.item: undo.item for undo in self._where(condition, key, before)}
 
     def undone(self, key: str) -> set[str]:
         return {undo.item.item for undo in self._where("key = ? AND result = 'ok'", key)}
@@ -141,3 +171,7 @@ class RollbackTable(Table):
             )
             for place, item, binds, redo in rows
         ]
+
+
+def _newest_first(undos: Sequence[Undo]) -> list[Item]:
+    return sorted((undo.item for undo in undos), key=lambda item: item.position, reverse=True)

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from backout.store.approvals import ApprovalTable
 from backout.store.blobs import Blobs
 from backout.store.calls import CallTable
 from backout.store.changes import ChangeTable
@@ -23,4 +24,5 @@ class Store:
         self.changes = ChangeTable(self.database)
         self.calls = CallTable(self.database)
         self.gates = GateTable(self.database)
+        self.approvals = ApprovalTable(self.blobs)
         self.rollbacks = RollbackTable(self.database)

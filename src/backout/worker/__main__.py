@@ -13,6 +13,7 @@ def main() -> None:
     loaded = edition()  # First, so that an upgrade during the imports is noticed too.
     from backout.model.errors import BackoutError
     from backout.worker.main import Options, serve
+    from backout.worker.storage import SECRETS
 
     try:
         upgraded = serve(Path(find_home()), Options(edition=loaded))
@@ -21,7 +22,7 @@ def main() -> None:
         sys.exit(error.exit_code)
     if upgraded and edition():
         with suppress(OSError):  # Its Python is gone. The next command starts a worker.
-            os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
+            os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | SECRETS)
 
 
 if __name__ == "__main__":

@@ -1,12 +1,11 @@
 """A shared cluster: what it allows, what is lost where it does not, and who else polls a queue."""
 
-import asyncio
+import re
 import socket
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
-from temporalio.api.enums.v1 import IndexedValueType, TaskQueueType
-from temporalio.api.operatorservice.v1 import AddSearchAttributesRequest
+from temporalio.api.enums.v1 import TaskQueueType
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest, DescribeTaskQueueRequest
 from temporalio.client import Client
@@ -17,22 +16,30 @@ from backout.engine.maintenance import believed_open
 from backout.engine.runtime import Runtime, log
 from backout.local.wire import new_id
 from backout.model.errors import BackoutError, BadInput
-from backout.model.rollback import PHASE_ATTRIBUTE
 from backout.model.settings import Settings
 from backout.model.text import count, one_line
 from backout.store.store import Store
+from backout.worker import attributes
 
 _PATIENCE = timedelta(seconds=10)
 _LONGEST_POLL = timedelta(seconds=75)
-_RECHECK_SECONDS = 60
 _REFUSED = (RPCStatusCode.PERMISSION_DENIED, RPCStatusCode.UNAUTHENTICATED)
 
 
-def identity(store: Store) -> str:
-    """How the cluster sees this worker. Its first part belongs to the home, not to the machine."""
+def identity(store: Store, term: int | None = None) -> str:
+    """How the cluster sees this worker. Its first part belongs to the home, not to the machine.
+
+    `term` counts the workers that have held the home's storage.
+    """
     if not (home := store.blobs.recall("home-id")):
         store.blobs.remember("home-id", home := new_id()[:12])
-    return f"backout-{home}@{socket.gethostname()}"
+    return f"backout-{home}@{socket.gethostname()}" + (f"#{term}" if term else "")
+
+
+def succeeds(other: str, own: str) -> bool:
+    """Whether that is the identity of a later worker of the same home."""
+    theirs, ours = (re.fullmatch(r"(.*?)@.*#([0-9]{1,18})", each) for each in (other, own))
+    return bool(theirs and ours and theirs[1] == ours[1] and int(theirs[2]) > int(ours[2]))
 
 
 async def join(runtime: Runtime) -> None:
@@ -40,17 +47,8 @@ async def join(runtime: Runtime) -> None:
     client = runtime.link.temporal
     kept = await retention(client)
     await _check_queue(runtime)
-    if not await is_searchable(client):
-        attributes = {PHASE_ATTRIBUTE: IndexedValueType.INDEXED_VALUE_TYPE_KEYWORD}
-        wanted = AddSearchAttributesRequest(
-            namespace=client.namespace, search_attributes=attributes
-        )
-        with suppress(RPCError):
-            await client.operator_service.add_search_attributes(wanted, timeout=_PATIENCE)
-    runtime.searchable = await is_searchable(client)
-    for loss in losses(kept, runtime.searchable, runtime.settings()):
+    for loss in losses(kept, await attributes.register(runtime), runtime.settings()):
         log.warning(loss)
-    runtime.spawn(_await_search_attribute(runtime))
 
 
 async def retention(client: Client, seconds: float = _PATIENCE.seconds) -> timedelta:
@@ -68,16 +66,7 @@ async def retention(client: Client, seconds: float = _PATIENCE.seconds) -> timed
     return described.config.workflow_execution_retention_ttl.ToTimedelta()
 
 
-async def is_searchable(client: Client) -> bool:
-    """Asked through a query, which needs no operator's rights."""
-    try:
-        await client.count_workflows(f"{PHASE_ATTRIBUTE} = 'waiting'", rpc_timeout=_PATIENCE)
-    except RPCError:
-        return False
-    return True
-
-
-def losses(kept: timedelta, searchable: bool, settings: Settings) -> list[str]:
+def losses(kept: timedelta, known: tuple[str, ...], settings: Settings) -> list[str]:
     lost = []
     if kept < timedelta(days=1) * min(settings.store.max_age_days, 36_500):
         lost.append(
@@ -85,11 +74,8 @@ def losses(kept: timedelta, searchable: bool, settings: Settings) -> list[str]:
             "task is gone from the web UI and from other clients, and so are its rollbacks' "
             "reports. Its own home can still read its ledger and roll it back."
         )
-    if not searchable:
-        lost.append(
-            f"The namespace has no search attribute {PHASE_ATTRIBUTE}, so the web UI cannot filter "
-            "for rollbacks that wait. Nothing else needs it. An operator can add it as a Keyword."
-        )
+    if missing := attributes.loss(known):
+        lost.append(missing)
     return lost
 
 
@@ -124,7 +110,7 @@ async def _check_queue(runtime: Runtime) -> None:
 async def check_no_task_is_left(runtime: Runtime) -> None:
     """Raise if a workflow of this home still runs on a queue that the worker would not poll."""
     queue = runtime.endpoint.task_queue
-    for workflow in believed_open(runtime.store):
+    for workflow in believed_open(runtime.store, starting=True):
         with suppress(RPCError):
             found = await runtime.link.running(workflow)
             if found and found.task_queue != queue:
@@ -132,10 +118,3 @@ async def check_no_task_is_left(runtime: Runtime) -> None:
                     f"{workflow} is still open on this home's task queue {found.task_queue}. "
                     f"Keep that queue, or finish it before you move to {one_line(queue)}."
                 )
-
-
-async def _await_search_attribute(runtime: Runtime) -> None:
-    """A new one takes a while to reach every server, and an operator may add it later."""
-    while not runtime.searchable:
-        await asyncio.sleep(_RECHECK_SECONDS)
-        runtime.searchable = await is_searchable(runtime.link.temporal)

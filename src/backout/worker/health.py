@@ -80,6 +80,8 @@ class Health:
             await asyncio.to_thread(runtime.make_room, 1)
         except (BackoutError, OSError):
             return "the store is full or unusable, or the settings are wrong"
+        if runtime.mirror and runtime.mirror.trouble:
+            return "the storage does not answer"
         try:
             await retention(runtime.link.temporal, _ANSWER_SECONDS - 1)
         except BackoutError:

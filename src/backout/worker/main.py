@@ -17,16 +17,21 @@ from temporalio.worker import Worker
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
 from backout.activities.rollback import RollbackActivities
+from backout.activities.runbook import RunbookActivities
 from backout.activities.supervise import Supervisor
 from backout.activities.task import TaskActivities
+from backout.compensations.shared.guarded import stop_before_exit
+from backout.connection.codec import data_converter
 from backout.connection.endpoint import Endpoint, Link, connect_temporal
 from backout.connection.processes import identify, kill, stop
 from backout.connection.services import started_for
 from backout.connection.session import published_endpoint
-from backout.connection.settings import cluster_settings
+from backout.connection.settings import cluster_settings, read_settings
 from backout.engine.engine import Engine
 from backout.engine.environments import Environments
+from backout.engine.exposure import check_approvers
 from backout.engine.runtime import Runtime, log
+from backout.engine.takeover import close_unrun, take_over
 from backout.local import startup
 from backout.local.home import make_private, socket_path
 from backout.local.launch import locked, only_a_client, scrubbed, unusable_home
@@ -35,7 +40,7 @@ from backout.model.errors import BackoutError, BadInput
 from backout.model.settings import ClusterSettings, WorkerSettings
 from backout.model.text import one_line
 from backout.store.store import Store
-from backout.worker import cluster
+from backout.worker import attributes, cluster, storage
 from backout.worker.broker import Broker
 from backout.worker.edition import PACKAGE, edition
 from backout.worker.health import Health
@@ -45,11 +50,15 @@ from backout.worker.metrics import Metrics, start_telemetry
 from backout.worker.occupancy import Occupancy
 from backout.worker.operations import OPERATIONS
 from backout.worker.plugin_tools import PluginTools
+from backout.worker.queries import HomeQueries
+from backout.worker.runbook_operations import RUNBOOK_OPERATIONS
 from backout.worker.server import EmbeddedServer
+from backout.worker.step_queries import StepQueries
 from backout.worker.trial import try_a_step
 from backout.worker.upgrade import Upgrade
 from backout.worker.workload import Workload
 from backout.workflows.rollback import RollbackWorkflow
+from backout.workflows.runbook import RunbookWorkflow
 from backout.workflows.task import TaskWorkflow
 
 _THREADS = 64
@@ -77,6 +86,7 @@ def serve(home: Path, options: Options) -> bool:
     if hooks := sys.modules.get(f"{startup.COPY}.link"):
         # Started from a step's shell, it would record its own undos in that step.
         vars(hooks)["step"] = lambda: None
+    storage.withhold_secrets()
     start_logging(as_json=options.log_format == "json", with_events=options.foreground)
     named = {
         key: getattr(options, key) for key in ("address", "namespace", "task_queue", "profile")
@@ -86,6 +96,7 @@ def serve(home: Path, options: Options) -> bool:
         raise BadInput(only_a_client(shared.address))
     if options.namespace and not shared.address:
         raise BadInput("--namespace is for a shared cluster. Add --address or --profile.")
+    data_converter(shared.codec)  # Refused here, before any server is started for it.
     with ExitStack() as held:
         _take_home(home, held)
         # They lost this path's earlier home without noticing, and would write to the new one.
@@ -140,9 +151,12 @@ async def _serve(occupancy: Occupancy, options: Options, shared: ClusterSettings
             await plugins.refresh()
             return await upgrade.admits()
 
-        operations = workload.counting({**OPERATIONS, "trial": try_a_step})
-        broker = Broker(engine, {**operations, "gc": maintenance.gc}, admits)
+        operations = workload.counting({**OPERATIONS, **RUNBOOK_OPERATIONS, "trial": try_a_step})
+        upkeep = {"gc": maintenance.gc, "storage": storage.check_storage}
+        broker = Broker(engine, {**operations, **upkeep}, admits)
         await plugins.refresh()
+        if runtime.mirror:
+            await close_unrun(runtime, engine.steps.closing)
         async with _worker(engine, workload):
             occupancy.publish(runtime.endpoint)
             engine.resume()
@@ -160,6 +174,8 @@ async def _serve(occupancy: Occupancy, options: Options, shared: ClusterSettings
             stopping.clear()
         # The socket stays open meanwhile, for the shims of the steps that still run.
         drained = await _drain(runtime, workload, stopping)
+        if not drained:
+            stop_before_exit()
     log.info("Stopped")
     if not drained:
         # Python would wait for the threads. The next worker takes up their work, as after a crash.
@@ -187,6 +203,9 @@ async def _connect(
     home = occupancy.home
     store, earlier = Store(home), published_endpoint(home)
     occupancy.hold("store/store.db")
+    served = (shared.address or "") if options.foreground else None
+    if mirror := await asyncio.to_thread(storage.open_storage, home, store, served):
+        running.callback(mirror.close)
     earlier_queue = store.blobs.recall(_QUEUE_NOTE)
     queue = shared.task_queue or earlier_queue or f"backout-{new_id()[:8]}"
     own = {
@@ -195,6 +214,7 @@ async def _connect(
         "home": os.path.realpath(home) if str(home).isprintable() else None,
         "package": PACKAGE if PACKAGE.isprintable() else None,
         "edition": options.edition,
+        "codec": shared.codec,
         # Clients may read this before a new queue has been checked.
         "task_queue": earlier_queue or queue,
     }
@@ -208,20 +228,29 @@ async def _connect(
             running.callback(lambda: stop(server.endpoint.server))
         endpoint = await server.start()
     endpoint = endpoint.model_copy(update={"task_queue": queue})
-    client = await connect_temporal(endpoint, identity=cluster.identity(store))
+    identity = cluster.identity(store, mirror.lease.head.term if mirror else None)
+    client = await connect_temporal(endpoint, identity=identity)
     runtime = Runtime(
         home=home,
         link=Link(client, endpoint, store),
         store=store,
         environments=Environments(store.blobs, _own_environment(options)),
         accepts_under=options.accept_tasks and os.path.realpath(options.accept_tasks),
-        searchable=endpoint.embedded,
+        mirror=mirror,
+        withheld=storage.SECRETS,
     )
     if server is None:
         await cluster.join(runtime)
+    else:
+        await attributes.register(runtime)  # An earlier release may have started the server.
     if queue != earlier_queue:
         await cluster.check_no_task_is_left(runtime)
         store.blobs.remember(_QUEUE_NOTE, queue)
+    if mirror:
+        await asyncio.to_thread(take_over, runtime)
+        await runtime.secure()
+        mirror.follow()
+        running.callback(runtime.spawn(storage.watch_for_a_successor(runtime)).cancel)
     if server:
         server.endpoint = endpoint
         running.callback(runtime.spawn(server.supervise()).cancel)
@@ -240,6 +269,10 @@ def _announce(runtime: Runtime) -> None:
     endpoint = runtime.endpoint
     facts = {name: getattr(endpoint, name) for name in ("address", "namespace", "task_queue")}
     log.info("Working", extra={"facts": facts})
+    with suppress(BackoutError, OSError):
+        for check in check_approvers(runtime.home, read_settings(runtime.home)):
+            if check.result != "ok":
+                log.warning(check.detail)  # As an argument, it would lose its uncommon words.
     if runtime.accepts_under:
         log.warning(
             "Whoever can write to namespace %s can run commands here, starting in %s",
@@ -266,15 +299,20 @@ async def _drain(runtime: Runtime, workload: Workload, again: asyncio.Event) -> 
 def _worker(engine: Engine, workload: Workload) -> Worker:
     activities = [
         method
-        for group in (TaskActivities(engine), RollbackActivities(engine))
+        for group in (TaskActivities(engine), RollbackActivities(engine), RunbookActivities(engine))
         for _, method in inspect.getmembers(group, inspect.iscoroutinefunction)
     ]
     return Worker(
         engine.runtime.link.temporal,
         task_queue=engine.runtime.endpoint.task_queue,
-        workflows=[TaskWorkflow, RollbackWorkflow],
+        workflows=[TaskWorkflow, RollbackWorkflow, RunbookWorkflow],
         activities=activities,
-        interceptors=[Supervisor(engine.runtime.store, workload.activity)],
+        interceptors=[
+            Supervisor(engine.runtime.store, workload.activity, engine.runtime.offer_to_storage),
+            # First, since it adds to the page that the next one draws.
+            StepQueries(engine.requests),
+            HomeQueries(engine.runtime),
+        ],
         workflow_runner=workflow_runner(),
         # An open step is an activity that only waits, so there may be very many.
         max_concurrent_activities=5_000,

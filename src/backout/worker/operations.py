@@ -148,6 +148,10 @@ async def hand_over_environment(engine: Engine, request: Request) -> None:
     engine.rollbacks.hand_over(request["rollback"], request["env"])
 
 
+async def rollback_doing(engine: Engine, request: Request) -> str:
+    return engine.rollbacks.doing(request["rollback"])
+
+
 async def create_snapshot(engine: Engine, request: Request) -> Snapshot:
     return await asyncio.to_thread(
         _snapshots(engine).create,
@@ -186,6 +190,7 @@ OPERATIONS: dict[str, Operation] = {
     "call.end": end_call,
     "files.keep": keep_files,
     "rollback.env": hand_over_environment,
+    "rollback.doing": rollback_doing,
     "snapshot.create": create_snapshot,
     "snapshot.differences": record_differences,
 }

@@ -9,6 +9,7 @@ import time
 from backout.compensations import registry
 from backout.compensations.files.write import replace
 from backout.engine.runtime import Runtime, log, report
+from backout.local.home import settings_path
 from backout.local.tools import BUILT_IN, PLUGIN_TOOLS, plugin_tools
 from backout.worker.edition import stamp
 
@@ -47,7 +48,7 @@ class PluginTools:
             await asyncio.to_thread(self._loading.join, left)
 
     def _has_changed(self) -> bool:
-        sources = (*sys.path, *registry.plugin_files(), f"{self.runtime.home}/settings.toml")
+        sources = (*sys.path, *registry.plugin_files(), settings_path(str(self.runtime.home)))
         earlier, now = self._seen, [stamp(path) for path in (*sources, self.path)]
         ages = (time.time() - each[-1] / 1e9 for each in now[: len(sys.path)] if each)
         self._seen = None if any(0 <= age < _INSTALLING_SECONDS for age in ages) else now

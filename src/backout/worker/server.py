@@ -18,7 +18,7 @@ from backout.connection.services import started_for
 from backout.connection.session import history_inode
 from backout.engine.runtime import log, report
 from backout.model.errors import BackoutError
-from backout.model.rollback import PHASE_ATTRIBUTE
+from backout.model.search import ATTRIBUTES
 from backout.worker.fetch import temporal_program
 from backout.worker.occupancy import Occupancy
 from backout.worker.program import choose, free_port, remember, server_environment
@@ -89,7 +89,8 @@ class EmbeddedServer:
         command = [
             *(program, "server", "start-dev", "--ip", "127.0.0.1", "--port", str(port)),
             *("--ui-port", str(ui_port), "--db-filename", str(self.home / "temporal.db")),
-            *("--search-attribute", f"{PHASE_ATTRIBUTE}=Keyword", "--log-level", "error", *_TUNING),
+            *(f"--search-attribute={name}={kind}" for name, kind in ATTRIBUTES.items()),
+            *("--log-level", "error", *_TUNING),
         ]
         flags = os.O_CREAT | os.O_APPEND | os.O_WRONLY
         with open(os.open(self.home / "server.log", flags, 0o600), "ab") as output:

@@ -64,7 +64,7 @@ class Upgrade:
         store = self.runtime.store
 
         def unattended() -> list[str]:
-            records = {each: store.tasks.find(each) for each in believed_open(store)}
+            records = {each: store.tasks.find(each) for each in believed_open(store, starting=True)}
             return [each for each, task in records.items() if task is None or task.submitted]
 
         with suppress(RPCError, TimeoutError, BackoutError):

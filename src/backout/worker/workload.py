@@ -8,7 +8,7 @@ from typing import Any
 from backout.engine.engine import Engine
 from backout.worker.broker import Operation, Request
 
-_MAY_ONLY_WAIT = frozenset(("step", "request"))
+_MAY_ONLY_WAIT = frozenset(("step", "request", "runbook_part", "runbook_close"))
 
 
 class Workload:
@@ -33,7 +33,11 @@ class Workload:
 
     async def activity(self, name: str, given: Any, work: Awaitable[Any]) -> Any:
         with self.holding(name):
-            result = await work
+            try:
+                result = await work
+            finally:
+                # A worker that was replaced also finds out here, before history hears from it.
+                await self.engine.runtime.offer_to_storage()
         self.observe(given, result)
         return result
 

@@ -1,5 +1,6 @@
 """A rollback: discover, select, confirm, undo, report. A person drives it with signals."""
 
+import asyncio
 from collections import deque
 from collections.abc import Sequence
 from datetime import timedelta
@@ -7,10 +8,11 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 from temporalio import workflow
-from temporalio.common import RawValue, SearchAttributeKey
+from temporalio.common import RawValue
 from temporalio.exceptions import ActivityError
 
 from backout.model import signals
+from backout.model.approvals import Claim, proofs_of
 from backout.model.entries import Rejected
 from backout.model.rollback import (
     PHASE_ATTRIBUTE,
@@ -31,8 +33,10 @@ from backout.model.spec import explain
 from backout.model.task import RESUME
 from backout.model.text import count, redact
 from backout.planning.policy import not_the_owner
+from backout.workflows.approvals import check, home_checks_approvals, why_not
 from backout.workflows.calls import HOURS, MAY_REFUSE, MINUTES, UNTIL_DONE, call, cause
-from backout.workflows.pages import report_lines, rollback_page
+from backout.workflows.pages import report_lines
+from backout.workflows.search import Attributes, people
 from backout.workflows.signals import publish, read_signal, rejection
 
 INPUTS: dict[str, type[BaseModel]] = {
@@ -53,13 +57,13 @@ class RollbackWorkflow:
         # The first run's id survives a reset, so a reset finds its earlier results in the home.
         self.now = RollbackState(rollback=info.workflow_id, key=info.first_execution_run_id)
         self.inbox: deque[tuple[str, BaseModel]] = deque()
+        self.stopping: asyncio.Task[bool] | None = None
 
     @workflow.run
     async def run(self, given: Any = None) -> RollbackState:
         try:
-            if workflow.info().continued_run_id and RESUME in given:
+            if self._continues(given):
                 self.now = RollbackState.model_validate(given[RESUME])
-                workflow.set_current_details(rollback_page(self.now))
             else:
                 await self._discover(RollbackRequest.model_validate(given))
         except ValidationError as error:
@@ -97,6 +101,12 @@ class RollbackWorkflow:
         """Returns once every signal is dealt with, so that a client need not poll `state`."""
         await workflow.wait_condition(lambda: not self.inbox and self.now.phase != "discovering")
 
+    def _continues(self, given: Any) -> bool:
+        """A retry or a schedule continues a run too, but with input that its submitter wrote."""
+        if not (workflow.info().continued_run_id and isinstance(given, dict) and RESUME in given):
+            return False
+        return RollbackState.model_validate(given[RESUME]).key == self.now.key
+
     async def _discover(self, request: RollbackRequest) -> None:
         now = self.now
         now.task = request.task
@@ -105,7 +115,7 @@ class RollbackWorkflow:
             "discover", opening, Discovery, "Find what can be undone", HOURS, MAY_REFUSE
         )
         now.header, now.searchable = found.header, found.searchable
-        now.signal_command = found.signal_command
+        now.signal_command, now.attributes = found.signal_command, found.attributes
         now.deadline = workflow.now() + timedelta(seconds=found.timeout_seconds)
         self._take(found.sheet)
         if found.sheet.rejection:
@@ -174,7 +184,7 @@ class RollbackWorkflow:
         finally:
             now.phase, now.plan = earlier
         self._take(sheet)
-        now.confirmed_by = []
+        now.confirmed_by, now.signed_with = [], {}
         self._enter("confirming")
 
     async def _confirm(self, given: signals.Confirm) -> str | None:
@@ -190,6 +200,14 @@ class RollbackWorkflow:
             return f"{given.by} has already confirmed this plan"
         if not reviews and set(now.confirmed_by) - {header.reviewer}:
             return f"it is confirmed already, and waits for {header.reviewer} to agree"
+        if home_checks_approvals():
+            ruling = await check(claim := Claim(act="confirm", **given.model_dump()))
+            if ruling.approvers:
+                now.header = header.model_copy(update={"approvers": ruling.approvers})
+            if refusal := why_not(claim, ruling):
+                return refusal
+            if ruling.signed_with:
+                now.signed_with[given.by] = ruling.signed_with
         confirmers = [*now.confirmed_by, given.by]
         if header.must_agree and len(confirmers) < 2:
             now.confirmed_by = confirmers
@@ -210,7 +228,9 @@ class RollbackWorkflow:
     async def _undo_a_batch(self) -> None:
         now = self.now
         assert now.next is not None
+        await self._until_the_home_knows_of_a_cancel()
         batch = await call("undo", now.next, Batch, now.next.summary, HOURS, UNTIL_DONE)
+        await self._until_the_home_knows_of_a_cancel()
         results = {each.item: each for each in batch.results}
         now.items = [
             item.model_copy(update=results[item.item].model_dump())
@@ -221,7 +241,18 @@ class RollbackWorkflow:
         for each in batch.results:
             now.counts[each.result] = now.counts.get(each.result, 0) + 1
         now.next = batch.next
-        workflow.set_current_details(rollback_page(now))
+
+    def _stop(self, by: str | None) -> None:
+        """The undo that is under way hears of it through the home, and ends by itself."""
+        if self.stopping is None:
+            now, said = self.now, f"cancelled by {by}" if by else "cancelled"
+            now.detail = "; ".join(filter(None, [now.detail, said]))
+            stop = call("stop_undo", now.key, bool, f"Stop: {said}", MINUTES, UNTIL_DONE)
+            self.stopping = asyncio.create_task(stop)
+
+    async def _until_the_home_knows_of_a_cancel(self) -> None:
+        if self.stopping:
+            await self.stopping
 
     async def _report(self) -> None:
         now = self.now
@@ -229,7 +260,11 @@ class RollbackWorkflow:
         report = await call("report", now.key, Report, summary, HOURS, UNTIL_DONE)
         now.items, now.omitted = list(report.sheet.items), report.sheet.omitted
         now.counts, now.check = report.counts, report.check
-        workflow.upsert_memo({"confirmed_by": now.confirmed_by, "report": report_lines(now)})
+        now.remaining = report.remaining
+        names = proofs_of(now.confirmed_by, now.signed_with)
+        workflow.upsert_memo(
+            {"confirmed_by": now.confirmed_by, "names": names, "report": report_lines(now)}
+        )
         self._enter("done", now.detail)
 
     def _take(self, sheet: ItemList) -> None:
@@ -241,19 +276,21 @@ class RollbackWorkflow:
         self.now.phase, self.now.detail = phase, detail
         if self.now.searchable:
             value = "waiting" if phase in WAITING else phase
-            key = SearchAttributeKey.for_keyword(PHASE_ATTRIBUTE)
-            workflow.upsert_search_attributes([key.value_set(value)])
-        workflow.set_current_details(rollback_page(self.now))
+            values = {PHASE_ATTRIBUTE: value, **people(self.now.header)}
+            # Saved histories have a write for every phase, so an unchanged one is written too.
+            Attributes().write((PHASE_ATTRIBUTE, *self.now.attributes), values)
 
     def _reject(self, rejected: Rejected) -> None:
         self.now.rejections += 1
         publish(self.now.rejected, rejected)
-        workflow.set_current_details(rollback_page(self.now))
 
     def _reject_the_rest(self) -> None:
         while self.inbox:
             name, given = self.inbox.popleft()
-            if not name.startswith("_"):
+            stops = name == "cancel" and self.now.phase == "running" and self.now.next
+            if stops and isinstance(given, signals.Plain) and workflow.patched("stop-undo"):
+                self._stop(given.by)
+            elif not name.startswith("_"):
                 late = rejection(name, f"the rollback is already {self.now.phase}")
                 self._reject(given if isinstance(given, Rejected) else late)
 

@@ -10,16 +10,21 @@ from temporalio.common import RawValue
 from temporalio.exceptions import ActivityError, ApplicationError
 
 from backout.model.entries import Answer, Gate, Note, Opened, Sealed, StepResult, StepStart
+from backout.model.remote import StepReply
+from backout.model.signals import Scope
 from backout.model.task import RESUME, Arrival, BeginAnswer, Progress, StepRow
 from backout.planning.policy import quality_refusal
+from backout.planning.search import ended_badly, touched
 from backout.workflows.calls import DAYS, HOURS, MAY_REFUSE, MINUTES, UNTIL_DONE, call, cause
-from backout.workflows.pages import MAX_ROWS, task_page
+from backout.workflows.search import Attributes
 from backout.workflows.signals import read_signal, rejection
+from backout.workflows.task_requests import TaskRequests
 from backout.workflows.task_signals import INPUTS, TaskSignals
 
 ROLL_OVER_WHEN_IDLE = 1_000
 ROLL_OVER_REGARDLESS = 2_000
 """History events. Short runs keep a replay after a restart quick."""
+CARRIED_ROWS = 40
 
 
 @workflow.defn(name="Task")
@@ -28,6 +33,8 @@ class TaskWorkflow:
     def __init__(self, given: Any = None) -> None:
         self.progress = _resumed(given)
         self.signals = TaskSignals(self.progress)
+        self.requests = TaskRequests(self.progress, self._open)
+        self.attributes = Attributes()
         self.early: list[tuple[str, BaseModel]] = []
         self.watched: set[int] = set()
         self.background: set[asyncio.Task[None]] = set()
@@ -42,20 +49,26 @@ class TaskWorkflow:
         for gate in progress.gates.values():
             self._spawn(self._expire(gate))
         self._spawn(self._do_chores())
+        self._show()
 
         while True:
             await workflow.wait_condition(self._has_work)
             if self._should_roll_over() and await self._fall_quiet():
+                self.attributes.of_task(progress, "continued")
                 progress.previous_run = workflow.info().run_id
+                progress.recent, progress.resources = progress.recent[-CARRIED_ROWS:], []
                 workflow.continue_as_new({RESUME: progress})
             if self._is_between_planned_steps():
                 self._start_planned_step()
             for number in sorted(progress.open.keys() - self.watched):
                 self.watched.add(number)
                 self._spawn(self._watch(progress.open[number]))
+            if self._owes_rollback():
+                progress.owes_rollback = False
+                self.signals.handle("rollback", Scope(filter="all"))
+            self._show()
             if self._may_close() and await self._close():
                 return {"state": progress.state, "steps": progress.next_step - 1}
-            self._show()
 
     @workflow.update
     def begin(self, start: StepStart) -> BeginAnswer:
@@ -67,7 +80,11 @@ class TaskWorkflow:
         if start.rollback is None and progress.state != "running":
             return BeginAnswer(refusal=f"the task is {progress.state}")
         if start.rollback and progress.quality_block:
-            return BeginAnswer(refusal=quality_refusal(progress.quality_block))
+            return BeginAnswer(
+                refusal=quality_refusal(
+                    progress.quality_block, progress.header, workflow.info().workflow_id
+                )
+            )
         progress.next_step = max(progress.next_step, start.step)
         return BeginAnswer(step=self._open(start))
 
@@ -84,6 +101,19 @@ class TaskWorkflow:
             self._show()
         return BeginAnswer(step=gate.step)
 
+    @workflow.update
+    async def step(self, *arguments: Any) -> StepReply:
+        """Take a remote agent's step. It answers early at a gate, or when its `wait` is over."""
+        return await self.requests.answer(arguments)
+
+    @step.validator
+    def check_step(self, *arguments: Any) -> None:
+        self.requests.check(arguments)
+
+    @workflow.query(name="step")
+    def step_reply(self, *_: Any) -> None:
+        """How a step stands, with its output. `worker.step_queries` answers it from the home."""
+
     @workflow.signal(dynamic=True)
     def signal(self, name: str, arguments: Sequence[RawValue]) -> None:
         given = read_signal(name, arguments, INPUTS)
@@ -96,25 +126,33 @@ class TaskWorkflow:
     @workflow.query
     def state(self) -> Progress:
         busy = bool(self.signals.chores) or self.progress.header is None
-        return self.progress.model_copy(update={"busy": busy, "planned": []})
+        busy = busy or self.progress.owes_rollback
+        recent = self.progress.recent[-CARRIED_ROWS:]
+        return self.progress.model_copy(update={"busy": busy, "planned": [], "recent": recent})
 
     async def _accept(self, given: Any) -> None:
         try:
             arrival = Arrival(first_run=workflow.info().first_execution_run_id, given=given)
             opened = await call("accept", arrival, Opened, "Accept the task", MINUTES, MAY_REFUSE)
         except ActivityError as error:
+            await self.requests.turn_away(cause(error))
             raise ApplicationError(cause(error), non_retryable=True) from None
         progress = self.progress
         progress.header, progress.seed = opened.header, opened.seed
         progress.planned, progress.submitted = list(opened.planned), opened.submitted
+        progress.accepted, progress.stays_open = opened.accepted, opened.stays_open
+        progress.on_failure, progress.attributes = opened.on_failure, opened.attributes
         for name, signal in self.early:
             self.signals.handle(name, signal)
         self._show()
 
     def _has_work(self) -> bool:
         unwatched = self.progress.open.keys() - self.watched
-        waiting = self._is_between_planned_steps() or self._may_close()
+        waiting = self._is_between_planned_steps() or self._may_close() or self._owes_rollback()
         return bool(unwatched) or waiting or self._should_roll_over()
+
+    def _owes_rollback(self) -> bool:
+        return self.progress.owes_rollback and not self.progress.open
 
     def _is_between_planned_steps(self) -> bool:
         progress = self.progress
@@ -123,6 +161,9 @@ class TaskWorkflow:
 
     def _start_planned_step(self) -> None:
         progress = self.progress
+        if not progress.planned and progress.stays_open:
+            progress.submitted = False
+            return
         if not progress.planned:
             self.signals.stop("finished", "")
             progress.closing = True
@@ -150,12 +191,28 @@ class TaskWorkflow:
         if number in progress.gates and progress.gates[number].key == start.ticket:
             del progress.gates[number]
         if result.violations:
-            progress.held_by = number
+            progress.hold([*progress.holds, number])
+        progress.release(result.released)
         row = StepRow(step=number, summary=start.summary, state=result.state, changes=result.count)
-        progress.recent = [*progress.recent[1 - MAX_ROWS :], row]
-        if start.position and result.state != "done" and progress.state == "running":
-            self.signals.stop("aborted", f"stopped at step {number}, which is {result.state}")
+        progress.recent.append(row)
+        progress.resources = touched(progress, result.changes, result.resources)
+        if result.ran:
+            progress.outcome = result.outcome
+        if not start.rollback and result.state != "denied":
+            progress.failed = ended_badly(result)
+        if result.state != "done" and not start.rollback:
+            self._after_failure(start, result)
         self._show()
+
+    def _after_failure(self, start: StepStart, result: StepResult) -> None:
+        progress = self.progress
+        if progress.state != "running" and progress.failure:
+            return  # The failure that stopped the task matters more than those that it caused.
+        progress.failure = StepReply.of_failure(result)
+        if progress.state == "running" and (start.position or progress.on_failure != "wait"):
+            self.signals.stop("aborted", f"stopped at step {start.step}, which is {result.state}")
+            progress.closing |= progress.on_failure == "close"
+            progress.owes_rollback = progress.on_failure == "rollback"
 
     async def _expire(self, gate: Gate) -> None:
         left = max((gate.deadline - workflow.now()).total_seconds(), 0.001)
@@ -166,11 +223,14 @@ class TaskWorkflow:
                 timeout_summary=f"Step {gate.step} waits for approval",
             )
         except TimeoutError:
+            if self.signals.checking:  # An approval that came in time counts.
+                await workflow.wait_condition(lambda: not self.signals.checking)
             if self.progress.gates.get(gate.step) is gate:
                 reason = "nobody answered in time"
                 self.signals.answer(
                     Answer(step=gate.step, key=gate.key, approved=False, reason=reason)
                 )
+                self._show()
 
     async def _do_chores(self) -> None:
         """One at a time, so that a `keep` takes effect before the `rollback` sent after it."""
@@ -189,22 +249,27 @@ class TaskWorkflow:
         info = workflow.info()
         limit = ROLL_OVER_REGARDLESS if self.watched else ROLL_OVER_WHEN_IDLE
         due = info.get_current_history_length() > limit or info.is_continue_as_new_suggested()
-        return due and not self.signals.chores
+        return due and self._is_settled()
 
     async def _fall_quiet(self) -> bool:
         """Start no step until the short ones have ended. False if a chore came up meanwhile.
 
         The server refuses a rollover that races a result, and the retry replays the whole run.
         """
+        if self.progress.accepted and self.progress.stays_open:
+            return True  # A busy agent's next request would come during every such pause.
         while running := len(self.watched):
             try:
                 await workflow.wait_condition(lambda: len(self.watched) < running, timeout=0.5)
             except TimeoutError:
                 break
-        return not self.signals.chores
+        return self._is_settled()
+
+    def _is_settled(self) -> bool:
+        return not self.signals.chores and not self.requests.in_flight
 
     def _may_close(self) -> bool:
-        return self.progress.closing and not self.progress.open and not self.signals.chores
+        return self.progress.closing and not self.progress.open and self._is_settled()
 
     async def _close(self) -> bool:
         """Run the evidence and store this run's entries. False if more arrived meanwhile."""
@@ -226,9 +291,11 @@ class TaskWorkflow:
         return self._may_close() and seen == (self.signals.written, progress.next_step)
 
     async def _seal(self, run_id: str) -> None:
-        await call(
+        sealed = await call(
             "seal", run_id, Sealed, "Store the closed part of the ledger", MINUTES, MAY_REFUSE
         )
+        self.progress.attributes = sealed.attributes
+        self._show()
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(work)
@@ -236,7 +303,7 @@ class TaskWorkflow:
         task.add_done_callback(self.background.discard)
 
     def _show(self) -> None:
-        workflow.set_current_details(task_page(workflow.info().workflow_id, self.progress))
+        self.attributes.of_task(self.progress)
 
 
 def _resumed(given: Any) -> Progress:

@@ -1,17 +1,19 @@
 """What each signal does to a task."""
 
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from pydantic import BaseModel
 from temporalio import workflow
 from temporalio.common import RetryPolicy, WorkflowIDReusePolicy
-from temporalio.exceptions import WorkflowAlreadyStartedError
+from temporalio.exceptions import ActivityError, WorkflowAlreadyStartedError
 
 from backout.model import signals
+from backout.model.approvals import Claim, proof_of
 from backout.model.entries import (
     Answer,
+    Gate,
     Header,
     Kept,
     Note,
@@ -25,7 +27,9 @@ from backout.model.rollback import RollbackRequest
 from backout.model.task import HOLD, Progress, Stop
 from backout.model.text import markdown, redact, safe_part
 from backout.planning.policy import not_the_owner
-from backout.workflows.calls import MAY_REFUSE, MINUTES, UNTIL_DONE, call
+from backout.planning.search import touched
+from backout.workflows.approvals import check, home_checks_approvals, why_not
+from backout.workflows.calls import MAY_REFUSE, MINUTES, UNTIL_DONE, call, cause
 from backout.workflows.signals import publish, rejection
 
 # Names that start with an underscore are the worker's own.
@@ -38,11 +42,12 @@ INPUTS: dict[str, type[BaseModel]] = {
     "rollback": signals.Scope,
     "widen": signals.Widen,
     "quality": signals.Quality,
-    "force-pass": signals.Explained,
+    "force-pass": signals.ForcePass,
     "_record": Recorded,
     "_withdraw": Answer,
     "_note": Note,
 }
+_LISTED_APPROVALS = 10
 
 
 class TaskSignals:
@@ -53,8 +58,14 @@ class TaskSignals:
         self.chores: deque[tuple[str, Callable[[], Awaitable[object]]]] = deque()
         self.written = 0
         """How many entries this run has taken in outside its steps."""
+        self.checking = False
+        """The home is judging an approval. Later signals wait, so that they keep their order."""
+        self._later: deque[tuple[str, BaseModel]] = deque()
 
     def handle(self, name: str, given: BaseModel) -> None:
+        if self.checking:
+            self._later.append((name, given))
+            return
         if isinstance(given, Rejected):
             self.reject(given)
             return
@@ -74,11 +85,24 @@ class TaskSignals:
         self.write(rejected)
 
     def answer(self, answer: Answer) -> None:
-        self.progress.gates.pop(answer.step, None)
-        if answer.approved and answer.step >= (self.progress.held_by or 0):
-            self.progress.held_by = None
+        gate = self.progress.gates.pop(answer.step, None)
+        if answer.approved:
+            self.progress.release(self._accepted_by(answer, gate))
         self.write(answer)
+        if answer.approved:
+            self._list_approval(f"Step {answer.step} was approved", answer.by, answer.signed_with)
         self._chore("answer", answer, f"Step {answer.step} was {answer.sentence}", UNTIL_DONE)
+
+    def _accepted_by(self, answer: Answer, gate: Gate | None) -> Sequence[int]:
+        """The holds that the home lifts for it: a signature only those that it was asked about."""
+        if gate and gate.holds is None:
+            return self.progress.holds if answer.step >= (self.progress.held_by or 0) else ()
+        asked = (gate.holds or ()) if gate else (answer.step,)
+        return self.progress.holds if asked and not answer.signed_with else asked
+
+    def _is_held_by(self, step: int) -> bool:
+        earlier = step in self.progress.also_held_by and workflow.patched("every-hold")
+        return earlier or step == self.progress.held_by
 
     def stop(self, state: TaskState, reason: str) -> None:
         self.progress.state, self.progress.planned = state, []
@@ -108,19 +132,71 @@ class TaskSignals:
 
     def _on_approve(self, given: signals.Approve) -> str | Rejected | None:
         refusal = not_the_owner(self._header, given.by, "approve")
-        return refusal or self._decide("approve", given)
+        if problem := refusal or self._not_waiting("approve", given):
+            return problem
+        key = self._key_of(given.step)
+
+        def approve(signed_with: str | None) -> str | Rejected | None:
+            if key != self._key_of(given.step):
+                return f"step {given.step} no longer waits for that"
+            return self._decide("approve", given, signed_with)
+
+        claim = Claim(act="approve", key=key, **given.model_dump())
+        return self._once_checked(claim, approve)
 
     def _on_deny(self, given: signals.Deny) -> str | Rejected | None:
         return self._decide("deny", given)
 
-    def _decide(self, name: str, given: signals.Deny) -> str | Rejected | None:
+    def _key_of(self, step: int) -> str:
+        gate = self.progress.gates.get(step)
+        return gate.key if gate else HOLD
+
+    def _not_waiting(self, name: str, given: signals.Deny) -> str | Rejected | None:
         gate, approved = self.progress.gates.get(given.step), name == "approve"
         if gate and given.gate not in (None, gate.key):
             return f"step {given.step} now waits for something else: {gate.reason}"
-        if not gate and not (approved and given.step == self.progress.held_by):
+        if not gate and not (approved and self._is_held_by(given.step)):
             return rejection(name, f"step {given.step} is not waiting at a gate", bad_input=True)
-        key, reason = gate.key if gate else HOLD, redact(given.reason)
-        self.answer(Answer(step=given.step, key=key, approved=approved, by=given.by, reason=reason))
+        return None
+
+    def _decide(
+        self, name: str, given: signals.Deny, signed_with: str | None = None
+    ) -> str | Rejected | None:
+        if problem := self._not_waiting(name, given):
+            return problem
+        self.answer(
+            Answer(
+                step=given.step,
+                key=self._key_of(given.step),
+                approved=name == "approve",
+                by=given.by,
+                reason=redact(given.reason),
+                signed_with=signed_with,
+            )
+        )
+        return None
+
+    def _once_checked(
+        self, claim: Claim, then: Callable[[str | None], str | Rejected | None]
+    ) -> str | Rejected | None:
+        """`then` is given the key that proved the name, if the home takes the approval."""
+        if not home_checks_approvals():
+            return then(None)
+
+        async def ask_the_home() -> None:
+            try:
+                ruling = await check(claim)
+                refusal = why_not(claim, ruling) or then(ruling.signed_with)
+            except ActivityError as error:
+                refusal = rejection(claim.act, cause(error), bad_input=True)
+            if refusal:
+                self.reject(rejection(claim.act, refusal) if isinstance(refusal, str) else refusal)
+            self.checking = False
+            while self._later and not self.checking:
+                self.handle(*self._later.popleft())
+
+        self.checking = True
+        self.chores.append((claim.act, ask_the_home))
         return None
 
     def _on_keep(self, given: signals.Keep) -> None:
@@ -152,16 +228,18 @@ class TaskSignals:
 
         self.chores.append(("rollback", start))
 
-    def _on_widen(self, given: signals.Widen) -> str | None:
+    def _on_widen(self, given: signals.Widen) -> str | Rejected | None:
         if refusal := not_the_owner(self._header, given.by, "widen its scope"):
             return refusal
 
-        async def widen() -> None:
+        async def widen(signed_with: str | None) -> None:
             await call("widen", given, bool, f"{given.by} widens the scope", MINUTES, MAY_REFUSE)
-            self._note("widen", ", ".join(given.allow), given.by)
+            self._note("widen", ", ".join(given.allow), given.by, signed_with=signed_with)
 
-        self.chores.append(("widen", widen))
-        return None
+        claim = Claim(act="widen", **given.model_dump())
+        return self._once_checked(
+            claim, lambda signed_with: self.chores.append(("widen", lambda: widen(signed_with)))
+        )
 
     def _on_quality(self, given: signals.Quality) -> None:
         if given.result == "pass":
@@ -170,16 +248,24 @@ class TaskSignals:
         self.progress.quality_block = self._note("quality-block", given.reason, given.by)
         self._chore("recheck", None, "Tell waiting rollbacks of the quality block", MAY_REFUSE)
 
-    def _on_force_pass(self, given: signals.Explained) -> str | None:
+    def _on_force_pass(self, given: signals.ForcePass) -> str | Rejected | None:
         if refusal := not_the_owner(self._header, given.by, "force-pass"):
             return refusal
-        if self.progress.quality_block is None:
-            return "the quality gate does not block this task"
-        self.progress.quality_block = None
-        self._note("force-pass", given.reason, given.by)
-        return None
 
-    def _on_record(self, _: Recorded) -> None:
+        def lift(signed_with: str | None) -> str | None:
+            if self.progress.quality_block is None and not signed_with:
+                return "the quality gate does not block this task"
+            self.progress.quality_block = None
+            self._note("force-pass", given.reason, given.by, signed_with=signed_with)
+            return None
+
+        # A signature may be for a block that history has lost, and the home has not.
+        if self.progress.quality_block is None and not given.signature:
+            return lift(None)
+        return self._once_checked(Claim(act="force-pass", **given.model_dump()), lift)
+
+    def _on_record(self, given: Recorded) -> None:
+        self.progress.resources = touched(self.progress, given.changes)
         # The signal is its own entry: it is in history even while no worker runs.
         self.written += 1
 
@@ -187,7 +273,8 @@ class TaskSignals:
         gate = self.progress.gates.get(given.step)
         if gate and gate.key == given.key:
             del self.progress.gates[given.step]
-            self.write(given)
+            # Anyone can send it, and it is no person's answer.
+            self.write(given.model_copy(update={"by": None, "signed_with": None}))
 
     def _on_note(self, given: Note) -> str | None:
         if given.kind not in ("pause", "resume", "remark"):
@@ -196,16 +283,34 @@ class TaskSignals:
         return None
 
     def _note(
-        self, kind: NoteKind, text: str, by: str | None, data: dict[str, Any] | None = None
+        self,
+        kind: NoteKind,
+        text: str,
+        by: str | None,
+        data: dict[str, Any] | None = None,
+        *,
+        signed_with: str | None = None,
     ) -> Note:
         last = self.progress.next_step - 1
         # A text that its home has cut down needs no patterns, which could damage its reference.
         text = redact(text) if safe_part(text) == text else text
         note = Note(
-            kind=kind, text=text, by=by, after_step=last, at=workflow.now(), data=data or {}
+            kind=kind,
+            text=text,
+            by=by,
+            signed_with=signed_with,
+            after_step=last,
+            at=workflow.now(),
+            data=data or {},
         )
         self.write(note)
+        if kind in ("widen", "force-pass"):
+            self._list_approval(f"A {kind} was approved", by, signed_with)
         return note
+
+    def _list_approval(self, what: str, by: str | None, signed_with: str | None) -> None:
+        line = f"{what} by {by}: {proof_of(signed_with)}"
+        self.progress.approvals = [*self.progress.approvals[1 - _LISTED_APPROVALS :], line]
 
     def _chore(self, activity: str, argument: object, summary: str, retry: RetryPolicy) -> None:
         self.chores.append(

@@ -19,8 +19,9 @@ from backout.client.api import Client, connect
 from backout.client.task import Result, Task
 from backout.engine.hooks.guard import answers_for_a_person
 from backout.local.wire import WorkerError, new_id, say
+from backout.model.approvals import signing_options
 from backout.model.errors import BackoutError, BadInput, Refused
-from backout.model.text import one_line, quote
+from backout.model.text import one_line
 
 _INSTRUCTIONS = (
     "Change files and run commands with these tools, so that a person can undo each step on its "
@@ -119,7 +120,7 @@ class Tools:
                 if gate is None:
                     return Pending(task=task.id, state="running", call=call, next=again)
                 found.told_of, owner = gate.key, (await task.ledger()).header.owner
-                by = f" --by {quote(owner)}" if owner else ""
+                by = signing_options(owner, gate.approvers)
                 ask = (
                     f"Step {gate.step} waits for approval: {gate.reason}\n"
                     "Ask a person to run this in their own terminal: "

@@ -1,10 +1,14 @@
 """`backout cancel`."""
 
+import asyncio
+
 import click
 
 from backout.cli.common import by_option, json_option, with_client
 from backout.cli.rollback_view import present
 from backout.client.api import Client
+
+_PATIENCE_SECONDS = 5
 
 
 @click.command()
@@ -13,5 +17,13 @@ from backout.client.api import Client
 @json_option
 @with_client
 async def command(client: Client, rollback: str, by: str | None, as_json: bool) -> int:
-    """Cancel a rollback that has not been confirmed."""
-    return present(await client.rollback(rollback).cancel(by), as_json)
+    """Cancel a rollback. One that is running stops before its next item."""
+    found = client.rollback(rollback)
+    state = await found.cancel(by)
+    if state.phase == "running":
+        try:
+            state = await asyncio.wait_for(found.wait(), _PATIENCE_SECONDS)
+        except TimeoutError:
+            state = await found.look()
+    present(state, as_json)
+    return 0

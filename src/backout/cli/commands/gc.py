@@ -6,6 +6,7 @@ from backout.cli.common import home, json_option, print_json
 from backout.cli.screen import first, line
 from backout.client.approver import approver
 from backout.engine.maintenance import GcRequest, collect
+from backout.local.home import settings_path
 from backout.model.text import count, one_line
 from backout.store.gc import Collected
 
@@ -58,10 +59,12 @@ def _show(done: Collected) -> None:
         f"{'copy' if done.copies == 1 else 'copies'} and {count(done.leftovers, 'leftover')}. "
         f"That leaves {done.used_bytes / 1e6:,.1f} MB in the store."
     )
+    if done.storage_freed_bytes is not None:
+        line(f"Deleted {done.storage_freed_bytes / 1e6:,.1f} MB of old objects from the storage.")
     for setting in done.unmet:
         advice = (
             f"{setting} cannot be met by expiring tasks that have ended, so none was expired for "
             'it. End others with "backout finish --task ID", free disk space, or change it in '
-            f"{home() / 'settings.toml'}."
+            f"{settings_path(str(home()))}."
         )
         line(advice, style="red")

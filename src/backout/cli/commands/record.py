@@ -1,5 +1,7 @@
 """`backout record`."""
 
+import os
+
 import click
 
 from backout.cli.common import json_option, print_json, print_page, task_option, with_client
@@ -7,7 +9,7 @@ from backout.cli.screen import minute, print_table, word
 from backout.client.api import Client
 from backout.model.errors import BadInput
 from backout.model.text import one_line
-from backout.reports.records.finding import read_records, records_of_task
+from backout.reports.records.finding import read_records, records_of_task, tasks_aside
 from backout.reports.records.model import Records
 from backout.reports.records.pages import incident_page, operations_page
 
@@ -26,8 +28,8 @@ def command() -> None:
 @with_client
 async def list_them(client: Client, task: str | None, as_json: bool) -> None:
     """List a task's rollbacks and runbook runs, refused and cancelled ones too."""
-    named = client.task(task).id
-    found = [each.operations for each in await records_of_task(client._session, named)]
+    named, every = await _of_task(client, task)
+    found = [each.operations for each in every]
     if as_json:
         print_json([each.model_dump(mode="json", include=_LISTED) for each in found])
     else:
@@ -67,7 +69,19 @@ async def incident(client: Client, given: str | None, task: str | None, as_json:
 async def _records(client: Client, given: str | None, task: str | None) -> Records:
     if given:
         return await read_records(client._session, one_line(given))
-    named = client.task(task).id
-    if found := await records_of_task(client._session, named):
+    named, found = await _of_task(client, task)
+    if found:
         return found[-1]
     raise BadInput(f"Task {named} has had no rollback or runbook, so it has no record.")
+
+
+async def _of_task(client: Client, task: str | None) -> tuple[str, list[Records]]:
+    """A folder with no task may still have had a runbook's run or a snapshot's restore."""
+    try:
+        tasks = [client.task(task).id]
+    except BadInput:
+        if not (tasks := tasks_aside(client._session, os.getcwd())):
+            raise
+    found = [each for named in tasks for each in await records_of_task(client._session, named)]
+    once = {each.operations.id: each for each in found}
+    return tasks[0], sorted(once.values(), key=lambda each: each.operations.started)

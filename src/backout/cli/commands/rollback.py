@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from backout.cli.common import by_option, force_option, with_task
+from backout.cli.common import by_option, force_option, key_option, with_task
 from backout.cli.rollback_view import present, see_through
 from backout.client.task import Task
 from backout.model.rollback import RollbackState
@@ -17,6 +17,7 @@ from backout.model.rollback import RollbackState
 @click.option("--turn", metavar="last|N", help="Only what an agent did for that request.")
 @click.option("--no-wait", is_flag=True, help="Print the state and the next command, and return.")
 @by_option
+@key_option
 @with_task
 async def command(
     task: Task,
@@ -26,6 +27,7 @@ async def command(
     turn: str | None,
     no_wait: bool,
     by: str | None,
+    key: str | None,
     as_json: bool,
 ) -> int:
     """Choose changes to undo, read the plan, and confirm it.
@@ -38,4 +40,4 @@ async def command(
     rollback = await task.rollback(wanted, items=items, force=force, turn=which)
     if rollback is None:
         return present(RollbackState(task=task.id, phase="empty"), as_json)
-    return await see_through(rollback, by, no_wait=no_wait, as_json=as_json)
+    return await see_through(rollback, by, key=key, no_wait=no_wait, as_json=as_json)

@@ -2,22 +2,36 @@
 
 import asyncio
 import os
-import sys
 from typing import Any
 
 import click
 
-from backout.cli.common import acknowledge, by_option, home, json_option, print_json, with_client
+from backout.cli.common import (
+    acknowledge,
+    by_option,
+    home,
+    json_option,
+    key_option,
+    print_json,
+    tell,
+    with_client,
+)
 from backout.cli.runbook_terminal import Terminal
 from backout.cli.screen import is_interactive, line, print_table, text, word
 from backout.client.api import Client
 from backout.client.approver import approver, inside, user_name
+from backout.client.signing import chosen_key
 from backout.model.checked import checked
 from backout.model.errors import BadInput, Refused
+from backout.model.runbook import workflow_of
 from backout.model.signals import Plain
 from backout.model.text import one_line, quote
+from backout.planning.policy import not_the_owner
 from backout.reports.records.finding import read_records
-from backout.runbooks.run import Attempt, run_runbook
+from backout.runbooks.agreement import sign_trust
+from backout.runbooks.attending import Attendance
+from backout.runbooks.run import not_a_person, runs_of, start_run
+from backout.runbooks.runs import RunRecord
 from backout.runbooks.trust import Loaded, Trust, hash_of, load_runbook
 from backout.store.store import Store
 
@@ -54,8 +68,11 @@ def show(given: str, as_json: bool) -> None:
 @runbook_argument
 @click.option("--hash", "digest", metavar="HASH", help="The SHA-256 of the file that you reviewed.")
 @by_option
+@key_option
 @json_option
-def trust_it(given: str, digest: str | None, by: str | None, as_json: bool) -> None:
+def trust_it(
+    given: str, digest: str | None, by: str | None, key: str | None, as_json: bool
+) -> None:
     """Trust a runbook as it is now. An edit ends the trust."""
     trust = _trust()
     loaded, who = load_runbook(trust.locate(given)), _name(approver(by))
@@ -70,7 +87,8 @@ def trust_it(given: str, digest: str | None, by: str | None, as_json: bool) -> N
         raise BadInput(f"--hash needs at least the first {_SHORTEST_HASH} digits.")
     elif not loaded.hash.startswith(digest.lower()):
         raise Refused(f"That is not the hash of {one_line(given)} as it is now. Review it again.")
-    trust.add(loaded, who)
+    key = chosen_key(key)
+    trust.add(loaded, who, key and sign_trust(loaded, who, key))
     name = loaded.runbook.name
     sentence = f"{who} trusts {name}. To run it: backout runbook run {name}"
     acknowledge(as_json, sentence, **_identity(loaded, trust.trusters(loaded)))
@@ -116,29 +134,98 @@ def list_them(as_json: bool) -> None:
     "task whose workspace holds the runbook's.",
 )
 @by_option
+@key_option
 @json_option
 @with_client
 async def run(
-    client: Client, given: str, reason: str, task: str | None, by: str | None, as_json: bool
+    client: Client,
+    given: str,
+    reason: str,
+    task: str | None,
+    by: str | None,
+    key: str | None,
+    as_json: bool,
 ) -> int:
     """Dry-run a trusted runbook, ask, and carry it out. It needs a terminal."""
-    attempt = Attempt(
-        loaded=load_runbook(_trust().locate(given)),
-        by=_name(user_name(by)),
-        reason=reason,
-        subject=task and one_line(task),
-        interactive=sys.stdin.isatty() and sys.stderr.isatty(),
-    )
-    recorded = await run_runbook(client._session, attempt, Terminal())
+    loaded, who = load_runbook(_trust().locate(given)), _name(user_name(by))
+    for other in runs_of(client._session).all():
+        if other.file == loaded.file and not other.closed:
+            tell(f"An earlier run has not ended. To continue that one: {_resume(other.task)}")
+    recorded = await start_run(client._session, loaded, who, reason, task and one_line(task))
+    return await _attend(client, recorded, who, key, as_json)
+
+
+@command.command()
+@click.argument("given", metavar="[ID]", required=False)
+@by_option
+@key_option
+@json_option
+@with_client
+async def resume(
+    client: Client, given: str | None, by: str | None, key: str | None, as_json: bool
+) -> int:
+    """Show a run so far, and go on answering it. ID defaults to the one that has not ended."""
+    runs, who = runs_of(client._session), _name(user_name(by))
+    found = [runs.get(one_line(given))] if given else [r for r in runs.all() if not r.closed]
+    if len(found) != 1:
+        how_many = f"{len(found)} runs have not ended" if found else "No run is under way"
+        raise BadInput(f'{how_many}. Name one from "backout runbook runs".')
+    task = found[0].task
+    header = runs.store.tasks.get(task).header
+    if refusal := not_a_person() or not_the_owner(header, who, "resume a runbook"):
+        raise Refused(f"{task} was not resumed: {refusal.rstrip('.')}.")
+    return await _attend(client, task, who, key, as_json)
+
+
+@command.command("runs")
+@json_option
+@with_client
+async def list_runs(client: Client, as_json: bool) -> None:
+    """List this home's runs, newest first, with what each waits for."""
+    found = [await _standing(client, each) for each in runs_of(client._session).all()]
+    if as_json:
+        print_json(found)
+        return
+    rows = [(each["id"], word(each["state"]), each["detail"]) for each in found]
+    print_table(("Id", "State", "Detail"), rows, empty="No runbook has been run in this home.")
+    for each in found:
+        if each["state"] in ("waiting", "running"):
+            line(f"To continue it: {_resume(each['id'])}", style="dim")
+
+
+async def _standing(client: Client, run: RunRecord) -> dict[str, Any]:
+    workflow, step = workflow_of(run.task), None
+    if run.verdict:
+        state, detail = str(run.verdict.outcome), run.verdict.detail
+    elif not await client._session.running(workflow):
+        state, detail = "failed", f"{run.doing}: its workflow ended before the run did"
+    elif gates := list((await client.task(run.task)._state()).gates.values()):
+        state, step = "waiting", gates[0].step
+        detail = f"{run.doing} waits for an answer to step {step} of its task: {gates[0].reason}"
+    elif run.lacks:
+        state, detail = "waiting", f"{run.doing} needs {one_line(', '.join(run.lacks))} again"
+    else:
+        state, detail = "running", run.doing
+    named = {"id": run.task, "workflow": workflow, "name": run.runbook.name, "by": run.by}
+    return named | {"state": state, "detail": detail, "step": step}
+
+
+async def _attend(client: Client, recorded: str, by: str, key: str | None, as_json: bool) -> int:
+    await Attendance(client._session, recorded, Terminal(), by, key).until_it_ends()
+    name = runs_of(client._session).get(recorded).runbook.name
     record = (await read_records(client._session, recorded)).operations
     if as_json:
         print_json(record.model_dump(mode="json", by_alias=True))
     else:
         why = f": {record.detail.rstrip('.')}" if record.detail else ""
-        line(f"\nRunbook {attempt.loaded.runbook.name} ended ", word(record.outcome), f"{why}.")
+        line(f"\nRunbook {name} ended ", word(record.outcome), f"{why}.")
         line(f"Its record: backout record incident {recorded}")
         line(f"What it changed: backout log --task {recorded}", style="dim")
     return _EXIT_CODES.get(record.outcome, 0)
+
+
+def _resume(task: str) -> str:
+    return f"backout runbook resume {quote(task)}"
 
 
 def _trust() -> Trust:

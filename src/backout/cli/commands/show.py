@@ -15,4 +15,4 @@ from backout.client.api import Client
 async def command(client: Client, rollback: str, wait: bool, as_json: bool) -> int:
     """Show a rollback: what is on offer, its plan, or its report."""
     found = client.rollback(rollback)
-    return present(await (follow(found) if wait else found.state()), as_json)
+    return present(await (follow(found) if wait else found.look()), as_json)

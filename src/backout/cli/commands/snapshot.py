@@ -5,7 +5,15 @@ from typing import Any
 
 import click
 
-from backout.cli.common import acknowledge, by_option, home, json_option, print_json, with_client
+from backout.cli.common import (
+    acknowledge,
+    by_option,
+    home,
+    json_option,
+    key_option,
+    print_json,
+    with_client,
+)
 from backout.cli.rollback_view import present, see_through
 from backout.cli.screen import line, minute, print_table, text
 from backout.client.api import Client
@@ -105,9 +113,12 @@ def plan(name: str, as_json: bool) -> None:
 @click.argument("name")
 @click.option("--no-wait", is_flag=True, help="Print the plan and the next command, and return.")
 @by_option
+@key_option
 @json_option
 @with_client
-async def restore(client: Client, name: str, no_wait: bool, by: str | None, as_json: bool) -> int:
+async def restore(
+    client: Client, name: str, no_wait: bool, by: str | None, key: str | None, as_json: bool
+) -> int:
     """Propose a rollback to the snapshot. It waits for a person to confirm it."""
     snapshots, rollback = _snapshots(), None
     snapshot = snapshots.get(name)
@@ -125,7 +136,7 @@ async def restore(client: Client, name: str, no_wait: bool, by: str | None, as_j
         rollback = await task.rollback("all")
     if rollback is None:
         return present(RollbackState(phase="empty"), as_json)
-    return await see_through(rollback, by, no_wait=no_wait, as_json=as_json)
+    return await see_through(rollback, by, key=key, no_wait=no_wait, as_json=as_json)
 
 
 @command.command()

@@ -30,6 +30,8 @@ async def command(client: Client, file: str, task_id: str | None, wait: bool, as
     if as_json:
         print_json(ledger.model_dump(mode="json"))
     tell(_outcome(ledger))
+    if ledger.state == "aborted" and (rollback := await task._proposed_rollback()):
+        tell(f'Its rollback was proposed, and needs a person: "backout show {rollback}".')
     return 0 if ledger.state == "finished" and not ledger.never_ran else 1
 
 
@@ -38,4 +40,6 @@ def _outcome(ledger: Ledger) -> str:
         return f"Finished after {count(len(ledger.steps), 'step')}."
     detail = f" ({ledger.steps[-1].detail})" if ledger.steps and ledger.steps[-1].detail else ""
     why = f": {ledger.reason.rstrip('.')}" if ledger.reason else ""
-    return f'Aborted{why}{detail}. Nothing was undone; see "backout log --task {ledger.task}".'
+    error = f"{ledger.steps[-1].error}\n" if ledger.steps and ledger.steps[-1].error else ""
+    then = f'Nothing was undone; see "backout log --task {ledger.task}".'
+    return f"{error}Aborted{why}{detail}. {then}"

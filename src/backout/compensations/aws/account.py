@@ -3,12 +3,13 @@ environment."""
 
 import base64
 import os
+import random
 import re
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from typing import Any
 from urllib.parse import urlsplit
@@ -20,8 +21,10 @@ from botocore import xform_name
 from botocore.config import Config
 from botocore.exceptions import ClientError
 
+from backout.compensations.aws.states import in_order
 from backout.compensations.context import Context
 from backout.compensations.shared.renewed_ids import RenewedIds
+from backout.compensations.shared.waiting import pause, tell
 from backout.local.startup.aws import plain
 
 Keys = tuple[str, str, str | None]
@@ -29,6 +32,9 @@ Keys = tuple[str, str, str | None]
 
 _MISSING = re.compile(r"NotFound|NoSuch|NonExistent|DoesNotExist|\.Malformed$|^404$")
 _AWS_HOST = re.compile(r"\.(?:amazonaws\.(?:com|com\.cn|eu)|api\.aws|amazonwebservices\.com\.cn)$")
+_THROTTLED = re.compile("Throttl|TooManyRequests|RequestLimitExceeded|SlowDown|ThroughputExceeded")
+_THROTTLED_RETRIES = 8
+"""They take about 40 seconds."""
 _building = threading.RLock()
 """A botocore session is not safe to share between threads. Its clients are."""
 
@@ -45,14 +51,15 @@ class ServiceAddress:
     verify: bool | str = True
 
     @property
-    def emulated(self) -> bool:
+    def is_custom(self) -> bool:
+        """Whether it is a gateway or another maker's store, which serves every service or none."""
         return self.endpoint is not None and not is_aws(self.endpoint)
 
     def endpoint_of(self, service: str) -> str | None:
         if service == self.service:
             return self.endpoint
         own = self.sts_endpoint if service == "sts" else None
-        return own or (self.endpoint if self.emulated else None)
+        return own or (self.endpoint if self.is_custom else None)
 
 
 @dataclass(frozen=True)
@@ -70,6 +77,12 @@ class Account:
     def renewed_ids(self) -> RenewedIds:
         """Each leads to the newest."""
         return RenewedIds(self.context.blobs, f"aws:renewed:{self.id}:")
+
+    def at(self, service: str, region: str | None = None) -> "Account":
+        """The same account, for calls to another service."""
+        place, endpoint = self.place, self.place.endpoint_of(service)
+        there = replace(place, service=service, region=region or place.region, endpoint=endpoint)
+        return replace(self, place=there)
 
     def client(self, service: str | None = None) -> Any:
         service = service or self.place.service
@@ -100,7 +113,7 @@ class Account:
                 return None
             raise
         response.pop("ResponseMetadata", None)
-        return jmespath.search(path, plain(response))
+        return jmespath.search(path, in_order(plain(response)))
 
     def each(self, operation: str, path: str, /, **params: Any) -> Iterator[Any]:
         """What the JMESPath lists, a page at a time."""
@@ -131,6 +144,9 @@ class Account:
             return base64.b64decode(value["$base64"])
         if set(value) == {"$blob"}:
             return self.context.blobs.get(value["$blob"])
+        if set(value) == {"$read"}:
+            operation, path, params = value["$read"]
+            return jmespath.search(path, self.call(operation, **params))
         if set(value) == {"$stream"} and files:
             folder = self.context.blobs.temporary
             copy = files.enter_context(tempfile.TemporaryFile(dir=folder))  # noqa: SIM115
@@ -221,7 +237,7 @@ def _client(
         ignore_configured_endpoint_urls=True,
         defaults_mode="legacy",
     )
-    return _session().create_client(
+    client = _session().create_client(
         service,
         region_name=region,
         endpoint_url=endpoint,
@@ -231,6 +247,19 @@ def _client(
         aws_session_token=keys[2],
         config=config,
     )
+    events = f"needs-retry.{client.meta.service_model.service_id.hyphenize()}"
+    client.meta.events.register_first(events, _after_throttling)
+    return client
+
+
+def _after_throttling(response: Any, attempts: int, **_: Any) -> float | None:
+    """Goes on for longer than botocore would, and pauses where a rollback can be cancelled."""
+    code = response[1].get("Error", {}).get("Code", "") if response else ""
+    if attempts > _THROTTLED_RETRIES or not _THROTTLED.search(code):
+        return None
+    tell("AWS is throttling its calls")
+    pause(random.uniform(0.05, 0.1) * 2**attempts)
+    return 0
 
 
 def _joined(pages: list[dict[str, Any]]) -> dict[str, Any]:

@@ -8,8 +8,11 @@ from backout.compensations.aws.commands import manual_command, script_in
 from backout.compensations.aws.identity import same
 from backout.compensations.aws.resource import ApiCall, Part, PendingWrite, Thing
 from backout.compensations.aws.states import State, absent, changed_entries, unentry, visible
+from backout.compensations.aws.ties import ties_of
 from backout.compensations.manual import manual
+from backout.compensations.shared.diffs import state_diff
 from backout.model.change import Effect, Finding, Target
+from backout.model.errors import LeftAlone
 from backout.model.text import listed, redact, shorten
 
 VERSION = 1
@@ -24,6 +27,8 @@ class Transition:
     """If only this part changed. The states are then the part's."""
     parts: dict[str, State] = field(default_factory=dict)
     """For a create or a delete: all parts, on the side where the thing exists."""
+    between: tuple[str, ...] = ()
+    """For joined changes: the versions that AWS keeps of the states in between."""
 
     @property
     def id(self) -> str:
@@ -66,9 +71,12 @@ class Transition:
         """The calls that lead from `after` to `before`. For a thing that they recreate, the
         calls of `refill` must follow."""
         thing, resource, now, wanted = self.thing, self.thing.resource, self.after, self.before
+        if absent(now) and absent(wanted) and not self.between:
+            return []
         if self.part:
             return list(self.part.write(thing, now or {}, wanted or {}))
-        if resource.restore and (calls := resource.restore(thing, now, wanted)) is not None:
+        seen = now and {**now, "_between": self.between}
+        if resource.restore and (calls := resource.restore(thing, seen, wanted)) is not None:
             return list(calls)
         if wanted is None or absent(wanted):
             attached = [p for p in resource.parts if p.detach and visible(self.parts.get(p.name))]
@@ -88,6 +96,8 @@ class Transition:
 
     def finding(self, target: Target, extra: dict[str, Any] | None = None) -> Finding:
         resource = self.thing.resource
+        created = self.effect == "create" and not absent(self.after)
+        ties = ties_of(self.thing, self.part, self.after, created=created)
         if obstacle := self.obstacle:
             return manual(
                 self._label(),
@@ -97,6 +107,15 @@ class Transition:
                 target=target,
             )
         lost = self.part.lost if self.part else resource.lost if self.effect == "delete" else ""
+        caveats = (self.part or resource).caveats(self.before, self.after)
+        lost = " ".join(filter(None, [lost, *caveats]))
+        by_hand = (self.part or resource).by_hand
+        if why := by_hand and by_hand(self.before or {}, self.after or {}):
+            try:
+                command = manual_command(self.thing, target, self.all_calls_back())
+            except LeftAlone:
+                command = None
+            return self._listed(why, command, target).tied(ties)
         command = manual_command(self.thing, target, self.all_calls_back())
         blind = self.effect == "create" and resource.unread
         unread = f"The undo deletes, unseen, {resource.unread}." if blind else ""
@@ -111,6 +130,7 @@ class Transition:
             target=target,
             manual_command=command,
             depends_on=(self.thing.id,) if self.part else (),
+            backup=bool(resource.backup_of) and created,
             data={
                 "version": VERSION,
                 "key": self.thing.key,
@@ -119,8 +139,22 @@ class Transition:
                 "after": self.after,
                 "parts": self.parts,
                 "script": script_in(command),
+                **({"between": list(self.between)} if self.between else {}),
                 **(extra or {}),
             },
+        ).tied(ties)
+
+    def _listed(self, why: str, command: str | None, target: Target) -> Finding:
+        old, new = (None if absent(each) else visible(each) for each in (self.before, self.after))
+        return manual(
+            self._label(),
+            why,
+            command=command,
+            change_id=self.id,
+            target=target,
+            details=redact(state_diff(self.id, old, new)),
+            effect=self.effect,
+            data={"before": self.before, "after": self.after, "script": script_in(command)},
         )
 
     def _label(self) -> str:

@@ -13,7 +13,7 @@ from backout.compensations.aws.credentials import config_files
 from backout.compensations.aws.manifest import folded
 from backout.compensations.context import Context
 from backout.compensations.manual import manual
-from backout.compensations.recorder import Call, Intent, Outcome, Recorder
+from backout.compensations.recorder import Call, Intent, NoUndo, Outcome, Recorder
 from backout.compensations.shared.arguments import parse
 from backout.local import startup
 from backout.local.startup.aws import SETTINGS_VARIABLE, is_read
@@ -53,6 +53,10 @@ class CliRecorder(Recorder):
             env=env,
             gate=None if env or words[-1] == "help" else _blind_gate(words[0], operation, call),
         )
+
+    def lacks_undo(self, call: Call, intent: Intent, context: Context) -> NoUndo | None:
+        why = "Backout's plugin cannot load in this AWS CLI."
+        return None if intent.env or intent.quiet else NoUndo(why, "AWS", whole=False)
 
     def settle(self, intent: Intent, outcome: Outcome, context: Context) -> Sequence[Finding]:
         saved = intent.saved

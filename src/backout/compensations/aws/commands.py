@@ -10,6 +10,7 @@ from typing import Any
 from botocore import xform_name
 
 from backout.compensations.aws.account import Account
+from backout.compensations.aws.credentials import names_a_profile
 from backout.compensations.aws.resource import ApiCall, Thing
 from backout.compensations.shared.by_hand import with_copy
 from backout.model.change import Target
@@ -100,6 +101,11 @@ def _line(thing: Thing, target: Target, api: ApiCall) -> str:
             setup.append(f"backout cat {content} >{file}")
         elif form == "$base64":
             setup.append(f"printf %s {quote(content)} | base64 -d >{file}")
+        elif form == "$read":
+            operation, path, asked = value[form]
+            reading = _line(thing, target, ApiCall(operation, asked))
+            files.append(f'{option} "$({reading} --query {quote(path)} --output text)"')
+            continue
         else:
             params[name] = value
             continue
@@ -134,7 +140,7 @@ def _json(params: dict[str, Any]) -> str:
 def _where(target: Target) -> str:
     source = target.source
     words = ["--region", target.identity["region"]]
-    if "profile" in source and source["method"] not in ("iam-role", "container-role"):
+    if names_a_profile(source):
         words += ["--profile", source["profile"]]
     if "endpoint" in source:
         words += ["--endpoint-url", source["endpoint"]]

@@ -2,15 +2,14 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import botocore.session
-from botocore.config import Config
-from botocore.exceptions import BotoCoreError, ClientError
+from botocore.configloader import load_config, raw_config_parse
+from botocore.exceptions import ClientError, ConfigNotFound
 from botocore.parsers import ResponseParserError
-from botocore.utils import JSONFileCache
 
 from backout.compensations.aws.account import (
     Account,
@@ -18,9 +17,8 @@ from backout.compensations.aws.account import (
     ServiceAddress,
     code_of,
     is_aws,
-    isolated_session,
-    proxies_for,
 )
+from backout.compensations.aws.providers import FAILURES, profile_keys, settings_from
 from backout.compensations.context import Context
 from backout.model.change import Target
 from backout.model.errors import TargetUnavailable
@@ -31,11 +29,14 @@ _REJECTED = re.compile(
     "|UnrecognizedClient|InvalidToken|RequestExpired|InvalidSignature"
 )
 _NO_PROFILE = ("env", "explicit")
-_MACHINE_ROLES = ("iam-role", "container-role")
-_WORKERS_OWN = ("env", "boto-config", "ec2-credentials-file")
-"""Providers that would read the worker's environment, not the caller's."""
+_GLOBAL_REGIONS = {
+    "aws-global": "us-east-1",
+    "aws-us-gov-global": "us-gov-west-1",
+    "aws-cn-global": "cn-north-1",
+}
+"""What botocore calls the region of a service such as IAM, and one in which STS answers too."""
 
-_identities: dict[tuple[int, str | None], tuple[str, str]] = {}
+_identities: dict[tuple[int, str, str | None], tuple[str, str]] = {}
 """The account of a key never changes, so recording asks STS once for each."""
 
 
@@ -75,7 +76,7 @@ def place_of(call: Mapping[str, Any], env: Mapping[str, str]) -> ServiceAddress:
     region = call.get("region") or "us-east-1"
     return ServiceAddress(
         service=call["service"],
-        region="us-east-1" if region == "aws-global" else region,
+        region=_GLOBAL_REGIONS.get(region, region),
         endpoint=endpoint,
         sts_endpoint=env.get("AWS_ENDPOINT_URL_STS"),
         verify=call.get("verify", True),
@@ -86,7 +87,7 @@ def callers_account(call: Mapping[str, Any], context: Context) -> Account:
     """The account that a captured call goes to, reached with the caller's own keys."""
     access, secret, token = call["keys"]
     account = Account(place_of(call, context.env), (access, secret, token), context)
-    known = (hash(account.keys), account.place.endpoint_of("sts"))
+    known = (hash(account.keys), account.place.region, account.place.endpoint_of("sts"))
     if known not in _identities:
         _identities[known] = _identify(account)
     return _named(account, *_identities[known])
@@ -105,12 +106,19 @@ def pin(account: Account, call: Mapping[str, Any], cwd: str) -> Target:
         files = config_files(account.context.env, cwd)
         profile = call.get("profile") or _profile_holding(account.keys[0], files)
         source |= {**files, "profile": profile or profile_of(account.context.env)}
+        source |= settings_from(account.context.env, cwd, method)
     return Target(
         label=f"AWS account {account.id}, {place.region}"
         + (f" at {redact(place.endpoint)}" if place.endpoint else ""),
         identity={"account": account.id, "region": place.region},
         source={name: str(value) for name, value in source.items() if value},
     )
+
+
+def moved(target: Target, place: ServiceAddress) -> Target:
+    """The same account and credentials, at another service."""
+    source = {**target.source, "service": place.service, "endpoint": place.endpoint}
+    return target.model_copy(update={"source": {n: v for n, v in source.items() if v}})
 
 
 def sign_in(target: Target, context: Context) -> tuple[Account, str]:
@@ -135,8 +143,7 @@ def sign_in(target: Target, context: Context) -> tuple[Account, str]:
             )
             account = Account(place, keys, context)
             found, caller = _identify(account)
-        # botocore raises a plain RuntimeError for credentials that it knows have expired.
-        except (BotoCoreError, ClientError, RuntimeError, OSError, TargetUnavailable) as error:
+        except FAILURES as error:
             problems.append(f"{name}: {redact(str(error), context.env)}")
             continue
         if found == wanted:
@@ -161,48 +168,20 @@ def account_of(target: Target, context: Context) -> Account:
 
 def profile_settings(source: Mapping[str, str]) -> dict[str, Any]:
     """The profile's settings, with the whole configuration under `_all`."""
-    session = isolated_session(
-        config_file=source["config_file"], credentials_file=source["credentials_file"]
-    )
-    whole = session.full_config
+    # A session would read them too, and takes ten milliseconds to make.
+    whole: dict[str, Any] = {"profiles": {}}
+    with suppress(ConfigNotFound):
+        whole = load_config(source["config_file"])
+    with suppress(ConfigNotFound):
+        for name, keys in raw_config_parse(source["credentials_file"]).items():
+            whole["profiles"].setdefault(name, {}).update(keys)
     return {**whole["profiles"].get(source.get("profile"), {}), "_all": whole}
 
 
-def profile_keys(
-    source: Mapping[str, str], place: ServiceAddress, env: Mapping[str, str]
-) -> tuple[Keys, str]:
-    """A profile's keys, and the name of the provider that gave them."""
-
-    class Session(botocore.session.Session):  # type: ignore[misc]
-        def create_client(self, service_name: str, *args: Any, **kwargs: Any) -> Any:
-            # Assuming a role must not leave a pinned endpoint for AWS's own.
-            endpoint = place.endpoint_of("sts") if service_name == "sts" else None
-            proxies = Config(proxies=dict(proxies_for(endpoint, env)), connect_timeout=10)
-            kwargs["config"] = (kwargs.get("config") or Config()).merge(proxies)
-            kwargs |= {"endpoint_url": endpoint, "verify": place.verify}
-            return super().create_client(service_name, *args, **kwargs)
-
-    profile = source["profile"]
-    session = isolated_session(
-        Session,
-        profile=None if profile == "default" else profile,
-        config_file=source["config_file"],
-        credentials_file=source["credentials_file"],
-        region=place.region,
-    )
-    chain = session.get_component("credential_provider")
-    for method in (*_WORKERS_OWN, *_MACHINE_ROLES):
-        if method != source.get("method"):
-            chain.remove(method)
-    roles = chain.get_provider("assume-role")
-    roles._prompter = _refuse_to_ask
-    if "mfa_serial" in session.get_scoped_config():
-        roles.cache = JSONFileCache(str(Path(env.get("HOME") or Path.home(), ".aws/cli/cache")))
-    credentials = session.get_credentials()
-    if credentials is None:
-        raise TargetUnavailable("it has none")
-    frozen = credentials.get_frozen_credentials()
-    return (frozen.access_key, frozen.secret_key, frozen.token), credentials.method
+def names_a_profile(source: Mapping[str, str]) -> bool:
+    """Whether the keys came from the profile, and not from the machine or the environment."""
+    ambient = source.get("method") in ("iam-role", "container-role") or "role_arn" in source
+    return "profile" in source and not ambient
 
 
 def _candidates(
@@ -210,7 +189,7 @@ def _candidates(
 ) -> Iterator[tuple[str, Keys | Mapping[str, str]]]:
     if "profile" in source:
         yield f"profile {source['profile']}", source
-    approvers = {**config_files(env), "profile": profile_of(env)}
+    approvers = {**config_files(env), "profile": profile_of(env), **settings_from(env, "/")}
     if keys := keys_of(env):
         yield "the key in the environment", keys
     elif not approvers.items() <= source.items():
@@ -223,7 +202,7 @@ def _identify(account: Account) -> tuple[str, str]:
         identity = account.client("sts").get_caller_identity()
         return identity["Account"], identity["Arn"]
     except (ClientError, ResponseParserError) as error:
-        if is_rejected(error) or not account.place.emulated:
+        if is_rejected(error) or not account.place.is_custom:
             raise
     # Other stores that speak S3 or DynamoDB have no STS. The pinned endpoint names them.
     owner = None
@@ -245,13 +224,9 @@ def _profile_holding(access_key: str, files: Mapping[str, str]) -> str | None:
 
 
 def _login_command(source: Mapping[str, str], account: str) -> str:
-    if "profile" not in source:
+    if not names_a_profile(source):
         return f"export AWS_PROFILE=NAME  # or the keys of account {account}"
     verb = {"sso": ["sso", "login"], "login": ["login"]}.get(source["method"], ["configure"])
-    if source["method"].startswith("assume-role"):
+    if source["method"].startswith(("assume-role", "custom-process")):
         verb = ["sts", "get-caller-identity"]
     return command_line(["aws", *verb, "--profile", source["profile"]])
-
-
-def _refuse_to_ask(_prompt: str) -> str:
-    raise TargetUnavailable("it needs an MFA code")

@@ -1,6 +1,5 @@
 """Tells the task's things and entries from others', and follows what an undo has made anew."""
 
-import json
 import re
 from typing import Any
 
@@ -9,16 +8,30 @@ from backout.compensations.aws.resource import Part, Thing
 from backout.compensations.aws.states import State, absent, changed_entries, visible
 from backout.model.change import Finding
 
-_EC2_ID = re.compile(r"\b(?:vpc|subnet|sg|igw|rtb|nat|eipalloc)-[0-9a-f]{8,17}\b")
+_RENEWABLE = re.compile(
+    r"\b(?:vpc|subnet|sg|igw|rtb|nat|eipalloc)-[0-9a-f]{8,17}\b"
+    r"|\barn:[\w-]+:elasticloadbalancing:[\w-]+:\d+:[\w/-]+"
+    r"|\barn:[\w-]+:ecs:[\w-]+:\d+:task-definition/[\w-]+:\d+"
+)
+_FOLLOWING = ("ec2", "ecs", "elbv2", "autoscaling", "rds")
+"""Elsewhere, as in a parameter or an object's name, such an id is the user's own text."""
 
 
 def renewed(account: Account, value: Any) -> Any:
-    """The JSON value, with the ids of EC2 things that an undo recreated replaced by their new
-    ones. That is how a recreated subnet finds its recreated VPC."""
-    if account.place.service != "ec2":
+    """The JSON value, with the ids and ARNs of things that an undo recreated replaced by their
+    new ones. That is how a recreated subnet finds its recreated VPC."""
+    if account.place.service not in _FOLLOWING:
         return value
-    newest = account.renewed_ids.follow
-    return json.loads(_EC2_ID.sub(lambda found: newest(found[0]), json.dumps(value)))
+    if isinstance(value, str):
+        return _RENEWABLE.sub(lambda found: account.renewed_ids.follow(found[0]), value)
+    if isinstance(value, dict):
+        return {renewed(account, name): renewed(account, each) for name, each in value.items()}
+    if not isinstance(value, list | tuple):
+        return value
+    new = [renewed(account, each) for each in value]
+    # A state holds a set of ids in sorted order.
+    ids = all(isinstance(each, str) and _RENEWABLE.fullmatch(each) for each in value)
+    return sorted(new) if ids and list(value) == sorted(value) else new
 
 
 def birth(thing: Thing, state: State | None) -> str:

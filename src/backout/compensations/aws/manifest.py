@@ -72,6 +72,7 @@ def _as_one(members: Sequence[Finding], context: Context) -> Finding:
         notes=tuple(dict.fromkeys(note for member in members for note in member.notes)),
         target=members[0].target,
         manual_command=command,
+        touches=tuple(sorted({f"s3://{member.data['key']['Bucket']}" for member in members})),
         data={"version": VERSION, "manifest": manifest, "script": script_in(command)},
     )
 

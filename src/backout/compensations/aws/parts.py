@@ -18,10 +18,14 @@ from backout.compensations.aws.states import State, differences, entry, present
 
 def pairs(found: Any) -> State:
     """Tags as entries, from either of the forms that AWS uses. Its own cannot be written."""
-    named = (
-        found if isinstance(found, dict) else {t["Key"]: t.get("Value", "") for t in found or ()}
-    )
+    named = found if isinstance(found, dict) else dict(map(_pair, found or ()))
     return {entry(name): value for name, value in named.items() if not name.startswith("aws:")}
+
+
+def _pair(tag: dict[str, str]) -> tuple[str, str]:
+    """ECS writes `key`, and KMS `TagKey`."""
+    plain = {name.lower().removeprefix("tag"): value for name, value in tag.items()}
+    return plain.get("key", ""), plain.get("value", "")
 
 
 def tag_list(named: State) -> list[dict[str, str]]:

@@ -29,6 +29,10 @@ class UndoPlan:
     notes: list[str] = field(default_factory=list)
     seen: Several = field(default_factory=Several)
     """Other people's work that the undo will remove."""
+    destroys: bool = False
+    """The calls destroy data, which is in no copy of the thing's settings."""
+    leaves: list[str] = field(default_factory=list)
+    """What stays of a thing that the calls delete."""
     answers: list[Any] = field(default_factory=list)
     """The responses to the calls that have been made."""
     copy: State | None = None
@@ -46,7 +50,14 @@ class UndoPlan:
 
 def plan_undo(change: Transition, *, force: bool, most: int = MOST_CONTENTS) -> UndoPlan:
     thing = change.thing
-    now = thing.resource.read(thing)
+    now, allow_for = thing.resource.read(thing), thing.resource.allow_for
+    if allow_for and not change.part and now and change.after and not absent(now):
+        before, after = allow_for(thing, change.before, change.after, now)
+        change = replace(change, before=before, after=after)
+    if absent(change.before) and absent(change.after):
+        # The task made it and deleted it. What has that name now is someone else's.
+        calls = change.calls_back() if change.between and now == change.after else []
+        return UndoPlan(change, calls, done=not calls)
     if change.effect == "create":
         return _plan_delete(change, now, force, most if force else FEW_CONTENTS)
     if change.effect == "delete":
@@ -80,13 +91,16 @@ def _plan_delete(change: Transition, now: State | None, force: bool, most: int) 
     for part in thing.resource.parts:
         _weigh_part(plan, part, change.parts.get(part.name, {}), force)
     _weigh_extras(plan, change, force)
+    _weigh_losses(plan, force)
+    plan.leaves = list(thing.resource.leaves(thing, now))
     plan.calls = _weigh_contents(plan, force, most) + plan.way.calls_back()
     return plan
 
 
 def _weigh_part(plan: UndoPlan, part: Part, at_creation: State, force: bool) -> None:
     thing, state = plan.way.thing, visible(plan.way.parts[part.name])
-    foreign = others_entries(thing, part, state, at_creation)
+    unrecorded = others_entries(thing, part, state, at_creation)
+    foreign = {n: v for n, v in unrecorded.items() if not part.asked_for(thing, v)}
     if foreign and part.link:
         plan.seen += ([part.name, *link] for link in foreign.items())
     elif foreign:
@@ -119,6 +133,17 @@ def _weigh_extras(plan: UndoPlan, change: Transition, force: bool) -> None:
         plan.notes.append(f"These go with it, whoever set them: its {', '.join(unclaimed)}.")
     if unread:
         plan.notes.append(f"These could not be read, and go with it: its {', '.join(unread)}.")
+
+
+def _weigh_losses(plan: UndoPlan, force: bool) -> None:
+    way = plan.way
+    for loss in way.thing.resource.losses(way.thing, way.after or {}, way.before):
+        plan.destroys = True
+        if loss.blocks:
+            plan.override(f"the undo {loss.what}", {loss.what: loss.seen}, force=force)
+        else:
+            plan.notes.append(f"The undo {loss.what}.")
+            plan.seen.append(["loss", loss.what, loss.seen])
 
 
 def _weigh_contents(plan: UndoPlan, force: bool, most: int) -> list[ApiCall]:
@@ -159,6 +184,7 @@ def _plan_recreate(change: Transition, now: State | None, force: bool) -> UndoPl
     thing = change.thing
     plan = UndoPlan(replace(change, after=now))
     if absent(now):
+        _weigh_losses(plan, force)
         plan.calls = plan.way.calls_back()
         return plan
     if not same(thing, now, change.before):
@@ -182,7 +208,8 @@ def _plan_without_the_thing(change: Transition, now: State | None, force: bool) 
     """The step changed a thing that has since been deleted."""
     plan = UndoPlan(replace(change, after=now))
     if change.part or change.thing.resource.update:
-        if visible(change.before).keys() & set(changed_entries(change.before, change.after)):
+        lost = visible(change.before).keys() & set(changed_entries(change.before, change.after))
+        if lost and not (change.part and _came_and_went(change.thing)):
             raise LeftAlone(f"{change.subject}: it no longer exists, so nothing can be put back.")
         plan.done = True
     else:
@@ -191,11 +218,18 @@ def _plan_without_the_thing(change: Transition, now: State | None, force: bool) 
     return plan
 
 
+def _came_and_went(thing: Thing) -> bool:
+    """Whether the task made it and deleted it, so that its settings have nowhere to go back to."""
+    context = thing.account.context
+    history = context.recorded(thing.id) if thing.id in context.selected else ()
+    return bool(history) and (history[0].effect, history[-1].effect) == ("create", "delete")
+
+
 def _plan_restore(change: Transition, now: State, force: bool) -> UndoPlan:
     thing, before, after = change.thing, change.before or {}, change.after or {}
     if change.part or thing.resource.update:
         wanted, conflicts = merged(before, after, now)
-        done = not changed_entries(wanted, now)
+        done = not changed_entries(wanted, now) and "_busy" not in now
         drifted = bool(conflicts) or birth(thing, now) != birth(thing, after)
         compared = {name: now.get(name) for name in ("_born", *changed_entries(before, after))}
         how = _drift(thing, {**now, **{n: after.get(n) for n in conflicts}}, now)
@@ -208,6 +242,8 @@ def _plan_restore(change: Transition, now: State, force: bool) -> UndoPlan:
             plan.override(how, compared, force=force)
         if change.is_whole:
             _weigh_extras(plan, change, force)
+        if not change.part:
+            _weigh_losses(plan, force)
         plan.calls = plan.way.calls_back()
     return plan
 

@@ -37,16 +37,23 @@ class RequestRecorder(Recorder):
         sent = f"{request['method']} {request['host']}{request['path']}"
         return Intent(
             summary=shorten(one_line(" ".join(words)), 200),
-            saved={"operation": operation, "request": shorten(redact(sent), 1000)},
+            saved={
+                "service": service,
+                "operation": operation,
+                "request": shorten(redact(sent), 1000),
+            },
         )
 
     def settle(self, intent: Intent, outcome: Outcome, context: Context) -> Sequence[Finding]:
+        saved = intent.saved
         unsure = "" if outcome.exit_code == 0 else " It may not have taken effect."
         item = manual(
             f"{intent.summary} from Node",
             _WHY + unsure,
-            reversibility=uncovered.reversibility_of(intent.saved["operation"]),
-            details=intent.saved["request"],
+            reversibility=uncovered.reversibility_of(
+                saved.get("service", ""), saved["operation"], {}
+            ),
+            details=saved["request"],
         )
         return [item]
 
@@ -65,8 +72,9 @@ def _operation(request: Mapping[str, Any]) -> tuple[str, str]:
             model = service_model(service)
             for name in model.operation_names:
                 http = model.operation_model(name).http
-                if http["method"] == request["method"] and _leads(http, path, request["query"]):
-                    routes.append((len(http["requestUri"]), service, name))
+                route = _route(http)
+                if http["method"] == request["method"] and _leads(route, path, request["query"]):
+                    routes.append((len(route), service, name))
     # The longest route is the most specific. Of several that share it, as PutObject and
     # CopyObject do, only the one that is named after the method is a fair guess.
     best = [route for route in routes if route[0] == max(routes)[0]]
@@ -75,8 +83,13 @@ def _operation(request: Mapping[str, Any]) -> tuple[str, str]:
     return best[0][1:] if len(best) == 1 else (signed_as, "")
 
 
-def _leads(http: Mapping[str, str], path: str, query: Sequence[str]) -> bool:
-    template, _, required = http["requestUri"].partition("?")
+def _route(http: Mapping[str, str]) -> str:
+    """botocore cuts the bucket out of an S3 operation's model, once this process has called it."""
+    return ("/{Bucket}" if "authPath" in http else "") + http["requestUri"]
+
+
+def _leads(route: str, path: str, query: Sequence[str]) -> bool:
+    template, _, required = route.partition("?")
     parts = (
         ".+" if part.endswith("+}") else "[^/]+" if part.startswith("{") else re.escape(part)
         for part in template.rstrip("/").split("/")

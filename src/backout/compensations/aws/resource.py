@@ -24,6 +24,8 @@ class ApiCall:
     """The parameters may hold a secret or contents, so history must not."""
     waiter: bool = False
     """`operation` names one of botocore's waiters."""
+    note: str = ""
+    """What the plan and the report must say of it, as in `leaves snapshot NAME`."""
 
 
 @dataclass(frozen=True)
@@ -88,11 +90,16 @@ class AssignedId:
     """JMESPath of the ids in the response, or of the whole key."""
     existing: tuple[str, str] | None = None
     """The operation and path that list the ids. A caller's ClientToken may return an old one."""
+    earlier: Locate | None = None
+    """The things that the call may return instead of making one."""
 
 
 Operations = Mapping[str, Locate | AssignedId | None]
 """None means that the operation takes the resource's key as its parameters."""
 Calls = Iterable[ApiCall]
+ByHand = Callable[[State, State], str | None]
+"""Given the states before and after: why the change is only listed, with its old values, if it is.
+Any calls back become its manual command."""
 
 
 @dataclass(frozen=True)
@@ -114,6 +121,12 @@ class Part:
     """What a new resource starts with."""
     keep: Callable[[Thing, State], State] | None = None
     """As `Resource.keep`, for when this part alone is about to change."""
+    by_hand: ByHand | None = None
+    harm: Callable[[Thing, str, dict[str, Any], State], str | None] | None = None
+    caveats: Callable[[State | None, State | None], Iterable[str]] = lambda *_: ()
+    """Both as in `Resource`, with the states of this part."""
+    asked_for: Callable[[Thing, Any], bool] = lambda _thing, _value: False
+    """Whether an entry that no change recorded came of a call that the task made."""
     secret: bool = False
     lost: str = ""
 
@@ -128,6 +141,8 @@ class Contents:
     what tells its value from another."""
     blocks: bool = True
     """Undo deletes a resource that holds any only by force. Otherwise, only if its plan said so."""
+    deleted_too: bool = False
+    """Deleting the resource records a delete of each, so their undos never need it back."""
 
 
 @dataclass(frozen=True)
@@ -139,6 +154,18 @@ class Extra:
     """Its value, or a list of them, without AWS's defaults or anything that changes by itself."""
     writes: str
     """A pattern that is found in the names of the operations that set it."""
+
+
+@dataclass(frozen=True)
+class Loss:
+    """Data that an undo destroys in passing, as that of a stack does with its tables."""
+
+    what: str
+    """Completes "the undo": `deletes table orders`."""
+    seen: Any = None
+    """What tells the data from other data. A plan binds it."""
+    blocks: bool = False
+    """It takes force. Otherwise it is enough that the plan said so."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -160,7 +187,10 @@ class Resource:
     erases: Locate | None = None
     """For uses of a delete that `deletes` does not locate: the things that lose data for good."""
     covers: Mapping[str, str] = field(default_factory=dict)
-    """For operations that can change more than `read` sees: the parameters that it does see."""
+    """For operations that can change more than `read` sees: the parameters that it does see.
+    If there are none, `unseen` says what the call changes."""
+    implies: Mapping[str, State] = field(default_factory=dict)
+    """For operations whose name says what they set: those entries, with `""` for one that goes."""
     parts: tuple[Part, ...] = ()
 
     create: Callable[[Thing, State], Calls] | None = None
@@ -170,16 +200,41 @@ class Resource:
     delete: Callable[[Thing, State], Calls] = lambda _thing, _state: ()
     restore: Callable[[Thing, State | None, State | None], Calls | None] | None = None
     """A better way between two states than the three above, or None if there is none."""
+    by_hand: ByHand | None = None
     keep: Callable[[Thing, State, PendingWrite], State] | None = None
     """Adds a copy of the contents to a state that is about to be lost."""
     same_contents: Callable[[State, State], bool] = lambda _one, _other: True
     """False if the entries that are not compared prove that two states' contents differ."""
+    allow_for: Callable[[Thing, State | None, State, State], tuple[State | None, State]] | None = (
+        None
+    )
+    """For a thing that AWS, too, changes. Given the states before a change, after it and now: the
+    first two as an undo should take them."""
     contents: Contents | None = None
     extras: tuple[Extra, ...] = ()
     replaced_whole: bool = False
     """An overwrite, too, destroys its extras."""
     unread: str = ""
     """What goes with it that Backout cannot look at."""
+
+    aliases: Callable[[Thing, State], Iterable[str]] = lambda _thing, _state: ()
+    """What else others call it, besides the last value of its key: its ARN, its DNS name."""
+    part_of: Callable[[Thing, State], Iterable[str]] = lambda _thing, _state: ()
+    """The names or ARNs of the things that do not work without it, as a listener's balancer."""
+    backup_of: Callable[[Thing, State], Iterable[str]] | None = None
+    """For a backup: the ids, from `id_of`, of the things that it is a backup of."""
+    harm: Callable[[Thing, str, dict[str, Any], State], str | None] | None = None
+    """Given an update's operation, its parameters and the state before: what it would destroy for
+    good, if anything, as in `every automated backup of it`. The call then waits for a person."""
+
+    unseen: Callable[[Thing, str, dict[str, Any], State], str | None] | None = None
+    """As `harm`: a sentence on what the call changes that no state shows, for manual review."""
+    losses: Callable[[Thing, State, State | None], Iterable[Loss]] = lambda *_: ()
+    """What an undo destroys on its way from the first state to the second."""
+    caveats: Callable[[State | None, State | None], Iterable[str]] = lambda *_: ()
+    """Given the states before and after a change: sentences on what its undo does not put back."""
+    leaves: Callable[[Thing, State], Iterable[str]] = lambda *_: ()
+    """Asked before an undo deletes it: what will be left behind, as in `volume vol-1`."""
 
     lost: str = ""
     """What does not come back when a deleted one is recreated."""
@@ -191,8 +246,13 @@ class Resource:
     secret: bool = False
     patience: float = 30
     """Seconds that an undo may take to show."""
+    key_in_answer: bool = False
+    """A create's response has the key, which its `Locate` looks up and may not find yet."""
     lag: float = 3
-    """Seconds for which AWS may still answer with the state before a write."""
+    """Seconds for which AWS may still answer with the state before a write. The caller waits
+    for up to so long, and the change is then recorded as unconfirmed."""
+    longest_lag: float = 30
+    """Seconds after which an unconfirmed write that still does not show has changed nothing."""
 
     @property
     def kind(self) -> str:
@@ -221,8 +281,17 @@ def call(operation: str, /, **params: Any) -> ApiCall:
     return ApiCall(operation, {name: value for name, value in params.items() if value is not None})
 
 
+def read_later(operation: str, path: str, /, **params: Any) -> dict[str, Any]:
+    """A parameter's value that is read just before its call, since an earlier call changes it."""
+    return {"$read": [operation, path, params]}
+
+
 def private(api: ApiCall) -> ApiCall:
     return replace(api, private=True)
+
+
+def noted(api: ApiCall, *notes: str | None) -> ApiCall:
+    return replace(api, note="; ".join(filter(None, notes)))
 
 
 def on(*operations: str, locate: Locate | None = None) -> dict[str, Locate | AssignedId | None]:

@@ -12,14 +12,14 @@ from backout.compensations.aws.credentials import (
     config_files,
     keys_of,
     place_of,
-    profile_keys,
     profile_of,
     profile_settings,
 )
+from backout.compensations.aws.providers import FAILURES, profile_keys, settings_from
 from backout.compensations.context import Context
 from backout.compensations.recorder import Outcome
 from backout.local.startup.aws import failure_of, plain
-from backout.model.errors import BadInput, StepNotRun, TargetUnavailable
+from backout.model.errors import BadInput, StepNotRun
 from backout.model.text import redact
 
 _SERVICES = {"s3api": "s3", "configservice": "config", "deploy": "codedeploy"}
@@ -50,9 +50,11 @@ def describe(step: Mapping[str, Any], cwd: str, context: Context) -> dict[str, A
     }
     keys, method = None if step.get("profile") else keys_of(env), "env"
     if keys is None:
+        # Naming a profile turns off the environment's web identity, as it does in the CLI.
+        source |= settings_from(env, cwd, "login" if step.get("profile") else None)
         try:
             keys, method = profile_keys(source, place_of(data, env), env)
-        except (BotoCoreError, ClientError, RuntimeError, TargetUnavailable) as error:
+        except FAILURES as error:
             raise StepNotRun(
                 f"missing credentials for AWS (profile {source['profile']}: {redact(str(error))}). "
                 "Log in, or set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."

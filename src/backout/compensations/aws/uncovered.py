@@ -2,20 +2,25 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 from botocore import xform_name
 from botocore.exceptions import BotoCoreError
 from botocore.model import OperationNotFoundError
 
+from backout.compensations.aws import losses
 from backout.compensations.aws.account import members_of
 from backout.compensations.aws.commands import cli_words
-from backout.model.text import REDACTED, command_line, redact, shorten
+from backout.compensations.aws.derived import noun_of
+from backout.compensations.aws.spelling import is_own, parts_of, texts
+from backout.model.text import REDACTED, command_line, listed, redact, shorten
 
+_NOT_OWN = "which this task did not create. No copy is kept."
+_NO_COPY = (
+    "That is something this task did not create, and Backout keeps no copy of it or of its data."
+)
 _MAIL = re.compile(r"(?:ses|sesv2|pinpoint[\w-]*|socialmessaging) Send.*")
-_DESTROYS = re.compile(r"(?:Batch|Admin|Force)?(?:Delete|Terminate|Destroy|Purge)|ScheduleKeyDel")
-_ROUTINE = re.compile(r"DeleteMessage(?:Batch)?$|Tag(?:s|ging)")
 _HAPPENS = re.compile(r"Send|Publish(?:Batch)?$|Invoke|Put(?:Events|Records?|LogEvents|MetricData)")
 _NAMES_A_THING = re.compile(r"(?:id|name|arn|identifier|bucket|queueurl)s?$", re.I)
 _PRIVATE = re.compile(
@@ -26,34 +31,50 @@ _PRIVATE = re.compile(
 
 
 def gate_for(service: str, operation: str, params: Mapping[str, Any]) -> str | None:
-    """Why the call waits, unless the task made what it deletes."""
-    texts = service == "sns" and operation == "Publish" and "PhoneNumber" in params
-    if texts or _MAIL.fullmatch(f"{service} {operation}"):
+    """Why the call waits, unless the task made what it destroys."""
+    sms = service == "sns" and operation == "Publish" and "PhoneNumber" in params
+    if sms or _MAIL.fullmatch(f"{service} {operation}"):
         return "It sends mail or a message, which cannot be unsent."
-    if destroys(operation):
-        return "It deletes something that this task did not create, and Backout keeps no copy."
+    if tables := losses.erased_tables(service, params):
+        return f"It deletes data from {listed(tables, 5)}, {_NOT_OWN}"
+    if loss := losses.loss_of(service, operation, params):
+        own = _names(service, operation, params, lambda name: is_own(name, loss.noun))
+        names = listed(own or _names(service, operation, params), 5)
+        thing = shorten(redact(f"{noun_of(service, loss.noun)} {names}".strip()), 300)
+        return f"{loss.what.format(thing)} {_NO_COPY}"
     return None
 
 
-def destroys(operation: str) -> bool:
-    return bool(_DESTROYS.match(operation) and not _ROUTINE.search(operation))
-
-
-def reversibility_of(operation: str) -> Literal["manual", "irreversible"]:
-    final = _HAPPENS.match(operation) or destroys(operation) or "DeleteMessage" in operation
+def reversibility_of(
+    service: str, operation: str, params: Mapping[str, Any]
+) -> Literal["manual", "irreversible"]:
+    lost = losses.loss_of(service, operation, params) or losses.erased_tables(service, params)
+    final = lost or _HAPPENS.match(operation) or "DeleteMessage" in operation
     return "irreversible" if final else "manual"
 
 
 def summary_of(service: str, operation: str, params: Mapping[str, Any]) -> str:
     """The call, with the parameters that name things."""
-    names = [
+    words = [*cli_words(service, operation), *_names(service, operation, params)[:3]]
+    return shorten(redact(" ".join(words)), 200)
+
+
+def _names(
+    service: str,
+    operation: str,
+    params: Mapping[str, Any],
+    wanted: Callable[[str], bool] = lambda _name: True,
+) -> list[str]:
+    noun = parts_of(operation)[2]
+    return [
         each
         for name, value in _masked(service, operation, params).items()
-        if _NAMES_A_THING.search(name) or (service, name) == ("s3", "Key")
-        for each in (value if isinstance(value, list) else [value])
-        if isinstance(each, str) and each != REDACTED
+        if _NAMES_A_THING.search(name)
+        or (service, name) == ("s3", "Key")
+        or (losses.deletes(operation) and noun.lower().endswith(name.lower()))
+        for each in texts(value)
+        if each != REDACTED and wanted(name)
     ]
-    return shorten(redact(" ".join([*cli_words(service, operation), *names[:3]])), 200)
 
 
 def original_command(service: str, operation: str, params: Mapping[str, Any]) -> str:

@@ -1,17 +1,14 @@
-"""Reads the things that a call is about, before it and after it."""
+"""Finds the things that a call is about, reads them before it, and says whether it must wait."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import jmespath
 
-from backout.compensations.aws import extras
 from backout.compensations.aws.account import Account
 from backout.compensations.aws.changes import Transition, kept, read_parts
 from backout.compensations.aws.identity import birth
-from backout.compensations.aws.parts import pairs
 from backout.compensations.aws.resource import (
     AssignedId,
     Key,
@@ -21,9 +18,8 @@ from backout.compensations.aws.resource import (
     Resource,
     Thing,
 )
-from backout.compensations.aws.services import RESOURCES
+from backout.compensations.aws.services import RESOURCES, dynamodb
 from backout.compensations.aws.states import State, absent
-from backout.compensations.shared.waiting import Wait
 
 
 @dataclass(frozen=True)
@@ -56,7 +52,7 @@ class OperationRow:
         """The parameters that change something which no row reads."""
         covered = self.resource.covers.get(self.operation)
         known = {*self.resource.key, *(covered or "").split(), "DryRun"}
-        return [] if covered is None else [name for name in params if name not in known]
+        return [] if not covered else [name for name in params if name not in known]
 
 
 def all_rows() -> Iterator[OperationRow]:
@@ -78,7 +74,7 @@ for _row in all_rows():
 
 
 def look_before(row: OperationRow, account: Account, params: dict[str, Any]) -> dict[str, Any]:
-    """JSON for `look_after`."""
+    """JSON for `settling`."""
     things = []
     for key in row.keys(account, params):
         thing = Thing(row.resource, account, key)
@@ -87,7 +83,9 @@ def look_before(row: OperationRow, account: Account, params: dict[str, Any]) -> 
         goes = row.role == "delete" and not absent(state)
         parts = read_parts(thing) if goes else {}
         things.append({"key": key, "before": state, "parts": parts})
-    existing: list[str] = []
+    existing: list[Any] = []
+    if isinstance(row.locate, AssignedId) and row.locate.earlier:
+        existing = list(row.locate.earlier(account, params))
     if isinstance(row.locate, AssignedId) and row.locate.existing and "ClientToken" in params:
         existing = account.get(*row.locate.existing) or []
     return {"things": things, "existing": existing}
@@ -101,7 +99,9 @@ def gate_for(
         thing, before = row.resource.thing(account, each["key"]), each["before"]
         if absent(before) or _is_the_tasks(thing, before):
             continue
-        deletes = row.role == "delete"
+        deletes, harm = row.role == "delete", (row.part or row.resource).harm
+        if harm and (loss := harm(thing, row.operation, params, before)):
+            return f"It changes {row.resource.noun} {thing.name}, and so destroys {loss}."
         change = Transition(thing, before, None if deletes else {}, row.part, each["parts"])
         what = f"It {'deletes' if deletes else 'overwrites'} {change.subject}"
         if obstacle := change.obstacle:
@@ -118,6 +118,31 @@ def gate_for(
     return None
 
 
+def expiry_gate(account: Account, operation: str, params: dict[str, Any]) -> str | None:
+    """As `gate_for`, for turning on a table's time to live, which has no row."""
+    if (account.place.service, operation) != ("dynamodb", "UpdateTimeToLive"):
+        return None
+    table = dynamodb.table_named(account, params.get("TableName", ""))
+    wanted = params.get("TimeToLiveSpecification", {})
+    state = table.resource.read(table) if wanted.get("Enabled") else None
+    if state is None or absent(state) or _is_the_tasks(table, state):
+        return None
+    if not account.call("Scan", **table.key, Limit=1, Select="COUNT")["Count"]:
+        return None
+    loss = f"every item whose {wanted.get('AttributeName')} is in the past, now or later"
+    return f"It changes table {table.name}, and so destroys {loss}."
+
+
+def unseen_in(
+    row: OperationRow, account: Account, params: dict[str, Any], seen: dict[str, Any]
+) -> Iterator[str]:
+    """Sentences on what the call changes that no state will show."""
+    for each in seen["things"]:
+        thing, unseen = row.resource.thing(account, each["key"]), row.resource.unseen
+        if unseen and not row.part and not absent(each["before"]):
+            yield from filter(None, [unseen(thing, row.operation, params, each["before"])])
+
+
 def _is_the_tasks(thing: Thing, state: State) -> bool:
     """Someone may have made another under the name of one that the task created."""
     context = thing.account.context
@@ -129,54 +154,31 @@ def _is_the_tasks(thing: Thing, state: State) -> bool:
     return any(birth(thing, after) == birth(thing, state) for after in known)
 
 
-def look_after(
+def things_after(
     row: OperationRow, account: Account, params: dict[str, Any], seen: dict[str, Any], response: Any
-) -> Iterator[Transition]:
-    """What changed. `response` is None if the call failed or never reported back."""
+) -> list[dict[str, Any]]:
+    """Those of `look_before`, and any that can be named only now."""
     things = list(seen["things"])
     if row.role == "create":
         known = [each["key"] for each in things]
-        fresh = _assigned(row, seen, response) + row.keys(account, params)
+        fresh = _assigned(row, params, seen, response) + row.keys(account, params)
+        if row.resource.key_in_answer and response and not (fresh or known):
+            fresh = [{name: response[name] for name in row.resource.key}]
         things += [{"key": key, "before": None, "parts": {}} for key in fresh if key not in known]
-    lag = row.resource.lag if response is not None and not account.place.emulated else 0
-    # Only a create must change something, so only a create is waited for long.
-    wait = Wait(lag * (5 if row.role == "create" else 1), pauses=(0.5, 0.5))
-    for each in things:
-        thing, before = row.resource.thing(account, each["key"]), each["before"]
-        waits = (
-            absent(before) if row.role == "create" else row.role == "update" or not absent(before)
-        )
-        read = partial(_transition, row, thing, each)
-        change = wait.until(read, lambda found: found.changes_anything) if waits else read()
-        if row.role == "create" and response is not None and absent(change.after):
-            raise LookupError(f"AWS created {change.subject}, but does not show it yet")
-        if change.changes_anything and change.effect == "create":
-            extras.forget(thing)
-        if change.changes_anything and change.is_whole:
-            yield replace(change, parts=_parts_at_creation(thing, params))
-        elif change.changes_anything:
-            yield change
+    return things
 
 
-def _transition(row: OperationRow, thing: Thing, seen: dict[str, Any]) -> Transition:
-    now = (row.part or row.resource).read(thing)
-    return Transition(thing, seen["before"], now, row.part, seen["parts"])
-
-
-def _parts_at_creation(thing: Thing, params: dict[str, Any]) -> dict[str, State]:
-    """AWS may show the tags of a new thing only later. They must not look like someone else's."""
-    parts = read_parts(thing)
-    if "tags" in parts:
-        asked = jmespath.search("Tags || tags || TagSpecifications[].Tags[]", params)
-        parts["tags"] = pairs(asked) | parts["tags"]
-    return extras.with_extras(thing, parts)
-
-
-def _assigned(row: OperationRow, seen: dict[str, Any], response: Any) -> list[Key]:
+def _assigned(
+    row: OperationRow, params: dict[str, Any], seen: dict[str, Any], response: Any
+) -> list[Key]:
     if not isinstance(row.locate, AssignedId) or response is None:
         return []
     found = jmespath.search(row.locate.path, response)
     if isinstance(found, dict):
-        return [found]
+        return [] if found in seen["existing"] else [found]
     ids = found if isinstance(found, list) else [found]
-    return [{row.resource.key[0]: each} for each in ids if each and each not in seen["existing"]]
+    # The id ends the key. What comes before it, such as the id of its API, the call was given.
+    *given, name = row.resource.key
+    within = {each: params[each] for each in given}
+    keys = [{**within, name: each} for each in ids if each and each not in seen["existing"]]
+    return [key for key in keys if key not in seen["existing"]]

@@ -179,7 +179,10 @@ def _prune(command: DockerCommand) -> CallPlan:
         gate += older_containers(engine, stopped)
     if noun == "volume" or args.on("--volumes"):
         volumes = engine.names("volume")
-        gate.append("unused volumes and their data")
+        # Containers go first, and may leave more volumes unused.
+        freed = [name for each in stopped.values() for name in containers.volumes_of(each)]
+        unused = [*engine.names("volume", "dangling=true"), *freed]
+        gate += [f"unused {each}" for each in volumes_with_data(unused)]
     if noun in ("network", "system"):
         networks = engine.names("network", "type=custom")
     if noun in ("image", "system"):

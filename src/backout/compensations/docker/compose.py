@@ -2,6 +2,8 @@
 
 import json
 import os
+from functools import cached_property
+from pathlib import Path
 from subprocess import CompletedProcess
 
 from backout.compensations.docker import containers, tags
@@ -227,6 +229,20 @@ class ComposeProject:
                     services.append(name)
         return services
 
+    def _comes_back(self, container: Json) -> bool:
+        """Whether `compose up` here makes it again. Its volumes outlive it."""
+        labels = container["compose"]
+        theirs, ours = Path(labels.get("project.working_dir", "/")), Path(self._folder())
+        here = theirs.is_dir() and ours.resolve().is_relative_to(theirs.resolve())
+        service = labels.get("oneoff") == "False" and labels.get("service") in self._every_service
+        return here and service
+
+    @cached_property
+    def _every_service(self) -> list[str]:
+        if not self.named:
+            return list(self.services)
+        return self._ask("--profile=*", "config", "--services").stdout.split()
+
     def _take_down(self) -> CallPlan:
         engine, down = self.engine, self.verb == "down"
         doomed = self.existing
@@ -238,13 +254,14 @@ class ComposeProject:
         doomed = doomed | self._orphans() | self._one_offs()
         if not down and not self.args.on("-s", "--stop"):
             doomed = {key: each for key, each in doomed.items() if each["state"] == "stopped"}
-        gate, volumes = older_containers(engine, doomed), []
+        lost = {key: each for key, each in doomed.items() if not self._comes_back(each)}
+        gate, volumes = older_containers(engine, lost), []
         if self.args.on("-v", "--volumes", "--volume"):
             named = (
                 [*self._declared("volumes"), *engine.names("volume", self.label)] if down else []
             )
             volumes = list(engine.volumes([*named, *anonymous_volumes(doomed)]))
-            gate = (volumes_with_data(volumes) or [f"the volumes of {self.name}"]) + gate
+            gate = volumes_with_data(volumes) + gate
         used = [tags.normal(each["image"]) for each in doomed.values()]
         images = [*self._images(), *used] if self.args.values("--rmi") else []
         if self.args.value("--rmi") == "local":

@@ -107,7 +107,11 @@ def _not_understood(name: str, args: list[str], summary: str) -> Intent:
     if name.endswith(" push"):
         what = parse(args, valued="--platform").words[-1:] if name == "image push" else []
         finding = pushed([*what, "images"][0])
-    gate = "It removes things from a swarm, with no undo." if name in _SWARM_REMOVALS else None
+    gate = None
+    if name in _SWARM_REMOVALS:
+        named = listed(parse(args).words, 8)
+        lost = f"{name.split()[0]} {named}" if named else "this node"
+        gate = f"It removes {lost} from a swarm, with no undo."
     return Intent(summary=summary, gate=gate, saved={"also": [finding.model_dump()]})
 
 

@@ -55,6 +55,8 @@ class Comparison:
     def _written_id(self) -> str | None:
         """The client makes the file before it asks the engine, and removes it if that fails."""
         path = Path(self.watch.id_file)
+        if self.watch.id_file and not path.parent.is_dir():
+            return ""  # The folder was lost with its worker.
         return path.read_text().strip() if self.watch.id_file and path.is_file() else None
 
     def _new_containers(self) -> list[str]:

@@ -3,6 +3,7 @@ paths outside it, and inside it the large files and repositories' records."""
 
 import os
 import stat
+import sys
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -81,6 +82,8 @@ class Keeping:
         """Keep the contents."""
         kept, cap = self.kept, self.ground.settings.max_file_bytes
         files = [each for each in self._wanted.values() if self._is_readable(each)]
+        if not kept.shares_blocks:
+            cap = sys.maxsize
         # A copy is safe from later writes, and a link is not. So the smallest files are copied.
         total = sum(each.entry.size for each in files if each.entry.size <= cap)
         allowance = cap if files and kept.has_room(min(total, cap)) else -1
@@ -90,7 +93,7 @@ class Keeping:
             allowance -= each.entry.size
             if each.use.act in _WRITES:
                 share = kept.clone
-            if allowance >= 0 or not share(each.path, each.entry):
+            if allowance >= 0 or not (kept.shares_blocks and share(each.path, each.entry)):
                 if small:
                     copies.append(each)
                 else:

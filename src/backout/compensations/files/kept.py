@@ -13,6 +13,7 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from backout.compensations.files.entry import (
@@ -81,6 +82,11 @@ class KeptFiles(KeptBatch):
     @property
     def is_empty(self) -> bool:
         return not self._batches
+
+    @cached_property
+    def shares_blocks(self) -> bool:
+        """Whether a link or a clone will do. Neither outlives this disk, as the storage must."""
+        return self.blobs.database.mirrored_at is None
 
     def add(self, batch: KeptBatch) -> None:
         """It is durable when this returns, with its links and copies."""

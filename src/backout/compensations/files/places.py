@@ -128,9 +128,19 @@ class AlignedVersion:
         sure = worded or [n for n in range(start, end) if n not in doubted]
         if not sure or not doubted.isdisjoint(sure):
             return None
+        if self._lost_a_twin(start) or self._lost_a_twin(end):
+            return None
         place = self.position(sure[0]) - (sure[0] - start)
         whole = place >= 0 and self._now.lines[place : place + len(lines)] == lines
         return place if whole and self.position(sure[-1]) - place == sure[-1] - start else None
+
+    def _lost_a_twin(self, edge: int) -> bool:
+        """Whether the lines on both sides of the edge were alike, and either may have gone."""
+        pair = self._then.lines[max(edge - 1, 0) : edge + 1]
+        if len(pair) < 2 or pair[0] != pair[1] or not pair[0].strip():
+            return False
+        sides = map(self.sides, self.near(edge, edge))
+        return any(removed.count(pair[0]) > added.count(pair[0]) for removed, added in sides)
 
     def _crowded(self, start: int, end: int, other: list[bytes]) -> bool:
         """Whether lines would be put where others have come, or gone from, in an unknown order."""

@@ -20,6 +20,7 @@ from backout.compensations.files.names import (
     listing,
     spelled,
 )
+from backout.local.home import settings_path
 from backout.model.errors import BackoutError
 from backout.model.settings import FileSettings
 from backout.model.text import one_line
@@ -193,7 +194,7 @@ class Scan:
         raise TooLarge(
             f"The workspace {one_line(self.root)} is over the limit of {limit}. Use a smaller "
             'workspace (run "backout start" in the project), '
-            f"or raise files.{setting} in {self.home}/settings.toml."
+            f"or raise files.{setting} in {settings_path(str(self.home))}."
         )
 
 

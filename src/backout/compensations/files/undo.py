@@ -1,10 +1,11 @@
 """Undoing one path's change, or one database's."""
 
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 
-from backout.compensations.base import Reversal
+from backout.compensations.base import LiveUser, Reversal
 from backout.compensations.context import Context
 from backout.compensations.files import databases
 from backout.compensations.files.by_hand import by_hand
@@ -32,6 +33,16 @@ class FileCompensation(DiskCompensation):
             draft.take_out(record)
         gone = record.before is None
         return draft.reversal(change.reverse, "already gone" if gone else "already as before")
+
+    def users(self, change: Finding, context: Context) -> Iterable[LiveUser]:
+        if not change.id.endswith(
+            (".tf", ".tf.json", ".tofu", ".tofu.json", ".tfvars", ".tfvars.json")
+        ):
+            return ()
+        # Terraform's family builds on this one, and few tasks need it loaded.
+        from backout.compensations.terraform.sources import moves_that_need
+
+        return moves_that_need(FileRecord.of(change), context)
 
     def by_hand_with_copy(self, change: Finding) -> str | None:
         record = FileRecord.of(change)

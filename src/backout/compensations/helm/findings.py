@@ -1,19 +1,20 @@
 """What the ledger says about a release.
 
 A finding's data is `program`, and `before` and `after`: references to dumps of a `Release`.
+A joined one also has `passing`: a reference to the objects that it had only in between.
 """
 
 from collections.abc import Iterable
 from typing import Any
 
 from backout.compensations.context import Context
-from backout.compensations.helm.releases import Release, Revision, is_kept
+from backout.compensations.helm.releases import Release, Revision
 from backout.compensations.kubernetes.access import pasteable
 from backout.compensations.kubernetes.cluster import Cluster
 from backout.compensations.kubernetes.contents import contents
-from backout.compensations.kubernetes.findings import change_id, create_command, release_id
+from backout.compensations.kubernetes.findings import change_id, create_command, release_id, ties
 from backout.compensations.kubernetes.kinds import CLAIM
-from backout.compensations.kubernetes.objects import Json, Ref
+from backout.compensations.kubernetes.objects import Json, Ref, is_kept
 from backout.model.change import Finding, Target
 from backout.model.text import listed
 
@@ -22,7 +23,13 @@ _DELETED, _EMPTIED = "The undo deletes {}, with the data.", "These come back emp
 
 
 def between(
-    target: Target, program: str, before: Release, after: Release, context: Context
+    target: Target,
+    program: str,
+    before: Release,
+    after: Release,
+    context: Context,
+    *,
+    joined: bool = False,
 ) -> Finding | None:
     """The change from one state of a release to another, if there is one."""
     old, new = before.in_use, after.latest
@@ -39,6 +46,13 @@ def between(
         told = _installed(after, new)
     elif old:
         told = _uninstalled(before, old)
+    elif joined:
+        told = {
+            "kind": "helm:uninstall",
+            "effect": "delete",
+            "label": f"installed and uninstalled {before}",
+            "reverse": f"remove the history of {before}",
+        }
     else:
         return None
     driver = "HELM_DRIVER=configmap " if before.storage == "ConfigMap" else ""
@@ -48,15 +62,17 @@ def between(
             {"apiVersion": "v1", "kind": "List", "items": missing}
         )
         command = f"{create_command(target, data['by_hand'])} && {command}"
+    earlier = before.by_ref
+    added = [each for ref, each in after.by_ref.items() if ref not in earlier and not is_kept(each)]
     return Finding(
         **told,
         id=release_id(target, before.namespace, before.name),
         target=target,
-        reversibility="lossy",
+        reversibility="lossy" if old or new else "exact",
         manual_command=command,
         depends_on=(change_id(target, Ref.of_namespace(before.namespace)),),
         data=data,
-    )
+    ).tied(ties(target, added, after.objects))
 
 
 def undo_arguments(before: Release, now: Release, *, helm_4: bool = True) -> list[str]:

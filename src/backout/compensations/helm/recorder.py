@@ -7,16 +7,23 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from backout.compensations.context import Context
 from backout.compensations.helm.findings import between, bystanders
-from backout.compensations.helm.releases import STORAGE, Release, Revision, is_kept, refs_in
+from backout.compensations.helm.releases import STORAGE, Release, Revision, refs_in
 from backout.compensations.kubernetes.access import HELM_FLAGS
 from backout.compensations.kubernetes.cluster import Cluster, ServerRefused
 from backout.compensations.kubernetes.contents import contents, gate, is_guarded
 from backout.compensations.kubernetes.findings import created, deleted
-from backout.compensations.kubernetes.objects import Json, Ref, present, uid, without_objects
+from backout.compensations.kubernetes.objects import (
+    Json,
+    Ref,
+    is_kept,
+    present,
+    uid,
+    without_objects,
+)
 from backout.compensations.kubernetes.ownership import controllers, managers
-from backout.compensations.kubernetes.session import open_session, resume_session
+from backout.compensations.kubernetes.session import open_session, resume_session, unrecorded_at
 from backout.compensations.manual import manual
-from backout.compensations.recorder import Call, Intent, Outcome, Recorder
+from backout.compensations.recorder import Call, Intent, NoUndo, Outcome, Recorder
 from backout.compensations.shared.arguments import Arguments, parse, word_set
 from backout.model.change import Finding
 from backout.model.errors import BackoutError, TargetUnavailable
@@ -120,6 +127,16 @@ class HelmRecorder(Recorder):
             gate=gate(cluster, [(each, contents(cluster, each)) for each in doomed], context),
             wants_stdout=generates,
         )
+
+    def lacks_undo(self, call: Call, intent: Intent, context: Context) -> NoUndo | None:
+        saved, args = intent.saved, parse(call.argv[1:], valued=_VALUED, letters=_LETTERS)
+        if "unseen" in saved and args.word(0) != "push":
+            given = _connection(args, context.env)
+            return unrecorded_at(saved["unseen"], lambda: open_session(given, call, context))
+        if saved.get("takes_over"):
+            why = "What it takes over existed before, and Helm's undo would delete that."
+            return NoUndo(why, saved["target"]["label"])
+        return None
 
     def settle(self, intent: Intent, outcome: Outcome, context: Context) -> Sequence[Finding]:
         saved = intent.saved

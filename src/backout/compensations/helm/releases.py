@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 
 from backout.compensations.kubernetes.cluster import Cluster
-from backout.compensations.kubernetes.objects import Json, Ref, annotation, portable, present
+from backout.compensations.kubernetes.objects import Json, Ref, portable, present
 from backout.model.errors import BackoutError
 
 STORAGE = {
@@ -147,8 +147,3 @@ def documents(manifest: str) -> Iterator[Json]:
 def refs_in(cluster: Cluster, manifest: str, namespace: str) -> list[Ref]:
     refs = (Ref.of(each) for each in documents(manifest))
     return [cluster.locate(ref, namespace) for ref in refs if ref.name]
-
-
-def is_kept(found: Json) -> bool:
-    """Whether Helm leaves the object in place when the release no longer has it."""
-    return annotation(found, "helm.sh/resource-policy").strip().lower() == "keep"

@@ -12,9 +12,13 @@ from backout.compensations.kubernetes.access import MissingCredentials
 from backout.compensations.kubernetes.cluster import Cluster
 from backout.compensations.kubernetes.kubectl import STATUS_WRITTEN, UNSEEN
 from backout.compensations.kubernetes.objects import Json, Ref, present
-from backout.compensations.kubernetes.session import open_client_session, resume_session
+from backout.compensations.kubernetes.session import (
+    open_client_session,
+    resume_session,
+    unrecorded_at,
+)
 from backout.compensations.manual import manual
-from backout.compensations.recorder import Call, Intent, Outcome, Recorder
+from backout.compensations.recorder import Call, Intent, NoUndo, Outcome, Recorder
 from backout.model.change import Finding
 from backout.model.text import listed, one_line, shorten
 
@@ -86,6 +90,10 @@ class ApiRecorder(Recorder):
             return _unseen(f"{verb} {named}", _UNKNOWN)
         verb = {"eviction": "delete", "scale": "scale"}.get(address.part, verb)
         return _intent(request, verb, ref, cluster, saved, context)
+
+    def lacks_undo(self, call: Call, intent: Intent, context: Context) -> NoUndo | None:
+        why = intent.saved.get("unseen")
+        return unrecorded_at(why, lambda: open_client_session(call, context)) if why else None
 
     def settle(self, intent: Intent, outcome: Outcome, context: Context) -> Sequence[Finding]:
         saved, status = intent.saved, outcome.data.get("status")

@@ -48,6 +48,7 @@ def look_after(
     target, ours = cluster.target, tuple(saved["managers"])
     entries = context.blobs.get_json(saved["objects"])
     going: dict[str, Json] = {}
+    held: dict[str, list[str]] = {}
     gaps: list[Finding] = []
     later: list[Finding] = []
     for entry in sorted(entries, key=lambda each: Ref(*each["ref"]).type not in HOLDERS):
@@ -60,6 +61,7 @@ def look_after(
             continue
         if before:
             # Undo runs backwards, so a holder comes after what it held.
+            held[uid(before)] = [findings.change_id(target, Ref.of(o)) for o in entry["held"]]
             going |= {uid(each): each for each in (*entry["held"], before)}
             if entry["unread"]:
                 why = f"No copy was kept of any {listed(entry['unread'], 10)}, for lack of access."
@@ -69,7 +71,9 @@ def look_after(
     yield from gaps
     for each in sorted(going.values(), key=lambda found: Ref.of(found).type in HOLDERS):
         if (controller_of(each) or {}).get("uid") not in going or Ref.of(each).type == CLAIM:
-            yield findings.deleted(target, each, context)
+            deletion = findings.deleted(target, each, context)
+            deletion.data["held"] = held.get(uid(each))
+            yield deletion
     yield from later
 
 

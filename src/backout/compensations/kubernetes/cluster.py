@@ -126,6 +126,14 @@ class Cluster:
         guarded = patch | {"metadata": patch.get("metadata", {}) | _guard(live)}
         return self._write("PATCH", Ref.of(live), self._path(Ref.of(live)), guarded, dry)
 
+    def accepts(self, ref: Ref, patch: Json) -> bool:
+        """Whether a dry run of the merge patch passes."""
+        try:
+            self._write("PATCH", ref, self._path(ref), patch, dry=True)
+        except ServerRefused:
+            return False
+        return True
+
     def delete(self, live: Json, *, dry: bool = False) -> None:
         """Delete the object only while it is still exactly `live`."""
         options = {"preconditions": _guard(live), "propagationPolicy": "Background"}

@@ -7,7 +7,7 @@ from itertools import chain
 from backout.compensations.context import Context
 from backout.compensations.kubernetes import kinds
 from backout.compensations.kubernetes.cluster import Cluster, ServerRefused
-from backout.compensations.kubernetes.findings import change_id, release_id
+from backout.compensations.kubernetes.findings import ids
 from backout.compensations.kubernetes.objects import Json, Ref, annotation, present, uid
 from backout.compensations.kubernetes.ownership import authored
 from backout.model.text import listed
@@ -38,7 +38,7 @@ class HeldObjects:
 
     def unclaimed(self, cluster: Cluster, ours: Callable[[str], bool]) -> list[Json]:
         """The objects that `ours` does not claim, given a change's id."""
-        return [each for each in self.objects if not any(map(ours, ids(cluster, each)))]
+        return [each for each in self.objects if not any(map(ours, ids(cluster.target, each)))]
 
     def strangers(self, cluster: Cluster, ours: Callable[[str], bool]) -> list[str]:
         """Names for the unclaimed objects, and for the types that may hide more."""
@@ -95,18 +95,6 @@ def stored_types(cluster: Cluster, namespace: str) -> tuple[list[Ref], list[str]
     return list(types.values()), unread
 
 
-def ids(cluster: Cluster, found: Json) -> list[str]:
-    """The ids of the changes that would cover the object: its own, and its Helm release's."""
-    ref, labels = Ref.of(found), found["metadata"].get("labels") or {}
-    covering = [change_id(cluster.target, ref)]
-    if release := annotation(found, "meta.helm.sh/release-name"):
-        namespace = annotation(found, "meta.helm.sh/release-namespace")
-        covering.append(release_id(cluster.target, namespace, release))
-    if labels.get("owner") == "helm" and "name" in labels:
-        covering.append(release_id(cluster.target, ref.namespace, labels["name"]))
-    return covering
-
-
 def is_guarded(found: Json) -> bool:
     """Whether deleting it can destroy what no manifest brings back."""
     kind = Ref.of(found).type
@@ -125,13 +113,21 @@ def gate(
         ref = Ref.of(found)
         if not is_guarded(found):
             continue
-        if not any(map(context.made, ids(cluster, found))):
+        if not any(map(context.made, ids(cluster.target, found))):
             reasons.append(f"{ref}, which this task did not make")
         elif others := held.strangers(cluster, context.made):
             reasons.append(f"{ref}, which holds {listed(others)} that this task did not make")
     if not reasons:
         return None
     return f"It deletes {listed(reasons)}. Data in volumes cannot be brought back."
+
+
+def is_blank_default_account(found: Json) -> bool:
+    """Whether it is the ServiceAccount that every namespace gets, with nothing added."""
+    ref, meta = Ref.of(found), found["metadata"]
+    own = {"imagePullSecrets", "automountServiceAccountToken", "annotations", "labels"}
+    default = ref.type == ("", "ServiceAccount") and ref.name == "default"
+    return default and not own & {*found, *meta}
 
 
 def _automatic(found: Json, selecting_services: set[str]) -> bool:
@@ -141,8 +137,8 @@ def _automatic(found: Json, selecting_services: set[str]) -> bool:
     if ref.type == ("", "Endpoints"):
         managed = "endpoints.kubernetes.io/managed-by" in (meta.get("labels") or {})
         return managed or ref.name in selecting_services
-    if ref.type == ("", "ServiceAccount") and ref.name == "default":
-        return not (found.get("imagePullSecrets") or meta.get("annotations"))
+    if is_blank_default_account(found):
+        return True
     if ref.type == kinds.SECRET:
         return annotation(found, "kubernetes.io/service-account.name") == "default"
     return ref.type == ("", "ConfigMap") and ref.name in ("kube-root-ca.crt", "istio-ca-root-cert")

@@ -7,18 +7,26 @@ from concurrent.futures import ThreadPoolExecutor
 
 from backout.compensations.kubernetes.cluster import Cluster, ServerRefused
 from backout.compensations.kubernetes.contents import HeldObjects, stored_types
-from backout.compensations.kubernetes.kinds import CLAIM, HOLDERS, SECRET, STATEFUL_SET, VOLUME
+from backout.compensations.kubernetes.kinds import (
+    CLAIM,
+    HOLDERS,
+    SECRET,
+    SNAPSHOT,
+    STATEFUL_SET,
+    VOLUME,
+)
 from backout.compensations.kubernetes.objects import (
     Json,
     Ref,
     controller_of,
+    ordinals,
     owners_of,
     present,
     uid,
 )
 from backout.compensations.kubernetes.ownership import managers
 
-_HOLD_DATA = (*HOLDERS, CLAIM, VOLUME, ("snapshot.storage.k8s.io", "VolumeSnapshot"))
+_HOLD_DATA = (*HOLDERS, CLAIM, VOLUME, SNAPSHOT)
 _WITHOUT_CONTROLLER = (SECRET[1], "ConfigMap")
 
 
@@ -48,7 +56,7 @@ def dropped_claims(cluster: Cluster, live: Json, wanted: Json | None) -> HeldObj
     if ref.type != STATEFUL_SET:
         return HeldObjects()
     policy = (wanted or live)["spec"].get("persistentVolumeClaimRetentionPolicy") or {}
-    leaving = sorted({*_ordinals(live)} - {*_ordinals(wanted)}) if wanted else [r"\d+"]
+    leaving = sorted({*ordinals(live)} - {*ordinals(wanted)}) if wanted else [r"\d+"]
     if policy.get("whenScaled" if wanted else "whenDeleted") != "Delete" or not leaving:
         return HeldObjects()
     templates = (each["metadata"]["name"] for each in live["spec"].get("volumeClaimTemplates", ()))
@@ -74,11 +82,6 @@ def is_collected(cluster: Cluster, found: Json) -> bool:
         return live is not None and uid(live) == owner["uid"]
 
     return bool(owners_of(found)) and not any(map(stands, owners_of(found)))
-
-
-def _ordinals(found: Json) -> range:
-    first = (found["spec"].get("ordinals") or {}).get("start", 0)
-    return range(first, first + found["spec"].get("replicas", 1))
 
 
 def _all_owners_in(going: dict[str, Json], found: Json) -> bool:

@@ -1,10 +1,13 @@
 """What the ledger says about a created, updated or deleted object.
 
 A finding's data is `ref`, and `before` and `after`: references to whole objects in the store.
+`release` is the id of its Helm release. A deleted holder's `held` has the ids of its contents.
+A joined change has its `parts`, and `between`: what others changed between them.
 """
 
 import hashlib
 import json
+from collections.abc import Iterable
 from typing import Any
 
 from backout.compensations.context import Context
@@ -14,17 +17,19 @@ from backout.compensations.kubernetes.fields import ABSENT, FieldEdit, edits, me
 from backout.compensations.kubernetes.objects import (
     Json,
     Ref,
+    annotation,
     controller_of,
     masked,
     portable,
     settings,
     uid,
 )
+from backout.compensations.kubernetes.references import Named, references
 from backout.compensations.manual import manual
 from backout.compensations.shared.by_hand import NEW_COPY, SAY_COPY
 from backout.compensations.shared.diffs import state_diff
 from backout.compensations.shared.renewed_ids import RenewedIds
-from backout.model.change import Effect, Finding, Target
+from backout.model.change import Effect, Finding, Target, Ties
 from backout.model.text import listed, shorten
 
 _LOST_ON_RECREATE = {
@@ -36,11 +41,14 @@ _LOST_ON_RECREATE = {
     kinds.VOLUME: "If its reclaim policy deleted the storage behind it, that does not come back.",
     kinds.JOB: "It runs again from the start.",
     kinds.POD: "It starts afresh, without what its containers had written.",
+    **dict.fromkeys((kinds.SNAPSHOT, kinds.BACKUP), "It copies today's data, not what it held."),
 }
 _LOST_ON_DELETE = {
     kinds.CLAIM: "Data written to its volume is deleted with it.",
     kinds.JOB: "What it did while it ran is not undone.",
     kinds.POD: "What it did while it ran is not undone.",
+    kinds.SNAPSHOT: "The data in it is deleted too, unless its class retains that.",
+    kinds.BACKUP: "Velero keeps its files, and may list it again.",
 }
 _SHOWN_FIELDS = ("image", "replicas", "unschedulable", "paused", "suspend")
 _TEMPLATE = ("spec", "template")
@@ -55,6 +63,34 @@ def release_id(target: Target, namespace: str, name: str) -> str:
     return f"helm:release:{namespace}/{name}:{_cluster_tag(target)}"
 
 
+def release_of(target: Target, found: Json) -> str | None:
+    """The id of the Helm release that the object is part of, or is a stored revision of."""
+    labels = found["metadata"].get("labels") or {}
+    if labels.get("owner") == "helm" and "name" in labels:
+        return release_id(target, Ref.of(found).namespace, labels["name"])
+    name, namespace = (
+        annotation(found, f"meta.helm.sh/release-{x}") for x in ("name", "namespace")
+    )
+    return release_id(target, namespace, name) if name else None
+
+
+def ids(target: Target, found: Json) -> list[str]:
+    """The ids of the changes that would cover the object: its own, and its Helm release's."""
+    return list(filter(None, (change_id(target, Ref.of(found)), release_of(target, found))))
+
+
+def ties(target: Target, made: Iterable[Json], standing: Iterable[Json]) -> Ties:
+    """Of a change that leaves the `standing` objects, of which it `made` some."""
+
+    def spelled(names: Iterable[Named]) -> tuple[str, ...]:
+        tag = _cluster_tag(target)
+        return tuple(sorted({f"kubernetes:{tag}:{'/'.join(each)}" for each in names}))
+
+    names = (Named.of(Ref.of(each)) for each in made)
+    uses = (name for each in standing for name in references(each))
+    return Ties(names=spelled(names), uses=spelled(uses))
+
+
 def created(target: Target, after: Json, context: Context) -> Finding:
     ref = Ref.of(after)
     lost = _LOST_ON_DELETE.get(ref.type)
@@ -65,6 +101,18 @@ def created(target: Target, after: Json, context: Context) -> Finding:
         reversibility="lossy" if lost else "exact",
         notes=(lost,) if lost else (),
         manual_command=_kubectl(target, "delete", ref),
+        backup=ref.type in (kinds.SNAPSHOT, kinds.BACKUP),
+    )
+
+
+def came_and_went(target: Target, last: Json, context: Context) -> Finding:
+    """Stands for a creation and a deletion together. It has neither `before` nor `after`."""
+    ref = Ref.of(last)
+    return Finding(
+        **_common(target, "delete", last, None, context) | {"data": {"ref": list(ref)}},
+        label=f"created and deleted {ref}",
+        reverse=f"leave {ref} deleted",
+        reversibility="exact",
     )
 
 
@@ -72,10 +120,16 @@ def updated(target: Target, before: Json, after: Json, context: Context) -> Find
     ref = Ref.of(after)
     touched = list(edits(settings(before), settings(after)))
     shown = [edit for edit in touched if not edit.bookkeeping] or touched
+    names = listed((edit.name for edit in shown), 3) or "the field managers"
+    told = listed((_told(ref, edit) for edit in shown), 3) or names
     if why := _one_way(ref, touched):
-        label = f"changed {ref}: {listed((edit.name for edit in shown), 3)}"
+        label = f"changed {ref}: {names}"
         details = object_diff(before, after)
         return manual(label, why, change_id=change_id(target, ref), target=target, details=details)
+    added = [edit.name for edit in shown if edit.old is ABSENT]
+    others = [edit.name for edit in shown if edit.old is not ABSENT]
+    verbs = (("put back", others), ("remove", added))
+    undo = " and ".join(f"{verb} {listed(fields, 3)}" for verb, fields in verbs if fields)
     notes = []
     if removed := [edit.name for edit in shown if edit.new is ABSENT]:
         notes.append(f'The step removed {listed(removed, 8)}. "backout diff" has the old values.')
@@ -91,8 +145,8 @@ def updated(target: Target, before: Json, after: Json, context: Context) -> Find
         command = f"backout cat {reference} | {apply}"
     return Finding(
         **common,
-        label=shorten(f"changed {ref}: {listed((_told(ref, edit) for edit in shown), 3)}", 400),
-        reverse=shorten(f"put back {listed((edit.name for edit in shown), 3)} of {ref}", 400),
+        label=shorten(f"changed {ref}: {told}", 400),
+        reverse=shorten(f"{undo or f'put back {names}'} of {ref}", 400),
         reversibility="exact",
         notes=tuple(notes),
         manual_command=command,
@@ -202,14 +256,31 @@ def _common(
     states = {"before": before, "after": after}
     stored = {name: context.blobs.put_json(state) for name, state in states.items() if state}
     holders = [Ref.of_namespace(ref.namespace)] if ref.namespace else []
+    release = release_of(target, after or before or {})
+    tied = ties(target, [after] if after and not before else [], [after] if after else [])
+    # While this stays, the release's earlier changes cannot go back without overwriting it.
+    tied = Ties(
+        names=tied.names,
+        uses=(*tied.uses, release) if release else tied.uses,
+        backup_of=tuple(change_id(target, each) for each in _backed_up(after)),
+    )
     return {
         "kind": f"kubernetes:{effect}",
         "id": change_id(target, ref),
         "effect": effect,
         "target": target,
         "depends_on": tuple(change_id(target, holder) for holder in holders),
-        "data": {"ref": list(ref), **stored},
+        "data": {"ref": list(ref), **stored, "release": release, "ties": tied.model_dump()},
     }
+
+
+def _backed_up(found: Json | None) -> list[Ref]:
+    ref, spec = found and Ref.of(found), (found or {}).get("spec") or {}
+    if ref and ref.type == kinds.SNAPSHOT:
+        claim = (spec.get("source") or {}).get("persistentVolumeClaimName", "")
+        return [Ref("v1", kinds.CLAIM[1], ref.namespace, claim)]
+    names = spec.get("includedNamespaces") if ref and ref.type == kinds.BACKUP else None
+    return list(map(Ref.of_namespace, names or ()))
 
 
 def _cluster_tag(target: Target) -> str:

@@ -9,6 +9,8 @@ SERVICE = ("", "Service")
 JOB = ("batch", "Job")
 POD = ("", "Pod")
 STATEFUL_SET = ("apps", "StatefulSet")
+SNAPSHOT = ("snapshot.storage.k8s.io", "VolumeSnapshot")
+BACKUP = ("velero.io", "Backup")
 HOLDERS = (NAMESPACE, DEFINITION)
 """Other objects exist only while these do."""
 HOLD_MORE = (*HOLDERS, CLAIM, VOLUME, STATEFUL_SET)

@@ -83,12 +83,22 @@ def annotation(found: Json, name: str) -> str:
     return str(((found.get("metadata") or {}).get("annotations") or {}).get(name, ""))
 
 
+def is_kept(found: Json) -> bool:
+    """Whether Helm leaves the object in place when the release no longer has it."""
+    return annotation(found, "helm.sh/resource-policy").strip().lower() == "keep"
+
+
 def owners_of(found: Json) -> list[Json]:
     return list(found["metadata"].get("ownerReferences") or [])
 
 
 def controller_of(found: Json) -> Json | None:
     return next((owner for owner in owners_of(found) if owner.get("controller")), None)
+
+
+def ordinals(found: Json) -> range:
+    first = (found["spec"].get("ordinals") or {}).get("start", 0)
+    return range(first, first + found["spec"].get("replicas", 1))
 
 
 def settings(found: Json) -> Json:

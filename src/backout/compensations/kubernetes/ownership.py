@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from backout.compensations.kubernetes.fields import FieldEdit, Path, edits
+from backout.compensations.kubernetes.fields import ABSENT, FieldEdit, Path, at, edits, put_back
 from backout.compensations.kubernetes.objects import Json, Ref, portable
 
 MANAGER = "backout"
@@ -41,22 +41,45 @@ def drift(recorded: Json, live: Json, *expected: str) -> list[FieldEdit]:
     harmless = controllers(live).union(expected)
     return [
         edit
-        for edit in edits(portable(recorded), portable(live))
+        for edit in edits(portable(with_injected(recorded, live, since=recorded)), portable(live))
         if not (edit.bookkeeping or edit.path == ("metadata", "finalizers"))
         and not ((wrote := writers(live, edit.path)) and wrote <= harmless)
     ]
+
+
+def with_injected(state: Json, live: Json, since: Json) -> Json:
+    """`state`, with the certificates that an injector such as cert-manager has written `since`."""
+    written = (path for path in _injected(live) if at(live, path) != at(since, path))
+    paths = (path for path in written if at(state, path[:-1]) is not ABSENT)
+    return put_back(state, live, (FieldEdit(path, None, None) for path in paths))
+
+
+def _injected(live: Json) -> Iterator[Path]:
+    hooks = live.get("webhooks") if Ref.of(live).kind.endswith("WebhookConfiguration") else None
+    holders: list[Path] = [("webhooks", ("name", h["name"]), "clientConfig") for h in hooks or ()]
+    for holder in (*holders, ("spec",), ("spec", "conversion", "webhook", "clientConfig")):
+        path = (*holder, "caBundle")
+        wrote = writers(live, path) if at(live, path) is not ABSENT else ()
+        if wrote and not any(name.startswith(("kubectl", "helm", MANAGER)) for name in wrote):
+            yield path
 
 
 def authored(live: Json) -> list[Any]:
     """The object's values but those that change by themselves, for a forced undo to bind."""
     ref, automatic = Ref.of(live), controllers(live)
     # A lease's holder renews it every few seconds.
-    fields = () if ref.type == _LEASE else _fields(portable(live))
+    fields = () if ref.type == _LEASE else _fields(_without_injected(portable(live), live))
     return [
         [ref, path, value]
         for path, value in fields
         if not ((wrote := writers(live, path)) and wrote <= automatic)
     ]
+
+
+def _without_injected(copy: Json, live: Json) -> Json:
+    for path in _injected(live):
+        del at(copy, path[:-1])[path[-1]]
+    return copy
 
 
 def _fields(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
@@ -85,6 +108,12 @@ def handed_back(before: Json | None, after: Json | None, live: Json) -> list[Jso
     ]
     # An empty list would mean "leave them as they are".
     return rebuilt or [{}]
+
+
+def is_owed(before: Json, after: Json, live: Json) -> bool:
+    """Whether the step took a field from a server-side applier, which has not got it back."""
+    taken = set(_claims(before)) - set(_claims(after)) - set(_claims(live))
+    return any(entry[1] == "Apply" for entry, _ in taken)
 
 
 def _claims(found: Json) -> Iterator[_Claim]:

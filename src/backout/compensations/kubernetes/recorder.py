@@ -15,9 +15,9 @@ from backout.compensations.kubernetes.objects import (
     present,
     without_objects,
 )
-from backout.compensations.kubernetes.session import open_session, resume_session
+from backout.compensations.kubernetes.session import open_session, resume_session, unrecorded_at
 from backout.compensations.manual import manual
-from backout.compensations.recorder import Call, Intent, Outcome, Recorder
+from backout.compensations.recorder import Call, Intent, NoUndo, Outcome, Recorder
 from backout.model.change import Finding
 from backout.model.errors import BackoutError, BadInput, TargetUnavailable
 from backout.model.text import listed, shorten
@@ -51,6 +51,15 @@ class KubectlRecorder(Recorder):
         if touched.failed and touched.server_failed:
             raise BackoutError(shorten(without_objects(touched.failed.stderr.strip()), 1000))
         return _intent(command, touched, cluster, saved, context)
+
+    def lacks_undo(self, call: Call, intent: Intent, context: Context) -> NoUndo | None:
+        saved, given = intent.saved, KubectlCommand(call).connection
+        if "unseen" in saved:
+            return unrecorded_at(saved["unseen"], lambda: open_session(given, call, context))
+        if saved["evicts"]:
+            return NoUndo("Evicted pods do not move back.", saved["target"]["label"])
+        why = "Backout could not list every object that it names."
+        return NoUndo(why, saved["target"]["label"]) if saved["incomplete"] else None
 
     def settle(self, intent: Intent, outcome: Outcome, context: Context) -> Sequence[Finding]:
         saved = intent.saved

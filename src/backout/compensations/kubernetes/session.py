@@ -2,7 +2,7 @@
 
 import base64
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -11,7 +11,7 @@ from backout.compensations.context import Context
 from backout.compensations.kubernetes.access import ClusterAccess, pin, pin_server
 from backout.compensations.kubernetes.cluster import Cluster, connect, reach
 from backout.compensations.kubernetes.objects import Json
-from backout.compensations.recorder import Call
+from backout.compensations.recorder import Call, NoUndo
 from backout.model.change import Target
 from backout.model.errors import TargetUnavailable
 
@@ -39,6 +39,14 @@ def open_client_session(call: Call, context: Context) -> tuple[Cluster, Json]:
     kept.touch(mode=0o600)
     kept.write_text(json.dumps(asdict(access)))
     return cluster, saved | {"access_file": str(kept)}
+
+
+def unrecorded_at(why: str, opening: Callable[[], tuple[Cluster, Json]]) -> NoUndo:
+    """For a call that is not recorded, and whose cluster is therefore not yet known."""
+    try:
+        return NoUndo(why, opening()[0].target.label)
+    except TargetUnavailable:
+        return NoUndo(why, "Kubernetes cluster", whole=False)
 
 
 def resume_session(saved: Json, context: Context) -> Cluster:

@@ -1,38 +1,37 @@
 """The three compensations: delete what was created, put fields back, recreate what was deleted."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from backout.compensations.base import Compensation, Reversal
+from backout.compensations.base import Compensation, LiveUser, Reversal
 from backout.compensations.context import Context
-from backout.compensations.kubernetes import findings
-from backout.compensations.kubernetes.cluster import Cluster, ServerRefused, reach, unless_refused
-from backout.compensations.kubernetes.contents import HeldObjects, contents, ids
+from backout.compensations.kubernetes import findings, joining, with_release
+from backout.compensations.kubernetes.cluster import Cluster, reach, unless_refused
+from backout.compensations.kubernetes.contents import (
+    HeldObjects,
+    contents,
+    is_blank_default_account,
+)
 from backout.compensations.kubernetes.dependents import dependents, dropped_claims, is_collected
 from backout.compensations.kubernetes.fields import ABSENT, clashes, edits, merge_patch, put_back
-from backout.compensations.kubernetes.kinds import DEFINITION, HOLD_MORE, NAMESPACE, SERVICE
-from backout.compensations.kubernetes.objects import (
-    Json,
-    Ref,
-    owners_of,
-    portable,
-    present,
-    recreatable,
-    settings,
-    uid,
+from backout.compensations.kubernetes.kinds import DEFINITION, HOLD_MORE
+from backout.compensations.kubernetes.objects import Json, Ref, owners_of, present, settings, uid
+from backout.compensations.kubernetes.ownership import authored, drift, is_owed, with_injected
+from backout.compensations.kubernetes.references import added_keys
+from backout.compensations.kubernetes.users import dangling, users_of
+from backout.compensations.kubernetes.writes import (
+    hand_back,
+    recreate,
+    states_of,
+    wait_until_gone,
+    wait_until_served,
 )
-from backout.compensations.kubernetes.ownership import authored, drift, handed_back
 from backout.compensations.shared.by_hand import with_copy
 from backout.compensations.shared.drift import Several, judge_drift
-from backout.compensations.shared.waiting import Wait, attempts
+from backout.compensations.shared.waiting import attempts
 from backout.model.change import Finding, Target
 from backout.model.errors import BackoutError, DependencyError, FirmConflict
 from backout.model.text import listed
-
-PATIENCE = 60.0
-"""Seconds to wait for finalizers, and for a recreated definition to be served."""
-_PAUSES = (0.02, 0.5)
 
 
 class ClusterCompensation(Compensation):
@@ -43,6 +42,11 @@ class ClusterCompensation(Compensation):
 
 
 class _ObjectCompensation(ClusterCompensation):
+    def join(
+        self, older: Finding, newer: Finding, context: Context, *, force: bool
+    ) -> Finding | None:
+        return joining.join(older, newer, context, force=force)
+
     def diff(self, change: Finding, context: Context) -> str:
         return findings.object_diff(*states_of(change, context))
 
@@ -59,10 +63,13 @@ class _ObjectCompensation(ClusterCompensation):
         A controller's status update also moves that, so a refusal is checked and tried again.
         """
         for again in attempts():
-            now = self.check(change, context, force=bool(reversal.binds)) if again else reversal
-            if again and now.done:
+            stale = again or reversal.data is None
+            now = self.check(change, context, force=bool(reversal.binds)) if stale else reversal
+            if now.done:
                 return None
-            if again and (now.data is None or now.binds != reversal.binds):
+            if now.data is None:
+                raise _deleted_since(_ref(change))
+            if now.binds not in ("", reversal.binds):
                 break
             with unless_refused(409):
                 return write(now.data)
@@ -84,7 +91,7 @@ class CreatedObject(_ObjectCompensation):
             return Reversal("already gone", done=True)
         if not present(live):
             return Reversal(f"wait for the deletion of {ref}", data=(live, set()))
-        problems, changed = [], drift(after, live)
+        problems, changed = joining.changed_between(change, ref), drift(after, live)
         if not findings.same_object(after, live, context):
             problems.append(f"{ref} was deleted and made again since the step")
         elif changed:
@@ -98,6 +105,9 @@ class CreatedObject(_ObjectCompensation):
         redo = [findings.deleted(cluster.target, each, context) for each in (*held.objects, live)]
         forced_out = {uid(each) for each in held.unclaimed(cluster, selected)}
         return override.reversal(f"delete {ref}", *held.notes, redo=redo, data=(live, forced_out))
+
+    def users(self, change: Finding, context: Context) -> Iterable[LiveUser]:
+        return users_of(reach(change.target, context), [_ref(change)], change.id, context)
 
     def by_hand_with_copy(self, change: Finding) -> str | None:
         # A manifest holds neither a volume's data nor a namespace's objects.
@@ -128,28 +138,42 @@ class CreatedObject(_ObjectCompensation):
 class UpdatedObject(_ObjectCompensation):
     kind = "kubernetes:update"
 
+    def bundle(self, change: Finding) -> str | None:
+        return change.data.get("release")
+
+    def users(self, change: Finding, context: Context) -> Iterable[LiveUser]:
+        going = added_keys(*states_of(change, context))
+        return users_of(reach(change.target, context), going, change.id, context, whole=False)
+
     def check(self, change: Finding, context: Context, *, force: bool) -> Reversal:
         cluster, ref = reach(change.target, context), _ref(change)
-        before, after = states_of(change, context)
+        carried = with_release.carried(change, context)
+        before, after = carried.states if carried else states_of(change, context)
         live = present(cluster.get(ref))
-        if live is None:
-            if context.selected.intersection(ids(cluster, after)[1:]):
-                later = "It is gone now, and is checked once its Helm release has been undone."
-                return Reversal(change.reverse, notes=(later,))
+        in_release = findings.release_of(cluster.target, after) in context.selected
+        if live is None and carried and carried.goes:
+            return Reversal("already gone, with its release", done=True)
+        if live is None and not in_release:
             raise _deleted_since(ref)
-        old, now = settings(before), settings(live)
-        touched = list(edits(old, settings(after)))
+        if live is None or (carried and carried.goes):
+            later = "It is checked once its Helm release has been undone."
+            redo = [findings.updated(cluster.target, after, before, context)]
+            return Reversal(change.reverse, notes=(later,), redo=redo)
+        old, new = (settings(with_injected(each, live, since=after)) for each in (before, after))
+        now, touched = settings(live), list(edits(old, new))
         # A later apply's record of itself is not a setting, and is theirs to keep.
         touched = [edit for edit in touched if not (edit.bookkeeping and clashes(edit, now))]
         wanted = put_back(now, old, touched)
-        if wanted == now:
+        if wanted == now and (carried or not _is_unsettled(before, after, live, context)):
             return Reversal("already as it was", done=True)
-        problems = []
+        if not (carried or force):
+            with_release.hold_with_release(cluster, change, after, context)
+        problems = [] if carried else joining.changed_between(change, ref)
         if not findings.same_object(after, live, context):
             problems.append(f"{ref} was deleted and made again since the step")
         if clashing := [edit for edit in touched if clashes(edit, now)]:
             problems.append(f"{ref} changed since the step ({listed(e.name for e in clashing)})")
-            if context.selected.intersection(ids(cluster, live)[1:]) and not force:
+            if in_release and not (force or carried):
                 problems.append(
                     "it is in a selected Helm release, whose undo may settle that first"
                 )
@@ -164,15 +188,14 @@ class UpdatedObject(_ObjectCompensation):
         override = judge_drift(problems, seen, force=force, by_hand=not (claims or ownerless))
         kept = [] if problems else [edit.name for edit in drift(after, live)]
         notes = [f"Merged: later changes to {listed(kept)} stay."] if kept else []
+        notes += [] if in_release else dangling(cluster, wanted, now, context)
         result = live | wanted | {"metadata": wanted["metadata"] | {"uid": uid(live)}}
         redo = [findings.updated(cluster.target, live, result, context)]
-        return override.reversal(
-            change.reverse, *notes, redo=redo, data=(live, merge_patch(now, wanted))
-        )
+        summary = change.reverse if wanted != now else f"keep the values of {ref}, as they were"
+        return override.reversal(summary, *notes, redo=redo, data=(live, merge_patch(now, wanted)))
 
     def dry_run(self, change: Finding, reversal: Reversal, context: Context) -> None:
-        if reversal.data is None:
-            raise _deleted_since(_ref(change))
+        with_release.wait_for_release(change, context)
         cluster = reach(change.target, context)
         self._guarded(change, reversal, context, lambda data: cluster.patch(*data, dry=True))
 
@@ -185,6 +208,8 @@ class UpdatedObject(_ObjectCompensation):
             return None
         live, patched = done
         before, after = states_of(change, context)
+        if not findings.same_object(before, after, context):
+            findings.succeeded(before, patched, context)
         owners = hand_back(cluster, patched, before, after)
         result = patched | {"metadata": patched["metadata"] | {"managedFields": owners}}
         if settings(result) == settings(live):
@@ -197,17 +222,23 @@ class DeletedObject(_ObjectCompensation):
 
     def check(self, change: Finding, context: Context, *, force: bool) -> Reversal:
         cluster, ref = reach(change.target, context), _ref(change)
+        if "before" not in change.data:
+            return Reversal("it was made and deleted, so there is nothing to do", done=True)
         before = context.blobs.get_json(change.data["before"])
-        live = present(cluster.get(ref))
+        live, problems = present(cluster.get(ref)), joining.changed_between(change, ref)
         if live is None:
-            return Reversal(f"recreate {ref}", data=(before, None))
+            override = judge_drift(problems, Several(), force=force)
+            notes = with_release.passing_through(change, before, context)
+            notes += dangling(cluster, before, None, context)
+            return override.reversal(f"recreate {ref}", *notes, data=(before, None))
         differing = drift(before, live)
         if not differing or findings.same_object(before, live, context):
             return Reversal("already there", done=True)
-        names = listed(edit.name for edit in differing)
-        problem = f"{ref} was made again since the step, and differs in {names}"
+        if not is_blank_default_account(live):
+            names = listed(edit.name for edit in differing)
+            problems.append(f"{ref} was made again since the step, and differs in {names}")
         seen = Several([uid(live), *(edit.seen_in(live) for edit in differing)])
-        override = judge_drift([problem], seen, force=force)
+        override = judge_drift(problems, seen, force=force)
         result = before | {"metadata": before["metadata"] | {"uid": uid(live)}}
         redo = [findings.updated(cluster.target, live, result, context)]
         return override.reversal(
@@ -234,46 +265,32 @@ class DeletedObject(_ObjectCompensation):
         cluster = reach(change.target, context)
         if (leaving := cluster.get(_ref(change))) and not present(leaving):
             wait_until_gone(cluster, leaving)
-        self._guarded(change, reversal, context, lambda data: _recreate(cluster, *data, dry=True))
+        self._guarded(change, reversal, context, lambda data: recreate(cluster, *data, dry=True))
 
     def undo(
         self, change: Finding, reversal: Reversal, context: Context
     ) -> Sequence[Finding] | None:
-        cluster, (before, live) = reach(change.target, context), reversal.data
-        made = self._guarded(change, reversal, context, lambda d: _recreate(cluster, *d, dry=False))
-        if made is None:
+        cluster = reach(change.target, context)
+        done = self._guarded(
+            change, reversal, context, lambda data: (*data, recreate(cluster, *data, dry=False))
+        )
+        if done is None:
             return None
+        before, live, made = done
         findings.succeeded(before, made, context)
         hand_back(cluster, made, before, None)
         if live:
             return [findings.updated(cluster.target, live, made, context)]
         if _ref(change).type == DEFINITION:
-            spec = made["spec"]
-            served = [f"{spec['group']}/{v['name']}" for v in spec["versions"] if v["served"]]
-            kind, wait = spec["names"]["kind"], Wait(PATIENCE, pauses=_PAUSES)
-            wait.until(lambda: all(kind in cluster.resources(each) for each in served))
+            wait_until_served(cluster, made)
         return [findings.created(cluster.target, made, context)]
 
 
-def wait_until_gone(cluster: Cluster, old: Json) -> None:
-    ref = Ref.of(old)
-
-    def remains() -> Json | None:
-        live = cluster.get(ref)
-        return live if live and uid(live) == uid(old) else None
-
-    if live := Wait(PATIENCE, pauses=_PAUSES).until(remains, lambda found: found is None):
-        holding = live["metadata"].get("finalizers") or []
-        why = "its contents" if ref.type == NAMESPACE else listed(holding) or "its grace period"
-        raise DependencyError(
-            f"{ref} is still being deleted, and waits for {why}. Roll back again when it is gone."
-        )
-
-
-def states_of(change: Finding, context: Context) -> list[Any]:
-    """The saved states before and after the change. Each is None if the thing was absent."""
-    saved = (change.data.get(side) for side in ("before", "after"))
-    return [ref and context.blobs.get_json(ref) for ref in saved]
+def _is_unsettled(before: Json, after: Json, live: Json, context: Context) -> bool:
+    """The values are as before, but not who manages them, or which object older changes mean."""
+    untouched = findings.same_object(after, live, context) and not drift(after, live)
+    replaced = not findings.same_object(before, after, context)
+    return untouched and (replaced or is_owed(before, after, live))
 
 
 def _going_with(cluster: Cluster, live: Json) -> HeldObjects:
@@ -287,43 +304,3 @@ def _ref(change: Finding) -> Ref:
 
 def _deleted_since(ref: Ref) -> BackoutError:
     return FirmConflict(f"{ref} was deleted since the step. Recreate it, then roll back again.")
-
-
-def _recreate(cluster: Cluster, before: Json, live: Json | None, *, dry: bool) -> Json:
-    if live:
-        return cluster.patch(live, merge_patch(portable(live), portable(before)), dry=dry)
-    with needing_its_holder():
-        try:
-            return cluster.create(recreatable(before), dry=dry)
-        except ServerRefused as error:
-            if error.status != 422 or Ref.of(before).type != SERVICE:
-                raise
-            return cluster.create(portable(before), dry=dry)
-
-
-@contextmanager
-def needing_its_holder() -> Iterator[None]:
-    """A missing namespace, definition or service account may be recreated by another item."""
-    try:
-        yield
-    except ServerRefused as error:
-        early = "not found" in str(error) or "being terminated" in str(error)
-        if error.status == 404 or (error.status == 403 and early):
-            raise DependencyError(f"{error} Bring that back first.") from None
-        raise
-
-
-def hand_back(cluster: Cluster, written: Json, before: Json, after: Json | None) -> list[Json]:
-    """Return the fields that the undo wrote to their earlier managers, and list those."""
-    live: Json | None = written
-    owners: list[Json] = []
-    for _ in attempts():
-        if live is None or uid(live) != uid(written):
-            break
-        owners = handed_back(before, after, live)
-        # The values are back already. At worst the fields stay in Backout's name.
-        with suppress(ServerRefused):
-            cluster.patch(live, {"metadata": {"managedFields": owners}})
-            break
-        live = cluster.get(Ref.of(written))
-    return list(filter(None, owners))

@@ -61,6 +61,9 @@ class Configuration(Payload):
             options=var_files + _public_variables(plan),
         )
 
+    def contents(self, context: Context) -> dict[str, bytes]:
+        return {path: context.blobs.get(ref) for path, ref in self.files.items()}
+
     @classmethod
     def load(cls, ref: str, context: Context) -> "Configuration":
         return cls.model_validate(context.blobs.get_json(ref))

@@ -5,12 +5,13 @@ from typing import Any, Literal
 from backout.compensations.context import Context
 from backout.compensations.manual import manual
 from backout.compensations.shared.diffs import state_diff
+from backout.compensations.terraform import moves, outputs
 from backout.compensations.terraform.applied import ApplyRecord, last_applied, remember
 from backout.compensations.terraform.configuration import Configuration
 from backout.compensations.terraform.location import StateLocation, change_id
-from backout.compensations.terraform.masking import Mask
+from backout.compensations.terraform.masking import HIDDEN, Mask
 from backout.compensations.terraform.plan import PlannedResource
-from backout.compensations.terraform.state import Instance, Values, differing
+from backout.compensations.terraform.state import Instance, Values, differing, type_of
 from backout.model.change import Finding
 from backout.model.text import count, listed, shorten
 
@@ -37,14 +38,19 @@ class ApplyFindings:
 
     def all(self) -> list[Finding]:
         plan = self.applied.plan
-        found = [
-            finding
+        by_address = {
+            address: self._with_bucket(address, self._at(address, plan.resources[address]))
             for address in sorted(plan.touched, key=self._order)
-            for finding in self._at(address, plan.resources[address])
-            if finding
+        }
+        found = [each for each in by_address.values() if each and "moved_to" not in each.data]
+        found = [
+            # These are undone at their old addresses, so after the move.
+            *(each for each in by_address.values() if each and "moved_to" in each.data),
+            *self._moves(),
+            *found,
         ]
         if self.exit_code != 0:
-            found += self._unfinished({finding.id for finding in found})
+            found += self._unfinished([a for a, each in by_address.items() if each is None])
         else:
             found += [
                 manual(f"destroyed a deposed object of {a}", LOST, reversibility="irreversible")
@@ -52,7 +58,17 @@ class ApplyFindings:
             ]
         found += [manual(f"invoked {a}", "An action has no inverse.") for a in plan.invokes]
         self._remember()
-        return found
+        return outputs.findings(self.applied, self.target, found) + found
+
+    def _with_bucket(self, address: str, finding: Finding | None) -> Finding | None:
+        """So that a search for a bucket also finds what Terraform did to it."""
+        if not (finding and type_of(address).startswith("aws_s3_")):
+            return finding
+        new = self.applied.after.instances.get(address)
+        sides = (self.applied.plan.resources[address].before, new.values if new else {})
+        names = {self.mask.values(address, side or {}).get("bucket") for side in sides}
+        touches = sorted(f"s3://{name}" for name in names if name and name != HIDDEN)
+        return finding.model_copy(update={"touches": tuple(touches)})
 
     def _order(self, address: str) -> tuple[int, int, str]:
         """Undo goes from the end: updates, upstream ones first, since a plan for one includes
@@ -63,33 +79,33 @@ class ApplyFindings:
             return 2, -depth, address
         return int(action == "create"), depth, address
 
-    def _at(self, address: str, planned: PlannedResource) -> list[Finding | None]:
+    def _moves(self) -> list[Finding]:
+        origins = {
+            address: planned.moved_from
+            for address, planned in self.applied.plan.resources.items()
+            if (planned.moved_from or planned.imported) and address in self.applied.after.instances
+        }
+        folders = [module["Dir"] for module in self.configuration.modules]
+        return moves.findings(self.location, self.target, origins, self.applied.after, folders)
+
+    def _at(self, address: str, planned: PlannedResource) -> Finding | None:
         old = self.applied.before.instances.get(planned.moved_from or address)
         new = self.applied.after.instances.get(address)
-        found: list[Finding | None] = []
-        if planned.moved_from and new:
-            back = self.location.by_hand("state mv", [address, planned.moved_from])
-            why = "Only the state changed. Take out the moved block too."
-            found.append(manual(f"moved {planned.moved_from} to {address}", why, command=back))
-        if planned.imported and new:
-            back = self.location.by_hand("state rm", [address])
-            why = "It existed before, so Backout never destroys it."
-            found.append(self._manual(address, "imported", why, command=back))
         # A failed apply still saves what its refresh read.
         acted = new and (self.exit_code == 0 or not old or differing(old.values, new.values))
         if planned.action == "create" and new and acted:
-            found.append(self._created(address, planned, new))
-        elif planned.action == "update" and new and acted:
-            found.append(self._updated(address, planned, new))
-        elif planned.action == "replace" and new and acted and self._is_new(planned, new):
+            return self._created(address, planned, new)
+        if planned.action == "update" and new and acted:
+            return self._updated(address, planned, new)
+        if planned.action == "replace" and new and acted and self._is_new(planned, new):
             data = {"replacement": new.values, "watched": planned.watched}
-            found.append(self._manual(address, "replaced", LOST, how="irreversible", data=data))
-        elif planned.action in ("delete", "replace") and old and not new:
-            found.append(self._manual(address, "destroyed", LOST, how="irreversible"))
-        elif planned.action == "forget" and old and not new:
+            return self._manual(address, "replaced", LOST, how="irreversible", data=data)
+        if planned.action in ("delete", "replace") and old and not new:
+            return self._manual(address, "destroyed", LOST, how="irreversible")
+        if planned.action == "forget" and old and not new:
             why = "It still exists, but Terraform no longer manages it. Import it again."
-            found.append(self._manual(address, "forgot", why, data={"forgotten": True}))
-        return found
+            return self._manual(address, "forgot", why, data={"forgotten": True})
+        return None
 
     def _is_new(self, planned: PlannedResource, new: Instance) -> bool:
         return self.exit_code == 0 or bool(differing(planned.before, new.values))
@@ -118,8 +134,9 @@ class ApplyFindings:
         if not names and (self.exit_code != 0 or not planned.unknown):
             return None
         lines = tuple(self.mask.lines(address, planned.before, new.values, names))
-        known = self.known.get(address)
-        if not names or planned.moved_from or planned.imported:
+        was = planned.moved_from or address
+        known = self.known.get(was)
+        if not names or planned.imported or type_of(was) != type_of(address):
             why = "No earlier configuration describes it as it was."
         elif known is None:
             why = "Backout never saw the configuration that gave it its old values."
@@ -129,17 +146,18 @@ class ApplyFindings:
             earlier = Configuration.load(known["configuration"], self.context)
             return Finding(
                 kind=UPDATED,
-                id=change_id(address, self.lineage),
+                id=change_id(was, self.lineage),
                 effect="update",
                 label=shorten(f"updated {address} ({', '.join(names)})", 300),
-                reverse=f"apply the earlier configuration to {address}",
+                reverse=f"apply the earlier configuration to {was}",
                 reversibility="lossy",
                 notes=("Its settings come back, but not data that the update removed.",),
                 target=self.target,
-                manual_command=by_hand(self.location, "apply", address, earlier),
+                manual_command=by_hand(self.location, "apply", was, earlier),
                 data={
                     "applied": self.ref,
-                    "address": address,
+                    "address": was,
+                    **({"moved_to": address} if planned.moved_from else {}),
                     "old": {name: planned.before.get(name) for name in names},
                     "new": {name: new.values.get(name) for name in names},
                     "restore": known["configuration"],
@@ -147,7 +165,11 @@ class ApplyFindings:
                 },
             )
         why += " Put them back in the configuration and apply it."
-        back = by_hand(self.location, "apply", address, self.configuration)
+        # A rollback may take this address out of the state, or move it.
+        stays = not (planned.imported or planned.moved_from)
+        back = by_hand(self.location, "apply", address, self.configuration) if stays else None
+        if planned.imported:
+            why = "It was updated as it was imported. Put its old values back by hand."
         return self._manual(address, "updated", why, *lines, command=back)
 
     def _manual(
@@ -170,11 +192,11 @@ class ApplyFindings:
             data={"applied": self.ref, **(data or {})},
         )
 
-    def _unfinished(self, found: set[str]) -> list[Finding]:
+    def _unfinished(self, unseen: list[str]) -> list[Finding]:
         """What may have happened with no trace in the state: after a kill, or a failed delete."""
         plan = self.applied.plan
         risky = plan.touched if self.exit_code not in (0, 1) else plan.doing("delete", "replace")
-        missing = [address for address in risky if change_id(address, self.lineage) not in found]
+        missing = [address for address in risky if address in unseen]
         if not missing:
             return []
         return [

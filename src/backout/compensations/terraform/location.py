@@ -108,6 +108,11 @@ class StateLocation(Payload):
     def providers(self) -> dict[str, str]:
         return locked(self.lock)
 
+    def module_folders(self) -> list[str]:
+        """As `init` last found them, from the root module."""
+        installed = json.loads(read(Path(self.data_dir, "modules/modules.json")) or "{}")
+        return [module["Dir"] for module in installed.get("Modules") or []]
+
     def prefixes(self) -> tuple[str, ...]:
         names = {address.rpartition("/")[2] for address in self.providers} | {self.backend_type}
         known = {name: found for names, found in _PREFIXES.items() for name in names.split()}

@@ -1,9 +1,14 @@
-"""Commands that write without a plan. Each becomes a manual change."""
+"""Commands that write without a plan. All but a move and an import become manual changes."""
+
+import re
+from typing import Any
 
 from backout.compensations.context import Context
 from backout.compensations.manual import manual
 from backout.compensations.shared.diffs import state_diff
+from backout.compensations.terraform import moves
 from backout.compensations.terraform.arguments import TerraformCommand
+from backout.compensations.terraform.configuration import Configuration
 from backout.compensations.terraform.location import StateLocation, change_id
 from backout.compensations.terraform.masking import HIDDEN, Mask
 from backout.compensations.terraform.state import State
@@ -15,6 +20,7 @@ ON_STATE = frozenset(
 )
 """These change nothing unless they change the state."""
 
+_READDRESS = ("import", "state mv", "state move")
 _READS = frozenset(
     {"", "plan", "show", "output", "validate", "fmt", "graph", "console", "version", "providers"}
     | {"get", "login", "logout", "metadata", "modules", "query", "help"}
@@ -66,7 +72,7 @@ def way_back(location: StateLocation, args: TerraformCommand) -> str | None:
 
 def findings(
     location: StateLocation,
-    saved: dict[str, str],
+    saved: dict[str, Any],
     label: str,
     states: tuple[State, State] | None,
     context: Context,
@@ -77,7 +83,12 @@ def findings(
     before, after = states
     if before == after or (command == "refresh" and before.instances == after.instances):
         return []
-    mask, target = Mask([], states), location.target(before.lineage or after.lineage, context)
+    # A state command has no plan to copy the configuration from, so its undo runs in the folder.
+    unsaved = context.blobs.put_json(Configuration().model_dump())
+    target = location.target(before.lineage or after.lineage, context, configuration=unsaved)
+    if back and command in _READDRESS and (origins := _origins(before, after, saved)):
+        return moves.findings(location, target, origins, after, location.module_folders())
+    mask = Mask([], states)
     changed = [
         address
         for address in {**before.instances, **after.instances}
@@ -106,3 +117,18 @@ def findings(
         )
         found.append(finding)
     return found
+
+
+def _origins(before: State, after: State, saved: dict[str, Any]) -> moves.Origins:
+    """What the command named, and the states bear out. Empty unless that is all that changed."""
+    named = saved.get("addresses", [])
+    gone, come = (
+        one.instances.keys() - other.instances for one, other in ((before, after), (after, before))
+    )
+    if saved["command"] == "import":
+        return dict.fromkeys(come) if come == {*named} and not gone else {}
+    if len(named) != 2:
+        return {}
+    source = re.compile(rf"^{re.escape(named[0])}(?=$|[.\[])")
+    origins: moves.Origins = {source.sub(lambda _: named[1], each): each for each in gone}
+    return origins if origins.keys() == come else {}

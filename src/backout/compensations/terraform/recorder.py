@@ -15,8 +15,9 @@ from typing import Any
 from backout.compensations.context import Context
 from backout.compensations.manual import manual
 from backout.compensations.recorder import Call, Intent, Outcome, Recorder
+from backout.compensations.shared.guarded import run_guarded, wait_for_the_stopped
 from backout.compensations.terraform import other_writes
-from backout.compensations.terraform.adapter import TerraformProgram
+from backout.compensations.terraform.adapter import APPLY_TIMEOUT, TerraformProgram
 from backout.compensations.terraform.applied import ApplyRecord, last_applied
 from backout.compensations.terraform.arguments import TerraformCommand
 from backout.compensations.terraform.configuration import Configuration
@@ -44,12 +45,13 @@ class TerraformRecorder(Recorder):
         if other_writes.only_reads(args) or not os.path.isdir(args.folder):
             return None
         location = StateLocation.find(self.tool, call.argv[0], args, context.env)
-        program = TerraformProgram(location.program, location.folder, context.env)
+        program = TerraformProgram(location.program, location.folder, context.env, context)
         if args.command in ("apply", "destroy"):
             return self._prepare_apply(call, args, location, program, context)
         saved: dict[str, Any] = {"command": args.command, "site": location.model_dump()}
         saved["back"] = other_writes.way_back(location, args) or ""
         if args.command in other_writes.ON_STATE:
+            saved["addresses"] = args.words[: 1 if args.command == "import" else 2]
             saved["state"] = context.blobs.put_json(location.state(program).model_dump())
         summary, gate = other_writes.summary(self.tool, args), other_writes.gate(self.tool, args)
         return Intent(summary=summary, saved=saved, gate=gate)
@@ -137,7 +139,9 @@ class TerraformRecorder(Recorder):
         if not saved:
             return []
         location = StateLocation.model_validate(saved["site"])
-        program = TerraformProgram(location.program, location.folder, location.pinned(context.env))
+        wait_for_the_stopped(context)
+        env = location.pinned(context.env)
+        program = TerraformProgram(location.program, location.folder, env, context)
         if "applied" not in saved:
             states = None
             if "state" in saved:
@@ -165,6 +169,15 @@ class TerraformRecorder(Recorder):
             found.append(manual(f"{self.tool} could not save its state", why, command=push))
         return found
 
+    def perform(self, call: Call, intent: Intent | None, context: Context) -> Outcome:
+        if intent is None or intent.failure:
+            return super().perform(call, intent, context)
+        argv, env = intent.argv or call.argv, {**context.env, **intent.env}
+        done = run_guarded(argv, call.cwd, env, context, what=self.tool, timeout=APPLY_TIMEOUT)
+        return Outcome(
+            exit_code=done.returncode, stdout=intent.show + done.stdout, stderr=done.stderr
+        )
+
     def call_for(self, step: dict[str, Any], blank: Call, context: Context) -> Call:
         typed = TerraformStep.model_validate(step)
         program, folder = context.which(typed.program), Path(blank.cwd, typed.dir)
@@ -179,7 +192,7 @@ class TerraformRecorder(Recorder):
             files.append(Path(blank.folder, "step.tfvars.json"))
             files[-1].touch(mode=0o600)
             files[-1].write_text(json.dumps(typed.vars, default=str))
-        argv = TerraformProgram(program, folder, {}).generate_cmd_string(
+        argv = TerraformProgram(program, folder, {}, context).generate_cmd_string(
             typed.action, "-auto-approve", "-no-color", var_file=files, target=typed.targets
         )
         return blank.model_copy(update={"tool": self.tool, "argv": argv, "cwd": str(folder)})

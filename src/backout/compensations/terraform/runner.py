@@ -6,8 +6,9 @@ mirror, where the saved files are real and everything else is a link to the orig
 
 import json
 import os
+import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +24,7 @@ from backout.model.errors import BackoutError
 LOCK_TIMEOUT = "3s"
 MAX_NEIGHBOURS = 500
 
+_COMPLETE = re.compile(r": (?:Modifications|Destruction) complete after ")
 _NOT_LINKED = (*SUFFIXES, ".auto.tfvars", ".auto.tfvars.json", "terraform.tfvars", LOCK_FILE)
 
 
@@ -49,13 +51,13 @@ class PlanRunner:
     def state(self) -> State:
         return self.location.state(self.program)
 
-    def plan(self, address: str | None, *, destroy: bool = False) -> SavedPlan:
-        """Plan for one address and whatever Terraform ties to it, or for everything."""
+    def plan(self, addresses: Sequence[str], *, destroy: bool = False) -> SavedPlan:
+        """Plan for these and whatever Terraform ties to them. With none, for everything."""
         self.program.output_of(
             "plan",
             "-no-color",
             destroy=destroy or None,
-            target=address,
+            target=list(addresses),
             var_file=self.variables,
             out=self.plan_file,
             **self.options,
@@ -66,6 +68,10 @@ class PlanRunner:
     def apply(self, saved: SavedPlan) -> None:
         """Terraform refuses the plan if the state has changed since it was made."""
         self.plan_file.write_bytes(saved.content)
+
+        def progress(output: str) -> str:
+            return f": {len(_COMPLETE.findall(output))} of {len(saved.plan.touched)} done"
+
         try:
             self.program.output_of(
                 "apply",
@@ -73,6 +79,7 @@ class PlanRunner:
                 str(self.plan_file),
                 backup="-" if self.location.state_file else None,
                 timeout=APPLY_TIMEOUT,
+                progress=progress,
                 **self.options,
             )
         finally:
@@ -89,14 +96,15 @@ def runner_for(
 ) -> Iterator[PlanRunner]:
     env = location.environment(context.env)
     executable = context.program(location.program, location.tool)
-    files = {path: context.blobs.get(ref) for path, ref in configuration.files.items()}
+    files = configuration.contents(context)
     with context.scratch() as scratch:
         if not files or _intact(location, configuration, files):
-            program = TerraformProgram(executable, location.folder, env)
+            program = TerraformProgram(executable, location.folder, env, context)
         else:
             folder = _mirror(location, configuration, files, scratch / "root")
             data = scratch / "data"
-            program = TerraformProgram(executable, folder, {**env, "TF_DATA_DIR": str(data)})
+            env["TF_DATA_DIR"] = str(data)
+            program = TerraformProgram(executable, folder, env, context)
             _initialise(location, configuration, program, data)
         yield PlanRunner(location, configuration, program, scratch)
 
@@ -191,7 +199,7 @@ def _fetch(location: StateLocation, program: TerraformProgram, data: Path) -> No
     )
     (folder / LOCK_FILE).write_text(location.lock)
     env = {**program.env, "TF_DATA_DIR": str(data), "TF_WORKSPACE": "default"}
-    installer = TerraformProgram(program.terraform_bin_path, folder, env)
+    installer = TerraformProgram(program.terraform_bin_path, folder, env, program.context)
     try:
         installer.output_of("init", "-no-color", input=False)
     except BackoutError as error:

@@ -17,6 +17,8 @@ _IDENTIFYING = (
     *("id", "arn", "unique_id", "self_link", "result"),
     *("create_date", "created_date", "creation_timestamp"),
 )
+_KEY = r'\d+|"(?:[^"\\]|\\.)*"'
+_PART = re.compile(rf"([^.\[]+)\.([^.\[]+)(?:\[({_KEY})\])?\.?")
 
 
 class Instance(Payload):
@@ -36,6 +38,8 @@ class State(Payload):
     lineage: str = ""
     serial: int = 0
     instances: dict[str, Instance] = Field(default_factory=dict)
+    outputs: dict[str, Values] = Field(default_factory=dict)
+    """Each with its type, as the state has it."""
 
     @classmethod
     def parse(cls, text: str) -> "State":
@@ -46,8 +50,8 @@ class State(Payload):
         if raw.get("version") != 4:
             raise BackoutError("The Terraform state is not in format 4, which Backout reads.")
         instances = {
-            _address(resource, each.get("index_key")): Instance(
-                resource=without_keys(_address(resource, None)),
+            address_of(resource, each.get("index_key")): Instance(
+                resource=without_keys(address_of(resource, None)),
                 provider=resource["provider"].split('"]')[0].rpartition("/")[2],
                 values=plain(each.get("attributes")),
                 sensitive=[_names(path) for path in each.get("sensitive_attributes") or []],
@@ -58,11 +62,40 @@ class State(Payload):
             for each in resource["instances"]
             if resource["mode"] == "managed" and not each.get("deposed")
         }
-        return cls(lineage=raw.get("lineage", ""), serial=raw.get("serial", 0), instances=instances)
+        return cls(
+            lineage=raw.get("lineage", ""),
+            serial=raw.get("serial", 0),
+            instances=instances,
+            outputs=raw.get("outputs") or {},
+        )
+
+    def holding(self, address: str, values: Values) -> list[str]:
+        """The addresses that hold the object which had this address and these values."""
+        return [
+            each
+            for each, instance in self.instances.items()
+            if instance.resource.split(".")[-2] == type_of(address)
+            and same_object(values, instance.values)
+        ]
+
+
+def parts_of(address: str) -> list[tuple[tuple[str, ...], int | str | None]]:
+    """The type and labels of each block that leads to an address, with its instance's key."""
+    return [
+        (
+            ("module", name) if kind == "module" else ("resource", kind, name),
+            json.loads(key.replace("$${", "${").replace("%%{", "%{")) if key else None,
+        )
+        for kind, name, key in _PART.findall(address)
+    ]
+
+
+def type_of(address: str) -> str:
+    return without_keys(address).split(".")[-2]
 
 
 def without_keys(address: str) -> str:
-    return re.sub(r'\[(?:\d+|"(?:[^"\\]|\\.)*")\]', "", address)
+    return re.sub(rf"\[(?:{_KEY})\]", "", address)
 
 
 def plain(values: Values | None) -> Values:
@@ -77,6 +110,11 @@ def differing(one: Values, other: Values, names: Iterable[str] | None = None) ->
     """The attributes, of `names` or else of all, whose values differ."""
     names = {*one, *other} if names is None else names
     return sorted(name for name in names if _normal(one.get(name)) != _normal(other.get(name)))
+
+
+def identifying(values: Values) -> Values:
+    """All that `same_object` looks at."""
+    return {name: values[name] for name in (*_IDENTIFYING, "metadata") if values.get(name)}
 
 
 def same_object(one: Values, other: Values) -> bool:
@@ -110,7 +148,7 @@ def _normal(value: Any) -> Any:
     return value or None
 
 
-def _address(resource: dict[str, Any], key: int | str | None) -> str:
+def address_of(resource: dict[str, Any], key: int | str | None) -> str:
     name = ".".join(filter(None, (resource.get("module"), resource["type"], resource["name"])))
     if key is None:
         return name

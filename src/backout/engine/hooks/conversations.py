@@ -95,7 +95,8 @@ class Conversations:
                     return known if number == known.tasks else self.update(known, tasks=number)
                 number += 1
             title = AGENTS[known.agent] + (f": {known.turn.prompt}" if known.turn else "")
-            spec = checked(TaskSpec, {"workspace": known.workspace, "title": title.rstrip(": ")})
+            given = {"workspace": known.workspace, "submitter": known.agent}
+            spec = checked(TaskSpec, {**given, "title": title.rstrip(": ")})
             await self.tasks.start(task, spec, env, seed=digest(task), after=after)
             return self.update(known, tasks=number, told_through=0)
 

@@ -1,15 +1,16 @@
 """What planning and undoing share: reaching a change's record, its target and its reversal."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from backout.compensations.base import Compensation
-from backout.compensations.context import Context
+from backout.compensations.chains import join_newest
+from backout.compensations.context import Chosen, Context
 from backout.compensations.files.record import is_file_kind, standby_of
 from backout.compensations.registry import compensation_for
 from backout.engine.environments import with_credentials
 from backout.engine.runtime import Runtime, describe
-from backout.model.change import Finding
+from backout.model.change import Change, Finding
 from backout.model.errors import BackoutError, Conflict, FirmConflict, HeldBack, TargetUnavailable
 from backout.model.rollback import Item
 from backout.model.text import redact
@@ -37,6 +38,13 @@ class RecordedChange:
         except Exception as error:
             raise TargetUnavailable(describe(error, self.context.env)) from error
 
+    def users(self) -> dict[str, str]:
+        """The titles of the live things that its undo would break, by id."""
+        return dict(self.compensation.users(self.finding, self.context))
+
+    def among(self, bundle: Sequence[Chosen]) -> "RecordedChange":
+        return replace(self, context=replace(self.context, bundle=bundle))
+
 
 class UndoContext:
     def __init__(
@@ -53,12 +61,21 @@ class UndoContext:
         self._env = env or runtime.environments.own
         self._credentials = runtime.settings().credentials
         self._unrecorded = unrecorded or {}
+        self._chained: dict[str, Item] = {}
+        self._joined: dict[str, Finding] = {}
+        self._key = record.key
+        self.planned: Mapping[str, Sequence[Item]] | None = None
+        """The items of a plan that the store does not have yet, by their ids."""
         self.secrets = dict(self._env)
         """Every variable that an undo may use, for redaction."""
         for number, variables in enumerate(self._credentials.values()):
             self.secrets |= {f"{number}_{name}": value for name, value in variables.items()}
         self._context = runtime.context(
-            self.task, self._env, selected=ids, everything=is_all(record.request)
+            self.task,
+            self._env,
+            selected=ids,
+            chosen=self._chosen,
+            everything=is_all(record.request),
         )
         self.copies = PendingBlobs(self.store.blobs)
         """Checking a file keeps a copy of it. They wait here, so that no check holds a lock."""
@@ -67,10 +84,46 @@ class UndoContext:
         """Make the next look at the world a fresh one."""
         self._context = replace(self._context, memo={})
 
-    def subject(self, item: Item) -> RecordedChange:
-        finding = self._unrecorded.get(item.item) or self.store.changes.finding(
-            self.task, item.record or item.item
+    def know(self, items: Iterable[Item]) -> None:
+        """Tell it of the items that others' chains name."""
+        self._chained |= {item.item: item for item in items}
+
+    def _chosen(self, change_id: str) -> list[Chosen]:
+        if self.planned is None:
+            items = [undo.item for undo in self.store.rollbacks.about(self._key, change_id)]
+        else:
+            items = list(self.planned.get(change_id, ()))
+        return [
+            Chosen(self.finding(item), item.forced)
+            for item in items
+            if item.selected and item.reversible and not item.result
+            if item.forced or not item.held_by
+        ]
+
+    def finding(self, change: Change) -> Finding:
+        return self._unrecorded.get(change.item) or self.store.changes.finding(
+            self.task, change.record or change.item
         )
+
+    def subject(self, item: Item) -> RecordedChange:
+        """The change that its undo reverses. For the lead of a chain, that is all of them."""
+        own = self.recorded(item)
+        if not item.chain:
+            return own
+        if item.item not in self._joined:
+            members = [self._chained[each] for each in item.chain]
+            chosen = [Chosen(self.recorded(each).finding, item.forced) for each in members]
+            whole, length = join_newest(chosen, own.context)
+            if length < len(chosen):
+                raise BackoutError(
+                    "Its changes can no longer go back in one write. Roll back again."
+                )
+            self._joined[item.item] = whole
+        whole = self._joined[item.item]
+        return RecordedChange(whole, compensation_for(whole.kind), own.context)
+
+    def recorded(self, item: Item) -> RecordedChange:
+        finding = self.finding(item)
         finding = standby_of(finding) or finding
         if not finding.reversible:
             raise BackoutError("Its record in this home has no undo.")
@@ -101,11 +154,8 @@ def hold_behind(item: Item, staying: Sequence[str]) -> None:
         raise HeldBack(f"{' and '.join(staying[:3])} moved it since, and must be undone with it")
 
 
-def is_batched(item: Item) -> bool:
-    try:
-        return not item.reversible or compensation_for(item.kind).batched
-    except (BackoutError, ImportError):
-        return True
+def held_back(item: Item, reasons: Sequence[str]) -> HeldBack | None:
+    return HeldBack("; ".join(reasons)) if reasons and not item.forced else None
 
 
 def why_not(item: Item) -> str:

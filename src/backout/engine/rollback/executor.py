@@ -1,27 +1,28 @@
 """Carries out a confirmed plan, a batch at a time. One item's failure never stops another."""
 
 import hashlib
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
-from itertools import takewhile
 from typing import Any
 
 from backout.compensations.base import Reversal
+from backout.compensations.context import Chosen
 from backout.compensations.files.record import paths_of
 from backout.compensations.manual import manual
 from backout.compensations.shared.by_hand import finishing_command
 from backout.compensations.shared.drift import hold_to_plan
+from backout.compensations.shared.waiting import is_cancelled, tell
 from backout.engine.path_locks import PathLocks
+from backout.engine.rollback.batches import groups, next_batch, next_cursor, seconds_tried
 from backout.engine.rollback.context import (
     BATCH,
     RecordedChange,
     UndoContext,
-    hold_behind,
-    is_batched,
     why_not,
 )
+from backout.engine.rollback.obstacles import Obstacles, StillUsed, Waiting
+from backout.engine.rollback.results import end_chain, redo_marks
 from backout.engine.runtime import Runtime, describe, report
 from backout.local.launch import locked
 from backout.model.change import Finding
@@ -30,15 +31,16 @@ from backout.model.errors import (
     Conflict,
     DependencyError,
     HeldBack,
+    Interrupted,
     LeftAlone,
     PartlyUndone,
     TargetUnavailable,
 )
-from backout.model.rollback import PASSES, Batch, Cursor, Item, ItemResult, Result
-from backout.model.text import count, hide_values, printable, shorten
-from backout.planning.selection import MOVE
+from backout.model.rollback import Batch, Cursor, Item, ItemResult, Result
+from backout.model.text import hide_values, printable, shorten
 from backout.store.rollbacks import Undo
-from backout.store.store import Store
+
+_CANCELLED_AT_ONCE = 5000
 
 
 def task_lock(runtime: Runtime, task: str) -> AbstractContextManager[None]:
@@ -53,6 +55,10 @@ class _ItemAttempt:
     undo: Undo
     subject: RecordedChange | None = None
     reversal: Reversal | None = None
+    objection: BackoutError | None = None
+    """What stops it, unless it turns out to be undone already."""
+    failure: Exception | None = None
+    """What its undo raised. Reading back tells whether it acted all the same."""
     redo: Sequence[Finding] = ()
     """What the undo changed in the world."""
     fields: dict[str, Any] = field(default_factory=dict)
@@ -79,29 +85,34 @@ class Executor:
     ) -> None:
         self.runtime, self.store, self.context = runtime, runtime.store, context
         self.locks, self.key, self.ticket = locks, key, ticket
-        self._moved_back: set[str] = set()
 
     def batch(self, cursor: Cursor) -> Batch:
         """Repeating a batch undoes only the items that have no result yet."""
-        rollbacks = self.store.rollbacks
+        rollbacks, number = self.store.rollbacks, cursor.attempt
         with task_lock(self.runtime, self.context.task):
             ticket = self.store.tickets.find(self.ticket)
-            due = _next_batch(rollbacks.due(self.key, cursor.attempt, cursor.position, BATCH))
+            if not (ticket and ticket.start and ticket.claimed and not ticket.result):
+                return Batch()
+            if is_cancelled():
+                due = rollbacks.due(self.key, number, cursor.position, _CANCELLED_AT_ONCE)
+            else:
+                due = next_batch(rollbacks, self.key, number, cursor.position)
             ended = {undo.position: undo.item for undo in due}
-            if any(undo.item.behind for undo in due):
-                self._moved_back = rollbacks.undone(self.key)
-            if ticket and ticket.start and ticket.claimed and not ticket.result:
-                for group in _apart([undo for undo in due if undo.item.result is None]):
-                    ended |= self._run(group, cursor.attempt, ticket.start.step)
+            open_ones = [u for u in due if u.item.result is None and not u.item.undone_with]
+            undone = rollbacks.undone(self.key) if any(u.item.behind for u in due) else set()
+            for group in groups(open_ones):
+                ran = self._run(group, number, ticket.start.step, undone)
+                undone |= {item.item for item in ran.values() if item.result == "ok"}
+                ended |= ran
         results = tuple(
             ItemResult(item=item.item, result=item.result, detail=item.detail)
-            for item in ended.values()
+            for item in (ended[undo.position] for undo in due[:BATCH])
             if item.result
         )
         after = due[-1].position + 1 if due else cursor.position
-        return Batch(results=results, next=next_cursor(self.store, self.key, cursor.attempt, after))
+        return Batch(results=results, next=next_cursor(rollbacks, self.key, number, after))
 
-    def _run(self, group: list[Undo], number: int, step: int) -> dict[int, Item]:
+    def _run(self, group: list[Undo], number: int, step: int, undone: set[str]) -> dict[int, Item]:
         """Check all, write down what will change, undo all, and only then read all back."""
         attempts = [_ItemAttempt(undo) for undo in group]
 
@@ -111,12 +122,16 @@ class Executor:
                     self._guarded(work, each, number)
 
         self.context.forget()
-        stage(self._find)
+        obstacles = Obstacles(self.context, self.key, group, undone)
+        stage(lambda each: self._find(each, obstacles))
+        _bundle([each for each in attempts if each.undo.item.bundle and not each.fields])
         paths = [
             path for each in attempts if each.subject for path in paths_of(each.subject.finding)
         ]
         with self.locks.holding(self.ticket, paths):
-            stage(self._check)
+            stage(lambda each: self._check(each, obstacles))
+            if is_cancelled():
+                stage(_unless_cancelled)
             acting = [each for each in attempts if each.acts and not each.fields]
             with self.store.database.transaction():
                 self.context.copies.flush()
@@ -130,29 +145,36 @@ class Executor:
             stage(lambda each: self._read_back(each, fresh, bool(acting)))
             return self._record(attempts, number, step)
 
-    def _find(self, attempt: _ItemAttempt) -> None:
+    def _find(self, attempt: _ItemAttempt, obstacles: Obstacles) -> None:
         undo, item, rollbacks = attempt.undo, attempt.undo.item, self.store.rollbacks
         if not item.reversible:
             raise LeftAlone(why_not(item))
-        if newer := rollbacks.newer_unfinished(self.key, undo, undo.position):
-            if newer.result is None:
-                raise DependencyError(f"it waits for {newer.item}")
-            if newer.unreachable:
-                raise TargetUnavailable(newer.detail)
-            raise LeftAlone(f"{newer.item}, a newer change to the same thing, was not undone")
-        if item.behind:
-            hold_behind(item, [move for move in item.behind if move not in self._moved_back])
+        _unless_cancelled(attempt)
+        tell(f"{item.item}: {item.reverse}")
+        attempt.objection = obstacles.among_items(undo)
+        if item.bundle and attempt.objection:
+            raise attempt.objection
+        if item.chain:
+            self.context.know(each.item for each in rollbacks.about(self.key, item.id))
         attempt.subject = self.context.subject(item)
 
-    def _check(self, attempt: _ItemAttempt) -> None:
+    def _check(self, attempt: _ItemAttempt, obstacles: Obstacles) -> None:
         """Against the world as it is now."""
         subject, undo = attempt.subject, attempt.undo
         assert subject is not None
         subject.preflight()
-        reversal = subject.compensation.check(
-            subject.finding, subject.context, force=undo.item.forced
-        )
+        try:
+            reversal = subject.compensation.check(
+                subject.finding, subject.context, force=undo.item.forced
+            )
+        except Exception:
+            if attempt.objection:  # A failure would offer a command that does what was held back.
+                raise attempt.objection from None
+            raise
         if not reversal.done:
+            if attempt.objection:
+                raise attempt.objection
+            obstacles.among_live_things(undo.item)
             hold_to_plan(undo.binds, reversal, forced=undo.item.forced)
         attempt.reversal = reversal
         if reversal.done:
@@ -167,14 +189,19 @@ class Executor:
         if subject is None or reversal is None or reversal.done:
             return
         subject.compensation.dry_run(subject.finding, reversal, subject.context)
+        if self.runtime.mirror:
+            self.runtime.mirror.secure()
         try:
             redo = subject.compensation.undo(subject.finding, reversal, subject.context)
         except (Conflict, LeftAlone, DependencyError, PartlyUndone):
             raise
+        except Interrupted as error:
+            raise PartlyUndone(str(error)) from error
         except Exception as error:
-            if subject.compensation.batched or _is_still_to_do(subject, item):
+            if subject.compensation.batched:
                 raise
-            raise PartlyUndone(describe(error, self.context.secrets)) from error
+            attempt.failure = error
+            return
         attempt.redo = attempt.planned_redo if redo is None else redo or _no_redo(item)
 
     def _read_back(self, attempt: _ItemAttempt, memo: dict[str, Any], written: bool) -> None:
@@ -182,10 +209,15 @@ class Executor:
         subject, reversal, item = attempt.subject, attempt.reversal, attempt.undo.item
         assert subject is not None and reversal is not None
         compensation, context = subject.compensation, replace(subject.context, memo=memo)
+        if failure := attempt.failure:
+            if _is_still_to_do(replace(subject, context=context), item):
+                raise failure
+            raise PartlyUndone(describe(failure, self.context.secrets)) from failure
         said = self.context.shown(item, reversal.summary)
         if not reversal.done:
             compensation.verify(subject.finding, reversal, context)
-            lost = item.notes if item.reversibility == "lossy" else ()
+            change = subject.finding if item.chain else item
+            lost = change.notes if change.reversibility == "lossy" else ()
             attempt.end("ok", "; ".join([said, *lost]))
         elif written and not compensation.check(subject.finding, context, force=item.forced).done:
             raise BackoutError("It was as before the step, and no longer is. Roll back again.")
@@ -202,95 +234,67 @@ class Executor:
             login = getattr(error, "login_command", None)
             said = self.context.explain(item, error) + (f" Log in with: {login}" if login else "")
             cut_off = attempt.undo.redo is not None and attempt.reversal is None
+            first = item.first_attempt or number
+            tried = seconds_tried(first, number)
             if cut_off or isinstance(error, PartlyUndone):
                 attempt.redo = attempt.undo.redo or () if cut_off else attempt.planned_redo
                 how = "The worker stopped during this undo" if cut_off else "It did not end cleanly"
                 attempt.end("in_doubt", f"{how}, so it may be undone in whole or in part. {said}")
+            elif isinstance(error, Interrupted) and attempt.redo:
+                attempt.end("in_doubt", f"It was undone, but not read back. {said}")
+            elif isinstance(error, Interrupted):
+                attempt.end("skipped", "the rollback was cancelled", cancelled=True)
+            elif isinstance(error, Waiting):
+                attempt.end(None, f"waits for {error}")
+            elif isinstance(error, DependencyError) and tried < error.patience:
+                attempt.end(None, f"will be tried again: {said}", first_attempt=first)
+            elif isinstance(error, StillUsed):
+                attempt.end("skipped", self.context.explain(item, HeldBack(str(error))), held=True)
             elif isinstance(error, LeftAlone | HeldBack | TargetUnavailable):
                 held, unreachable = (
                     isinstance(error, kind) for kind in (HeldBack, TargetUnavailable)
                 )
                 attempt.end("skipped", said, held=held, unreachable=unreachable)
-            elif isinstance(error, DependencyError) and number < PASSES:
-                attempt.end(None, "")
             else:
                 report(error, env)
                 attempt.end("failed", said, manual_command=self._by_hand(attempt, error))
 
     def _by_hand(self, attempt: _ItemAttempt, error: Exception) -> str | None:
-        subject, forced = attempt.subject, attempt.undo.item.forced
-        command = subject and finishing_command(
-            subject.compensation, subject.finding, error, attempt.reversal, forced=forced
-        )
+        subject, forced, command = attempt.subject, attempt.undo.item.forced, None
+        with suppress(Exception):  # Or the batch would be tried again for ever.
+            command = subject and finishing_command(
+                subject.compensation, subject.finding, error, attempt.reversal, forced=forced
+            )
         return hide_values(printable(command), self.context.secrets) if command else None
 
     def _record(self, attempts: list[_ItemAttempt], number: int, step: int) -> dict[int, Item]:
-        ended, task, env = {}, self.context.task, self.context.secrets
+        ended: dict[int, Item] = {}
+        task, env = self.context.task, self.context.secrets
         with self.store.database.transaction():
             for each in attempts:
-                item = ended[each.undo.position] = each.undo.item.model_copy(update=each.fields)
-                doubtful = item.result == "in_doubt"
-                self.store.changes.add(
-                    task, step, each.redo, env, undoes=item.item, doubtful=doubtful
-                )
-                self.store.rollbacks.end(self.key, each.undo, item, number)
-                if item.kind == MOVE and item.result == "ok":
-                    self._moved_back.add(item.item)
+                item = each.undo.item.model_copy(update=each.fields)
+                marks = redo_marks(item, doubtful=item.result == "in_doubt")
+                self.store.changes.add(task, step, each.redo, env, **marks)
+                ended |= end_chain(self.store.rollbacks, self.key, each.undo, item, number)
         return ended
 
 
-def next_cursor(store: Store, key: str, attempt: int, position: int) -> Cursor | None:
-    """Where the next batch starts, going round again for the items that were put off."""
-    while attempt <= PASSES:
-        if due := _next_batch(store.rollbacks.due(key, attempt, position, BATCH)):
-            first, last = due[0].item, due[-1].item
-            what = f"{first.item}: {first.reverse}"
-            if len(due) > 1:
-                what = f"{count(len(due), 'item')}, {first.item} back to {last.item}"
-            return Cursor(
-                key=key, attempt=attempt, position=due[0].position, summary=f"Undo {what}"
-            )
-        attempt, position = attempt + 1, 0
-    return None
+def _unless_cancelled(_attempt: _ItemAttempt) -> None:
+    if is_cancelled():
+        raise Interrupted("The rollback was cancelled.")
 
 
-def undone_by(store: Store, key: str, step: int) -> tuple[set[str], str]:
-    """What a rollback undid, and a sentence on it. One that was cut off may have done more."""
-    record = store.rollbacks.get(key)
-    for undo in store.rollbacks.interrupted(key):
-        task, item = record.request.task, undo.item.item
-        store.changes.add(task, step, undo.redo or (), undoes=item, doubtful=True)
-    chosen = [item for item in store.rollbacks.items(key) if item.selected]
-    results = Counter(item.result or "not reached" for item in chosen)
-    sentence = ", ".join(f"{number:,} {result}" for result, number in results.most_common())
-    return {item.item for item in chosen if item.result == "ok"}, sentence
-
-
-def _next_batch(due: list[Undo]) -> list[Undo]:
-    return list(takewhile(lambda undo: is_batched(undo.item), due)) or due[:1]
-
-
-def _apart(undos: list[Undo]) -> Iterator[list[Undo]]:
-    """Two changes to one thing are in different groups, so a crash leaves at most one unclear.
-
-    A move is alone in its group, since it changes where the others would be read back.
-    """
-    group: dict[str, Undo] = {}
-    kind = ""
-    for undo in undos:
-        if undo.item.id in group or (group and MOVE in (undo.item.kind, kind)):
-            yield list(group.values())
-            group = {}
-        group[undo.item.id], kind = undo, undo.item.kind
-    if group:
-        yield list(group.values())
+def _bundle(attempts: Sequence[_ItemAttempt]) -> None:
+    members = [Chosen(a.subject.finding, a.undo.item.forced) for a in attempts if a.subject]
+    for each in attempts:
+        each.subject = each.subject and each.subject.among(members)
 
 
 def _is_still_to_do(subject: RecordedChange, item: Item) -> bool:
     """A service may have acted though its answer was an error, or was lost on the way."""
-    fresh = replace(subject.context, memo={})
+    check = subject.compensation.check
     try:
-        return not subject.compensation.check(subject.finding, fresh, force=item.forced).done
+        return not check(subject.finding, subject.context, force=item.forced).done
     except Exception:
         return False
 

@@ -1,15 +1,28 @@
 """Works out a plan by reading the real state. It changes nothing."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
+from backout.compensations.context import Chosen
 from backout.compensations.files.record import is_file_kind
 from backout.compensations.shared.drift import NOTHING
-from backout.engine.rollback.context import BATCH, RecordedChange, UndoContext, hold_behind
+from backout.compensations.shared.waiting import tell
+from backout.engine.rollback.arranging import arranged
+from backout.engine.rollback.context import (
+    BATCH,
+    RecordedChange,
+    UndoContext,
+    held_back,
+    hold_behind,
+)
 from backout.engine.runtime import describe
-from backout.model.errors import LeftAlone, TargetUnavailable
+from backout.model.change import Change
+from backout.model.errors import Conflict, LeftAlone, TargetUnavailable
 from backout.model.rollback import Access, Item
-from backout.model.text import printable, redact, shorten
+from backout.model.text import listed, printable, redact, shorten
+from backout.planning.selection import is_of_files
 
 
 class Planner:
@@ -19,14 +32,23 @@ class Planner:
         self._access: dict[str, Access] = {}
         self._newer: dict[str, str] = {}
         self._going: set[str] = set()
+        self._troubled: set[str] = set()
+        self._bundles: dict[str, list[Chosen]] = defaultdict(list)
 
     @property
     def targets(self) -> tuple[Access, ...]:
         shown = [each for each in self._access.values() if each.runs_as or each.problem]
         return tuple(dict.fromkeys(shown))[:50]
 
-    def of(self, items: Sequence[Item]) -> list[Item]:
-        """`items` are newest first. The selected ones come back with their forecast."""
+    def of(self, items: Sequence[Item], changes: Sequence[Change]) -> list[Item]:
+        """`items` are newest first, and `changes` are all of the task's. The selected items come
+        back in the order in which they are undone, each with its forecast."""
+        self.context.know(items)
+        items = [*map(self._bundled, arranged(items, changes, self.context, self._reach))]
+        things: dict[str, list[Item]] = defaultdict(list)
+        for item in items:
+            things[item.id].append(item)
+        self.context.planned = things
         planned: list[Item] = []
         for first in range(0, len(items), BATCH):
             batch = items[first : first + BATCH]
@@ -36,17 +58,39 @@ class Planner:
                     self.context.copies.flush()
         return planned
 
+    def _bundled(self, item: Item) -> Item:
+        if not (item.selected and item.reversible) or item.undone_with or is_of_files(item):
+            return item
+        with suppress(Exception):  # Its check says what is wrong.
+            subject = self.context.subject(item)
+            if name := subject.compensation.bundle(subject.finding):
+                members = self._bundles[name]
+                held = item.held_by and not item.forced
+                if not held and all(each.change.id != item.id for each in members):
+                    members.append(Chosen(subject.finding, item.forced))
+                return item.model_copy(update={"bundle": name})
+        return item
+
     def _one(self, item: Item) -> Item:
         if not item.reversible:
             return item
+        if lead := item.undone_with:
+            how = {"reverse": f"goes back with {lead}, in one write"}
+            return item.model_copy(update=how | {"trouble": lead in self._troubled})
         fields: dict[str, Any] = {}
+        tell(f"checking {item.item}: {item.label}")
         try:
             # What history says of a change could be forged, so the plan shows the home's record.
             subject, changes = self.context.subject(item), self.context.store.changes
-            own = changes.finding(self.context.task, item.item) if item.record else subject.finding
-            fields |= {"label": own.label, "reverse": own.reverse, "kind": own.kind}
+            own = changes.finding(self.context.task, item.item) if item.record else None
+            own = own or (self.context.finding(item) if item.chain else subject.finding)
+            fields |= {
+                "label": own.label,
+                "reverse": (subject.finding if item.chain else own).reverse,
+                "kind": own.kind,
+            }
             hold_behind(item, [move for move in item.behind if move not in self._going])
-            notes = self._check(item, subject, fields)
+            notes = [*item.forecast, *self._check(item, subject, fields)]
             self._going.add(item.item)
         except TargetUnavailable as error:
             notes, fields["trouble"] = [f"will be skipped: {error}"], True
@@ -54,13 +98,19 @@ class Planner:
             notes = [f"will be skipped: {describe(error)}"]
         except Exception as error:
             notes, fields["trouble"] = [self.context.explain(item, error)], True
+        if fields.get("trouble"):
+            self._troubled.add(item.item)
+            if (newer := self._newer.get(item.id)) in self._going:
+                notes.append(f"{newer} is still undone, which leaves it as this step made it")
         if item.forced or item.item not in self.binds:
             fields["manual_command"] = None  # It checks nothing, and others' work may be there.
         if is_file_kind(item.kind) or item.effect == "create":
             self.binds.setdefault(item.item, NOTHING)  # So that nothing is destroyed unseen.
         if item.state == "kept":
             notes.append("it was marked to keep")
-        if later := self.dependents.get(item.item):
+        if item.backup:
+            notes.append("it is a backup")
+        if not item.held_by and (later := self.dependents.get(item.item)):
             notes.append(f"later changes that stay depend on it: {', '.join(later)}")
         self._newer[item.id] = item.item
         shown = tuple(shorten(printable(note), 1500) for note in notes[:30])
@@ -68,13 +118,33 @@ class Planner:
 
     def _check(self, item: Item, subject: RecordedChange, fields: dict[str, Any]) -> list[str]:
         self._reach(subject)
+        if (held := held_back(item, item.held_by)) and not self._is_undone(item, subject):
+            raise held
+        notes = [f"force overrides this: {each}" for each in item.held_by if item.forced]
+        if item.chain:
+            lost = subject.finding.notes if subject.finding.reversibility == "lossy" else ()
+            notes += (note for note in lost if note not in item.notes)
+            notes.append(f"it goes straight to the state before {item.chain[-1]}")
+        if (doubts := self._troubled.intersection(item.after)) and not item.forced:
+            notes.append(f"it is held back unless {listed(sorted(doubts))} can be undone")
+            fields["trouble"] = True
         if item.id in self._newer and not subject.compensation.batched and not item.forced:
-            return [f"it is checked once {self._newer[item.id]} has been undone"]
+            return [*notes, f"it is checked once {self._newer[item.id]} has been undone"]
+        if item.bundle and item.id not in self._newer:
+            subject = subject.among(self._bundles[item.bundle])
         reversal = subject.compensation.check(subject.finding, subject.context, force=item.forced)
         self.binds[item.item] = reversal.binds or NOTHING
         fields["reverse"] = shorten(printable(self.context.shown(item, reversal.summary)), 500)
         fields["preview"] = printable(reversal.preview)
-        return [redact(note, self.context.secrets) for note in reversal.notes]
+        return notes + [redact(note, self.context.secrets) for note in reversal.notes]
+
+    @staticmethod
+    def _is_undone(item: Item, subject: RecordedChange) -> bool:
+        """What is gone already needs no holding."""
+        with suppress(Conflict, LeftAlone):
+            check = subject.compensation.check
+            return not item.bundle and check(subject.finding, subject.context, force=False).done
+        return False
 
     def _reach(self, subject: RecordedChange) -> None:
         target = subject.finding.target

@@ -6,13 +6,19 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 
 from backout.compensations.files.record import standby_of
+from backout.compensations.shared.waiting import PROGRESS, Progress
 from backout.connection import messages
 from backout.connection.history import read_ledger
+from backout.engine.approvals import Approvals
+from backout.engine.rollback.batches import next_cursor
 from backout.engine.rollback.context import UndoContext
-from backout.engine.rollback.executor import Executor, next_cursor
+from backout.engine.rollback.executor import Executor
+from backout.engine.rollback.lost_home import list_from_history
 from backout.engine.rollback.planner import Planner
+from backout.engine.rollback.results import end_chain
 from backout.engine.runtime import Runtime
 from backout.engine.scripts import notify, run_check
 from backout.engine.steps import unended
@@ -24,6 +30,7 @@ from backout.model.ledger import Ledger
 from backout.model.order import Ending, Order
 from backout.model.rollback import (
     NOT_UNDONE,
+    PHASE_ATTRIBUTE,
     Batch,
     Begun,
     Confirmed,
@@ -36,8 +43,10 @@ from backout.model.rollback import (
     Report,
 )
 from backout.model.signals import Plain, Select
+from backout.model.text import one_line, redact, shorten
 from backout.planning import selection
 from backout.planning.policy import quality_refusal
+from backout.planning.remaining import remaining
 from backout.store.rollbacks import RollbackRecord
 from backout.store.tickets import Ticket
 
@@ -47,22 +56,39 @@ _PATIENCE_SECONDS = 10
 class RollbackStages:
     def __init__(self, runtime: Runtime, steps: StepRunner) -> None:
         self.runtime, self.store, self.steps = runtime, runtime.store, steps
+        self.approvals = Approvals(runtime)
         self._handed: dict[str, Mapping[str, str]] = {}
         self._beginning: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._progress: dict[str, Progress] = defaultdict(Progress)
 
     def hand_over(self, rollback: str, env: Mapping[str, str]) -> None:
         self._handed[rollback] = without_shims(env)
 
+    def doing(self, rollback: str) -> str:
+        progress = self._progress.get(rollback)
+        said = redact(progress.doing, self._handed.get(rollback)) if progress else ""
+        return shorten(one_line(said), 300)
+
+    def stop(self, key: str) -> None:
+        self._progress[self.store.rollbacks.cancel(key).id].cancelled.set()
+
     async def discover(self, rollback: str, opening: Opening) -> Discovery:
         request = opening.request
-        task = self.store.tasks.get(request.task)
+        if (task := self.store.tasks.find(request.task)) is None:
+            return await list_from_history(self.runtime, request)
+        settings = self.runtime.settings()
         record = RollbackRecord(
-            key=opening.key, id=rollback, request=request, salt=secrets.token_hex(16)
+            key=opening.key,
+            id=rollback,
+            request=request,
+            salt=secrets.token_hex(16),
+            expires=time.time() + settings.rollback_timeout_seconds,
         )
         if self.store.tickets.find(record.ticket):
             return Discovery(refusal="it has already run; a reset does not run it again")
         ledger, unrecorded = await self._look(record)
-        refusal = quality_refusal(ledger.quality_block) if ledger.quality_block else None
+        block = ledger.quality_block
+        refusal = quality_refusal(block, task.header, task.id) if block else None
         sheet = await asyncio.to_thread(
             self._offer, record, ledger, unrecorded, plan=refusal is None
         )
@@ -71,10 +97,11 @@ class RollbackStages:
             notify(self.runtime, task, "rollback", rollback, message)
         return Discovery(
             sheet=sheet,
-            header=task.header,
+            header=task.header.model_copy(update={"approvers": tuple(settings.approvers)}),
             refusal=refusal,
-            timeout_seconds=self.runtime.settings().rollback_timeout_seconds,
-            searchable=self.runtime.searchable,
+            timeout_seconds=settings.rollback_timeout_seconds,
+            searchable=PHASE_ATTRIBUTE in self.runtime.attributes,
+            attributes=self.runtime.attributes,
             signal_command=self.runtime.endpoint.signal_command,
         )
 
@@ -88,8 +115,8 @@ class RollbackStages:
         )
 
     async def quality(self, task: str) -> str:
-        block = (await read_ledger(self.runtime.link, task)).quality_block
-        return quality_refusal(block) if block else ""
+        block = (ledger := await read_ledger(self.runtime.link, task)).quality_block
+        return quality_refusal(block, ledger.header, task) if block else ""
 
     async def recheck(self, task: str) -> None:
         for record in self.store.rollbacks.unclosed(task):
@@ -102,6 +129,8 @@ class RollbackStages:
         task, names = record.request.task, " and ".join(confirmed.by)
         if confirmed.plan != record.plan:
             return Begun(refusal="the confirmed plan is not the one that its home holds")
+        if refusal := await self.approvals.against_undoing(record, confirmed.by):
+            return Begun(refusal=refusal)
         await self._bring_keys(record)
         async with self._beginning[task]:
             if refusal := await self._obstacle(record):
@@ -124,12 +153,16 @@ class RollbackStages:
             if passed
             else ""
         )
-        return Begun(step=step, remark=remark, next=next_cursor(self.store, record.key, 1, 0))
+        return Begun(
+            step=step, remark=remark, next=next_cursor(self.store.rollbacks, record.key, 1, 0)
+        )
 
     def undo(self, cursor: Cursor) -> Batch:
         record = self.store.rollbacks.get(cursor.key)
-        if cursor.attempt > 1:
-            time.sleep(cursor.attempt - 1)  # Whatever held the item may need a moment to let go.
+        progress = self._follow(record)
+        if cursor.pause:
+            progress.doing = f"waiting {cursor.pause:g} s to try again: {cursor.summary}"
+            progress.cancelled.wait(cursor.pause)
         ids, locks = self.store.rollbacks.selected_ids(record.key), self.steps.capture.locks
         context = UndoContext(self.runtime, record, self._handed.get(record.id), ids)
         return Executor(self.runtime, context, locks, record.key, record.ticket).batch(cursor)
@@ -140,20 +173,34 @@ class RollbackStages:
         counts = Counter(str(item.result or "skipped") for item in chosen)
         counts.update("unreachable" for item in chosen if item.unreachable)
         counts.update("held" for item in chosen if item.held)
+        counts.update("cancelled" for item in chosen if item.cancelled)
         failed = sum(counts[name] for name in NOT_UNDONE)
         error = f"{failed} of {len(chosen)} items were not undone" if failed else None
         await self.steps.end(record.ticket, Ending(error=error, in_doubt="in_doubt" in counts))
         task, check = self.store.tasks.get(record.request.task), None
         if command := task.policy.check_after_rollback:
             check = await run_check(self.runtime, task, command, self._handed.get(record.id))
+        left = None
+        with suppress(BackoutError):  # The results matter more than this summary of them.
+            changes = list((await read_ledger(self.runtime.link, task.id)).changes())
+            ties = partial(self.store.changes.ties, task.id)
+            left = await asyncio.to_thread(remaining, changes, chosen, ties)
         await asyncio.to_thread(self.forget, key)
-        return Report(
-            sheet=await asyncio.to_thread(rollbacks.sheet, key), counts=counts, check=check
-        )
+        sheet = await asyncio.to_thread(rollbacks.sheet, key)
+        return Report(sheet=sheet, counts=counts, check=check, remaining=left)
 
     def forget(self, key: str) -> None:
         if record := self.store.rollbacks.close(key):
             self._handed.pop(record.id, None)
+            self._progress.pop(record.id, None)
+
+    def _follow(self, record: RollbackRecord) -> Progress:
+        """From here on, this thread's waits show as the rollback's, and hear of its cancel."""
+        progress = self._progress[record.id]
+        if record.cancelled:
+            progress.cancelled.set()
+        PROGRESS.set(progress)
+        return progress
 
     async def _look(self, record: RollbackRecord) -> tuple[Ledger, dict[str, Finding]]:
         """The ledger as a rollback sees it, and the records that the store does not have yet."""
@@ -215,6 +262,7 @@ class RollbackStages:
         named: Select,
         also: set[str],
     ) -> ItemList:
+        self._follow(record)
         chosen, forced = selection.chosen_items(ledger, record.request, named)
         chosen |= also
         listed = chosen | {change.item for change in selection.candidates(ledger, record.request)}
@@ -233,10 +281,17 @@ class RollbackStages:
         ids = frozenset(item.id for item in items if item.selected)
         context = UndoContext(self.runtime, record, self._handed.get(record.id), ids, unrecorded)
         planner = Planner(context, selection.dependents(every, chosen))
-        items = planner.of(items)
+        items = planner.of(items, every)
         order = [item.item for item in items if item.selected]
-        name = f"{record.id} {record.key} {record.salt}"
-        digest = selection.digest(name, order, forced, planner.binds)
+        # Or a signature would count again when an earlier selection came back.
+        salt = secrets.token_hex(16) if self.approvals.approvers else record.salt
+        name = f"{record.id} {record.key} {salt}"
+        bound = planner.binds | {
+            item.item: " ".join([planner.binds.get(item.item, ""), *item.held_by, *item.users])
+            for item in items
+            if item.held_by or item.users
+        }
+        digest = selection.digest(name, order, forced, bound)
         self.store.rollbacks.put(record.model_copy(update={"plan": digest}), items, planner.binds)
         sheet = self.store.rollbacks.sheet(record.key)
         return sheet.model_copy(update={"plan": digest, "targets": planner.targets})
@@ -273,20 +328,21 @@ class RollbackStages:
     def _skip_the_overtaken(self, record: RollbackRecord, ledger: Ledger) -> None:
         """An item may have been kept, or undone by another rollback, since the plan was made."""
         changes, rollbacks = {c.item: c for c in ledger.changes()}, self.store.rollbacks
-        ended = []
-        for undo in rollbacks.due(record.key, 0, 0, -1):
-            now = changes.get(undo.item.item, undo.item)
+        ended, due = {}, {undo.item.item: undo for undo in rollbacks.due(record.key, 0, 0, -1)}
+        for undo in due.values():
+            now, lead = changes.get(undo.item.item, undo.item), undo.item.undone_with
             if now.id != undo.item.id:
                 why = "its step went on after the plan was made. Roll back again for a new plan"
-                ended.append((undo, {"result": "failed", "detail": why}))
-            elif now.state not in ("applied", undo.item.state):
+                ended[lead or now.item] = {"result": "failed", "detail": why}
+            elif now.state in ("applied", undo.item.state):
+                continue
+            elif lead or undo.item.chain:
+                why = f"{now.item} was {now.state} after the plan was made. Roll back again"
+                ended[lead or now.item] = {"result": "failed", "detail": why}
+            else:
                 why = f"it was {now.state} after the plan was made"
-                ended.append((undo, {"result": "skipped", "detail": why}))
+                ended[now.item] = {"result": "skipped", "detail": why}
         with self.store.database.transaction():
-            for undo, update in ended:
-                rollbacks.end(
-                    record.key,
-                    undo,
-                    undo.item.model_copy(update=update | {"manual_command": None}),
-                    1,
-                )
+            for number, update in ended.items():
+                item = due[number].item.model_copy(update=update | {"manual_command": None})
+                end_chain(rollbacks, record.key, due[number], item, 1)

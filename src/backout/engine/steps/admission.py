@@ -14,9 +14,12 @@ from backout.engine.steps.active import ActiveStep
 from backout.engine.steps.gates import CALLER_GONE, Gates
 from backout.engine.steps.outside import OutsideCapture
 from backout.local.shell_text import parse
-from backout.model.entries import Layer, StepStart
+from backout.model.approvals import key_option
+from backout.model.entries import Answer, Layer, StepStart
 from backout.model.errors import BackoutError, BadInput, Denied
 from backout.model.order import Order, TaskRecord
+from backout.model.text import listed
+from backout.planning.items import position, steps_of
 from backout.planning.policy import Verdict, judge_command, judge_path
 from backout.store.tickets import Ticket
 
@@ -41,6 +44,7 @@ class Admission:
         reasons += [keeping.describe_loss()] if keeping and keeping.lost else []
         if reasons or task.held_by:
             await asyncio.to_thread(self.store.tickets.number, start)
+            await self.runtime.offer_to_storage()  # History shows only its command's safe part.
             await self._pass_gate(order, start, active, reasons, held=bool(task.held_by))
         waited = bool(reasons or task.held_by)
         while any(other.order.rollback for other in self.store.tickets.open(order.task)):
@@ -75,28 +79,43 @@ class Admission:
     ) -> None:
         tasks, grants = self.store.tasks, self.store.gates
 
+        def granted() -> Answer | None:
+            earlier = grants.use_grant(order.grant) if order.grant else None
+            return earlier if earlier and self.gates.approvals.allows_grant(earlier) else None
+
         def overtaken() -> tuple[bool, str] | None:
             now, gone = tasks.get(order.task), active.caller_is_gone(order)
             if now.aborted or (gone and not order.grant):
                 return False, "the task was aborted" if now.aborted else CALLER_GONE
             if not reasons and not now.held_by:
                 return True, "the task is no longer held"
-            if order.grant and not gone and (earlier := grants.use_grant(order.grant)):
+            if not gone and (earlier := granted()):
                 return True, f"step {earlier.step}, the same command, was {earlier.sentence}"
             return None
 
-        if order.grant and (earlier := await asyncio.to_thread(grants.use_grant, order.grant)):
+        if order.grant and (earlier := await asyncio.to_thread(granted)):
             active.remark = f"as step {earlier.step}, {earlier.sentence}"
             return
-        asked = [hold_reason(tasks.get(order.task))] if held else []
+        before = tasks.get(order.task)
+        holds = steps_of(before.held_by) if held else []
+        asked = [hold_reason(before)] if holds else []
         why = "; ".join([*asked, *reasons])
         answer = await self.gates.ask(
-            order.task, start.step, start.ticket, why, lambda text: active.notice(text), overtaken
+            order.task,
+            start.step,
+            start.ticket,
+            why,
+            lambda text: active.notice(text),
+            overtaken,
+            holds,
         )
         if not answer.approved:
             raise Denied(answer.sentence)
-        if held:
-            await asyncio.to_thread(tasks.update, order.task, held_by=())
+        # After a restart, the gate that was answered may be older than a hold.
+        shown = self.store.approvals.of(order.task).gates.get(start.step)
+        holds = holds if shown is None or shown.holds is None else list(shown.holds)
+        if seen := [item for item in before.held_by if position(item)[0] in holds]:
+            await asyncio.to_thread(self.gates.lift_hold, order.task, answer, seen)
         if order.grant and active.caller_is_gone(order):
             lasts = self.runtime.settings().gate_timeout_seconds
             await asyncio.to_thread(grants.grant, order.grant, answer, lasts)
@@ -104,12 +123,15 @@ class Admission:
 
 
 def hold_reason(task: TaskRecord) -> str:
-    step = task.held_by[0].partition(".")[0]
-    named = task.held_by if len(task.held_by) <= 5 else (step,)
+    step, *others = steps = steps_of(task.held_by)
+    named = task.held_by if len(task.held_by) <= 5 else steps
+    also = f", and so did step {listed(others)}" if others else ""
     items = " ".join(f"--item {item}" for item in named)
+    signed = key_option(task.header.owner, task.header.approvers)
     return (
-        f"step {step} broke the task's limits. Undo that with \"backout rollback --task {task.id} "
-        f'{items}", or accept it with "backout approve {step} --task {task.id}"'
+        f"step {step} broke the task's limits{also}. "
+        f'Undo that with "backout rollback --task {task.id} {items}", '
+        f'or accept it with "backout approve {step} --task {task.id}{signed}"'
     )
 
 

@@ -22,6 +22,7 @@ from backout.engine.runtime import Runtime, report
 from backout.engine.steps.active import Notice
 from backout.engine.steps.call_request import Attribution, CallRequest, Prepared
 from backout.engine.steps.gates import Gates
+from backout.engine.steps.guarded_targets import guarded, with_target
 from backout.engine.steps.settling import Settling
 from backout.engine.steps.turns import Turns
 from backout.local.shim_folder import without_shims
@@ -115,6 +116,12 @@ class Calls:
         self._watched.add(request.id)
         try:
             if not (intent.quiet and ticket is None):
+                record, ticket = await self._with_step(record, notice)
+                limits = self.store.tasks.get(ticket.order.task).header.limits
+                if not intent.gate and any(layer.ask_without_undo for layer in limits):
+                    intent = await asyncio.to_thread(guarded, call, intent, limits, context)
+                    if intent.gate:
+                        self._turns.leave(request.id)
                 record = await self._announce(record, intent, request.argv, notice)
             if intent.gate:
                 await take_turn()
@@ -125,6 +132,7 @@ class Calls:
             await asyncio.to_thread(
                 self.store.calls.put, record.model_copy(update={"released": True})
             )
+            await self.runtime.secure()
         except BaseException:
             if not self.runtime.stopping:
                 self.runtime.spawn(self._drop(request.id))
@@ -249,7 +257,8 @@ class Calls:
         verdict = judge_command(self.store.tasks.get(task).header.limits, [argv])
         if verdict and verdict.kind == "block":
             raise StepNotRun(f"{verdict.reason}.")
-        asked_already = self.store.gates.answer(ticket.id) is not None
+        earlier = self.store.gates.answer(ticket.id)
+        asked_already = earlier is not None and earlier.approved
         pid = call.processes[0].pid if call.processes else None
         inside = await asyncio.to_thread(gate_for_call, argv, call.cwd, pid, ticket.order)
         if reason := intent.gate or inside or (verdict and not asked_already and verdict.reason):
@@ -259,6 +268,7 @@ class Calls:
                     (False, "the task was aborted") if self.store.tasks.get(task).aborted else None
                 )
 
+            reason = with_target(reason, intent)
             why = hide_values(f"{summary}: {reason}", self.runtime.environments.known(call.env))
             answer = await self.gates.ask(task, step, call.id, why, notice, overtaken)
             if not answer.approved:

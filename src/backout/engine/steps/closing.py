@@ -7,7 +7,9 @@ from backout.compensations.files.entry import is_folder
 from backout.compensations.files.record import records_of
 from backout.compensations.manual import manual
 from backout.compensations.manual.review import review
-from backout.engine.rollback.executor import task_lock, undone_by
+from backout.engine.remote.replies import Replies
+from backout.engine.rollback.executor import task_lock
+from backout.engine.rollback.results import undone_by
 from backout.engine.runtime import Runtime, report
 from backout.engine.steps.active import ActiveStep
 from backout.engine.steps.admission import hold_reason, judge_paths
@@ -16,7 +18,7 @@ from backout.model.change import Change, Finding
 from backout.model.entries import StepResult, StepStart, StepState
 from backout.model.errors import Damaged, StoreError
 from backout.model.order import Ending, Order, TaskRecord
-from backout.planning.items import pack_items
+from backout.planning.items import pack_items, steps_of
 from backout.store.tickets import Ticket
 
 _UNSURE = "another step ran at the same time, and may have made this change"
@@ -42,8 +44,10 @@ class Closing:
         result = _result(start.step, order, ending, active)
         if order.rollback:
             return self._rollback(ticket, start, result)
+        if order.accepted:
+            result = Replies(self.runtime).keep(order, result, ending)
         # A crash of the worker alone leaves no gap in which a person could have edited.
-        unended = ending.in_doubt and (order.loose or order.paths is None)
+        unended = (ending.in_doubt or ending.late) and (order.loose or order.paths is None)
         listed, captured = self.findings(ticket, active.tools, unended=unended)
         captured = [] if active.wrote_nothing else captured
         with self.store.database.transaction():
@@ -114,9 +118,11 @@ class Closing:
             except Damaged as error:  # Its step must still end, or every later one would wait.
                 undone, sentence = set(), ""
                 result = result.model_copy(update={"state": "in_doubt", "detail": str(error)})
+            before = self.store.tasks.get(task).held_by
+            held = tuple(item for item in before if item not in undone)
+            released = tuple(sorted({*steps_of(before)} - {*steps_of(held)}))
             update = {"undone": pack_items(undone), "detail": result.detail or sentence}
-            result = result.model_copy(update=update)
-            held = tuple(item for item in self.store.tasks.get(task).held_by if item not in undone)
+            result = result.model_copy(update=update | {"released": released})
             self.store.tasks.update(task, held_by=held)
             self.store.tickets.close(start, ticket.order, result)
         return result

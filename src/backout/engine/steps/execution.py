@@ -13,7 +13,7 @@ from backout.engine.steps.active import ActiveStep
 from backout.engine.steps.call_request import CallRequest
 from backout.engine.steps.calls import Calls
 from backout.engine.steps.capture import saved_states
-from backout.local.shim_folder import step_variables
+from backout.local.shim_folder import MARKER, step_variables
 from backout.local.wire import new_id
 from backout.model.entries import StepStart
 from backout.model.errors import BackoutError
@@ -64,10 +64,14 @@ class Execution:
             processes = (*caller, identify(script.process.pid))
             amended = order.model_copy(update={"processes": processes})
             await asyncio.to_thread(self.store.tickets.amend, ticket.id, amended)
+            await self.runtime.secure()
             if self.store.tasks.get(order.task).aborted:
                 active.interrupted = True
                 raise BackoutError("the task was aborted")
-        except BackoutError:
+            if self.runtime.mirror:
+                # With its shims gone, its effects would run with nothing in the storage.
+                script.tie_to(os.path.join(added["BACKOUT_SHIMS"], MARKER))
+        except (BackoutError, OSError):
             script.dismiss()
             raise
         code, output = await script.run()

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -11,11 +11,14 @@ from temporalio.service import RPCError
 
 from backout.connection import messages
 from backout.connection.standing import LOST, takes_steps
+from backout.engine.approvals import UNPROVED, Approvals
 from backout.engine.runtime import Runtime
 from backout.engine.scripts import notify
+from backout.model.approvals import signing_options
 from backout.model.entries import Answer, Gate
 from backout.model.task import HOLD
-from backout.model.text import quote, redact, shorten
+from backout.model.text import redact, shorten
+from backout.planning.items import position
 
 Overtaken = Callable[[], tuple[bool, str] | None]
 """Says when a question no longer needs a person: whether to go on, and why."""
@@ -28,6 +31,7 @@ _GRACE_SECONDS = 30
 class Gates:
     def __init__(self, runtime: Runtime) -> None:
         self.runtime, self.store = runtime, runtime.store
+        self.approvals = Approvals(runtime)
         # A signal names only the step, so a step asks one question at a time.
         self._turns: dict[tuple[str, int], asyncio.Lock] = defaultdict(asyncio.Lock)
 
@@ -39,6 +43,7 @@ class Gates:
         reason: str,
         notice: Callable[[str], None],
         overtaken: Overtaken,
+        holds: Sequence[int] = (),
     ) -> Answer:
         """Asking again with the same key, after a restart, picks the wait up."""
 
@@ -52,8 +57,13 @@ class Gates:
             deadline = self.store.gates.deadline(key)
             if deadline is None:
                 deadline = time.time() + self.runtime.settings().gate_timeout_seconds
-                if refusal := await self._put(task, step, key, reason, deadline):
+                gate = self._gate(step, key, reason, deadline)
+                if refusal := await self._put(
+                    task, gate.model_copy(update={"holds": tuple(holds)})
+                ):
                     return ruling(False, refusal)
+            else:
+                await self.approvals.asking(task, self._gate(step, key, reason, deadline))
             notice(self._instructions(task, step, reason))
             checked = time.monotonic()
             try:
@@ -74,11 +84,21 @@ class Gates:
             return answer
 
     async def answer(self, task: str, answer: Answer) -> None:
-        if answer.key == HOLD:
-            await asyncio.to_thread(self.store.tasks.update, task, held_by=())
-        else:
+        if answer.approved and not self.approvals.allows_answer(task, answer):
+            answer = Answer(step=answer.step, key=answer.key, approved=False, reason=UNPROVED)
+        if answer.key != HOLD:
             await asyncio.to_thread(self.store.gates.put_answer, answer)
+        elif answer.approved:
+            held = self.store.tasks.get(task).held_by
+            seen = [item for item in held if position(item)[0] == answer.step]
+            await asyncio.to_thread(self.lift_hold, task, answer, seen)
         self.runtime.announce()
+
+    def lift_hold(self, task: str, answer: Answer, seen: Sequence[str]) -> None:
+        """A signature accepts only the items that were `seen`, and none that broke out later."""
+        with self.store.database.transaction():
+            held = self.store.tasks.get(task).held_by if answer.signed_with else ()
+            self.store.tasks.update(task, held_by=tuple(item for item in held if item not in seen))
 
     async def _is_lost(self, task: str) -> bool:
         """A gate whose workflow is gone can get no answer."""
@@ -91,22 +111,22 @@ class Gates:
         with suppress(messages.Closed):
             await messages.signal(self.runtime.link, task, "_withdraw", ruling)
 
-    async def _put(
-        self, task: str, step: int, key: str, reason: str, deadline: float
-    ) -> str | None:
-        gate = Gate(
-            step=step, key=key, reason=reason, deadline=datetime.fromtimestamp(deadline, UTC)
-        )
+    def _gate(self, step: int, key: str, reason: str, deadline: float) -> Gate:
+        until, approvers = datetime.fromtimestamp(deadline, UTC), tuple(self.approvals.approvers)
+        return Gate(step=step, key=key, reason=reason, deadline=until, approvers=approvers)
+
+    async def _put(self, task: str, gate: Gate) -> str | None:
+        await self.approvals.asking(task, gate)
         admission = await messages.update(self.runtime.link, task, "hold", gate)
         if admission.refusal is None:
-            await asyncio.to_thread(self.store.gates.asked, key, deadline)
-            message = self._instructions(task, step, reason)
-            notify(self.runtime, self.store.tasks.get(task), "gate", str(step), message)
+            await asyncio.to_thread(self.store.gates.asked, gate.key, gate.deadline.timestamp())
+            message = self._instructions(task, gate.step, gate.reason)
+            notify(self.runtime, self.store.tasks.get(task), "gate", str(gate.step), message)
         return admission.refusal
 
     def _instructions(self, task: str, step: int, reason: str) -> str:
         owner = self.store.tasks.get(task).header.owner
-        by = f" --by {quote(owner)}" if owner else ""
+        by = signing_options(owner, list(self.approvals.approvers))
         return (
             f"Step {step} waits for approval: {reason}\n"
             f"A person answers in their own terminal with one of:\n"

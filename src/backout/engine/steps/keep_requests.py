@@ -103,6 +103,7 @@ class KeepRequests:
         began = (ticket and ticket.claimed) or (process.started if process else time.time())
         if uses:
             await self._keep(ticket, _Program(request, process, uses, began), notice)
+        await self.runtime.secure()
 
     async def before_close(self, ticket: Ticket) -> None:
         """What is still deleting in the background goes on in a step of its own."""

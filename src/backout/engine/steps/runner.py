@@ -22,6 +22,7 @@ from backout.engine.steps.capture import Capture
 from backout.engine.steps.closing import Closing
 from backout.engine.steps.execution import Execution
 from backout.engine.steps.gates import CALLER_GONE, Gates
+from backout.engine.takeover import note_landmarks
 from backout.model.entries import StepResult, StepStart, StepState
 from backout.model.errors import BackoutError, BadInput, Denied, StepNotRun
 from backout.model.order import Ending, Order
@@ -42,8 +43,14 @@ class StepRunner:
     def __init__(self, runtime: Runtime, gates: Gates, capture: Capture, calls: Calls) -> None:
         self.runtime, self.store, self.capture, self.calls = runtime, runtime.store, capture, calls
         self.admission = Admission(runtime, gates, capture.outside)
+        self.admit: Callable[[Ticket, StepStart, ActiveStep], Awaitable[Order]]
+        self.admit = self.admission.admit
+        self.left_behind: Callable[[Ticket], Ending] = lambda _ticket: UNREPORTED
+        """How a step ended of which nobody is left to tell."""
         self.closing = Closing(runtime, capture)
         self.execution = Execution(runtime, calls)
+        self.perform: Callable[[Ticket, StepStart, ActiveStep], Awaitable[Ending]]
+        self.perform = self.execution.perform
         self.active: dict[str, ActiveStep] = {}
         self._slots: dict[str, asyncio.Semaphore] = defaultdict(
             lambda: asyncio.Semaphore(_UPDATES_IN_FLIGHT)
@@ -84,10 +91,15 @@ class StepRunner:
         known = self.store.tickets.find(start.ticket)
         active = self.active.get(start.ticket)
         number = (known and known.start and known.start.step) or (active and active.number)
+        if known is None and not self.store.tasks.has(task):
+            why = "its home was lost, so nothing is known of how it ended"
+            return StepResult(step=start.step, state="in_doubt", detail=why)
         if known is None or known.order.task != task or number not in (None, start.step):
             why = f"it repeats step {number}" if number else "it holds no ticket from this home"
             return StepResult(step=start.step, state="failed", detail=why, ran=False)
         result = known.result or await asyncio.shield(self._launch(start))
+        if result.ran:  # History must not list a change whose record a new worker would lack.
+            await self.runtime.secure()
         return self.store.changes.listed(task, result)
 
     async def stop(self, task: str, *, interrupt: bool) -> None:
@@ -115,7 +127,7 @@ class StepRunner:
             abandoned = abandon and ticket.order.loose
             watched = ticket.claimed and not active.executing
             if watched and (abandoned or await self._is_orphan(ticket.order)):
-                active.end(UNREPORTED)
+                active.end(self.left_behind(ticket))
             if active.ending:
                 closing.append(asyncio.shield(work))
         await asyncio.gather(*closing)
@@ -208,10 +220,10 @@ class StepRunner:
             else:
                 active.cleared.set()
                 if ticket.order.action:
-                    active.end(await self.execution.perform(ticket, start, active))
+                    active.end(await self.perform(ticket, start, active))
         if result is None:
             active.cleared.set()
-            ending = await self._ending(ticket.order, active)
+            ending = await self._ending(ticket, active)
             if await self.calls.settle_orphans(ticket) and not ending.in_doubt:
                 ending = ending.model_copy(
                     update={"in_doubt": True, "error": "a call never reported back"}
@@ -219,12 +231,13 @@ class StepRunner:
             await self.before_close(ticket)
             active.tools |= self.calls.tools_of(ticket)
             result = await asyncio.to_thread(self.closing.ran, ticket, start, ending, active)
+            await self.runtime.offer_to_storage()
         self.active.pop(start.ticket, None)
         return result
 
     async def _claim(self, ticket: Ticket, start: StepStart, active: ActiveStep) -> Ticket:
         while True:
-            order = await self.admission.admit(ticket, start, active)
+            order = await self.admit(ticket, start, active)
             if order.action:
                 active.executing = True
                 self.execution.check(order)
@@ -238,6 +251,8 @@ class StepRunner:
         self, ticket: Ticket, start: StepStart, order: Order, active: ActiveStep
     ) -> Ticket | None:
         """Capture and claim. None if a rollback began meanwhile, so that the step must wait."""
+        if self.runtime.mirror is None and self.runtime.settings().store.url:
+            raise BackoutError("store.url was set after the worker started. Restart the worker")
         task = self.store.tasks.get(order.task)
         before, now = self.capture.before(ticket.id, order, task.workspace, active.env), time.time()
         if active.caller_is_gone(order):
@@ -255,14 +270,18 @@ class StepRunner:
                 raise BackoutError("its ticket was revoked")
         claimed = replace(ticket, order=order, start=start, claimed=now, before=before)
         self.capture.outside.after_claim(claimed)
+        if mirror := self.runtime.mirror:
+            if not order.rollback:
+                note_landmarks(self.store, task.id, order.paths or ())
+            mirror.secure()
         return claimed
 
-    async def _ending(self, order: Order, active: ActiveStep) -> Ending:
+    async def _ending(self, ticket: Ticket, active: ActiveStep) -> Ending:
         while active.ending is None:
             with suppress(TimeoutError):
                 await asyncio.wait_for(active.ended.wait(), _LOOK_SECONDS)
-            if active.ending is None and await self._is_orphan(order):
-                active.end(UNREPORTED)
+            if active.ending is None and await self._is_orphan(ticket.order):
+                active.end(self.left_behind(ticket))
         return active.ending
 
     async def _is_orphan(self, order: Order) -> bool:

@@ -97,6 +97,7 @@ class Settling:
         async with self._posting:
             for number, task, entry in self.store.calls.outbox():
                 try:
+                    await self.runtime.secure()
                     await messages.signal(self.runtime.link, task, "_record", entry, reopen=True)
                 except BackoutError as error:
                     report(error)  # It stays in the outbox, and other tasks' entries go on.

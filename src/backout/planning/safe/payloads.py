@@ -11,6 +11,7 @@ from backout.local.agents import AGENTS
 from backout.model.base import Input
 from backout.model.change import Described, Target
 from backout.model.entries import Answer, Note, StepStart
+from backout.model.remote import StepReply
 from backout.model.rollback import Access, Cursor, ItemResult
 from backout.planning.safe.commands import safe_command
 from backout.planning.safe.prose import names_in, safe_prose, safe_words
@@ -23,7 +24,8 @@ Withhold = Callable[[str, str], str]
 _NAMES = re.compile(
     r"kind|id|item|undoes|record|settles|depends_on|undone|items|ticket|call|key|seed|plan|part"
     r"|run_id|previous_run|rollback|task|workspace|prefix|owner|reviewer|by|output|outputs|hash"
-    r"|signal_command|name|file|subject|trusted_by"
+    r"|signal_command|name|file|subject|trusted_by|also_undoes|chain|undone_with|bundle|after"
+    r"|users|part_of|touches|resources|attributes|submitter|approvers|signed_with"
 )
 """Fields that hold identifiers, paths or people's names."""
 _COMMANDS = re.compile(r"summary|planned|evidence|check_after_rollback|\w*command")
@@ -36,7 +38,7 @@ _UNDOES = re.compile(
 _DID = re.compile(
     r"(?:created|deleted|removed|changed|updated|replaced|destroyed|moved|pushed|pulled|invoked"
     r"|(?:re)?started|stopped|killed|overwrote|may have|ran a container|renamed|(?:un)?tagged"
-    r"|(?:un)?installed|upgraded|rolled|(?:un)?paused|restored|recreated) "
+    r"|(?:un)?installed|upgraded|rolled|(?:un)?paused|restored|recreated|left) "
 )
 
 
@@ -61,6 +63,8 @@ def _walk(
             return value if safe == value else withhold(value, safe)
         case Input() | Answer():
             return value  # A person wrote it for history.
+        case StepReply():
+            return value  # `engine.remote.replies` has applied the rule for a step's output.
         case Note() if value.kind != "evidence":
             return value
         case BaseModel():

@@ -12,7 +12,7 @@ from backout.planning.safe.words import LEFT_OUT, NOUNS, is_name, is_path, is_pl
 _WORD = re.compile(r"""(["'`(\[{]*+)(\S*?)((?:'s)?["'`)\]}.,:;?]{0,6})(?=\s|\Z)""")
 _FIGURE = re.compile(
     r"\d{1,3}(?:,\d{3})*%?|\d{1,9}\.\d{1,6}|\d{4}-\d\d-\d\d|\d\d:\d\d:\d\d|sha256:[\da-f]{64}"
-    r"|[A-Z][A-Za-z]{1,60}(?:Error|Exception)|[-→…<>&|]{1,2}|IPv[46]|ParameterName"
+    r"|[A-Z][A-Za-z]{1,60}(?:Error|Exception)|[-→…<>&|]{1,2}|IPv[46]|ParameterName|force-pass"
     r"|arn:aws[\w-]*:[\w:/+=,.@*-]+|[a-z]{2}(?:-[a-z]+){1,2}-\d[a-z]?"
 )
 _OPTION = re.compile(r"--[a-z][a-z-]{0,40}|-[A-Za-z]")
@@ -21,6 +21,8 @@ _BEFORE_A_NAME = re.compile(
     r"|backout [a-z]+|(?:Parameter|Attribute|Option)Name\":)$"
 )
 _QUOTED = re.compile(r"(?<= )(?:'[^']*+'?|\"'\")++")
+_OWN_OPTIONS = (["--key", "auto"], ["--reason", "TEXT"])
+"""In the commands that Backout suggests."""
 _NO_VALUE = ("--force", "-r")
 _RUNS = re.compile(f"{LEFT_OUT}(?:\\s+{LEFT_OUT})+")
 _MAX_CHARACTERS = 6000
@@ -53,8 +55,9 @@ def safe_words(text: str, known: frozenset[str] = frozenset(), *, naming: bool =
             return match[0]
         named = NOUNS.fullmatch(before[1]) or _BEFORE_A_NAME.search(" ".join(before))
         is_value = bool(_OPTION.fullmatch(before[1])) and before[1] not in _NO_VALUE
+        is_own = [before[1], word] in _OWN_OPTIONS
         before[:] = before[1], word + closing
-        if word in known or _OPTION.fullmatch(word) or is_path(word):
+        if is_own or word in known or _OPTION.fullmatch(word) or is_path(word):
             return match[0]
         if url := safe_url(word):
             return opening + url + closing

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from datetime import datetime
 from itertools import count, takewhile
+from pathlib import Path
 
 from backout.connection.endpoint import Link
 from backout.connection.history import read_history, read_ledger
@@ -16,6 +17,8 @@ from backout.reports.records.rollback import rollback_records
 from backout.reports.records.rollback_history import read_rollback
 from backout.reports.records.runbook import run_of, runbook_records
 from backout.runbooks.model import RUN
+from backout.runbooks.runs import Runs
+from backout.store.database import undamaged
 
 
 async def read_records(link: Link, given: str) -> Records:
@@ -57,6 +60,23 @@ async def records_of_task(link: Link, task: str) -> list[Records]:
         with suppress(BadInput):
             found.append(await read_records(link, name))
     return sorted(found, key=lambda each: each.operations.started)
+
+
+def tasks_aside(link: Link, folder: str) -> list[str]:
+    """The own tasks of the runs and restores that began in the folder, or acted around or in it."""
+    if link.store is None:
+        return []
+    here = Path(folder).resolve()
+    begun = {run.task for run in Runs(link.store).all() if run.cwd == str(here)}
+    return [
+        task.id
+        for task in undamaged(link.store.tasks.ids(), link.store.tasks.get)
+        if task.id in begun or (task.aside and _are_nested(here, Path(task.workspace)))
+    ]
+
+
+def _are_nested(one: Path, other: Path) -> bool:
+    return one.is_relative_to(other) or other.is_relative_to(one)
 
 
 async def _ledger_at(link: Link, task: str, until: datetime | None) -> Ledger:

@@ -39,6 +39,8 @@ class Approval(_Part):
 
     how: Literal["confirmed_plan", "inline", "pre_approved", "none"] = "none"
     by: list[str] = Field(default_factory=list)
+    signed_with: dict[str, str] = Field(default_factory=dict, exclude_if=lambda keys: not keys)
+    """For each name that a signature proved, its key's fingerprint. Any other is only declared."""
 
 
 class Operation(_Part):
@@ -95,6 +97,8 @@ class Moment(_Part):
     at: datetime
     event: str
     by: str | None = None
+    signed_with: str | None = None
+    """The fingerprint of the key that proved the name. Null if it is only declared."""
 
 
 class Done(_Part):

@@ -2,9 +2,10 @@
 
 from datetime import datetime
 
+from backout.model.approvals import proofs_of
 from backout.model.text import count, fenced, markdown
 from backout.reports.pages import bullets, code, page, table
-from backout.reports.records.model import IncidentRecord, Operation, OperationsRecord
+from backout.reports.records.model import IncidentRecord, Moment, Operation, OperationsRecord
 
 
 def operations_page(record: OperationsRecord) -> str:
@@ -13,7 +14,13 @@ def operations_page(record: OperationsRecord) -> str:
         for s in record.steps
     ]
     rules = [(each.rule, "yes" if each.held else "NO", each.detail) for each in record.rules]
-    more = {"Plan": record.plan, "Check after rollback": record.check}
+    approvals = [step.approval for step in record.steps]
+    names = dict.fromkeys(proofs_of([by], each.signed_with) for each in approvals for by in each.by)
+    more = {
+        "Plan": record.plan,
+        "Approved by": "; ".join(names),
+        "Check after rollback": record.check,
+    }
     return page(
         *_head("Operations record", record, more),
         "## Steps",
@@ -27,7 +34,7 @@ def operations_page(record: OperationsRecord) -> str:
 
 
 def incident_page(record: IncidentRecord) -> str:
-    timeline = [(_time(each.at), each.event, each.by or "") for each in record.timeline]
+    timeline = [(_time(each.at), each.event, _by(each)) for each in record.timeline]
     undone = [(each.item, each.label) for each in record.undone]
     remains = [(each.item, each.label, each.why) for each in record.remains]
     by_hand = [f"# {e.item}\n{e.manual_command}" for e in record.remains if e.manual_command]
@@ -37,6 +44,7 @@ def incident_page(record: IncidentRecord) -> str:
         bullets(map(markdown, record.trigger)),
         "## Timeline",
         table(("Time", "Event", "By"), timeline),
+        "A name that is not marked as proved was only declared.",
         "## What was undone",
         table(("Item", "What"), undone) if undone else "Nothing.",
         "## What remains",
@@ -62,6 +70,11 @@ def _head(
 def _approval(step: Operation) -> str:
     how, names = step.approval.how.replace("_", " "), " and ".join(step.approval.by)
     return f"{how}, by {names}" if names else how
+
+
+def _by(moment: Moment) -> str:
+    by, key = moment.by or "", moment.signed_with
+    return proofs_of([by], {by: key}) if key else by
 
 
 def _time(at: datetime) -> str:

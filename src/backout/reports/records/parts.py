@@ -36,7 +36,7 @@ def troubles(ledger: Ledger, before: datetime) -> Iterator[str]:
 def quality_moments(ledger: Ledger, until: datetime | None) -> Iterator[Moment]:
     for note in _notes(ledger, until):
         if note.at and note.kind in _QUALITY:
-            yield Moment(at=note.at, event=_said(note), by=note.by)
+            yield Moment(at=note.at, event=_said(note), by=note.by, signed_with=note.signed_with)
 
 
 def quality_rule(ledger: Ledger, acts: Sequence[datetime], ended: datetime | None) -> Rule:

@@ -27,7 +27,11 @@ def rollback_records(history: RollbackHistory, ledger: Ledger) -> Records:
     """`ledger` is the task as it was when the rollback ended."""
     final, chosen = history.final, _chosen(history, ledger)
     began = history.confirmed if history.step else None
-    approval = Approval(how="confirmed_plan", by=list(began.by)) if began else Approval()
+    approval = Approval()
+    if began:
+        approval = Approval(
+            how="confirmed_plan", by=list(began.by), signed_with=history.signed_with
+        )
     common: dict[str, Any] = {
         "kind": "rollback",
         "id": history.id,
@@ -111,6 +115,8 @@ def _evidence(item: Item) -> Iterator[str]:
 def _rules(history: RollbackHistory, ledger: Ledger, approvers: list[str]) -> Iterator[Rule]:
     header, sheet, ran = ledger.header, history.sheet, bool(history.step or history.results)
     signed = {by for plan, by in history.confirmations if plan == sheet.plan}
+    if history.must_sign:
+        signed &= history.signed_with.keys()
     yield Rule(
         rule="person_confirmed",
         held=not ran or (bool(approvers) and signed.issuperset(approvers)),

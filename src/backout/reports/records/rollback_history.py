@@ -13,7 +13,9 @@ from temporalio.api.history.v1 import HistoryEvent
 from temporalio.client import WorkflowFailureError
 
 from backout.connection.boundary import whole, whole_json
+from backout.connection.codec import read_events
 from backout.connection.endpoint import Link
+from backout.model.approvals import Claim, Ruling
 from backout.model.rollback import (
     Batch,
     Begun,
@@ -41,6 +43,9 @@ class RollbackHistory:
     """The newest plan or offer."""
     confirmations: list[tuple[str, str]] = field(default_factory=list)
     """The digest and the name in each `confirm` signal that came before any undo."""
+    must_sign: bool = False
+    signed_with: dict[str, str] = field(default_factory=dict)
+    """The names that were proved for the newest plan, and their keys."""
     objectors: list[str] = field(default_factory=list)
     confirmed: Confirmed | None = None
     confirmed_at: datetime | None = None
@@ -67,8 +72,7 @@ async def read_rollback(link: Link, rollback: str, run_id: str) -> RollbackHisto
 async def _read(link: Link, rollback: str, run_id: str) -> "_HistoryReader":
     events: list[HistoryEvent] = []
     while run_id:
-        handle = link.temporal.get_workflow_handle(rollback, run_id=run_id)
-        events[:0] = (await handle.fetch_history()).events
+        events[:0] = await read_events(link.temporal, rollback, run_id)
         run_id = events[0].workflow_execution_started_event_attributes.continued_execution_run_id
     return _HistoryReader(rollback, events, link.store)
 
@@ -79,6 +83,7 @@ class _HistoryReader:
         self.now = events[0].event_time.ToDatetime(UTC)
         self.history = history = RollbackHistory(rollback, self.now)
         self.activities: dict[int, str] = {}
+        self.claimant = ""
         with suppress(ValidationError):
             given = self._first(events[0].workflow_execution_started_event_attributes.input)
             history.request = RollbackRequest.model_validate_json(given)
@@ -95,7 +100,9 @@ class _HistoryReader:
         match kind.removesuffix("_event_attributes").removeprefix("workflow_execution_"):
             case "activity_task_scheduled":
                 self.activities[event.event_id] = found.activity_type.name
-                if found.activity_type.name == "begin_undo":
+                if found.activity_type.name == "check_approval":
+                    self.claimant = Claim.model_validate_json(self._first(found.input)).by
+                elif found.activity_type.name == "begin_undo":
                     history.confirmed = Confirmed.model_validate_json(self._first(found.input))
                     history.confirmed_at = self.now
             case "activity_task_completed":
@@ -123,6 +130,12 @@ class _HistoryReader:
             self._sheet(Discovery.model_validate_json(raw).sheet)
         elif activity == "plan":
             self._sheet(ItemList.model_validate_json(raw))
+        elif activity == "check_approval":
+            ruling = Ruling.model_validate_json(raw)
+            history.must_sign = bool(ruling.approvers)
+            if key := ruling.signed_with:
+                history.signed_with[self.claimant] = key
+                self._tell("the signature was verified", self.claimant, key)
         elif activity == "begin_undo":
             history.step = Begun.model_validate_json(raw).step
             if history.step:
@@ -135,7 +148,7 @@ class _HistoryReader:
                 self._tell(f"{', '.join(items[:5])}{', …' if items[5:] else ''} ended {result}")
 
     def _sheet(self, sheet: ItemList) -> None:
-        self.history.sheet = sheet
+        self.history.sheet, self.history.signed_with = sheet, {}
         if sheet.plan:
             self._tell(f"a plan of {count(sheet.selected, 'item')} was made")
 
@@ -153,8 +166,9 @@ class _HistoryReader:
             elif name == "object" and given.get("reason"):
                 history.objectors.append(one_line(by))
 
-    def _tell(self, event: str, by: str | None = None) -> None:
-        self.history.timeline.append(Moment(at=self.now, event=one_line(event), by=by))
+    def _tell(self, event: str, by: str | None = None, key: str | None = None) -> None:
+        moment = Moment(at=self.now, event=one_line(event), by=by, signed_with=key)
+        self.history.timeline.append(moment)
 
     def _first(self, payloads: Payloads) -> bytes:
         return whole_json(self.store, payloads.payloads[0].data) if payloads.payloads else b""

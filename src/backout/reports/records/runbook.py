@@ -7,8 +7,9 @@ from typing import Any, get_args
 
 from pydantic import TypeAdapter, ValidationError
 
-from backout.model.entries import Note
+from backout.model.entries import Answer, Note
 from backout.model.ledger import Ledger, Step
+from backout.model.runbook import Stage
 from backout.model.text import count
 from backout.reports.records.model import (
     Approval,
@@ -32,7 +33,6 @@ from backout.runbooks.model import (
     RunEvent,
     RunOpened,
     RunStaged,
-    Stage,
 )
 
 _EVENT: TypeAdapter[RunEvent] = TypeAdapter(RunEvent)
@@ -72,11 +72,15 @@ def run_of(ledger: Ledger) -> Run | None:
         if run is None or run.end or note.at is None:
             continue
         if isinstance(event, RunStaged):
-            if step := numbered.get(note.after_step + 1):
+            step = numbered.get(note.after_step + 1)
+            # A worker that dies just after a remark writes it again.
+            if step and run.steps.get((event.position, event.stage)) is not step:
                 run.steps[event.position, event.stage] = step
                 run.timeline.append(_moment(event, step, note.at))
             continue
-        run.timeline.append(Moment(at=note.at, event=note.text, by=note.by))
+        answers = ledger.plan_answers if isinstance(event, RunConfirmed) else []
+        key = _proofs(answers).get(note.by or "")
+        run.timeline.append(Moment(at=note.at, event=note.text, by=note.by, signed_with=key))
         if isinstance(event, RunConfirmed):
             run.confirmed = note
         elif isinstance(event, RunEnded):
@@ -120,15 +124,20 @@ def runbook_records(run: Run, subject: Ledger | None) -> Records:
 
 def _moment(staged: RunStaged, step: Step, at: datetime) -> Moment:
     what = f"{staged.stage.replace('_', ' ')} of step {staged.position} is {step.state}"
-    by = next((answer.by for answer in step.answers if answer.by), None)
-    return Moment(at=step.at or at, event=f"{what}: {step.summary}", by=by)
+    by, key = next(((a.by, a.signed_with) for a in step.answers if a.by), (None, None))
+    return Moment(at=step.at or at, event=f"{what}: {step.summary}", by=by, signed_with=key)
+
+
+def _proofs(answers: list[Answer]) -> dict[str, str]:
+    return {a.by: a.signed_with for a in answers if a.by and a.signed_with}
 
 
 def _operation(run: Run, position: int, planned: PlannedCommand) -> Operation:
     step, approval = run.ran(position), Approval()
     names = [each.by for each in step.answers if each.approved and each.by] if step else []
-    if names:
-        approval = Approval(how="inline", by=list(dict.fromkeys(names)))
+    if step and names:
+        proofs = _proofs(step.answers)
+        approval = Approval(how="inline", by=list(dict.fromkeys(names)), signed_with=proofs)
     elif step and planned.operation in run.opened.pre_approved:
         approval = Approval(how="pre_approved", by=list(run.opened.trusted_by))
     return Operation(
@@ -179,7 +188,7 @@ def _rules(run: Run, operations: list[Operation], gated: Ledger) -> Iterator[Rul
     yield Rule(
         rule="person_confirmed",
         held=not real or bool(opened.interactive and confirmed and confirmed.after_step < first),
-        detail=f"{confirmed.by} confirmed on a terminal" if confirmed else "nobody confirmed",
+        detail=f"{confirmed.by} confirmed the plan" if confirmed else "nobody confirmed",
     )
     dry = [run.ran(n, "dry_run") for n, each in enumerate(opened.steps, 1) if each.has_dry_run]
     passed = [step for step in dry if step and step.state == "done"]

@@ -1,12 +1,28 @@
 """CloudWatch log groups and alarms."""
 
+import math
+import time
 from collections.abc import Iterator
 from typing import Any
 
 from backout.compensations.aws.extras import extra
+from backout.compensations.aws.invocations import others_events
 from backout.compensations.aws.parts import tags
-from backout.compensations.aws.resource import ApiCall, Contents, Resource, Thing, at, call, on
+from backout.compensations.aws.resource import (
+    ApiCall,
+    Contents,
+    Resource,
+    Thing,
+    at,
+    call,
+    noted,
+    on,
+)
 from backout.compensations.aws.states import State, present
+from backout.model.text import count
+
+_MOST_STREAMS = 1000
+"""A group with more is taken to have old events."""
 
 
 def _read_group(thing: Thing) -> State | None:
@@ -21,9 +37,26 @@ def _read_group(thing: Thing) -> State | None:
 
 def _retain(thing: Thing, now: State, wanted: State) -> Iterator[ApiCall]:
     if "retentionInDays" in wanted:
-        yield thing.api_from("PutRetentionPolicy", wanted)
+        days = wanted["retentionInDays"]
+        shorter = now and days < now.get("retentionInDays", math.inf)
+        expire = f"events older than {count(days, 'day')} then expire" if shorter else None
+        yield noted(thing.api_from("PutRetentionPolicy", wanted), expire)
     elif "retentionInDays" in now:
         yield thing.api("DeleteRetentionPolicy")
+
+
+def _expiring(thing: Thing, operation: str, params: dict[str, Any], before: State) -> str | None:
+    """A stream keeps the times of its first and last events after those have expired."""
+    days, kept_for = params.get("retentionInDays"), before.get("retentionInDays", math.inf)
+    if operation != "PutRetentionPolicy" or not isinstance(days, int) or days >= kept_for:
+        return None
+    cut, oldest = ((time.time() - each * 86400) * 1000 for each in (days, kept_for))
+    streams = thing.account.each("DescribeLogStreams", "logStreams", **thing.key)
+    for number, stream in enumerate(streams):
+        first, last = (stream.get(f"{end}EventTimestamp", math.inf) for end in ("first", "last"))
+        if (first < cut and last >= oldest) or number == _MOST_STREAMS:
+            return f"its log events that are older than {count(days, 'day')}"
+    return None
 
 
 def _streams(thing: Thing) -> Iterator[tuple[str, str, None, Any]]:
@@ -44,6 +77,8 @@ LOG_GROUP = Resource(
     deletes=on("DeleteLogGroup"),
     create=lambda t, s: [t.api_from("CreateLogGroup", s), *_retain(t, {}, s)],
     update=_retain,
+    harm=_expiring,
+    losses=others_events,
     delete=lambda t, _: [t.api("DeleteLogGroup")],
     contents=Contents("log stream", _streams, blocks=False),
     parts=(

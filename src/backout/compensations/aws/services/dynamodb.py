@@ -27,6 +27,10 @@ def _table_name(name_or_arn: str) -> str:
     return name_or_arn.rpartition("table/")[2]
 
 
+def table_named(account: Account, name_or_arn: str) -> Thing:
+    return Thing(TABLE, account, {"TableName": _table_name(name_or_arn)})
+
+
 def _arn(table: Thing) -> str:
     return table.account.arn("dynamodb", f"table/{table.first}")
 

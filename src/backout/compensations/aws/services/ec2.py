@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from botocore.exceptions import ClientError
+
 from backout.compensations.aws.account import Account
 from backout.compensations.aws.parts import pairs, tag_list
 from backout.compensations.aws.resource import (
@@ -22,7 +24,22 @@ from backout.compensations.aws.states import DELETING, State, differences, prese
 from backout.local.startup.aws import plain
 
 NEW_ID = "It comes back with a new id."
-_CURATED = ("i", "vol", "eipalloc", "vpc", "subnet", "sg", "igw", "rtb", "nat")
+_CURATED = (
+    "i",
+    "vol",
+    "eipalloc",
+    "vpc",
+    "subnet",
+    "sg",
+    "igw",
+    "rtb",
+    "nat",
+    "lt",
+    "pcx",
+    "vpce",
+    "snap",
+    "ami",
+)
 
 
 def describe(thing: Thing, plural: str, path: str) -> Any:
@@ -57,10 +74,12 @@ def _read_instance(thing: Thing) -> State | None:
     found = _instance(
         thing,
         "{_state: State.Name, InstanceType: InstanceType, SourceDestCheck: SourceDestCheck,"
-        " Groups: sort(SecurityGroups[].GroupId || `[]`)}",
+        " Groups: sort(SecurityGroups[].GroupId || `[]`), _disks: BlockDeviceMappings[].Ebs}",
     )
     if found is None or found["_state"] == "terminated":
         return None
+    # Naming them holds back their undos for as long as the instance stays.
+    found |= present({"_outliving": _chosen(found.pop("_disks"), of_launch=True, deleted=False)})
     return DELETING if found.pop("_state") == "shutting-down" else found
 
 
@@ -88,11 +107,22 @@ def _read_protection(thing: Thing) -> State:
     return {"DisableApiTermination": True} if protected else {}
 
 
-def _later_disks(thing: Thing) -> list[str]:
-    """The volumes that go with it. AWS lists those of the launch only some time after it."""
-    disks = _instance(thing, "BlockDeviceMappings[].Ebs") or []
+def _chosen(disks: list[State] | None, *, of_launch: bool, deleted: bool) -> list[str]:
+    """AWS lists those of the launch only some time after it."""
+    disks = disks or []
     launch = min((disk["AttachTime"] for disk in disks), default=None)
-    return [d["VolumeId"] for d in disks if d["DeleteOnTermination"] and d["AttachTime"] != launch]
+    chosen = (disk for disk in disks if (disk["AttachTime"] == launch) == of_launch)
+    return [disk["VolumeId"] for disk in chosen if disk["DeleteOnTermination"] == deleted]
+
+
+def _later_disks(thing: Thing) -> list[str]:
+    return _chosen(_instance(thing, "BlockDeviceMappings[].Ebs"), of_launch=False, deleted=True)
+
+
+def _unrecorded_disks(thing: Thing, state: State) -> Iterator[str]:
+    for volume in state.get("_outliving", ()):
+        if not thing.account.context.made(VOLUME.id_of(thing.account, {"VolumeId": volume})):
+            yield f"volume {volume}"
 
 
 _INSTANCES = at("InstanceId", "InstanceIds")
@@ -112,6 +142,7 @@ INSTANCE = Resource(
     updates=on("ModifyInstanceAttribute"),
     deletes=on("TerminateInstances", locate=_INSTANCES),
     covers={"ModifyInstanceAttribute": "InstanceType SourceDestCheck Groups DisableApiTermination"},
+    implies={"StartInstances": {"running": True}, "StopInstances": {"running": ""}},
     update=_modify_instance,
     delete=lambda t, _: [call("TerminateInstances", InstanceIds=[t.first])],
     parts=(
@@ -135,6 +166,7 @@ INSTANCE = Resource(
         ec2_tags("InstanceId", "i".__eq__),
     ),
     extras=(Extra("disks", _later_disks, "AttachVolume|ModifyInstanceAttribute"),),
+    leaves=_unrecorded_disks,
     unread="whatever was written to its disks",
     lost="A terminated instance and its disks cannot be brought back.",
     patience=900,
@@ -257,9 +289,27 @@ def _address_by(filter_name: str) -> Callable[[Account, str], Any]:
     )
 
 
+def _held_by_own_gateway(address: Thing, interface: str | None) -> bool:
+    """A NAT gateway takes its address with no call, and lets go of it only after it is deleted."""
+    path = "NatGateways[].[NatGatewayId, State, NatGatewayAddresses[].NetworkInterfaceId]"
+    account = address.account
+    try:
+        gateways = account.get("DescribeNatGateways", path) or ()
+    except ClientError:
+        return False
+    return any(
+        state in ("deleting", "deleted")
+        or account.context.made(f"aws:ec2-nat-gateway:{gateway}:{account.place.region}")
+        for gateway, state, interfaces in gateways
+        if interface in (interfaces or ())
+    )
+
+
 def _read_association(thing: Thing) -> State:
     found = present(describe(thing, "Addresses", "Addresses[0]"))
     if "AssociationId" not in found:
+        return {}
+    if "InstanceId" not in found and _held_by_own_gateway(thing, found.get("NetworkInterfaceId")):
         return {}
     holder = (
         ("NetworkInterfaceId", "PrivateIpAddress")

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+from botocore.exceptions import ClientError
+
 from backout.compensations.aws.account import Account
 from backout.compensations.aws.identity import others_entries
 from backout.compensations.aws.parts import links
@@ -49,18 +51,31 @@ def _listed(name: str, plural: str, by: str, path: str, writes: str) -> Extra:
     return Extra(name, read, writes)
 
 
-def _default_entries(vpc: Thing) -> Iterator[State]:
-    """What others put in the group and the route table that AWS deletes with a VPC."""
+def _defaults(vpc: Thing) -> Iterator[tuple[Thing, Part]]:
+    """The group and the route table that AWS makes and deletes with a VPC."""
     for resource, plural, which, part in (
         (SECURITY_GROUP, "SecurityGroups", "GroupName == 'default'", "rules"),
         (ROUTE_TABLE, "RouteTables", "Associations[?Main]", "routes"),
     ):
         ids = _listed(part, plural, "vpc-id", f"[?{which}].{resource.key[0]}", "").read(vpc)
         for each in ids or ():
-            thing, its = Thing(resource, vpc.account, {resource.key[0]: each}), resource.part(part)
-            others = others_entries(thing, its, its.read(thing), {})
-            # A default group starts with a rule that names the group itself.
-            yield from ({n: v} for n, v in others.items() if n != f"ingress all {each}")
+            yield Thing(resource, vpc.account, {resource.key[0]: each}), resource.part(part)
+
+
+def _default_entries(vpc: Thing) -> Iterator[State]:
+    """What others put in those."""
+    for thing, part in _defaults(vpc):
+        others = others_entries(thing, part, part.read(thing), {})
+        # A default group starts with a rule that names the group itself.
+        yield from ({n: v} for n, v in others.items() if n != f"ingress all {thing.first}")
+
+
+def _default_ids(vpc: Thing, _state: State) -> list[str]:
+    """As names of the VPC, so that their rules and routes stay for as long as it does."""
+    try:
+        return [thing.first for thing, _ in _defaults(vpc)]
+    except ClientError:
+        return []
 
 
 _FLOW_LOGS = _listed("flow logs", "FlowLogs", "resource-id", "[].FlowLogId", "FlowLogs")
@@ -107,6 +122,7 @@ VPC = Resource(
         ),
         _FLOW_LOGS,
     ),
+    aliases=_default_ids,
     lost=f"{NEW_ID} Its default group, ACL and main route table start afresh. {_NO_IPV6}",
 )
 
@@ -295,7 +311,12 @@ _DESTINATIONS = ("DestinationCidrBlock", "DestinationIpv6CidrBlock", "Destinatio
 def _read_routes(thing: Thing) -> State:
     routes = {}
     for route in describe(thing, "RouteTables", "RouteTables[0].Routes") or ():
-        if route.get("GatewayId") != "local" and route.get("Origin") != "EnableVgwRoutePropagation":
+        # A gateway endpoint adds and removes its own route.
+        gateway = route.get("GatewayId", "")
+        endpoint = gateway.startswith("vpce-") and "DestinationPrefixListId" in route
+        if not (
+            endpoint or gateway == "local" or route.get("Origin") == "EnableVgwRoutePropagation"
+        ):
             route = present(thing.inputs("CreateRoute", route))
             if "NetworkInterfaceId" in route:
                 route.pop("InstanceId", None)
@@ -365,6 +386,7 @@ ROUTE_TABLE = Resource(
     extras=(
         _listed("propagation", "RouteTables", "route-table-id", "[].PropagatingVgws[]", "VgwRoute"),
     ),
+    part_of=lambda _, s: [s["VpcId"]],
     lost=NEW_ID,
 )
 

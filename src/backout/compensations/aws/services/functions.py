@@ -4,17 +4,19 @@ import base64
 import hashlib
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
-from urllib.parse import urlsplit
 
 import jmespath
 from botocore.awsrequest import AWSRequest
+from botocore.exceptions import ClientError
 from botocore.httpsession import URLLib3Session
 
-from backout.compensations.aws.account import Account, is_aws, proxies_for
+from backout.compensations.aws.account import proxies_for
 from backout.compensations.aws.extras import extra
 from backout.compensations.aws.parts import tags
 from backout.compensations.aws.resource import ApiCall, Key, Part, Resource, Thing, at, on, private
+from backout.compensations.aws.services.cloudwatch import LOG_GROUP
 from backout.compensations.aws.states import State, differences, entry, present
 
 _SETTINGS = (
@@ -63,10 +65,6 @@ def _keep_code(thing: Thing, state: State) -> State:
     if image := code.get("ResolvedImageUri"):
         return {**state, "_code": {"ImageUri": image}, "_PackageType": "Image"}
     url = code.get("Location", "")
-    if place.emulated and is_aws(url):
-        # An emulator that names AWS's own storage means its own.
-        parts = urlsplit(url)
-        url = f"{place.endpoint}/{parts.netloc.partition('.')[0]}{parts.path}"
     http = URLLib3Session(place.verify, dict(proxies_for(url, thing.account.context.env)), 120)
     content = http.send(AWSRequest("GET", url).prepare()).content if url else b""
     digest = hashlib.sha256(content)
@@ -87,7 +85,7 @@ def _write_code(thing: Thing, now: State, wanted: State) -> Iterator[ApiCall]:
         yield thing.wait("FunctionUpdated")
 
 
-def _read_permissions(thing: Thing) -> State:
+def read_permissions(thing: Thing) -> State:
     statements = json.loads(thing.get("GetPolicy", "Policy") or "{}").get("Statement", ())
     path = (
         "{Action: Action, Principal: Principal.Service || Principal.AWS || Principal,"
@@ -101,7 +99,7 @@ def _read_permissions(thing: Thing) -> State:
     return {entry(each["Sid"]): present(jmespath.search(path, each)) for each in statements}
 
 
-def _write_permissions(thing: Thing, now: State, wanted: State) -> Iterator[ApiCall]:
+def write_permissions(thing: Thing, now: State, wanted: State) -> Iterator[ApiCall]:
     removed, changed = differences(now, wanted)
     for name in [*removed, *(name for name in changed if entry(name) in now)]:
         yield thing.api("RemovePermission", StatementId=name)
@@ -109,15 +107,36 @@ def _write_permissions(thing: Thing, now: State, wanted: State) -> Iterator[ApiC
         yield thing.api("AddPermission", StatementId=name, **statement)
 
 
+def log_group_of(thing: Thing) -> Thing:
+    """Lambda makes it when the function first runs."""
+    return LOG_GROUP.thing(thing.account.at("logs"), {"logGroupName": f"/aws/lambda/{thing.first}"})
+
+
+def _log_group(thing: Thing, _state: State) -> list[str]:
+    """A role need not be allowed to see it. A later run may have made the task's own anew."""
+    group = log_group_of(thing)
+    known = (change.data.get("after") or {} for change in thing.account.context.recorded(group.id))
+    with suppress(ClientError):
+        state = LOG_GROUP.read(group)
+        if state and not (
+            thing.account.context.made(group.id)
+            and state["_born"] in (each.get("_born", state["_born"]) for each in known)
+        ):
+            return [f"log group {group.first}"]
+    return []
+
+
 def _unqualified(name_or_arn: str) -> str | None:
-    """None for a version or an alias, which are not recorded."""
+    """None for a version or an alias, which have their own rows."""
     name = name_or_arn.rpartition("function:")[2]
     return None if ":" in name else name
 
 
-def _of_version(_account: Account, params: dict[str, Any]) -> list[Key]:
-    name, _, version = params["FunctionName"].rpartition("function:")[2].partition(":")
-    return [{"FunctionName": name}] if version or params.get("Qualifier") else []
+def qualified(params: dict[str, Any]) -> list[Key]:
+    """The version or the alias that a call names, if it names one."""
+    name, _, qualifier = params["FunctionName"].rpartition("function:")[2].partition(":")
+    qualifier = params.get("Qualifier") or qualifier
+    return [{"FunctionName": name, "Qualifier": qualifier}] if qualifier else []
 
 
 _NAMED = at("FunctionName", "!Qualifier && FunctionName", _unqualified)
@@ -131,16 +150,16 @@ FUNCTION = Resource(
     creates=on("CreateFunction", locate=_NAMED),
     updates=on("UpdateFunctionConfiguration", locate=_NAMED),
     deletes=on("DeleteFunction", locate=_NAMED),
-    erases=_of_version,
     covers={
         "UpdateFunctionConfiguration": f"{_SETTINGS} RevisionId",
         "UpdateFunctionCode": "ZipFile S3Bucket S3Key S3ObjectVersion ImageUri "
-        "Architectures RevisionId",
+        "Architectures RevisionId Publish",
     },
     keep=lambda t, s, write: _keep_code(t, s) if write.deletes else s,
     create=lambda t, s: [private(t.api_from("CreateFunction", {**s, "Code": s["_code"]}))],
     update=_update,
     delete=lambda t, _: [t.api("DeleteFunction")],
+    leaves=_log_group,
     parts=(
         Part(
             "code",
@@ -151,8 +170,8 @@ FUNCTION = Resource(
         ),
         Part(
             "permissions",
-            _read_permissions,
-            _write_permissions,
+            read_permissions,
+            write_permissions,
             on("AddPermission", "RemovePermission", locate=_NAMED),
         ),
         tags(

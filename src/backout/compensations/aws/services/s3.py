@@ -1,10 +1,12 @@
 """S3 buckets and their settings."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from botocore import xform_name
 
+from backout.compensations.aws import expiry
 from backout.compensations.aws.extras import extra
 from backout.compensations.aws.parts import document, pairs, tag_list
 from backout.compensations.aws.resource import ApiCall, Contents, Part, Resource, Thing, on
@@ -76,12 +78,16 @@ BUCKET = Resource(
         ),
         _setting("policy", "BucketPolicy", "Policy", "Policy", normal=canonical),
         _setting("CORS", "BucketCors", "CORSConfiguration", "{CORSRules: CORSRules}"),
-        _setting(
-            "lifecycle",
-            "BucketLifecycleConfiguration",
-            "LifecycleConfiguration",
-            "{Rules: Rules}",
-            delete="DeleteBucketLifecycle",
+        replace(
+            _setting(
+                "lifecycle",
+                "BucketLifecycleConfiguration",
+                "LifecycleConfiguration",
+                "{Rules: Rules}",
+                delete="DeleteBucketLifecycle",
+            ),
+            harm=expiry.objects_lost,
+            caveats=expiry.caveats,
         ),
         Part(
             "tags",

@@ -1,6 +1,7 @@
 """S3 objects. In a versioned bucket the undo removes the version or delete marker that the step
 added. Elsewhere it puts back a copy that was taken before the step."""
 
+from collections.abc import Sequence
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -109,13 +110,16 @@ def _grants(thing: Thing) -> State:
     return {name: ", ".join(holders[right]) for right, name in _GRANTS.items() if right in holders}
 
 
-def _beneath(thing: Thing, top: str) -> list[str] | None:
-    """What would be current if `top` were removed; None if `top` is not current. A version and a
-    delete marker from the same second are listed apart, so both may be given."""
+def _beneath(thing: Thing, top: str, between: Sequence[str]) -> list[str] | None:
+    """What would be current if `top` and those `between` were removed; None if `top` is not
+    current. A version and a delete marker from the same second are listed apart, so both may be
+    given."""
     name = thing.key["Key"]
-    page = thing.account.call("ListObjectVersions", Bucket=thing.first, Prefix=name, MaxKeys=10)
+    most = 10 + len(between)
+    page = thing.account.call("ListObjectVersions", Bucket=thing.first, Prefix=name, MaxKeys=most)
     stacks = [
-        [v for v in page.get(n, ()) if v["Key"] == name] for n in ("Versions", "DeleteMarkers")
+        [v for v in page.get(n, ()) if v["Key"] == name and v["VersionId"] not in between]
+        for n in ("Versions", "DeleteMarkers")
     ]
     if top not in (each["VersionId"] for stack in stacks for each in stack if each["IsLatest"]):
         return None
@@ -124,12 +128,35 @@ def _beneath(thing: Thing, top: str) -> list[str] | None:
     return [each["VersionId"] for each in heads if each["LastModified"] == newest]
 
 
+def _versioning(thing: Thing) -> str | None:
+    """None if it was never on. Some roles may not ask, and some stores have no such thing."""
+    memo, name = thing.account.context.memo, f"aws:versioning:{thing.first}"
+    if name not in memo:
+        try:
+            memo[name] = thing.account.get("GetBucketVersioning", "Status", Bucket=thing.first)
+        except ClientError as error:
+            if code_of(error) not in ("AccessDenied", "NotImplemented", "MethodNotAllowed"):
+                raise
+            memo[name] = None
+    status: str | None = memo[name]
+    return status
+
+
 def _restore(thing: Thing, now: State | None, wanted: State | None) -> Calls | None:
     top, goal = (now or {}).get("_version", "null"), (wanted or {}).get("_version")
-    if top != "null" or goal not in (None, "null"):
-        beneath = _beneath(thing, top)
-        if beneath is not None and (goal in beneath if goal else not beneath):
-            return [thing.api("DeleteObject", VersionId=top)]
+    between = [each for each in dict.fromkeys((now or {}).get("_between", ())) if each != top]
+    by_version = top != "null" or goal not in (None, "null")
+    # Once versioning has been on, a plain delete, or a put while it is on, only hides the object.
+    if not by_version and not absent(now) and (status := _versioning(thing)):
+        by_version = status == "Enabled" or goal is None or bool(between)
+    if by_version and (beneath := _beneath(thing, top, between)) is not None:
+        # The newest goes last, so that none of the others is ever current.
+        removals = [thing.api("DeleteObject", VersionId=each) for each in (*between, top)]
+        if goal in beneath if goal else not beneath:
+            return removals
+        if wanted and "_body" in wanted and goal == "null" and goal in (*between, top):
+            # The put comes last, since it may itself write the `null` version.
+            return [*removals, *_put(thing, wanted)]
     if wanted is None or absent(wanted) or "_body" in wanted:
         return None
     source = {**thing.key, "VersionId": goal}

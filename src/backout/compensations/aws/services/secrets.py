@@ -15,10 +15,15 @@ from backout.compensations.aws.resource import (
     Thing,
     at,
     call,
+    noted,
     on,
     private,
 )
 from backout.compensations.aws.states import State, absent, canonical, present, visible
+from backout.compensations.shared.drift import fingerprint
+
+_NO_VALUE = "backout-no-value-"
+"""Starts the id of a version that an undo wrote in place of no value."""
 
 
 def _read(thing: Thing) -> State | None:
@@ -58,14 +63,17 @@ def _read_value(thing: Thing) -> State:
     if absent(_read(thing)):
         return {}
     path = "{SecretString: SecretString, SecretBinary: SecretBinary, _id: VersionId}"
-    return present(thing.get("GetSecretValue", path))
+    found = present(thing.get("GetSecretValue", path))
+    return {"_id": found["_id"]} if found.get("_id", "").startswith(_NO_VALUE) else found
 
 
 def _write_value(thing: Thing, now: State, wanted: State) -> list[ApiCall]:
     if visible(wanted):
         return [private(thing.api("PutSecretValue", **visible(wanted)))]
-    stage = {"VersionStage": "AWSCURRENT", "RemoveFromVersionId": now["_id"]}
-    return [thing.api("UpdateSecretVersionStage", **stage)]
+    # AWSCURRENT can be moved, and never removed.
+    version = _NO_VALUE + fingerprint(now["_id"])
+    put = thing.api("PutSecretValue", SecretString="{}", ClientRequestToken=version)
+    return [noted(put, "its value becomes {}, since AWS lets no secret go back to having none")]
 
 
 def _staged_versions(thing: Thing) -> list[list[str]]:

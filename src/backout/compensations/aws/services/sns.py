@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from backout.compensations.aws.account import Account
-from backout.compensations.aws.extras import extra
+from backout.compensations.aws.extras import added_by_task, extra
 from backout.compensations.aws.parts import tags
 from backout.compensations.aws.resource import (
     ApiCall,
@@ -21,6 +21,7 @@ from backout.compensations.aws.resource import (
     private,
 )
 from backout.compensations.aws.states import State, canonical, differences, present
+from backout.compensations.shared.drift import fingerprint
 
 _TOPIC = "DisplayName Policy DeliveryPolicy KmsMasterKeyId FifoTopic ContentBasedDeduplication"
 _SUBSCRIPTION = (
@@ -87,6 +88,21 @@ def _unless_it_needs_confirming(_account: Account, params: dict[str, Any]) -> li
     return [{"TopicArn": params["TopicArn"]}] if at_once else []
 
 
+_REQUESTED = extra(
+    "unconfirmed subscriptions",
+    "ListSubscriptionsByTopic",
+    "Subscriptions[?SubscriptionArn == 'PendingConfirmation' || starts_with(Protocol, 'email')"
+    " || starts_with(Protocol, 'http')].[Protocol, Endpoint]",
+    "Subscribe",
+)
+"""With those that were confirmed, since that may happen before the call returns."""
+
+
+def _was_requested(thing: Thing, subscription: State) -> bool:
+    about = [subscription["Protocol"], subscription["Endpoint"]]
+    return fingerprint([_REQUESTED.name, about]) in added_by_task(thing)
+
+
 TOPIC = Resource(
     name="sns-topic",
     noun="topic",
@@ -113,6 +129,7 @@ TOPIC = Resource(
                     locate=at("TopicArn", "SubscriptionArn", lambda arn: arn.rpartition(":")[0]),
                 ),
             },
+            asked_for=_was_requested,
             secret=True,
             lost="A removed subscription comes back with a new ARN, and may need confirming again.",
         ),
@@ -123,12 +140,7 @@ TOPIC = Resource(
         ),
     ),
     extras=(
-        extra(
-            "unconfirmed subscriptions",
-            "ListSubscriptionsByTopic",
-            "Subscriptions[?SubscriptionArn == 'PendingConfirmation'].[Protocol, Endpoint]",
-            "Subscribe",
-        ),
+        _REQUESTED,
         Extra("archive, tracing or delivery logs", _other_settings, "SetTopicAttributes"),
     ),
     unread="any data protection policy that it has",

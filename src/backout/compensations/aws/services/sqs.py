@@ -61,6 +61,8 @@ QUEUE = Resource(
     lost="Its messages do not come back. AWS frees the name a minute after the delete.",
     precious=True,
     patience=120,
+    key_in_answer=True,
+    longest_lag=60,
 )
 
 RESOURCES = [QUEUE]

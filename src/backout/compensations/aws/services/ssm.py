@@ -26,6 +26,18 @@ def _put(thing: Thing, state: State) -> list[ApiCall]:
     return [private(thing.api_from("PutParameter", {**unset, **state, "Overwrite": True}))]
 
 
+def _stays_advanced(before: State | None, after: State | None) -> list[str]:
+    if before and after and after.get("_Tier") == "Advanced" != before.get("_Tier"):
+        return ["It stays in the advanced tier, which AWS lets no parameter leave."]
+    return []
+
+
+def _restore(thing: Thing, now: State | None, wanted: State | None) -> list[ApiCall] | None:
+    if wanted and _stays_advanced(wanted, now):
+        return _put(thing, {**wanted, "_Tier": "Advanced"})
+    return None
+
+
 PARAMETER = Resource(
     name="ssm-parameter",
     noun="parameter",
@@ -35,6 +47,8 @@ PARAMETER = Resource(
     updates=on("PutParameter"),
     deletes={"DeleteParameter": None, "DeleteParameters": at("Name", "Names")},
     create=_put,
+    restore=_restore,
+    caveats=_stays_advanced,
     delete=lambda t, _: [t.api("DeleteParameter")],
     parts=(
         tags(

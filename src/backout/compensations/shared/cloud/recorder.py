@@ -7,7 +7,7 @@ from typing import Literal
 
 from backout.compensations.context import Context, last_act
 from backout.compensations.manual import manual
-from backout.compensations.recorder import Call, Intent, Outcome, Recorder
+from backout.compensations.recorder import Call, Intent, NoUndo, Outcome, Recorder
 from backout.compensations.shared.arguments import word_set
 from backout.compensations.shared.cloud import descriptions
 from backout.compensations.shared.cloud.cli import (
@@ -39,6 +39,14 @@ _WRITES = re.compile(
     r"|disable|suspend|resume|publish|import|execute|ssh)(-.+)?"
 )
 _SHOWN_FLAGS = ("--name", "--ids", "--resource-group", "--zone", "--region", "--location")
+_NAMING_FLAGS = (
+    "--name",
+    "--ids",
+    "--source",
+    "--container",
+    "--container-name",
+    "--resource-group",
+)
 _DATA_GOES = "Whatever was stored in it since is deleted too. Anything else that it made stays."
 
 
@@ -87,7 +95,10 @@ class CloudRecorder(Recorder):
             found = [r.model_copy(update={"before": session.describe(r.describe)}) for r in named]
         except Unreadable as error:
             # The arguments of other verbs, such as `builds submit .`, need not name a resource.
-            if error.failure != "usage" and verb in ("create", "update", "delete"):
+            if error.failure != "usage" and verb == "create":
+                why = "Backout could not read whether it existed before, so it is not deleted."
+                raise NotUnderstood(why) from None
+            if error.failure != "usage" and verb in ("update", "delete"):
                 raise
             raise NotUnderstood(f"Its arguments do not name something to {reading}.") from None
         doomed = [self._loss(session, each) for each in found] if verb == "delete" else []
@@ -119,9 +130,11 @@ class CloudRecorder(Recorder):
         return f"{listed(others, 8)} inside {resource.title}" if others else None
 
     def _unrecorded(self, command: CloudCommand, why: str, *, destroys: bool) -> Intent:
+        names = [*command.names, *(each for flag in _NAMING_FLAGS for each in command.values(flag))]
+        named = summarize(listed([each for each in names if "=" not in each], 5)) or "something"
         return Intent(
             summary=self._summary(command),
-            gate=f"It deletes something, with no undo. {why}" if destroys else None,
+            gate=f"It deletes {named}, and Backout keeps no copy. {why}" if destroys else None,
             saved={"why": why, "destroys": destroys},
         )
 
@@ -130,6 +143,22 @@ class CloudRecorder(Recorder):
         words = [word for word in (*command.path, *command.names) if "=" not in word]
         flags = [f"{name}={value}" for name in _SHOWN_FLAGS for value in command.values(name)]
         return summarize(command_line([self.tool, *words, *flags]))
+
+    def lacks_undo(self, call: Call, intent: Intent, context: Context) -> NoUndo | None:
+        saved, words = intent.saved, self.cli.words(call.argv[1:])
+        if "why" not in saved:
+            undone = saved["verb"] == "create" and all(
+                each["delete"] and each["before"] is None for each in saved["resources"]
+            )
+            # The delete of anything but the task's own waits already.
+            passes = undone or saved["verb"] == "delete"
+            return None if passes else NoUndo("Only a create is undone.", saved["target"]["label"])
+        if words[0] in self.cli.local_groups:
+            return None
+        if syntax := self.cli.syntax(call, words, context):
+            target = self.cli.pin(call, self.cli.parse(call.argv[1:], syntax), context)
+            return NoUndo(saved["why"], target.label)
+        return NoUndo(saved["why"], "", whole=False)
 
     def settle(self, intent: Intent, outcome: Outcome, context: Context) -> Sequence[Finding]:
         saved = intent.saved

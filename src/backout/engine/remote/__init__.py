@@ -1,0 +1,1 @@
+"""Steps that agents send through Temporal, and what they may read of them."""

@@ -1,0 +1,42 @@
+"""Writes down how undos ended, and sums a rollback up for its task."""
+
+from collections import Counter
+from typing import Any
+
+from backout.model.rollback import Item
+from backout.store.rollbacks import RollbackTable, Undo
+from backout.store.store import Store
+
+
+def end_chain(
+    rollbacks: RollbackTable, key: str, undo: Undo, item: Item, number: int
+) -> dict[int, Item]:
+    """Write down how an item ended, and with it those that it stands for."""
+    ended = {undo.position: item}
+    rollbacks.end(key, undo, item, number)
+    shared = {name: getattr(item, name) for name in ("result", "held", "unreachable", "cancelled")}
+    shared["detail"] = f"{'with' if item.result == 'ok' else 'see'} {item.item}" * bool(item.result)
+    for other in rollbacks.about(key, item.id) if item.chain else ():
+        if other.item.undone_with == item.item:
+            ended[other.position] = other.item.model_copy(update=shared)
+            rollbacks.end(key, other, ended[other.position], number)
+    return ended
+
+
+def undone_by(store: Store, key: str, step: int) -> tuple[set[str], str]:
+    """What a rollback undid, and a sentence on it. One that was cut off may have done more."""
+    record = store.rollbacks.get(key)
+    for undo in store.rollbacks.interrupted(key):
+        store.changes.add(
+            record.request.task, step, undo.redo or (), **redo_marks(undo.item, doubtful=True)
+        )
+    chosen = [item for item in store.rollbacks.items(key) if item.selected]
+    results = Counter(item.result or "not reached" for item in chosen)
+    sentence = ", ".join(f"{number:,} {result}" for result, number in results.most_common())
+    return {item.item for item in chosen if item.result == "ok"}, sentence
+
+
+def redo_marks(item: Item, *, doubtful: bool) -> dict[str, Any]:
+    """Of the changes that its undo made."""
+    others = tuple(each for each in item.chain if each != item.item)
+    return {"undoes": item.item, "also_undoes": others, "doubtful": doubtful}

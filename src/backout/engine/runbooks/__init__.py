@@ -1,0 +1,1 @@
+"""Carrying out the runbook runs that this home registered."""
