@@ -1,25 +1,21 @@
 """The terminal. Users' text is always passed as text, never as markup."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from functools import cache
 from typing import TypeVar
 
-from rich import box
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
 from backout.model.text import printable
+from backout.reports.lines import STYLES as STYLES
+from backout.reports.lines import diff_lines
+from backout.reports.lines import table as table
+from backout.reports.lines import text as text
+from backout.reports.lines import word as word
 
-STYLES = {
-    **dict.fromkeys(("ok", "done", "finished"), "green"),
-    **dict.fromkeys(("failed", "denied", "aborted", "irreversible", "refused"), "red"),
-    **dict.fromkeys(("skipped", "waiting", "in_doubt", "manual", "lossy", "doubtful"), "yellow"),
-    **dict.fromkeys(("running", "kept", "forced"), "cyan"),
-    "undone": "magenta",
-}
 _PIPE_WIDTH = 240
 _Row = TypeVar("_Row")
 
@@ -34,28 +30,12 @@ def is_interactive() -> bool:
     return sys.stdin.isatty() and sys.stdout.isatty()
 
 
-def text(value: object, style: str = "") -> Text:
-    return Text(printable(str(value)), style)
-
-
-def word(value: str) -> Text:
-    """A state or a result, in its colour."""
-    return text(value, STYLES.get(value, ""))
-
-
 def line(*parts: str | Text, style: str = "") -> None:
     """Never wrapped by Backout, so that a command can be copied whole."""
     whole = Text.assemble(
         *(part if isinstance(part, Text) else text(part, style) for part in parts)
     )
     console().print(whole, soft_wrap=True)
-
-
-def table(*heads: str) -> Table:
-    made = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, header_style="bold")
-    for head in heads:
-        made.add_column(head, overflow="fold", no_wrap=head in ("#", "Result", "State"))
-    return made
 
 
 def print_table(heads: Sequence[str], rows: Sequence[Sequence[object]], *, empty: str) -> None:
@@ -79,11 +59,13 @@ def minute(at: datetime) -> str:
     return f"{at.astimezone():%Y-%m-%d %H:%M}"
 
 
+def print_lines(lines: Iterable[Text]) -> None:
+    for each in lines:
+        line(each)
+
+
 def print_diff(diff: str) -> None:
-    styles = {"+": "green", "-": "red", "@": "cyan"}
-    for row in diff.removesuffix("\n").split("\n") if diff else ():
-        style = "bold" if row.startswith(("+++ ", "--- ")) else styles.get(row[:1], "")
-        if sys.stdout.isatty():
-            line(row, style=style)
-        else:
-            print(printable(row))
+    if sys.stdout.isatty():
+        print_lines(diff_lines(diff))
+    elif diff:
+        print(printable(diff.removesuffix("\n")))
