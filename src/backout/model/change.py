@@ -59,6 +59,8 @@ class Described(Payload):
     The original change is then undone from this record, since its own names something gone."""
     backup: bool = False
     """It made a backup, such as a snapshot. A rollback never selects that by itself."""
+    fold: Text = ""
+    """A short label, such as `htmlcov/`. A step's changes that share one are shown as one row."""
 
     @property
     def reversible(self) -> bool:
@@ -102,7 +104,7 @@ class Change(Described):
     item: ItemNumber
     state: ChangeState = "applied"
     doubtful: bool = False
-    """It came from an overlapping, unended or unattributed step, so it starts unticked."""
+    """It may not be the step's own work, so it starts unticked. The last note says why."""
     undoes: ItemNumber | None = None
     """On a rollback's own change: the item that it undid."""
     also_undoes: tuple[ItemNumber, ...] = ()
