@@ -15,7 +15,7 @@ from tests.support.tools import need
 BACKOUT = str(Path(sys.executable).with_name("backout"))
 FORKED = {
     *("log", "diff", "tasks", "status", "note", "record", "eval", "quality", "gc", "snapshot"),
-    *("rollback", "select", "confirm", "show", "cancel", "keep"),
+    *("undo", "redo", "rollback", "select", "confirm", "show", "cancel", "keep"),
     *("start", "submit", "approve", "deny", "finish", "abort"),
 }
 """Commands that only ask and print, for which Python's start is most of the time."""

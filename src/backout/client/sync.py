@@ -2,11 +2,11 @@
 
 import asyncio
 import threading
-from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import AsyncExitStack, contextmanager
 from functools import wraps
-from typing import Any, Concatenate, Generic, Literal, ParamSpec, TypeVar
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from backout.client.api import Client, connect
 from backout.client.rollback import Rollback
@@ -94,6 +94,17 @@ class SyncRollback(_Twin[Rollback]):
     wait = _blocking(Rollback.wait)
 
 
+def _proposing(
+    method: Callable[Concatenate[Any, _P], Coroutine[Any, Any, Rollback | None]],
+) -> Callable[Concatenate[_Twin[Any], _P], SyncRollback | None]:
+    @wraps(method)
+    def call(self: _Twin[Any], /, *args: _P.args, **kwargs: _P.kwargs) -> SyncRollback | None:
+        found = _run(self._loop, method(self._wrapped, *args, **kwargs))
+        return SyncRollback(self._loop, found) if found else None
+
+    return call
+
+
 class SyncTask(_Twin[Task]):
     """`Task`, with no `await`."""
 
@@ -143,18 +154,9 @@ class SyncTask(_Twin[Task]):
         finally:
             _run(self._loop, task._end(ticket, error))
 
-    def rollback(
-        self,
-        filter: str | None = None,
-        *,
-        items: Sequence[str] = (),
-        force: Sequence[str] = (),
-        turn: Literal["last"] | int | None = None,
-    ) -> SyncRollback | None:
-        found = _run(
-            self._loop, self._wrapped.rollback(filter, items=items, force=force, turn=turn)
-        )
-        return SyncRollback(self._loop, found) if found else None
+    rollback = _proposing(Task.rollback)
+    undo = _proposing(Task.undo)
+    redo = _proposing(Task.redo)
 
 
 class SyncClient(_Twin[Client]):

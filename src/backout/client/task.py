@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from typing import Any, Literal, TypeVar
 
@@ -12,9 +12,9 @@ from temporalio.client import WorkflowExecutionStatus
 from backout.client import questions
 from backout.client.approver import approver, user_name
 from backout.client.remote import RemoteStep, add_last_error
-from backout.client.rollback import Rollback
 from backout.client.signing import Key, chosen_key, signed
 from backout.client.steps import Result, Steps, StrPath
+from backout.client.undoing import Undoing
 from backout.connection import messages
 from backout.connection.history import read_ledger
 from backout.connection.session import Session
@@ -26,7 +26,6 @@ from backout.model.checked import checked
 from backout.model.entries import Gate, Note, Turn
 from backout.model.errors import BackoutError, BadInput, StepFailed
 from backout.model.ledger import Ledger
-from backout.model.rollback import RollbackRequest
 from backout.model.spec import StepSpec
 from backout.model.task import Progress
 from backout.model.text import hide_values, quote
@@ -36,7 +35,7 @@ __all__ = ["Result", "StrPath", "Task"]
 _Read = TypeVar("_Read")
 
 
-class Task(Steps):
+class Task(Steps, Undoing):
     """A step that does not run raises `StepNotRun`. One that waits at a gate waits here too."""
 
     def __init__(self, session: Session, task_id: str) -> None:
@@ -92,18 +91,6 @@ class Task(Steps):
         if session.store is None:
             await add_last_error(session, ledger)
         return ledger
-
-    async def rollback(
-        self,
-        filter: str | None = None,
-        *,
-        items: Sequence[str] = (),
-        force: Sequence[str] = (),
-        turn: Literal["last"] | int | None = None,
-    ) -> Rollback | None:
-        """Propose a rollback, which then waits for a person. None if nothing matches."""
-        given = {"task": self.id, "filter": filter, "items": items, "force": force, "turn": turn}
-        return await Rollback._start(self._session, checked(RollbackRequest, given))
 
     async def keep(self, *items: str) -> None:
         """Leave these changes out of `all`, and unticked in the checklist."""

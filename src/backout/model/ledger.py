@@ -56,6 +56,7 @@ class Unrun(_Readable):
 class Prompt(_Readable):
     turn: int
     prompt: str
+    id: str = Field(default="", exclude=True)
 
 
 class Ledger(_Readable):

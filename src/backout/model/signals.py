@@ -1,5 +1,6 @@
 """The input of each signal that a person may send."""
 
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, StrictInt, StringConstraints
@@ -16,6 +17,13 @@ def _whole_number_as_text(value: Any) -> Any:
 
 
 Items = list[Annotated[str, BeforeValidator(_whole_number_as_text)]]
+
+
+def _turn(value: Any) -> Any:
+    named = isinstance(value, str) and re.fullmatch(r"last|[0-9]{1,9}(-[0-9]{1,9})?", value)
+    if not (named or value is None or type(value) is int):
+        raise ValueError('give "last", a number such as 3, or a range such as 2-4')
+    return value
 
 
 class Signed(Input):
@@ -80,6 +88,6 @@ class Scope(Input):
     """For `rollback`: what to offer, and optionally the selection itself."""
 
     filter: Annotated[str, StringConstraints(max_length=4096)] | None = None
-    turn: Literal["last"] | StrictInt | None = None
+    turn: Annotated[Literal["last"] | int | str | None, BeforeValidator(_turn)] = None
     items: Items = Field(default_factory=list)
     force: Items = Field(default_factory=list)

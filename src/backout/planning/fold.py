@@ -108,7 +108,7 @@ class _Fold:
     def _start(self, start: StepStart) -> None:
         if start.turn and start.turn.id not in self.turns:
             self.turns[start.turn.id] = len(self.turns) + 1
-            self.ledger.turns.append(Prompt(turn=len(self.turns), prompt=start.turn.prompt))
+            self.ledger.turns.append(Prompt(turn=len(self.turns), **start.turn.model_dump()))
         self.steps[start.step] = Step(
             step=start.step,
             summary=start.summary,

@@ -37,11 +37,11 @@ def is_all(scope: Scope) -> bool:
 
 def candidates(ledger: Ledger, scope: Scope) -> list[Change]:
     """The changes on offer, newest first. A rollback's own are offered only with no filter."""
-    turn = _turn(ledger, scope)
+    turns = _turns(ledger, scope)
     found = [
         change
         for step in ledger.steps
-        if turn is None or step.turn == turn
+        if turns is None or step.turn in turns
         if step.rollback is None or not scope.filter
         for change in step.changes
         if change.state != "undone" and matches(scope.filter, change, step)
@@ -114,12 +114,17 @@ def digest(
     return hashlib.sha256(json.dumps(plan).encode()).hexdigest()[:16]
 
 
-def _turn(ledger: Ledger, scope: Scope) -> int | None:
+def last_turn(ledger: Ledger) -> int:
+    """The last that changed anything."""
+    changed = [step.turn for step in ledger.steps if step.turn and step.changes]
+    return max(changed, default=len(ledger.turns))
+
+
+def _turns(ledger: Ledger, scope: Scope) -> set[int] | None:
     if scope.turn is None:
         return None
-    if scope.turn == "last" and ledger.turns:
-        changed = [step.turn for step in ledger.steps if step.turn and step.changes]
-        return max(changed, default=len(ledger.turns))
-    if scope.turn not in [prompt.turn for prompt in ledger.turns]:
+    named = str(last_turn(ledger) if scope.turn == "last" else scope.turn).split("-")
+    ends = sorted(int(each or 0) for each in named)
+    if ends[0] < 1 or ends[-1] > len(ledger.turns):
         raise BadInput(f'Task {ledger.task} has no turn "{scope.turn}". See "backout log".')
-    return int(scope.turn)
+    return set(range(ends[0], ends[-1] + 1))

@@ -1,20 +1,19 @@
 """`backout rollback`."""
 
-from typing import Any
-
 import click
 
-from backout.cli.common import by_option, force_option, key_option, with_task
+from backout.cli.common import by_option, force_option, key_option, tell, with_task
 from backout.cli.rollback_view import present, see_through
 from backout.client.task import Task
 from backout.model.rollback import RollbackState
+from backout.reports.proposals import heading
 
 
 @click.command()
 @click.argument("wanted", metavar="[FILTER]", required=False)
 @click.option("--item", "items", multiple=True, metavar="ITEM", help="Select it. Repeatable.")
 @force_option
-@click.option("--turn", metavar="last|N", help="Only what an agent did for that request.")
+@click.option("--turn", metavar="last|N|N-M", help="Only what an agent did for those requests.")
 @click.option("--no-wait", is_flag=True, help="Print the state and the next command, and return.")
 @by_option
 @key_option
@@ -36,8 +35,10 @@ async def command(
     a change's id, label or command. An ITEM is a step (3), a range (3-7), a change (3.2) or a
     change's id. Without a terminal it prints the next command and returns.
     """
-    which: Any = int(turn) if turn and turn.isdecimal() else turn
+    which = int(turn) if turn and turn.isdecimal() else turn
     rollback = await task.rollback(wanted, items=items, force=force, turn=which)
+    if turn == "last" and (about := await task._about_last_turn()).remarks:
+        tell(" ".join(heading(about)))
     if rollback is None:
         return present(RollbackState(task=task.id, phase="empty"), as_json)
     return await see_through(rollback, by, key=key, no_wait=no_wait, as_json=as_json)

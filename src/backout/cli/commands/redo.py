@@ -1,0 +1,28 @@
+"""`backout redo`."""
+
+from typing import Any
+
+import click
+
+from backout.cli.common import by_option, force_option, key_option, with_task
+from backout.cli.undo_view import propose
+from backout.client.task import Task
+
+
+@click.command()
+@click.option("--item", "items", multiple=True, metavar="ITEM", help="Include it. Repeatable.")
+@force_option
+@click.option("--no-wait", is_flag=True, help="Print the plan and the next command, and return.")
+@by_option
+@key_option
+@with_task
+async def command(
+    task: Task, items: tuple[str, ...], force: tuple[str, ...], **options: Any
+) -> int:
+    """Bring back what the last undo or rollback took. Repeat it to go further forward.
+
+    It shows the plan, and "y" confirms it. Without a terminal it prints the next command and
+    returns.
+    """
+    proposal, rollback = await task._redo(items, force)
+    return await propose(task.id, proposal, rollback, "redo", **options)

@@ -1,0 +1,104 @@
+"""`undo` and `redo` on the terminal: the plan, and one key."""
+
+import asyncio
+import os
+import signal
+import sys
+import termios
+import tty
+
+from backout.cli import rollback_view
+from backout.cli.common import print_json
+from backout.cli.screen import console, is_interactive, line
+from backout.client.approver import inside
+from backout.client.rollback import Rollback
+from backout.connection.ssh import AUTO
+from backout.model.errors import Refused
+from backout.model.rollback import RollbackState
+from backout.model.text import quote
+from backout.planning.undoing import Proposal, why_unticked
+from backout.reports.proposals import heading, left_lines
+
+
+async def propose(
+    task: str,
+    proposal: Proposal,
+    rollback: Rollback | None,
+    again: str,
+    *,
+    by: str | None,
+    key: str | None,
+    no_wait: bool,
+    as_json: bool,
+) -> int:
+    """`again` is the command that made the proposal, after `backout`. Returns the exit code."""
+    verb = again.split()[0]
+    state = await rollback.state() if rollback else RollbackState(task=task, phase="empty")
+    if as_json:
+        left = [{"item": c.item, "label": c.label, "why": why_unticked(c)} for c in proposal.left]
+        about = {"title": proposal.title, "turns": proposal.turns, "remarks": proposal.remarks}
+        if state.phase == "refused":
+            return rollback_view.present(state, as_json)
+        print_json(rollback_view.as_json(state) | about | {"unticked": left})
+        return 0
+    for text in heading(proposal):
+        _say(text, "yellow" if text in proposal.remarks else "bold")
+    if rollback is None:
+        line(f"Nothing to {verb}.")
+        again = f"rollback --task {quote(task)}"
+    for text in left_lines(proposal, f"backout {again}", "--item "):
+        _say(text)
+    if rollback is None:
+        return 0
+    line()
+    if state.phase == "confirming" and is_interactive() and not (no_wait or inside()):
+        rollback_view.print_plan(state)
+        state = await _ask(rollback, state, verb, by, key)
+        state = await rollback_view.follow(rollback) if state.phase == "running" else state
+    code = rollback_view.present(state, as_json)
+    if verb == "undo" and state.phase == "done" and code:
+        _say('The next undo tries the rest again. To go past an item: "backout keep ITEM".')
+    return code
+
+
+def _say(text: str, style: str = "") -> None:
+    console().print(text, style=style)
+
+
+async def _ask(
+    rollback: Rollback, state: RollbackState, verb: str, by: str | None, key: str | None
+) -> RollbackState:
+    pressed = await _key(f"\n{verb.title()} this? y confirms, any other key cancels: ", rollback)
+    line("yes\n" if pressed == b"y" else "no\n" if pressed is not None else "")
+    if not await rollback.is_waiting():
+        line("It was answered from somewhere else.")
+        return await rollback.state()
+    if pressed != b"y" or not state.plan:
+        return await rollback.cancel(by)
+    try:
+        key = key or (AUTO if state.header.approvers else None)
+        return await rollback.confirm(state.plan, by, key=key)
+    except Refused as error:
+        raise Refused(f'{error} See "backout show {rollback.id}".') from None
+
+
+async def _key(question: str, rollback: Rollback) -> bytes | None:
+    """All that arrives at once, so that a paste is no `y`. None if the rollback stops waiting."""
+    terminal, loop = sys.stdin.fileno(), asyncio.get_running_loop()
+    pressed: asyncio.Queue[bytes] = asyncio.Queue()
+    before = termios.tcgetattr(terminal)
+    tty.setcbreak(terminal, termios.TCSAFLUSH)  # It drops whatever was typed ahead.
+    loop.add_reader(terminal, lambda: pressed.put_nowait(os.read(terminal, 4096)))
+    loop.add_signal_handler(signal.SIGINT, pressed.put_nowait, b"")
+    try:
+        print(question, end="", flush=True)
+        while True:
+            try:
+                return await asyncio.wait_for(pressed.get(), 1)
+            except TimeoutError:
+                if not await rollback.is_waiting():
+                    return None
+    finally:
+        loop.remove_signal_handler(signal.SIGINT)
+        loop.remove_reader(terminal)
+        termios.tcsetattr(terminal, termios.TCSAFLUSH, before)

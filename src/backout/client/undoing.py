@@ -1,0 +1,84 @@
+"""Proposing a task's rollbacks."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from backout.client.rollback import Rollback
+from backout.connection.session import Session
+from backout.model.checked import checked
+from backout.model.errors import Damaged
+from backout.model.ledger import Ledger
+from backout.model.rollback import RollbackRequest
+from backout.planning.undoing import Proposal, about_last_turn, to_redo, to_undo
+
+
+class Undoing:
+    """Each proposal waits for a person, and is None if there is nothing to do."""
+
+    id: str
+    _session: Session
+
+    async def ledger(self) -> Ledger:
+        raise NotImplementedError
+
+    async def rollback(
+        self,
+        filter: str | None = None,
+        *,
+        items: Sequence[str] = (),
+        force: Sequence[str] = (),
+        turn: int | str | None = None,
+    ) -> Rollback | None:
+        """Propose a rollback. `turn` is a request's number, a range such as "2-4", or "last"."""
+        given = {"task": self.id, "filter": filter, "items": items, "force": force, "turn": turn}
+        return await Rollback._start(self._session, checked(RollbackRequest, given))
+
+    async def undo(
+        self, to: int | None = None, *, items: Sequence[str] = (), force: Sequence[str] = ()
+    ) -> Rollback | None:
+        """Plan the undo of the last request that has anything ticked, or of `to` and all after.
+
+        Where there are no requests, it takes steps. `items` and `force` add to the selection.
+        """
+        return (await self._undo(to, items, force))[1]
+
+    async def redo(
+        self, *, items: Sequence[str] = (), force: Sequence[str] = ()
+    ) -> Rollback | None:
+        """Plan the undo of the newest rollback that has not been redone."""
+        return (await self._redo(items, force))[1]
+
+    async def _undo(
+        self, to: int | None, items: Sequence[str], force: Sequence[str]
+    ) -> tuple[Proposal, Rollback | None]:
+        ledger = await self.ledger()
+        return await self._propose(to_undo(ledger, to, self._stepless(ledger)), items, force)
+
+    async def _redo(
+        self, items: Sequence[str], force: Sequence[str]
+    ) -> tuple[Proposal, Rollback | None]:
+        return await self._propose(to_redo(await self.ledger()), items, force)
+
+    async def _about_last_turn(self) -> Proposal:
+        ledger = await self.ledger()
+        return about_last_turn(ledger, self._stepless(ledger))
+
+    async def _propose(
+        self, proposal: Proposal, items: Sequence[str], force: Sequence[str]
+    ) -> tuple[Proposal, Rollback | None]:
+        if not (proposal.items or items or force):
+            return proposal, None
+        checked(RollbackRequest, {"task": self.id, "items": items, "force": force})
+        chosen = [*proposal.items, *items]
+        rollback = await self.rollback(items=chosen, force=force, turn=proposal.offer)
+        return proposal.including([*items, *force]), rollback
+
+    def _stepless(self, ledger: Ledger) -> str | None:
+        """The last request to the task's agent, if it led to no step. History never hears of it."""
+        store, known = self._session.store, None
+        with suppress(Damaged):
+            known = store and store.blobs.recall(f"conversation:{self.id.partition('.')[0]}")
+        turn = known and known.get("turn")
+        if turn and all(each.id != turn["id"] for each in ledger.turns):
+            return str(turn["prompt"])
+        return None
