@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, StringConstraints
 
 from backout.model.base import Payload, Text
+from backout.model.text import listed
 
 Reversibility = Literal["exact", "lossy", "manual", "irreversible"]
 ChangeState = Literal["applied", "kept", "undone"]
@@ -28,6 +29,20 @@ class Target(Payload):
     """What must be the same at undo: account and region, cluster uid, state lineage."""
     source: dict[str, str] = Field(default_factory=dict)
     """Where the credentials came from: profile, kubeconfig, context."""
+
+
+class Hunks(Payload):
+    """Some of the hunks of a file's change, numbered from 1 as its diff has them."""
+
+    numbers: tuple[int, ...]
+    total: int
+
+    def __str__(self) -> str:
+        noun = "hunk" if len(self.numbers) == 1 else "hunks"
+        return f"{noun} {listed(map(str, self.numbers), 8)} of {self.total}"
+
+
+SomeHunks = Annotated[Hunks | None, Field(exclude_if=lambda hunks: hunks is None)]
 
 
 class Described(Payload):
@@ -109,6 +124,10 @@ class Change(Described):
     """On a rollback's own change: the item that it undid."""
     also_undoes: tuple[ItemNumber, ...] = ()
     """The other changes to that thing which went back in the same write."""
+    undid_hunks: SomeHunks = None
+    """On a rollback's own change: the hunks that it took out, unless it took all at once."""
+    undone_hunks: SomeHunks = None
+    """The hunks that are undone, while the others still stand."""
     record: ItemNumber | None = None
     """The item whose record undoes this change, when that is not its own. See `renews`."""
     settles: ItemNumber | None = None
@@ -129,6 +148,7 @@ class Change(Described):
         """What sets it apart from an applied change with an exact undo."""
         found = (self.reversibility, self.state, "doubtful" * self.doubtful, "backup" * self.backup)
         marks = [mark for mark in found if mark not in ("exact", "applied", "")]
+        marks += [f"{self.undone_hunks} undone"] if self.undone_hunks else []
         return marks + ["outside"] * (OUTSIDE in self.notes)
 
     @property

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from backout.model.base import Payload, Text
-from backout.model.change import Change
+from backout.model.change import Change, Hunks
 from backout.model.spec import Limits, OnFailure
 
 StepState = Literal["waiting", "running", "done", "failed", "denied", "in_doubt"]
@@ -91,6 +91,8 @@ class StepResult(Payload):
     count: int = 0
     undone: tuple[str, ...] = ()
     """For a rollback: the items that it undid, as `pack_items` writes them."""
+    undone_hunks: dict[str, Hunks] = Field(default_factory=dict, exclude_if=lambda some: not some)
+    """For a rollback: the hunks that it took out of items which still stand."""
     outcome: Outcome | None = None
     """For a rollback: what it has made of the task."""
     released: tuple[int, ...] = ()

@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from backout.model.base import Payload, Text
-from backout.model.change import Change, ItemNumber
+from backout.model.change import Change, ItemNumber, SomeHunks
 from backout.model.entries import Header, Note, Rejected
 from backout.model.signals import Scope, Select
 
@@ -46,6 +46,12 @@ class Item(Change):
 
     selected: bool = False
     forced: bool = False
+    hunks: SomeHunks = None
+    """The hunks that its undo takes out, unless it takes all at once."""
+    can_settle: bool = False
+    """The plan found a conflict among the lines of a text file, which a person can settle."""
+    settled: bool = False
+    """Its undo writes what a person settled that conflict with."""
     forecast: tuple[Text, ...] = ()
     """From the plan: a predicted merge or conflict, what force destroys, what depends on it."""
     trouble: bool = False
@@ -80,6 +86,18 @@ class Item(Change):
     """It was skipped because the rollback was cancelled."""
     preview: str = ""
     """For a merge: the diff from the file now to the result. Only its home has it."""
+
+    @property
+    def names(self) -> list[str]:
+        """What selects just as much of it as is selected."""
+        numbers = self.hunks.numbers if self.hunks and self.leaves_hunks else ()
+        return [f"{self.item}@{number}" for number in numbers] or [self.item]
+
+    @property
+    def leaves_hunks(self) -> bool:
+        """It still stands after its undo."""
+        gone = len(self.undone_hunks.numbers) if self.undone_hunks else 0
+        return self.hunks is not None and gone + len(self.hunks.numbers) < self.hunks.total
 
     @property
     def urgency(self) -> int:

@@ -6,7 +6,7 @@ change that history lists only later. States are therefore worked out last, from
 
 from collections.abc import Callable, Iterable, Sequence
 
-from backout.model.change import UNCHANGED, Change, ChangeState
+from backout.model.change import UNCHANGED, Change, Hunks
 from backout.model.entries import (
     Answer,
     Entry,
@@ -45,7 +45,7 @@ class _Fold:
         self.unended: dict[int, StepStart] = {}
         self.changes: dict[str, Change] = {}
         self.counts: dict[int, int] = {}
-        self.undone: dict[int, tuple[str, ...]] = {}
+        self.results: dict[int, StepResult] = {}
         self.keeps: list[Kept] = []
         self.planned: dict[int, str] = {}
         self.started: set[int | None] = set()
@@ -126,7 +126,7 @@ class _Fold:
         step.violations, step.error = list(result.violations), result.error
         if step.gate and step.gate.key == start.ticket:
             step.gate = None
-        self.undone[result.step] = result.undone
+        self.results[result.step] = result
         self._add(result)
 
     def _add(self, entry: StepResult | Recorded) -> None:
@@ -142,9 +142,11 @@ class _Fold:
 
     def _apply_rollbacks(self) -> None:
         """A task has one rollback at a time, so their numbers give the order in which they ran."""
-        for number in sorted(self.undone):
-            for item in unpack_items(self.undone[number]):
+        for _, result in sorted(self.results.items()):
+            for item in unpack_items(result.undone):
                 self._toggle(item)
+            for item, hunks in result.undone_hunks.items():
+                self._toggle(item, hunks)
         renewing = [item for item, change in self.changes.items() if change.renews]
         for item in sorted(renewing, key=position):
             change = self.changes[item]
@@ -161,16 +163,29 @@ class _Fold:
             if named and change.state == "applied":
                 self._set(item, state="kept")
 
-    def _toggle(self, first: str) -> None:
+    def _toggle(self, first: str, some: Hunks | None = None) -> None:
         """Undoing an undo applies the original again, and so on down the chain."""
-        turning: list[tuple[str, ChangeState]] = [(first, "undone")]
-        for item, state in turning:
-            if item in self.changes and (change := self._set(item, state=state)).undoes:
+        turning = [(first, True, some)]
+        for item, out, hunks in turning:
+            if item in self.changes and (change := self._turn(item, hunks, out=out)).undoes:
                 turning += (
-                    (earlier, "applied" if state == "undone" else "undone")
+                    (earlier, not out, change.undid_hunks)
                     for earlier in (change.undoes, *change.also_undoes)
                     if position(earlier) < change.position
                 )
+
+    def _turn(self, item: str, hunks: Hunks | None, *, out: bool) -> Change:
+        """Take a change out or put it back: all of it, or only these hunks."""
+        change, some = self.changes[item], None
+        if hunks:
+            gone = set(change.undone_hunks.numbers if change.undone_hunks else ())
+            if change.state == "undone":
+                gone = set(range(1, hunks.total + 1))
+            gone = gone.union(hunks.numbers) if out else gone.difference(hunks.numbers)
+            out = len(gone) == hunks.total
+            if gone and not out:
+                some = Hunks(numbers=tuple(sorted(gone)), total=hunks.total)
+        return self._set(item, state="undone" if out else "applied", undone_hunks=some)
 
     def _set(self, item: str, **fields: object) -> Change:
         self.changes[item] = self.changes[item].model_copy(update=fields)

@@ -1,4 +1,7 @@
-"""Naming changes: a step (`3`), a range (`3-7`), a change (`3.2`), several (`3.2-9`) or an id."""
+"""Naming changes: a step (`3`), a range (`3-7`), a change (`3.2`), several (`3.2-9`) or an id.
+
+A rollback also takes a hunk of a change (`3.2@1`).
+"""
 
 import re
 from collections import defaultdict
@@ -11,6 +14,7 @@ from backout.model.text import one_line
 
 _STEPS = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9}))?")
 _RUN = re.compile(r"([0-9]{1,9})\.([0-9]{1,9})-([0-9]{1,9})")
+_HUNK = re.compile(r"([0-9]{1,9}\.[0-9]{1,9})@([0-9]{1,9})")
 
 
 class Names:
@@ -52,12 +56,32 @@ def resolve(names: Sequence[str], offered: Sequence[Change], every: Sequence[Cha
         if not found:
             known = Names(every).find(name)
             why = "is not a step, range, change or id with any change in this task"
-            if known:
+            if hunk := _HUNK.fullmatch(name.strip()):
+                why = f"is a hunk, and this takes only whole changes, such as {hunk[1]}"
+            elif known:
                 undone = all(change.state == "undone" for change in known)
                 why = "is already undone" if undone else "is not among the changes on offer"
             raise BadInput(f'"{one_line(name[:200])}" {why}. See "backout log".')
         items.update(change.item for change in found)
     return items
+
+
+def without_hunks(names: Iterable[str]) -> list[str]:
+    """With each hunk's change in its place."""
+    return [hunk[1] if (hunk := _HUNK.fullmatch(name.strip())) else name for name in names]
+
+
+def hunks_named(
+    names: Sequence[str], changes: Iterable[Change], forced: Sequence[str] = ()
+) -> dict[str, set[int]]:
+    """By item, unless `names` also have it whole. To force it whole adds none to those named."""
+    found: dict[str, set[int]] = {}
+    for name in (*names, *forced):
+        if hunk := _HUNK.fullmatch(name.strip()):
+            found.setdefault(hunk[1], set()).add(int(hunk[2]))
+    lookup = Names(changes if found else ())
+    whole = {change.item for name in names for change in lookup.find(name)}
+    return {item: numbers for item, numbers in found.items() if item not in whole}
 
 
 def steps_named(name: str, steps: Sequence[Step]) -> set[int]:

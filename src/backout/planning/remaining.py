@@ -64,6 +64,6 @@ def _names(change: Change, ties: Callable[[Change], Ties]) -> set[str]:
 def _why(change: Change, item: Item | None) -> WhyItRemains:
     if not change.reversible:
         return "manual" if change.reversibility == "manual" else "irreversible"
-    if item:
+    if item and not (item.hunks and item.result == "ok"):
         return "held back" if item.held else "not undone"
     return "kept" if change.state == "kept" else "backup" if change.backup else "not selected"

@@ -10,7 +10,7 @@ from backout.model.errors import BadInput
 from backout.model.ledger import Ledger, Step
 from backout.model.rollback import Item
 from backout.model.signals import Scope, Select
-from backout.planning.items import position, resolve
+from backout.planning.items import position, resolve, without_hunks
 
 FILE_FAMILIES = ("file", "git")
 MOVE = "file:move"
@@ -60,8 +60,8 @@ def chosen_items(ledger: Ledger, scope: Scope, selection: Select) -> tuple[set[s
     every = list(ledger.changes())
     own = [change for change in every if change.undoes and change.state != "undone"]
     offered = [*candidates(ledger, scope), *own]
-    forced = resolve(selection.force, offered, every)
-    return resolve(selection.items, offered, every) | forced, forced
+    forced = resolve(without_hunks(selection.force), offered, every)
+    return resolve(without_hunks(selection.items), offered, every) | forced, forced
 
 
 def dependents(changes: Iterable[Change], selected: set[str]) -> dict[str, list[str]]:

@@ -65,6 +65,11 @@ class ChangeTable(Table):
             raise StoreError(f'The record of {item} has expired: "backout gc" dropped it.')
         return _finding(*row)
 
+    def is_an_undo(self, task: str, item: str) -> bool:
+        sql = "SELECT public FROM changes WHERE task = ? AND step = ? AND number = ?"
+        row = self.database.row(sql, task, *position(item))
+        return bool(row and load(Change, row[0]).undoes)
+
     def ties(self, task: str, change: Change) -> Ties:
         """None are known of a change whose record is gone."""
         try:

@@ -11,6 +11,7 @@ from backout.compensations.files import databases
 from backout.compensations.files.by_hand import by_hand
 from backout.compensations.files.draft import ReversalDraft
 from backout.compensations.files.entry import in_words, is_folder, same
+from backout.compensations.files.hunks import Edit, Indivisible, read_text
 from backout.compensations.files.names import in_version_control, is_real_folder, spelled
 from backout.compensations.files.open_files import OpenFiles
 from backout.compensations.files.record import FOLLOWERS, FileRecord, FollowersRecord
@@ -138,5 +139,9 @@ def _diff(record: FileRecord, context: Context) -> str:
         header = f"old mode {before.mode:o}\nnew mode {after.mode:o}\n"
     if (before and before.content) == (after and after.content) or is_folder(after or before):
         return header
+    with suppress(Indivisible):
+        if before and after:
+            hunks = Edit(*(read_text(each, context.blobs) for each in (before, after))).texts()
+            return "".join([header, f"--- a/{record.name}\n+++ b/{record.name}\n", *hunks])
     shown = content_diff(record.name, before, after, context.blobs)
     return header + (shown or f"Not shown as text: {in_words(before)} became {in_words(after)}\n")

@@ -19,8 +19,7 @@ def text_diff(name: str, before: str | None, after: str | None) -> str:
         "--- /dev/null\n" if before is None else f"--- a/{name}\n",
         "+++ /dev/null\n" if after is None else f"+++ b/{name}\n",
     )
-    groups = _groups(differences(Lines(old), Lines(new)))
-    body = b"".join(part for group in groups for part in _hunk(old, new, group))
+    body = b"".join(hunk_text(old, new, hunk) for hunk in hunks_between(old, new))
     return "".join(names) + body.decode(errors="surrogatepass")
 
 
@@ -37,13 +36,18 @@ def _lines(text: str) -> list[bytes]:
     return BytesIO(text.encode(errors="surrogatepass")).readlines()
 
 
-def _groups(stretches: list[Stretch]) -> list[list[Stretch]]:
+def hunks_between(old: list[bytes], new: list[bytes]) -> list[list[Stretch]]:
+    """Ledgers name hunks by their numbers, so the same texts must always give the same hunks."""
     groups: list[list[Stretch]] = []
-    for each in stretches:
+    for each in differences(Lines(old), Lines(new)):
         if not groups or each.start - groups[-1][-1].end > 2 * _CONTEXT:
             groups.append([])
         groups[-1].append(each)
     return groups
+
+
+def hunk_text(old: list[bytes], new: list[bytes], hunk: list[Stretch]) -> bytes:
+    return b"".join(_hunk(old, new, hunk))
 
 
 def _hunk(old: list[bytes], new: list[bytes], group: list[Stretch]) -> Iterator[bytes]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from backout.compensations.base import Compensation
 from backout.compensations.chains import join_newest
 from backout.compensations.context import Chosen, Context
+from backout.compensations.files.hunks import narrowed
 from backout.compensations.files.record import is_file_kind, standby_of
 from backout.compensations.registry import compensation_for
 from backout.engine.environments import with_credentials
@@ -127,6 +128,8 @@ class UndoContext:
         finding = standby_of(finding) or finding
         if not finding.reversible:
             raise BackoutError("Its record in this home has no undo.")
+        if item.hunks:
+            finding = narrowed(finding, item.hunks, item.undone_hunks, self.copies)
         env = with_credentials(self._env, self._credentials, finding.target)
         blobs = self.copies if is_file_kind(finding.kind) else self.store.blobs
         context = replace(self._context, env=env, blobs=blobs)
@@ -138,12 +141,13 @@ class UndoContext:
 
     def explain(self, item: Item, error: Exception) -> str:
         text = describe(error, self.secrets)
+        force = " ".join(f"--force {name}" for name in item.names)
         if isinstance(error, HeldBack):
-            return f"held back: {text}. To undo it anyway, select it with --force {item.item}."
+            return f"held back: {text}. To undo it anyway, select it with {force}."
         if isinstance(error, Conflict) and not (item.forced or isinstance(error, FirmConflict)):
             return (
                 f"conflict: {text.removeprefix('conflict: ').rstrip('.')}. Compare with "
-                f'"backout diff {item.item}", or select it with --force {item.item}.'
+                f'"backout diff {item.item}", or select it with {force}.'
             )
         return text
 

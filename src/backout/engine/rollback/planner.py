@@ -58,6 +58,14 @@ class Planner:
                     self.context.copies.flush()
         return planned
 
+    def bound(self, items: Sequence[Item]) -> dict[str, str]:
+        """All that the plan's digest holds of each item, besides its name and its force."""
+        found = dict(self.binds)
+        for item in items:
+            if more := [*item.held_by, *item.users, *(item.names if item.hunks else ())]:
+                found[item.item] = " ".join([found.get(item.item, ""), *more])
+        return found
+
     def _bundled(self, item: Item) -> Item:
         if not (item.selected and item.reversible) or item.undone_with or is_of_files(item):
             return item

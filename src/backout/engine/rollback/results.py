@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import Any
 
+from backout.model.change import Hunks
 from backout.model.rollback import Item
 from backout.store.rollbacks import RollbackTable, Undo
 from backout.store.store import Store
@@ -23,8 +24,9 @@ def end_chain(
     return ended
 
 
-def undone_by(store: Store, key: str, step: int) -> tuple[set[str], str]:
-    """What a rollback undid, and a sentence on it. One that was cut off may have done more."""
+def undone_by(store: Store, key: str, step: int) -> tuple[set[str], dict[str, Hunks], str]:
+    """The items that a rollback undid, the hunks that it took out of others, and a sentence on it.
+    One that was cut off may have done more."""
     record = store.rollbacks.get(key)
     for undo in store.rollbacks.interrupted(key):
         store.changes.add(
@@ -33,10 +35,13 @@ def undone_by(store: Store, key: str, step: int) -> tuple[set[str], str]:
     chosen = [item for item in store.rollbacks.items(key) if item.selected]
     results = Counter(item.result or "not reached" for item in chosen)
     sentence = ", ".join(f"{number:,} {result}" for result, number in results.most_common())
-    return {item.item for item in chosen if item.result == "ok"}, sentence
+    done = [item for item in chosen if item.result == "ok"]
+    hunks = {item.item: item.hunks for item in done if item.hunks and item.leaves_hunks}
+    return {item.item for item in done} - hunks.keys(), hunks, sentence
 
 
 def redo_marks(item: Item, *, doubtful: bool) -> dict[str, Any]:
     """Of the changes that its undo made."""
     others = tuple(each for each in item.chain if each != item.item)
-    return {"undoes": item.item, "also_undoes": others, "doubtful": doubtful}
+    undid = {"undoes": item.item, "also_undoes": others, "undid_hunks": item.hunks}
+    return undid | {"doubtful": doubtful}

@@ -17,6 +17,7 @@ from backout.engine.rollback.batches import next_cursor
 from backout.engine.rollback.context import UndoContext
 from backout.engine.rollback.executor import Executor
 from backout.engine.rollback.lost_home import list_from_history
+from backout.engine.rollback.parts import with_hunks
 from backout.engine.rollback.planner import Planner
 from backout.engine.rollback.results import end_chain
 from backout.engine.runtime import Runtime
@@ -45,6 +46,7 @@ from backout.model.rollback import (
 from backout.model.signals import Plain, Select
 from backout.model.text import one_line, redact, shorten
 from backout.planning import selection
+from backout.planning.items import hunks_named
 from backout.planning.policy import quality_refusal
 from backout.planning.remaining import remaining
 from backout.store.rollbacks import RollbackRecord
@@ -280,18 +282,15 @@ class RollbackStages:
         ]
         ids = frozenset(item.id for item in items if item.selected)
         context = UndoContext(self.runtime, record, self._handed.get(record.id), ids, unrecorded)
+        hunks = hunks_named([*named.items, *also], every, named.force)
+        items = [with_hunks(item, hunks.get(item.item, ()), context) for item in items]
         planner = Planner(context, selection.dependents(every, chosen))
         items = planner.of(items, every)
         order = [item.item for item in items if item.selected]
         # Or a signature would count again when an earlier selection came back.
         salt = secrets.token_hex(16) if self.approvals.approvers else record.salt
         name = f"{record.id} {record.key} {salt}"
-        bound = planner.binds | {
-            item.item: " ".join([planner.binds.get(item.item, ""), *item.held_by, *item.users])
-            for item in items
-            if item.held_by or item.users
-        }
-        digest = selection.digest(name, order, forced, bound)
+        digest = selection.digest(name, order, forced, planner.bound(items))
         self.store.rollbacks.put(record.model_copy(update={"plan": digest}), items, planner.binds)
         sheet = self.store.rollbacks.sheet(record.key)
         return sheet.model_copy(update={"plan": digest, "targets": planner.targets})
@@ -334,6 +333,9 @@ class RollbackStages:
             if now.id != undo.item.id:
                 why = "its step went on after the plan was made. Roll back again for a new plan"
                 ended[lead or now.item] = {"result": "failed", "detail": why}
+            elif now.undone_hunks != undo.item.undone_hunks and now.state != "undone":
+                why = "a hunk of it was undone or redone after the plan was made. Roll back again"
+                ended[now.item] = {"result": "failed", "detail": why}
             elif now.state in ("applied", undo.item.state):
                 continue
             elif lead or undo.item.chain:

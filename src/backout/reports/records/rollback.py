@@ -160,6 +160,8 @@ def _remains(ledger: Ledger, chosen: list[Item]) -> Iterator[Remaining]:
     selected = {item.item: item for item in chosen}
     for change in ledger.changes():
         item = selected.get(change.item)
+        if item and item.result == "ok" and item.leaves_hunks:
+            item = None
         if (item and item.result == "ok") or not (item or change.stands):
             continue
         if item and item.result:
