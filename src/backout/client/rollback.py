@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import count
+from typing import TYPE_CHECKING
 
 from pydantic import BaseModel
 from temporalio.client import WorkflowExecutionStatus
@@ -26,6 +27,9 @@ from backout.model.errors import BackoutError, BadInput, Damaged, Refused
 from backout.model.rollback import FINAL, WAITING, RollbackRequest, RollbackState
 from backout.model.text import markdown, one_line, quote
 from backout.planning.selection import candidates, chosen_items
+
+if TYPE_CHECKING:
+    from backout.compensations.files.sides import Sides
 
 _GLANCE_SECONDS = 1.5
 
@@ -58,6 +62,28 @@ class Rollback:
         """Returns the plan. An empty selection cancels."""
         await self._hand_over_environment()
         return await self._send("select", checked(signals.Select, {"items": items, "force": force}))
+
+    async def conflict(self, item: str) -> "Sides":
+        """The three sides of a planned item that has `can_settle`."""
+        from backout.client.conflicts import PlannedConflict
+
+        planned = PlannedConflict(self._session.store, await self.state(), item)
+        return await asyncio.to_thread(planned.sides)
+
+    async def settle(self, item: str, content: bytes, *, seen: "Sides") -> RollbackState:
+        """Returns a new plan, in which that item writes `content` over the file that was `seen`."""
+        from backout.client.conflicts import PlannedConflict, selection_of
+
+        approver(None)
+        planned = PlannedConflict(self._session.store, state := await self.state(), item)
+        await asyncio.to_thread(planned.offer, content, seen)
+        state = await self.select(*selection_of(state))
+        if not any(each.settled and each.item == planned.item for each in state.items):
+            raise Refused(
+                f"The file of {planned.item} changed after you saw it, so nothing is settled. "
+                f'"backout show {quote(self.id)}" has the plan for it as it is now.'
+            )
+        return state
 
     async def confirm(self, plan: str, by: str | None = None, *, key: Key = None) -> RollbackState:
         """Returns once the undo has started. `wait` gives the report. `key` signs it."""

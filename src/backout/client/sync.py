@@ -88,6 +88,8 @@ class SyncRollback(_Twin[Rollback]):
     look = _blocking(Rollback.look)
     is_waiting = _blocking(Rollback.is_waiting)
     select = _blocking(Rollback.select)
+    conflict = _blocking(Rollback.conflict)
+    settle = _blocking(Rollback.settle)
     confirm = _blocking(Rollback.confirm)
     object = _blocking(Rollback.object)
     cancel = _blocking(Rollback.cancel)

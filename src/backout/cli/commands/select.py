@@ -1,20 +1,70 @@
 """`backout select`."""
 
+import asyncio
+import re
+from typing import BinaryIO
+
 import click
 
 from backout.cli.common import force_option, json_option, with_client
 from backout.cli.rollback_view import present
 from backout.client.api import Client
+from backout.model.errors import BackoutError
+
+_WAYS = "one of --take, --tool and --content"
+
+
+def _numbers(_context: object, _option: object, given: str | None) -> list[int] | None:
+    if given is not None and not re.fullmatch(r"none|[0-9]{1,9}(,[0-9]{1,9})*", given):
+        raise click.BadParameter('give region numbers such as "1,3", or "none".')
+    return None if given is None else [int(each) for each in re.findall(r"[0-9]+", given)]
 
 
 @click.command()
 @click.argument("rollback")
 @click.argument("items", metavar="[ITEM]...", nargs=-1)
 @force_option
+@click.option("--settle", metavar="ITEM", help=f"Settle this planned conflict, with {_WAYS}.")
+@click.option(
+    "--take",
+    metavar="N[,N...]",
+    callback=_numbers,
+    help='Put these regions back as before the step, or "none". "show --conflict" numbers them.',
+)
+@click.option("--tool", is_flag=True, help="Open git's merge tool, or else your editor.")
+@click.option("--content", type=click.File("rb"), metavar="FILE", help="Use what this file holds.")
 @json_option
 @with_client
 async def command(
-    client: Client, rollback: str, items: tuple[str, ...], force: tuple[str, ...], as_json: bool
+    client: Client,
+    rollback: str,
+    items: tuple[str, ...],
+    force: tuple[str, ...],
+    settle: str | None,
+    take: list[int] | None,
+    tool: bool,
+    content: BinaryIO | None,
+    as_json: bool,
 ) -> int:
-    """Choose a waiting rollback's items and print its plan. Choosing none cancels it."""
-    return present(await client.rollback(rollback).select(items, force), as_json)
+    """Choose a waiting rollback's items and print its plan. Choosing none cancels it.
+
+    An ITEM may also be a hunk (3.2@1), as "backout diff" names it. --settle keeps the selection,
+    and prints a new plan to confirm.
+    """
+    found = client.rollback(rollback)
+    if sum([take is not None, tool, content is not None]) != (settle is not None):
+        raise click.UsageError(f"--settle ITEM goes with exactly {_WAYS}.")
+    if settle is None:
+        return present(await found.select(items, force), as_json)
+    if items or force:
+        raise click.UsageError("--settle keeps the selection. Select the items first.")
+    from backout.cli import merge_tool
+
+    sides = await found.conflict(settle)
+    if tool:
+        result = await asyncio.to_thread(merge_tool.run, sides)
+    else:
+        result = content.read() if content else sides.taking(take or ())
+    if result is None:
+        raise BackoutError("The file was not changed, so nothing is settled.")
+    return present(await found.settle(settle, result, seen=sides), as_json)

@@ -75,17 +75,20 @@ class ReversalDraft:
             wanted = wanted_state(record, found, self.blobs)
         except Conflict as conflict:
             self.refuse_if_open(record.path)
+            if not self.force:
+                raise
             self.overrule(str(conflict), found)
             wanted = record.before
         if same(wanted, found):
             return
         self.hold_an_only_copy(record, found, wanted)
         self.put(record, found, wanted)
-        if not same(wanted, record.before):
+        if merges := not (record.settled or same(wanted, record.before)):
             self.merged = True
             self.notes.append("merges with later changes, which stay")
-            if found and wanted and found.content != wanted.content:
-                self.preview += preview(record.name, found, wanted, self.blobs)
+        shows = merges or record.settled
+        if shows and found and wanted and found.content != wanted.content:
+            self.preview += preview(record.name, found, wanted, self.blobs)
 
     def hold_an_only_copy(self, record: FileRecord, found: Entry | None, to: Entry | None) -> None:
         why = record.only_copy or backs_up_a_loss(record, self.view.losses(record.root))

@@ -46,13 +46,17 @@ class Edit:
         return b"".join(lines)
 
 
+def is_text(content: bytes) -> bool:
+    return b"\0" not in content and content.count(b"\n") <= MAX_LINES
+
+
 def read_text(entry: Entry, blobs: Blobs) -> bytes:
     if entry.type != "file":
         raise Indivisible("it is not an edit of a file")
-    if entry.size > MAX_BYTES or (content := blobs.get(entry.content)).count(b"\n") > MAX_LINES:
-        raise Indivisible("the file is too large")
-    if b"\0" in content:
-        raise Indivisible("the file is not text")
+    content = blobs.get(entry.content) if entry.size <= MAX_BYTES else None
+    if content is None or not is_text(content):
+        binary = content and b"\0" in content
+        raise Indivisible("the file is not text" if binary else "the file is too large")
     return content
 
 

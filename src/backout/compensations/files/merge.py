@@ -70,10 +70,10 @@ def _once(
             raise Conflict("changed since the step, and not text")
         if len(content) > MAX_BYTES or content.count(b"\n") > MAX_LINES:
             raise Conflict("changed since the step, and too large to merge")
-    return step(*_with_endings_of(current, base, wanted)).out_of(current)
+    return step(*with_endings_of(current, base, wanted)).out_of(current)
 
 
-def _with_endings_of(current: bytes, base: bytes, wanted: bytes) -> tuple[bytes, bytes]:
+def with_endings_of(current: bytes, base: bytes, wanted: bytes) -> tuple[bytes, bytes]:
     """If the whole file has been given other line endings since, the earlier versions get them."""
     now, then, first = map(_ending, (current, base, wanted))
     if then and first and then != first and now != first:

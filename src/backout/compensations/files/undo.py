@@ -15,7 +15,7 @@ from backout.compensations.files.hunks import Edit, Indivisible, read_text
 from backout.compensations.files.names import in_version_control, is_real_folder, spelled
 from backout.compensations.files.open_files import OpenFiles
 from backout.compensations.files.record import FOLLOWERS, FileRecord, FollowersRecord
-from backout.compensations.files.wanted import content_diff
+from backout.compensations.files.wanted import Overlap, content_diff
 from backout.compensations.files.writes import DiskCompensation
 from backout.model.change import Finding
 from backout.model.errors import Conflict, FirmConflict, LeftAlone
@@ -32,6 +32,10 @@ class FileCompensation(DiskCompensation):
             _take_out_of_database(record, draft)
         else:
             draft.take_out(record)
+        if record.settled:
+            return draft.reversal(
+                f"write {record.name} as settled", "it stays as it is, as settled"
+            )
         gone = record.before is None
         return draft.reversal(change.reverse, "already gone" if gone else "already as before")
 
@@ -66,7 +70,8 @@ class FollowersCompensation(DiskCompensation):
                 with suppress(LeftAlone):
                     draft.take_out(record)
             except Conflict as conflict:
-                raise type(conflict)(f"{record.name}: {conflict}") from None
+                kind = Conflict if isinstance(conflict, Overlap) else type(conflict)
+                raise kind(f"{record.name}: {conflict}") from None
         draft.notes = list(dict.fromkeys(draft.notes))
         return draft.reversal(change.reverse)
 

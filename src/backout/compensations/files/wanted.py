@@ -2,14 +2,22 @@
 
 from backout.compensations.files import git, merge
 from backout.compensations.files.entry import Entry, differs, is_folder
+from backout.compensations.files.hunks import is_text
 from backout.compensations.files.record import FileRecord
 from backout.compensations.shared.diffs import text_diff
 from backout.model.errors import Conflict
 from backout.model.text import count
 from backout.store.blobs import Blobs
+from backout.store.conflicts import Versions
 
 NEW_FOLDER = Entry("folder", 0o755)
 _PREVIEW_LINES = 200
+
+
+class Overlap(Conflict):
+    """A conflict among the lines of a text file, which a person can settle."""
+
+    versions: Versions
 
 
 def wanted_state(record: FileRecord, found: Entry | None, blobs: Blobs) -> Entry | None:
@@ -30,13 +38,15 @@ def wanted_state(record: FileRecord, found: Entry | None, blobs: Blobs) -> Entry
     fields = {}
     for name in ("mode", "owner", "xattrs", "content"):
         old, new, now = (getattr(entry, name) for entry in (before, after, found))
-        if old != new and now == new:
+        if name == "content" and record.settled and now in record.settled:
+            fields |= {"content": record.settled[1], "size": len(blobs.get(record.settled[1]))}
+        elif old != new and now == new:
             fields[name] = old
             fields |= {"size": before.size} if name == "content" else {}
         elif old not in (new, now):
             if name != "content" or found.type != "file":
                 raise Conflict(f"its {name} changed since the step")
-            merged = _merged(before, after, found, blobs)
+            merged = _merged(record.path, before, after, found, blobs)
             fields |= {"content": blobs.put(merged), "size": len(merged)}
     return found._replace(**fields)
 
@@ -56,11 +66,18 @@ def preview(name: str, found: Entry | None, wanted: Entry | None, blobs: Blobs) 
     return "\n".join([*shown, *([f"and {count(more, 'more line')}\n"] if more > 0 else [])])
 
 
-def _merged(before: Entry, after: Entry, found: Entry, blobs: Blobs) -> bytes:
+def _merged(path: str, before: Entry, after: Entry, found: Entry, blobs: Blobs) -> bytes:
     if max(before.size, after.size, found.size) > merge.MAX_BYTES:
         raise Conflict("changed since the step, and too large to merge")
     base, current, wanted = (blobs.get(entry.content) for entry in (after, found, before))
-    return merge.merge(base, current, wanted)
+    try:
+        return merge.merge(base, current, wanted)
+    except Conflict as conflict:
+        if not all(map(is_text, (base, current, wanted))):
+            raise
+        overlap = Overlap(str(conflict))
+        overlap.versions = Versions(path, before.content, after.content, found.content)
+        raise overlap from None
 
 
 def _text(entry: Entry | None, blobs: Blobs) -> str | None:

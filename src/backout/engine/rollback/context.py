@@ -2,21 +2,24 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from backout.compensations.base import Compensation
 from backout.compensations.chains import join_newest
 from backout.compensations.context import Chosen, Context
 from backout.compensations.files.hunks import narrowed
 from backout.compensations.files.record import is_file_kind, standby_of
+from backout.compensations.files.wanted import Overlap
 from backout.compensations.registry import compensation_for
 from backout.engine.environments import with_credentials
 from backout.engine.runtime import Runtime, describe
 from backout.model.change import Change, Finding
 from backout.model.errors import BackoutError, Conflict, FirmConflict, HeldBack, TargetUnavailable
 from backout.model.rollback import Item
-from backout.model.text import redact
+from backout.model.text import command_line, redact
 from backout.planning.selection import is_all
 from backout.store.blobs import PendingBlobs
+from backout.store.conflicts import Conflicts, Versions
 from backout.store.rollbacks import RollbackRecord
 
 BATCH = 200
@@ -43,6 +46,10 @@ class RecordedChange:
         """The titles of the live things that its undo would break, by id."""
         return dict(self.compensation.users(self.finding, self.context))
 
+    def settled(self, versions: Versions) -> "RecordedChange":
+        data = self.finding.data | {"settled": (versions.now, versions.settled)}
+        return replace(self, finding=self.finding.model_copy(update={"data": data}))
+
     def among(self, bundle: Sequence[Chosen]) -> "RecordedChange":
         return replace(self, context=replace(self.context, bundle=bundle))
 
@@ -64,7 +71,8 @@ class UndoContext:
         self._unrecorded = unrecorded or {}
         self._chained: dict[str, Item] = {}
         self._joined: dict[str, Finding] = {}
-        self._key = record.key
+        self._key, self.rollback = record.key, record.id
+        self.conflicts = Conflicts(self.store.blobs, self.task, record.key)
         self.planned: Mapping[str, Sequence[Item]] | None = None
         """The items of a plan that the store does not have yet, by their ids."""
         self.secrets = dict(self._env)
@@ -110,7 +118,7 @@ class UndoContext:
         """The change that its undo reverses. For the lead of a chain, that is all of them."""
         own = self.recorded(item)
         if not item.chain:
-            return own
+            return own.settled(self._planned_conflicts[item.item]) if item.settled else own
         if item.item not in self._joined:
             members = [self._chained[each] for each in item.chain]
             chosen = [Chosen(self.recorded(each).finding, item.forced) for each in members]
@@ -122,6 +130,10 @@ class UndoContext:
             self._joined[item.item] = whole
         whole = self._joined[item.item]
         return RecordedChange(whole, compensation_for(whole.kind), own.context)
+
+    @cached_property
+    def _planned_conflicts(self) -> dict[str, Versions]:
+        return self.conflicts.planned()
 
     def recorded(self, item: Item) -> RecordedChange:
         finding = self.finding(item)
@@ -144,6 +156,10 @@ class UndoContext:
         force = " ".join(f"--force {name}" for name in item.names)
         if isinstance(error, HeldBack):
             return f"held back: {text}. To undo it anyway, select it with {force}."
+        if isinstance(error, Overlap):
+            show = command_line(["backout", "show", self.rollback, "--conflict", item.item])
+            how = f'with "{show}"' if self.planned else "in the plan of a new rollback"
+            return f"conflict: {text}. Settle it {how}, or select it with {force}."
         if isinstance(error, Conflict) and not (item.forced or isinstance(error, FirmConflict)):
             return (
                 f"conflict: {text.removeprefix('conflict: ').rstrip('.')}. Compare with "

@@ -5,8 +5,10 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+from backout.compensations.base import Reversal
 from backout.compensations.context import Chosen
 from backout.compensations.files.record import is_file_kind
+from backout.compensations.files.wanted import Overlap
 from backout.compensations.shared.drift import NOTHING
 from backout.compensations.shared.waiting import tell
 from backout.engine.rollback.arranging import arranged
@@ -23,12 +25,15 @@ from backout.model.errors import Conflict, LeftAlone, TargetUnavailable
 from backout.model.rollback import Access, Item
 from backout.model.text import listed, printable, redact, shorten
 from backout.planning.selection import is_of_files
+from backout.store.conflicts import Versions
+from backout.store.rollbacks import RollbackRecord
 
 
 class Planner:
     def __init__(self, context: UndoContext, dependents: Mapping[str, Sequence[str]]) -> None:
         self.context, self.dependents = context, dependents
         self.binds: dict[str, str] = {}
+        self.conflicts: dict[str, Versions] = {}
         self._access: dict[str, Access] = {}
         self._newer: dict[str, str] = {}
         self._going: set[str] = set()
@@ -62,9 +67,17 @@ class Planner:
         """All that the plan's digest holds of each item, besides its name and its force."""
         found = dict(self.binds)
         for item in items:
-            if more := [*item.held_by, *item.users, *(item.names if item.hunks else ())]:
+            settled = self.conflicts[item.item] if item.settled else ()
+            if more := [*item.held_by, *item.users, *(item.names if item.hunks else ()), *settled]:
                 found[item.item] = " ".join([found.get(item.item, ""), *more])
         return found
+
+    def save(self, record: RollbackRecord, items: Sequence[Item]) -> None:
+        with self.context.store.database.transaction():
+            self.context.store.rollbacks.put(record, items, self.binds)
+            if self.conflicts:
+                self.context.copies.flush()
+                self.context.conflicts.plan(self.conflicts)
 
     def _bundled(self, item: Item) -> Item:
         if not (item.selected and item.reversible) or item.undone_with or is_of_files(item):
@@ -140,11 +153,23 @@ class Planner:
             return [*notes, f"it is checked once {self._newer[item.id]} has been undone"]
         if item.bundle and item.id not in self._newer:
             subject = subject.among(self._bundles[item.bundle])
-        reversal = subject.compensation.check(subject.finding, subject.context, force=item.forced)
+        reversal = self._reversal(item, subject, fields)
         self.binds[item.item] = reversal.binds or NOTHING
         fields["reverse"] = shorten(printable(self.context.shown(item, reversal.summary)), 500)
         fields["preview"] = printable(reversal.preview)
         return notes + [redact(note, self.context.secrets) for note in reversal.notes]
+
+    def _reversal(self, item: Item, subject: RecordedChange, fields: dict[str, Any]) -> Reversal:
+        check = subject.compensation.check
+        try:
+            return check(subject.finding, subject.context, force=item.forced)
+        except Overlap as overlap:
+            versions = self.context.conflicts.with_offer(item.item, overlap.versions)
+            self.conflicts[item.item] = versions
+            fields |= {"can_settle": True, "settled": bool(versions.settled)}
+            if not versions.settled:
+                raise
+        return check(subject.settled(versions).finding, subject.context, force=False)
 
     @staticmethod
     def _is_undone(item: Item, subject: RecordedChange) -> bool:

@@ -291,7 +291,7 @@ class RollbackStages:
         salt = secrets.token_hex(16) if self.approvals.approvers else record.salt
         name = f"{record.id} {record.key} {salt}"
         digest = selection.digest(name, order, forced, planner.bound(items))
-        self.store.rollbacks.put(record.model_copy(update={"plan": digest}), items, planner.binds)
+        planner.save(record.model_copy(update={"plan": digest}), items)
         sheet = self.store.rollbacks.sheet(record.key)
         return sheet.model_copy(update={"plan": digest, "targets": planner.targets})
 
