@@ -11,8 +11,7 @@ from rich.text import Text
 
 from backout.model.text import printable
 from backout.reports.lines import STYLES as STYLES
-from backout.reports.lines import diff_lines
-from backout.reports.lines import table as table
+from backout.reports.lines import columns, diff_lines, wrapped
 from backout.reports.lines import text as text
 from backout.reports.lines import word as word
 
@@ -38,12 +37,15 @@ def line(*parts: str | Text, style: str = "") -> None:
     console().print(whole, soft_wrap=True)
 
 
+def paragraph(words: str, style: str = "") -> None:
+    """Prose, which is wrapped at spaces."""
+    print_lines(wrapped(text(words, style), console().width))
+
+
 def print_table(heads: Sequence[str], rows: Sequence[Sequence[object]], *, empty: str) -> None:
-    made = table(*heads)
-    for row in rows:
-        made.add_row(*(cell if isinstance(cell, Text) else text(cell) for cell in row))
+    cells = [[cell if isinstance(cell, Text) else text(cell) for cell in row] for row in rows]
     if rows:
-        console().print(made)
+        print_lines(columns(heads, cells, console().width))
     else:
         line(empty)
 

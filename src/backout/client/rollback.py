@@ -157,6 +157,7 @@ class Rollback:
             with suppress(BackoutError):  # `omitted` then says what is missing.
                 if items := await remote_items(self._session, self.id, state):
                     state.items, state.omitted = items, 0
+        state.shared = not self._session.endpoint.embedded
         if inside():
             state.plan = None
         return state

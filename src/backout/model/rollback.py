@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from backout.model.base import Payload, Text
-from backout.model.change import Change, ItemNumber, SomeHunks
+from backout.model.change import Change, Effect, ItemNumber, SomeHunks
 from backout.model.entries import Header, Note, Rejected
 from backout.model.signals import Scope, Select
 
@@ -86,6 +86,10 @@ class Item(Change):
     """It was skipped because the rollback was cancelled."""
     preview: str = ""
     """For a merge: the diff from the file now to the result. Only its home has it."""
+    reverts: tuple[Text, ...] = ()
+    """For a resource: the values that go back, as `replicas: 5 → 2`. Only its home has them."""
+    net_effect: Effect | Literal["none"] | None = None
+    """From the plan: the effect that its undo reverses, which for a chain is that of the whole."""
 
     @property
     def names(self) -> list[str]:
@@ -107,6 +111,17 @@ class Item(Change):
         return (
             4 if self.forced else 3 if self.trouble else 2 if self.forecast else int(self.selected)
         )
+
+
+class TakenBack(Payload):
+    """A request to an agent, some of whose changes are selected."""
+
+    turn: int
+    prompt: Text = ""
+    whole: bool = False
+    """All is selected that would start ticked."""
+    steps: tuple[int, ...] = ()
+    """Those of its steps that changed something which cannot be undone."""
 
 
 class RemainingChange(Change):
@@ -138,6 +153,7 @@ class ItemList(Payload):
     selected: int = 0
     plan: str | None = None
     targets: tuple[Access, ...] = ()
+    requests: tuple[TakenBack, ...] = ()
     rejection: Text | None = None
 
 
@@ -225,6 +241,7 @@ class RollbackState(BaseModel):
     remaining: Remaining | None = None
     """Once it is done."""
     targets: list[Access] = Field(default_factory=list)
+    requests: list[TakenBack] = Field(default_factory=list)
     confirmed_by: list[str] = Field(default_factory=list)
     signed_with: dict[str, str] = Field(default_factory=dict)
     """For each of those names that was proved, the key's fingerprint. Any other is declared."""
@@ -242,6 +259,8 @@ class RollbackState(BaseModel):
     """In the query: a signal is still being carried out."""
     doing: str = ""
     """For a client of its home: what the worker is busy with."""
+    shared: bool = False
+    """For a client: it is on a cluster that others can reach."""
 
     @property
     def failed(self) -> bool:

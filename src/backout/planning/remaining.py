@@ -1,14 +1,27 @@
-"""What a task has still changed, once a rollback has ended."""
+"""What a selection takes back, and what its task has still changed afterwards."""
 
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from typing import get_args
 
 from backout.model.change import Change, Ties
-from backout.model.rollback import LEFT_BEHIND, Item, Remaining, RemainingChange, WhyItRemains
-from backout.planning.selection import is_of_files
+from backout.model.ledger import Ledger
+from backout.model.rollback import (
+    LEFT_BEHIND,
+    Item,
+    Remaining,
+    RemainingChange,
+    RollbackState,
+    TakenBack,
+    WhyItRemains,
+)
+from backout.model.signals import Scope
+from backout.model.text import shorten
+from backout.planning.selection import is_of_files, starts_ticked
 
 MOST_LISTED = 50
+_MOST_REQUESTS = 500
+_ANY = Scope()
 _GONE: WhyItRemains = "on a thing that is gone"
 """It most likely went with the thing. It is still listed, since it may have made something else."""
 
@@ -26,7 +39,8 @@ def remaining(
             (_GONE if why == "manual" and gone.intersection(ties(each).part_of) else why, each)
             for why, each in found
         ]
-    found.sort(key=lambda pair: ranking.index(pair[0]))
+    near = _near(chosen)
+    found.sort(key=lambda pair: (ranking.index(pair[0]), not near(pair[1])))
     undone = {each.item for each in changes if each.state == "undone"}
     left = {c.id: c for c in changes if c.id.startswith(LEFT_BEHIND) and c.undoes in undone}
     # They come last, but no long list crowds them out.
@@ -36,6 +50,34 @@ def remaining(
         counts=Counter(why for why, _ in found + last),
         changes=tuple(RemainingChange(**vars(each), why=why) for why, each in listed),
     )
+
+
+def taken_back(ledger: Ledger, items: Sequence[Item]) -> tuple[TakenBack, ...]:
+    """The requests that the selected items belong to, oldest first."""
+    chosen = {item.item for item in items if item.selected}
+    entire = chosen - {item.item for item in items if item.leaves_hunks}
+    made: dict[int | None, list[Change]] = defaultdict(list)
+    for step in ledger.steps:
+        made[step.turn] += (change for change in step.changes if change.stands)
+    return tuple(
+        TakenBack(
+            turn=each.turn,
+            prompt=shorten(each.prompt, 200),
+            whole=all(c.item in entire for c in made[each.turn] if _is_ordinary(c)),
+            steps=tuple({c.step: None for c in made[each.turn] if not c.reversible}),
+        )
+        for each in ledger.turns
+        if any(change.item in chosen for change in made[each.turn])
+    )[-_MOST_REQUESTS:]
+
+
+def concerns(state: RollbackState) -> Callable[[Change], bool]:
+    """Tells whether a reader of this selection could think that a change goes back with it."""
+    chosen = [item for item in state.items if item.selected]
+    all_of_it = all(item.selected for item in state.items if _is_ordinary(item))
+    if all_of_it and len({item.step for item in chosen}) > 1:
+        return lambda _: True
+    return _near(chosen, (step for each in state.requests if each.whole for step in each.steps))
 
 
 def went_along(changes: Sequence[Change], ties: Callable[[Change], Ties]) -> set[str]:
@@ -55,6 +97,18 @@ def went_along(changes: Sequence[Change], ties: Callable[[Change], Ties]) -> set
         for each, owners in about
         if any(born < each.position < died and names & {*owners} for names, born, died in lives)
     }
+
+
+def _is_ordinary(change: Change) -> bool:
+    return starts_ticked(change, _ANY)
+
+
+def _near(chosen: Sequence[Item], other_steps: Iterable[int] = ()) -> Callable[[Change], bool]:
+    """Made by one of the same steps, or about one of the same things."""
+    steps, ids = {*other_steps, *(item.step for item in chosen)}, {item.id for item in chosen}
+    return lambda change: (
+        change.step in steps or not ids.isdisjoint((change.id, *change.depends_on))
+    )
 
 
 def _names(change: Change, ties: Callable[[Change], Ties]) -> set[str]:

@@ -1,155 +1,229 @@
-"""A rollback's plan and report, as lines that every screen shows alike."""
+"""A rollback's plan and report, as lines that every screen shows alike.
 
-from collections.abc import Iterator
+Lines are broken only at spaces. A command, a line of a diff or one long word may exceed the width.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 
 from rich.text import Text
 
 from backout.model.approvals import proofs_of
-from backout.model.change import INFERRED
-from backout.model.rollback import NOTHING_REMAINS, Remaining, RollbackState
-from backout.model.text import count, listed
-from backout.planning.selection import notable_first
-from backout.reports.lines import diff_lines, drawn, table, text, word
+from backout.model.rollback import NOTHING_REMAINS, Item, Remaining, RollbackState
+from backout.model.text import count, listed, one_line
+from backout.planning.remaining import concerns
+from backout.planning.things import Fate, Thing, things
+from backout.reports.lines import diff_lines, text, word
+from backout.reports.plan_rows import ROWS, Rows
 
-ROWS = 200
+_PLANNED: Mapping[Fate, str] = {
+    "delete": "Deletes",
+    "recreate": "Recreates",
+    "change": "Changes back",
+    "nothing": "Leaves as it is",
+}
+_DONE: Mapping[Fate, str] = {
+    "delete": "Deleted",
+    "recreate": "Recreated",
+    "change": "Changed back",
+    "nothing": "Left as it was",
+}
+_SHORT_LIST = 20
+_REQUESTS = 10
+_SCREEN = 20
+"""After this many lines the totals have scrolled away, so they are said again."""
 
 
 def plan_lines(state: RollbackState, width: int) -> list[Text]:
-    return list(_plan(state, width))
+    rows, chosen = Rows(state.items, width), [item for item in state.items if item.selected]
+    every = things(item for item in chosen if item.reversible)
+    totals = [*_forecast(state, chosen, every, rows)]
+    titles = dict(_PLANNED)
+    if any(item.reverts for thing in every if thing.fate == "change" for item in thing.items):
+        titles["change"] += " (the step's value → the earlier one)"
+    lines = [
+        *rows.say(f"Plan of {state.rollback}: {count(state.selected, 'item')}", "bold"),
+        *_requests(state, rows),
+        *totals,
+        *rows.sections(every, titles),
+        *rows.footnotes(),
+        *_previews(chosen, rows),
+        *_lasting(state, rows),
+        *_setting(state, rows),
+    ]
+    return [*lines, Text(), *totals] if len(lines) > _SCREEN else lines
 
 
 def report_lines(state: RollbackState, width: int) -> list[Text]:
-    return list(_report(state, width))
+    left = state.remaining.changes if state.remaining else ()
+    rows = Rows([*state.items, *left], width)
+    chosen = sorted((item for item in state.items if item.selected), key=lambda item: item.place)
+    undone = things(item for item in chosen if item.result == "ok")
+    totals = [*_results(state, undone, rows)]
+    by = " and ".join(state.confirmed_by)
+    lines = [
+        *rows.say(f"Rollback {state.rollback}, confirmed by {by}", "bold"),
+        *proof_lines(state, width),
+        *totals,
+        *_not_undone([item for item in chosen if item.result != "ok"], rows),
+        *rows.sections(undone, _DONE),
+        *rows.more(state.selected - len(chosen), "only its home lists them"),
+        *rows.footnotes(),
+        *(_remaining(state, state.remaining, rows) if state.remaining else ()),
+    ]
+    return [*lines, Text(), *totals] if len(lines) > _SCREEN else lines
 
 
-def _line(*parts: str | Text, style: str = "") -> Iterator[Text]:
-    whole = Text.assemble(
-        *(each if isinstance(each, Text) else text(each, style) for each in parts)
-    )
-    yield from whole.split(allow_blank=True)
+def proof_lines(state: RollbackState, width: int) -> list[Text]:
+    """Whether the names were proved. Alone on one's own machine, there is nobody else to be."""
+    if state.shared or state.header.approvers or state.signed_with:
+        return Rows((), width).say(proofs_of(state.confirmed_by, state.signed_with), "dim")
+    return []
 
 
-def _plan(state: RollbackState, width: int) -> Iterator[Text]:
-    chosen = [item for item in state.items if item.selected]
-    order = "in the order of undoing" if any(item.place for item in chosen) else "newest first"
-    yield from _line(
-        f"Plan of {state.rollback}: {count(state.selected, 'item')}, {order}", style="bold"
-    )
-    rows = table("#", "Change", "Undo")
-    for item in notable_first(chosen, ROWS):
-        undo = (
-            text(item.reverse) if item.reversible else text(f"skip: {item.reversibility}", "yellow")
+def _requests(state: RollbackState, rows: Rows) -> Iterator[Text]:
+    for each in state.requests[:_REQUESTS]:
+        prompt = f": {one_line(each.prompt)}" if each.prompt else ""
+        yield from rows.say(
+            f"Takes back {'' if each.whole else 'part of '}request {each.turn}{prompt}"
         )
-        if item.forced or item.reversibility == "lossy":
-            undo.append_text(Text.assemble(" [", word("forced" if item.forced else "lossy"), "]"))
-        for note in item.notes:
-            undo.append_text(text(f" [{note}]" if note == INFERRED else f"\n{note}", "dim"))
-        for note in item.forecast:
-            undo.append_text(text(f"\n{note}", "red" if item.trouble else "yellow"))
-        rows.add_row(text(item.item, "cyan"), text(item.label), undo)
-    yield from drawn(rows, width)
-    yield from _cut(state, rows.row_count)
-    for item in [each for each in chosen if each.preview][:20]:
-        yield from _line(
-            f"\n{item.item} merges, and makes this change to the file as it is now:", style="bold"
+    if rest := state.requests[_REQUESTS:]:
+        yield from rows.say(
+            f"and changes of requests {listed((r.turn for r in rest), _SHORT_LIST)}"
+        )
+
+
+def _tally(every: Sequence[Thing], verbs: Mapping[Fate, str]) -> str:
+    """`Deletes 2 things, changes back 1.`"""
+    fates = Counter(thing.fate for thing in every)
+    parts: list[str] = []
+    for fate, verb in verbs.items():
+        if number := fates[fate]:
+            amount = f"{number:,}" if parts else count(number, "thing")
+            if fate == "nothing":
+                parts.append(f"{verb.split()[0]} {amount} alone")
+            else:
+                parts.append(f"{verb} {amount}")
+    return f"{', '.join(parts).capitalize()}." if parts else ""
+
+
+def _forecast(
+    state: RollbackState, chosen: Sequence[Item], every: Sequence[Thing], rows: Rows
+) -> Iterator[Text]:
+    whole, deletes = len(chosen) >= state.selected, any(t.fate == "delete" for t in every)
+    tally = _tally(every, _PLANNED) + (" Deletes nothing." if whole and not deletes else "")
+    yield from rows.say(tally.strip(), "bold")
+    if not whole:
+        unseen = count(state.selected - len(chosen), "more item")
+        yield from rows.say(f"Not counted, and listed only in its home: {unseen}.", "bold red")
+    for what, style, numbers in (
+        ("Forced", "bold red", [item.item for item in chosen if item.forced]),
+        ("Will not be undone as things stand", "red", [i.item for i in chosen if i.trouble]),
+        ("Skipped, having no undo", "yellow", [i.item for i in chosen if not i.reversible]),
+    ):
+        if numbers:
+            yield from rows.say(
+                f"{what}: {count(len(numbers), 'item')} ({listed(numbers)}).", style
+            )
+
+
+def _previews(chosen: Sequence[Item], rows: Rows) -> Iterator[Text]:
+    merges = [item for item in chosen if item.preview]
+    for item in merges[:_SHORT_LIST]:
+        yield from rows.heading(
+            f"{item.item} merges, and makes this change to the file as it is now:"
         )
         yield from diff_lines(item.preview)
-    if any(INFERRED in item.notes for item in chosen):
-        yield from _line(
-            f"[{INFERRED}]: it changed during the step, whoever saved it.", style="dim"
-        )
-    if state.header.check_after_rollback:
-        yield from _line(f"Afterwards it runs: {state.header.check_after_rollback}")
+    if rest := merges[_SHORT_LIST:]:
+        yield from rows.say(f"and {count(len(rest), 'more merge')}; --json has them", "dim")
+
+
+def _lasting(state: RollbackState, rows: Rows) -> Iterator[Text]:
+    concerning = concerns(state)
+    near = [item for item in state.items if item.selected or (item.stands and concerning(item))]
+    lasting = sorted((i for i in near if not i.reversible), key=lambda item: not item.selected)
+    shown = lasting[: max(_SHORT_LIST, min(ROWS, sum(item.selected for item in lasting)))]
+    if lasting:
+        yield from rows.heading("Backout cannot undo these", "yellow")
+    for item in shown:
+        yield from rows.row(item, item.label, word(item.reversibility))
+        for note in item.notes if item.selected else ():
+            yield from rows.under(note, "dim")
+    yield from rows.more(len(lasting) - len(shown))
+    if backups := [item.item for item in near if item.backup and not item.selected]:
+        yield Text()
+        yield from rows.say(f"Backups stay unless you select them: {listed(backups, _SHORT_LIST)}")
+
+
+def _setting(state: RollbackState, rows: Rows) -> Iterator[Text]:
+    if state.targets or state.header.check_after_rollback:
+        yield Text()
     for access in state.targets:
         if access.problem:
-            login = f" Log in with: {access.login_command}" if access.login_command else ""
-            yield from _line(f"{access.target}: {access.problem}{login}", style="red")
+            yield from rows.say(f"{access.target}: {access.problem}", "red")
+            if access.login_command:
+                yield from rows.command("Log in with", access.login_command)
         else:
-            yield from _line(f"{access.target}: runs as {access.runs_as}")
-    yield from _left(state)
+            yield from rows.say(f"{access.target}: runs as {access.runs_as}")
+    if state.header.check_after_rollback:
+        yield from text(f"Afterwards it runs: {state.header.check_after_rollback}").split()
 
 
-def _report(state: RollbackState, width: int) -> Iterator[Text]:
-    chosen = [item for item in state.items if item.selected]
-    failed = [i for i in chosen if i.result in ("failed", "in_doubt") and not i.undone_with]
-    by = " and ".join(state.confirmed_by)
-    yield from _line(f"Rollback {state.rollback}, confirmed by {by}", style="bold")
-    yield from _line(proofs_of(state.confirmed_by, state.signed_with), style="dim")
-    rows = table("#", "Item", "Result", "Detail")
-    for item in notable_first(chosen, ROWS):
-        detail = item.detail.partition("\n")[0]
-        detail = detail if len(detail) < 200 or item not in failed else f"{detail[:200]}…"
-        rows.add_row(
-            text(item.item, "cyan"), text(item.label), word(item.result or "pending"), text(detail)
-        )
-    yield from drawn(rows, width)
-    yield from _cut(state, rows.row_count)
-    for item in failed[:ROWS]:
-        yield from _line(text(f"\n{item.item} {item.label}", "bold red"), f": {item.detail}")
-        if item.manual_command:
-            yield from _line(f"  To finish it by hand: {item.manual_command}")
-    for item in [each for each in chosen if not each.reversible and each.manual_command][:ROWS]:
-        yield from _line(
-            text(f"\n{item.item} {item.label}", "yellow"), f"\n  By hand: {item.manual_command}"
-        )
-    if state.remaining is None:
-        yield from _left(state)
-    totals = [
-        f"{state.counts[name]:,} {name}"
-        for name in ("ok", "failed", "in_doubt", "skipped")
-        if state.counts.get(name)
-    ]
-    yield from _line(
-        f"\n{', '.join(totals) or 'Nothing has ended yet'}."
-        + (" It is still running." if state.phase == "running" else "")
+def _results(state: RollbackState, undone: Sequence[Thing], rows: Rows) -> Iterator[Text]:
+    names = [name for name in ("ok", "failed", "in_doubt", "skipped") if state.counts.get(name)]
+    results = ", ".join(f"{state.counts[name]:,} {name}" for name in names)
+    whole = sum(len(thing.items) for thing in undone) >= state.counts.get("ok", 0)
+    sentences = (
+        f"{results or 'Nothing has ended yet'}.",
+        _tally(undone, _DONE) if whole else "",
+        "It is still running." if state.phase == "running" else "",
     )
+    yield from rows.say(" ".join(filter(None, sentences)), "bold red" if state.failed else "bold")
     if state.detail:
-        yield from _line(f"Note: {state.detail}.")
-    if state.check:
-        yield from _line(
-            f"Check after rollback: {state.check.text}",
-            style="green" if state.check.passed else "red",
+        yield from rows.say(f"Note: {state.detail}.")
+    if check := state.check:
+        yield from rows.say(
+            f"Check after rollback: {check.text}", "green" if check.passed else "red"
         )
-        if state.check.output and not state.check.passed:
-            yield from _line(f"  Its output: backout cat {state.check.output}")
-    if state.remaining:
-        yield from _remaining(state.remaining)
+        if check.output and not check.passed:
+            yield from rows.command("Its output", f"backout cat {check.output}")
 
 
-def _remaining(left: Remaining) -> Iterator[Text]:
+def _not_undone(items: Sequence[Item], rows: Rows) -> Iterator[Text]:
+    """A chain is one row, under the item that stands for it."""
+    leads = sorted((item for item in items if not item.undone_with), key=lambda i: -i.urgency)
+    ended = [item for item in leads if item.result]
+    if ended:
+        yield from rows.heading(
+            "Not undone", "red" if any(i.reversible for i in ended) else "yellow"
+        )
+    for item in ended[:ROWS]:
+        others = listed(each for each in item.chain if each != item.item)
+        words = f"{item.label} (with {others})" if others else item.label
+        yield from rows.row(item, words, word(item.result or ""))
+        yield from rows.under(item.detail) if item.detail else ()
+        if item.manual_command and not item.reversible:
+            yield from rows.command("By hand", item.manual_command)
+        elif item.manual_command and item.result != "skipped":
+            yield from rows.command("To finish it by hand", item.manual_command)
+    yield from rows.more(len(ended) - ROWS)
+    if waiting := [item for item in leads if not item.result]:
+        yield from rows.heading("Still to do")
+        for item in waiting[:_SHORT_LIST]:
+            yield from rows.row(item, item.reverse)
+            yield from rows.under(item.detail, "dim") if item.detail else ()
+        yield from rows.more(len(waiting) - _SHORT_LIST)
+
+
+def _remaining(state: RollbackState, left: Remaining, rows: Rows) -> Iterator[Text]:
+    yield Text()
     if not left.changes:
-        yield from _line(NOTHING_REMAINS)
+        yield from rows.say(NOTHING_REMAINS)
         return
     totals = ", ".join(f"{number:,} {why}" for why, number in left.counts.items())
-    yield from _line(f"\nStill changed by this task: {totals}.", style="bold")
-    # After a small rollback in a long task, nearly everything is merely not selected.
-    unselected = [each.item for each in left.changes if each.why == "not selected"]
-    shown = [each for each in left.changes if each.item not in unselected[5:]]
-    for each in shown:
-        yield from _line("  ", text(each.item, "cyan"), f"  {each.label} [", word(each.why), "]")
-    if more := sum(left.counts.values()) - len(shown):
-        yield from _line(f"  and {more:,} more; backout log lists them", style="dim")
-
-
-def _left(state: RollbackState) -> Iterator[Text]:
-    left = [
-        item
-        for item in state.items
-        if not item.selected and not item.reversible and not item.undoes
-    ]
-    backups = [item.item for item in state.items if item.backup and not item.selected]
-    if backups:
-        yield from _line(f"Backups stay unless you select them: {listed(backups, 20)}")
-    if left:
-        yield from _line("\nBackout cannot undo these:")
-    for item in left[:20]:
-        yield from _line(
-            "  ", text(item.item, "cyan"), f"  {item.label} [", word(item.reversibility), "]"
-        )
-
-
-def _cut(state: RollbackState, shown: int) -> Iterator[Text]:
-    if more := state.selected - shown:
-        yield from _line(
-            f"and {more:,} more; backout show {state.rollback} --json lists them", style="dim"
-        )
+    yield from rows.say(f"Still changed by this task: {totals}.")
+    concerning, told = concerns(state), {item.item for item in state.items if item.selected}
+    for each in left.changes:
+        near = each.why == "left behind" or (each.why != "not selected" and concerning(each))
+        if near and each.item not in told:
+            yield from rows.row(each, each.label, word(each.why))

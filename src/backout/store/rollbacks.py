@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from backout.model.base import Payload
 from backout.model.change import Finding
 from backout.model.errors import BadInput, Damaged
-from backout.model.rollback import Item, ItemList, RollbackRequest
+from backout.model.rollback import Item, ItemList, RollbackRequest, TakenBack
 from backout.store.database import Table, load, pack, unpack
 
 SHEET_ITEMS = 500
@@ -28,6 +28,7 @@ class RollbackRecord(Payload):
     """When a signature stops counting, whatever its workflow's own timer says."""
     fixed: bool = False
     """Its plan has all the signatures that it needs, so no other may take its place."""
+    requests: tuple[TakenBack, ...] = ()
 
     @property
     def ticket(self) -> str:
@@ -102,8 +103,9 @@ class RollbackTable(Table):
         ranking = "key = ? ORDER BY urgency DESC, position LIMIT ?"
         shown, size = [], 0
         for undo in self._where(ranking, key, SHEET_ITEMS):
-            if undo.item.preview:
-                undo = replace(undo, item=undo.item.model_copy(update={"preview": ""}))
+            if undo.item.preview or undo.item.reverts:
+                bare = undo.item.model_copy(update={"preview": "", "reverts": ()})
+                undo = replace(undo, item=bare)
             size += len(undo.item.model_dump_json())
             if size > SHEET_BYTES:
                 break
@@ -111,7 +113,8 @@ class RollbackTable(Table):
         sql = "SELECT count(*), coalesce(sum(urgency > 0), 0) FROM undos WHERE key = ?"
         total, selected = self.database.row(sql, key)
         items = tuple(_newest_first(shown))
-        return ItemList(items=items, omitted=total - len(items), selected=selected)
+        omitted, requests = total - len(items), self.get(key).requests
+        return ItemList(items=items, omitted=omitted, selected=selected, requests=requests)
 
     def selected_ids(self, key: str) -> frozenset[str]:
         sql = "SELECT id FROM undos WHERE key = ? AND urgency > 0"

@@ -271,6 +271,7 @@ class RollbackWorkflow:
         now = self.now
         now.items, now.omitted, now.selected = list(sheet.items), sheet.omitted, sheet.selected
         now.plan, now.targets = sheet.plan, list(sheet.targets)
+        now.requests = list(sheet.requests)
 
     def _enter(self, phase: Phase, detail: str = "") -> None:
         self.now.phase, self.now.detail = phase, detail

@@ -150,6 +150,7 @@ def updated(target: Target, before: Json, after: Json, context: Context) -> Find
         reversibility="exact",
         notes=tuple(notes),
         manual_command=command,
+        fold="kubectl's bookkeeping" if all(edit.bookkeeping for edit in touched) else "",
     )
 
 

@@ -23,8 +23,9 @@ from backout.engine.runtime import describe
 from backout.model.change import Change
 from backout.model.errors import Conflict, LeftAlone, TargetUnavailable
 from backout.model.rollback import Access, Item
-from backout.model.text import listed, printable, redact, shorten
+from backout.model.text import hide_values, listed, printable, redact, shorten
 from backout.planning.selection import is_of_files
+from backout.planning.values import values_going_back
 from backout.store.conflicts import Versions
 from backout.store.rollbacks import RollbackRecord
 
@@ -110,6 +111,9 @@ class Planner:
                 "reverse": (subject.finding if item.chain else own).reverse,
                 "kind": own.kind,
             }
+            if item.chain:
+                fields |= {"fold": subject.finding.fold, "net_effect": subject.finding.effect}
+            fields["reverts"] = self._reverts(item, subject)
             hold_behind(item, [move for move in item.behind if move not in self._going])
             notes = [*item.forecast, *self._check(item, subject, fields)]
             self._going.add(item.item)
@@ -156,6 +160,8 @@ class Planner:
         reversal = self._reversal(item, subject, fields)
         self.binds[item.item] = reversal.binds or NOTHING
         fields["reverse"] = shorten(printable(self.context.shown(item, reversal.summary)), 500)
+        if reversal.done:
+            fields["net_effect"] = "none"
         fields["preview"] = printable(reversal.preview)
         return notes + [redact(note, self.context.secrets) for note in reversal.notes]
 
@@ -170,6 +176,13 @@ class Planner:
             if not versions.settled:
                 raise
         return check(subject.settled(versions).finding, subject.context, force=False)
+
+    def _reverts(self, item: Item, subject: RecordedChange) -> tuple[str, ...]:
+        if subject.finding.effect == "update" and not is_of_files(item):
+            with suppress(Exception):  # An undo does not need its diff.
+                diff = subject.compensation.diff(subject.finding, subject.context)
+                return values_going_back(hide_values(diff, self.context.secrets))
+        return ()
 
     @staticmethod
     def _is_undone(item: Item, subject: RecordedChange) -> bool:

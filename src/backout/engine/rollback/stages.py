@@ -48,7 +48,7 @@ from backout.model.text import one_line, redact, shorten
 from backout.planning import selection
 from backout.planning.items import hunks_named
 from backout.planning.policy import quality_refusal
-from backout.planning.remaining import remaining
+from backout.planning.remaining import remaining, taken_back
 from backout.store.rollbacks import RollbackRecord
 from backout.store.tickets import Ticket
 
@@ -291,7 +291,8 @@ class RollbackStages:
         salt = secrets.token_hex(16) if self.approvals.approvers else record.salt
         name = f"{record.id} {record.key} {salt}"
         digest = selection.digest(name, order, forced, planner.bound(items))
-        planner.save(record.model_copy(update={"plan": digest}), items)
+        planned = {"plan": digest, "requests": taken_back(ledger, items)}
+        planner.save(record.model_copy(update=planned), items)
         sheet = self.store.rollbacks.sheet(record.key)
         return sheet.model_copy(update={"plan": digest, "targets": planner.targets})
 

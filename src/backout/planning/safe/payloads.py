@@ -12,7 +12,7 @@ from backout.model.base import Input
 from backout.model.change import Described, Target
 from backout.model.entries import Answer, Note, StepStart
 from backout.model.remote import StepReply
-from backout.model.rollback import Access, Cursor, ItemResult
+from backout.model.rollback import Access, Cursor, Item, ItemResult
 from backout.planning.safe.commands import safe_command
 from backout.planning.safe.prose import names_in, safe_prose, safe_words
 from backout.planning.safe.words import LEFT_OUT
@@ -73,11 +73,10 @@ def _walk(
             fields = {
                 name: _walk(inner, value, name, known, withhold)
                 for name in _open_fields(type(value))
-                if (inner := getattr(value, name))
+                if (inner := getattr(value, name)) and name != "reverts"
             }
-            # A preview is a diff, which only the home's own readers get.
-            if "preview" in fields:
-                fields["preview"] = ""
+            if isinstance(value, Item):  # Only the home's own readers get contents.
+                fields |= {"preview": "", "reverts": ()}
             return value.model_copy(update=fields)
         case list() | tuple():
             return type(value)(_walk(each, owner, field, known, withhold) for each in value)
