@@ -54,10 +54,10 @@ def test_tick_read_the_plan_confirm_and_read_the_report(three_steps):
     checklist = terminal.shows("Cancel: undo nothing")
     assert "● 3.1" in checklist and "- 2.2    created node_modules (manual" in checklist
     terminal.press(SPACE, DOWN, DOWN, SPACE, ENTER)
-    assert "1 item, newest first" in terminal.shows("Carry out this plan?")
+    assert "Deletes 1 thing." in terminal.shows("Carry out this plan?")
     assert set(tree(three_steps.workspace)) == {"a", "b", "c", "node_modules"}
     terminal.press(DOWN, ENTER)
-    assert "Result   Detail" in terminal.shows("1 ok.")
+    assert "Deleted 1 thing." in terminal.shows("1 ok.")
     assert terminal.exit_code() == 0
     assert set(tree(three_steps.workspace)) == {"a", "c", "node_modules"}
 

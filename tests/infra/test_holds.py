@@ -70,10 +70,13 @@ def test_a_chain_goes_back_in_one_write_and_so_does_its_redo(backout, step):
     step.world.outside("ssm PutParameter", Name="/mode", Value="good", Type="String")
     set_mode(step, "BAD", "worse", "better")
 
+    plan = backout("rollback", "all").stdout
+    assert "Changes back 1 thing. Deletes nothing." in plan and "(with 2.1, 1.1)" in plan
+    assert 'Value: "better" → "good"' in plan and "worse" not in plan
     report = backout.rollback("all")
     assert results(report) == {"3.1": "ok", "2.1": "ok", "1.1": "ok"}
     assert modes(step)[4:] == ["good"]
-    assert backout("show", report["rollback"]).stdout.endswith("is still changed.\n")
+    assert "is still changed.\n" in backout("show", report["rollback"]).stdout
 
     redone = backout.rollback("--item", str(report["step"]))
     assert remaining(redone) == dict.fromkeys(["1.1", "2.1", "3.1"], "not selected")

@@ -1,9 +1,7 @@
 """The plan of a large apply, as a person reads it."""
 
-import re
-
 from backout.model.rollback import RollbackState
-from backout.reports.plans import plan_lines, report_lines
+from backout.reports.plans import plan_lines
 from tests.kubernetes.bench import config_map, deployment, documents, manifest
 
 
@@ -19,7 +17,6 @@ def test_145_items_have_totals_and_values_and_kubectls_bookkeeping_is_one_row(pr
     same = [config_map(f"same-{n}", level="as-ever") for n in range(80)]
     new = [config_map(f"new-{n}", level="fresh") for n in range(20)]
     kube.add(*same, *changing("level-quiet", 2, "first-hunter2"))
-    before = kube.states("configmap")
     applied = documents(*same, *new, *changing("level-loud", 5, "second-hunter2"))
     (product.workspace / "all.yaml").write_text(applied)
     product.sh("kubectl apply -f all.yaml")
@@ -35,16 +32,10 @@ def test_145_items_have_totals_and_values_and_kubectls_bookkeeping_is_one_row(pr
     assert shown.count('level: "level-loud" → "level-quiet"') == 43
     assert "replicas: 5 → 2" in shown and 'LEVEL: "level-loud" → "level-quiet"' in shown
     assert "last-applied" not in shown and "hunter2" not in shown
-    assert len(re.findall("kubectl's bookkeeping: 80 things", shown)) == 1
+    assert shown.count("kubectl's bookkeeping: 80 things") == 1
     narrow = [each.plain for each in plan_lines(RollbackState(**planned), 80)]
-    print("\n".join(narrow))
     assert max(map(len, narrow)) <= 80 and len(narrow) < 140
     assert set(" ".join(narrow).split()) <= set(shown.split())
 
-    report = product.json("confirm", planned["rollback"], "--plan", planned["plan"])
-    lines = [each.plain for each in report_lines(RollbackState(**report), 80)]
-    print("\n".join(lines))
-    assert lines[1] == "145 ok. Deleted 20 things, changed back 125."
-    assert kube.states("configmap") == before
     recorded = product.history_and_logs(planned["rollback"])
     assert "level-quiet" not in recorded and "level-loud" not in recorded

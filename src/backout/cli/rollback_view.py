@@ -45,7 +45,7 @@ def exit_code(state: RollbackState) -> int:
     return 1 if state.phase == "done" and state.failed else 0
 
 
-def present(state: RollbackState, wants_json: bool) -> int:
+def present(state: RollbackState, wants_json: bool, *, titled: bool = False) -> int:
     """Print the state and the next command. Returns the exit code."""
     if wants_json:
         print_json(as_json(state))
@@ -57,7 +57,7 @@ def present(state: RollbackState, wants_json: bool) -> int:
     elif state.phase == "selecting":
         _print_offer(state)
     elif state.phase == "confirming":
-        print_plan(state)
+        print_plan(state, titled=titled)
         _print_how_to_confirm(state)
     elif state.phase in ("running", "done"):
         _print_report(state)
@@ -117,8 +117,8 @@ async def follow(rollback: Rollback) -> RollbackState:
         return await rollback.wait(show)
 
 
-def print_plan(state: RollbackState) -> None:
-    print_lines(plan_lines(state, console().width))
+def print_plan(state: RollbackState, *, titled: bool = False) -> None:
+    print_lines(plan_lines(state, console().width, titled=titled))
 
 
 def signal_to_confirm(state: RollbackState, by: str) -> str:

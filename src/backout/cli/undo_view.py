@@ -52,10 +52,10 @@ async def propose(
         return 0
     line()
     if state.phase == "confirming" and is_interactive() and not (no_wait or inside()):
-        rollback_view.print_plan(state)
+        rollback_view.print_plan(state, titled=True)
         state = await _ask(rollback, state, verb, by, key)
         state = await rollback_view.follow(rollback) if state.phase == "running" else state
-    code = rollback_view.present(state, as_json)
+    code = rollback_view.present(state, as_json, titled=True)
     if verb == "undo" and state.phase == "done" and code:
         _say('The next undo tries the rest again. To go past an item: "backout keep ITEM".')
     return code

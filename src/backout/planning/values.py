@@ -12,6 +12,7 @@ _LONGEST = 60
 _FILE = re.compile(r"^--- (?:a/)?(.*)\n\+\+\+ (?:b/)?(.*)\n(?=@@ )", re.M)
 _ENTRY = re.compile(r'"((?:[^"\\]|\\.)*)": (.*)')
 _NAMING = ("name", "key")
+_EMPTY = {"{}", "[]"}
 _ABSENT = "/dev/null"
 
 
@@ -42,7 +43,10 @@ def _values(body: str) -> Iterator[str]:
             continue
         old, new = (_entries(above, [x for x in lines if x[0] == mark]) for mark in "-+")
         for name in new | old:
-            if old.get(name) != new.get(name):
+            if (
+                old.get(name) != new.get(name)
+                and not {*old.get(name, ()), *new.get(name, ())} <= _EMPTY
+            ):
                 made, earlier = _cut(*(", ".join(e.get(name, ["unset"])) for e in (new, old)))
                 yield f"{name}: {made} → {earlier}" if name else f"{made} → {earlier}"
 

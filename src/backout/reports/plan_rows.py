@@ -42,10 +42,8 @@ class Rows:
         return wrapped(text(words, style), self.width, " " * self._indent)
 
     def command(self, purpose: str, command: str) -> list[Text]:
-        """Never wrapped. One that does not fit after its purpose starts a line."""
-        whole = text(f"{' ' * self._indent}{purpose}: {command}")
-        fits = whole.cell_len <= self.width and "\n" not in command
-        return [whole] if fits else [*self.under(f"{purpose}:"), *text(command).split()]
+        """Never wrapped, so that it can be copied."""
+        return list(text(f"{' ' * self._indent}{purpose}: {command}").split())
 
     def sections(self, every: Sequence[Thing], titles: Mapping[Fate, str]) -> Iterator[Text]:
         notes = Counter(note for thing in every if not thing.fold for note in _notes(thing))

@@ -34,7 +34,8 @@ _SCREEN = 20
 """After this many lines the totals have scrolled away, so they are said again."""
 
 
-def plan_lines(state: RollbackState, width: int) -> list[Text]:
+def plan_lines(state: RollbackState, width: int, *, titled: bool = False) -> list[Text]:
+    """`titled`: the caller has already named the requests that it takes back."""
     rows, chosen = Rows(state.items, width), [item for item in state.items if item.selected]
     every = things(item for item in chosen if item.reversible)
     totals = [*_forecast(state, chosen, every, rows)]
@@ -43,7 +44,7 @@ def plan_lines(state: RollbackState, width: int) -> list[Text]:
         titles["change"] += " (the step's value → the earlier one)"
     lines = [
         *rows.say(f"Plan of {state.rollback}: {count(state.selected, 'item')}", "bold"),
-        *_requests(state, rows),
+        *(() if titled else _requests(state, rows)),
         *totals,
         *rows.sections(every, titles),
         *rows.footnotes(),
