@@ -130,13 +130,26 @@ def test_a_resource_that_is_deleted_on_the_way_back_counts_as_deleted():
     assert shown[1] == "Deletes 1 thing." and shown[-1] == "       1.1: recreate db"
 
 
+@pytest.mark.parametrize(
+    "diff",
+    [
+        state_diff("old", {"a": 1}, {"a": 2}) + state_diff("new", None, {"a": 1}),
+        "overwrote old\n" * 20 + "created new\n",
+    ],
+)
+def test_a_release_or_a_bulk_change_that_deletes_objects_says_so_in_the_totals(diff):
+    shown = plan(item("1.1", "update", "web", kind="other", reverts=values_going_back(diff)))
+    assert shown[2] == "Deleting some of their objects: 1 item (1.1)."
+    assert shown[6] == "       new: is deleted"
+
+
 def test_a_plan_that_is_cut_keeps_its_totals_and_does_not_vouch_for_the_unseen():
     many = [item(f"1.{n}", "create", f"f{n}", forced=n == 5000) for n in range(1, 5001)]
     shown = plan(*many)
     assert shown[1:3] == shown[-2:] == ["Deletes 5,000 things.", "Forced: 1 item (1.5000)."]
     assert "f5000 [forced]" in shown[5] and "and 4,800 more" in shown[-4]
     partial = " ".join(plan(item("1.1", "update", "a"), selected=900, omitted=899))
-    assert "899 more items" in partial and "Deletes nothing" not in partial
+    assert "Not counted, and listed only in its home: 899 more items." in partial
 
 
 def test_a_note_on_many_things_is_written_once():
@@ -207,7 +220,7 @@ def test_a_name_is_called_only_declared_where_others_could_have_given_it():
         ({"tags": []}, {"tags": [{"Key": "env", "Value": "ci"}]}, ['env: "ci" → unset']),
         ({"m": {"n": 1}}, {"m": {"labels": {}, "n": 2}}, ["n: 2 → 1"]),
         ({"a": "x" * 99 + "1"}, {"a": "x" * 99 + "2"}, [f'a: …{"x" * 20}2" → …{"x" * 20}1"']),
-        (None, {"a": 1}, ["web: is deleted"]),
+        ({"k": "[redacted]"}, {"k": "[redacted] (new)"}, ["k: [redacted]"]),
     ],
 )
 def test_values_go_from_the_steps_to_the_earlier_one(before, after, shown):

@@ -71,8 +71,8 @@ def test_a_chain_goes_back_in_one_write_and_so_does_its_redo(backout, step):
     set_mode(step, "BAD", "worse", "better")
 
     plan = backout("rollback", "all").stdout
-    assert "Changes back 1 thing. Deletes nothing." in plan and "(with 2.1, 1.1)" in plan
-    assert 'Value: "better" → "good"' in plan and "worse" not in plan
+    assert "Changes back 1 thing." in plan and "(with 2.1, 1.1)" in plan
+    assert "Value: [redacted]" in plan and "better" not in plan
     report = backout.rollback("all")
     assert results(report) == {"3.1": "ok", "2.1": "ok", "1.1": "ok"}
     assert modes(step)[4:] == ["good"]

@@ -5,12 +5,17 @@ from collections.abc import Iterator
 from itertools import groupby, takewhile
 from operator import eq
 
-from backout.model.text import one_line
+from backout.model.text import REDACTED, one_line
 
+IS_DELETED = ": is deleted"
+"""Ends the line about one of several objects that a change made. These lines come first."""
 _MOST = 8
 _LONGEST = 60
 _FILE = re.compile(r"^--- (?:a/)?(.*)\n\+\+\+ (?:b/)?(.*)\n(?=@@ )", re.M)
+_CREATED = re.compile(r"^created (.*)", re.M)
+"""A bulk change lists its members' labels in place of a diff."""
 _ENTRY = re.compile(r'"((?:[^"\\]|\\.)*)": (.*)')
+_MASKED = re.compile(rf'"{re.escape(REDACTED)}( \(\w+\))?"')
 _NAMING = ("name", "key")
 _EMPTY = {"{}", "[]"}
 _ABSENT = "/dev/null"
@@ -19,12 +24,12 @@ _ABSENT = "/dev/null"
 def values_going_back(diff: str) -> tuple[str, ...]:
     """Each as `replicas: 5 → 2`, from the step's value to the earlier one. They hold nothing that
     the diff does not, so what that masks stays masked."""
-    _, *parts = _FILE.split(diff)
-    found: list[str] = []
+    labels, *parts = _FILE.split(diff)
+    found = [f"{name}{IS_DELETED}" for name in _CREATED.findall(labels)]
     files = list(zip(parts[::3], parts[1::3], parts[2::3], strict=True))
     for old_name, new_name, body in files:
         if old_name == _ABSENT:
-            found.insert(0, f"{new_name}: is deleted")
+            found.insert(0, f"{new_name}{IS_DELETED}")
         elif new_name == _ABSENT:
             found.append(f"{old_name}: comes back")
         else:
@@ -48,7 +53,9 @@ def _values(body: str) -> Iterator[str]:
                 and not {*old.get(name, ()), *new.get(name, ())} <= _EMPTY
             ):
                 made, earlier = _cut(*(", ".join(e.get(name, ["unset"])) for e in (new, old)))
-                yield f"{name}: {made} → {earlier}" if name else f"{made} → {earlier}"
+                hidden = all(map(_MASKED.fullmatch, (made, earlier)))
+                both = REDACTED if hidden else f"{made} → {earlier}"
+                yield f"{name}: {both}" if name else both
 
 
 def _entries(above: list[str], lines: list[str]) -> dict[str, list[str]]:

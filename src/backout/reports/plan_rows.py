@@ -102,9 +102,8 @@ class Rows:
                 yield from self.under(f"{item.item}: {_said(item)}")
             for value in item.reverts:
                 yield from self.under(value, "green")
-            if not (
-                item.reverts or item.kind.startswith("file") or item.effect in ("create", "delete")
-            ):
+            plain = item.effect in ("create", "delete") and not item.label.startswith("changed ")
+            if not (item.reverts or plain or item.kind.startswith("file")):
                 yield from self.under(f"The step {item.label}", "dim")
         for note in notes:
             yield from () if note in self._repeated else self.under(note, "dim")

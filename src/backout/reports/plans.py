@@ -13,6 +13,7 @@ from backout.model.rollback import NOTHING_REMAINS, Item, Remaining, RollbackSta
 from backout.model.text import count, listed, one_line
 from backout.planning.remaining import concerns
 from backout.planning.things import Fate, Thing, things
+from backout.planning.values import IS_DELETED
 from backout.reports.lines import diff_lines, text, word
 from backout.reports.plan_rows import ROWS, Rows
 
@@ -111,13 +112,15 @@ def _tally(every: Sequence[Thing], verbs: Mapping[Fate, str]) -> str:
 def _forecast(
     state: RollbackState, chosen: Sequence[Item], every: Sequence[Thing], rows: Rows
 ) -> Iterator[Text]:
-    whole, deletes = len(chosen) >= state.selected, any(t.fate == "delete" for t in every)
-    tally = _tally(every, _PLANNED) + (" Deletes nothing." if whole and not deletes else "")
-    yield from rows.say(tally.strip(), "bold")
-    if not whole:
+    if every:
+        yield from rows.say(_tally(every, _PLANNED), "bold")
+    if len(chosen) < state.selected:
         unseen = count(state.selected - len(chosen), "more item")
         yield from rows.say(f"Not counted, and listed only in its home: {unseen}.", "bold red")
+    changed = (item for thing in every if thing.fate == "change" for item in thing.items)
+    partly = [i.item for i in changed if i.reverts and i.reverts[0].endswith(IS_DELETED)]
     for what, style, numbers in (
+        ("Deleting some of their objects", "bold red", partly),
         ("Forced", "bold red", [item.item for item in chosen if item.forced]),
         ("Will not be undone as things stand", "red", [i.item for i in chosen if i.trouble]),
         ("Skipped, having no undo", "yellow", [i.item for i in chosen if not i.reversible]),
