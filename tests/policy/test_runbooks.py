@@ -31,7 +31,7 @@ class Run:
     """`backout runbook run` on a terminal."""
 
     def __init__(self, backout, *args):
-        env = {**backout.env, "TERM": "xterm", "PROMPT_TOOLKIT_NO_CPR": "1"}
+        env = {**backout.env, "TERM": "xterm"}
         self.child = pexpect.spawn(
             BACKOUT,
             ["runbook", *map(str, args)],

@@ -14,7 +14,7 @@ from rich.text import Text
 
 from backout.cli.common import print_json, tell
 from backout.cli.ledger_view import marks
-from backout.cli.screen import console, is_interactive, line, paragraph, print_lines, text, word
+from backout.cli.screen import console, is_full_screen, line, paragraph, print_lines, text, word
 from backout.client.approver import inside
 from backout.client.rollback import Rollback
 from backout.model.approvals import next_to_confirm, signing_options
@@ -85,15 +85,21 @@ async def presenting_refusal(rollback: Rollback, wants_json: bool) -> AsyncItera
 
 
 async def see_through(
-    rollback: Rollback, by: str | None, *, no_wait: bool, as_json: bool, key: str | None = None
+    rollback: Rollback,
+    by: str | None,
+    *,
+    no_wait: bool,
+    as_json: bool,
+    key: str | None = None,
+    remark: str = "",
+    ticked: bool = True,
 ) -> int:
-    """Ask the person at the terminal, or else print the next command. Returns the exit code."""
+    """Open the picker, or else print the next command. Returns the exit code."""
     state = await rollback.state()
-    if state.phase in WAITING and is_interactive() and not (no_wait or as_json or inside()):
-        from backout.cli.checklist import drive
+    if state.phase in WAITING and is_full_screen() and not (no_wait or as_json or inside()):
+        from backout.cli.picker.driving import drive
 
-        state = await drive(rollback, state, by, key=key)
-        line()
+        state = await drive(rollback, state, by, key=key, remark=remark, ticked=ticked)
     return present(state, as_json)
 
 

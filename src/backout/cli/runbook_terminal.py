@@ -1,5 +1,8 @@
 """The person at the terminal, as a runbook asks them."""
 
+import asyncio
+import os
+import signal
 import sys
 import termios
 
@@ -19,22 +22,19 @@ class Terminal:
         sys.stderr.buffer.flush()
 
     async def agrees(self, question: str) -> bool:
-        import questionary
-        from prompt_toolkit.input import create_input
-        from prompt_toolkit.input.typeahead import clear_typeahead
-        from prompt_toolkit.output import create_output
-
-        # What was typed before the question is no answer to it.
-        termios.tcflush(sys.stdin, termios.TCIFLUSH)
-        clear_typeahead(keys := create_input())
-        asked = questionary.confirm(
-            one_line(question),
-            default=False,
-            auto_enter=False,
-            input=keys,
-            output=create_output(sys.stderr),
+        terminal, loop = sys.stdin.fileno(), asyncio.get_running_loop()
+        typed: asyncio.Queue[bytes] = asyncio.Queue()
+        termios.tcflush(terminal, termios.TCIFLUSH)  # What was typed before is no answer.
+        loop.add_reader(terminal, lambda: typed.put_nowait(os.read(terminal, 4096)))
+        before = signal.signal(
+            signal.SIGINT, lambda *_: loop.call_soon_threadsafe(typed.put_nowait, b"")
         )
+        answer = b""
         try:
-            return bool(await asked.ask_async(kbi_msg=""))
-        except EOFError:
-            return False
+            click.echo(f"{one_line(question)} (y/N) ", err=True, nl=False)
+            answer = await typed.get()
+            return answer.strip().lower() in (b"y", b"yes")
+        finally:
+            signal.signal(signal.SIGINT, before)
+            loop.remove_reader(terminal)
+            click.echo(err=True, nl=not answer.endswith(b"\n"))

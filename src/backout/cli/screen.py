@@ -1,5 +1,6 @@
 """The terminal. Users' text is always passed as text, never as markup."""
 
+import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
@@ -27,6 +28,12 @@ def console() -> Console:
 
 def is_interactive() -> bool:
     return sys.stdin.isatty() and sys.stdout.isatty()
+
+
+def is_full_screen() -> bool:
+    """Whether the picker can open. It draws on stderr."""
+    dumb = os.environ.get("TERM", "") in ("", "dumb", "unknown")
+    return is_interactive() and sys.stderr.isatty() and not dumb
 
 
 def line(*parts: str | Text, style: str = "") -> None:

@@ -93,7 +93,7 @@ class Task(Steps, Undoing):
         return ledger
 
     async def keep(self, *items: str) -> None:
-        """Leave these changes out of `all`, and unticked in the checklist."""
+        """Leave these changes out of `all`, and unticked in the picker."""
         await self._send("keep", checked(signals.Keep, {"items": items}), reopen=True)
 
     async def abort(self, reason: str = "", by: str | None = None) -> None:

@@ -11,7 +11,7 @@ import click
 from backout.cli.common import with_client
 from backout.cli.ledger_view import print_ledger
 from backout.cli.rollback_view import follow, present, print_plan, signal_to_confirm
-from backout.cli.screen import is_interactive, line, text
+from backout.cli.screen import is_full_screen, line, text
 from backout.client.api import Client
 from backout.client.approver import MARKERS, user_name
 from backout.client.task import Task
@@ -56,8 +56,8 @@ async def command(client: Client) -> int:
     approve = (
         f"\nAnyone with Temporal's CLI can approve it:\n  {signal_to_confirm(state, user_name())}"
     )
-    if is_interactive():
-        from backout.cli.checklist import drive
+    if is_full_screen():
+        from backout.cli.picker.driving import drive
 
         state = await drive(rollback, state, None, footnote=approve)
     else:

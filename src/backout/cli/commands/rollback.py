@@ -31,14 +31,23 @@ async def command(
 ) -> int:
     """Choose changes to undo, read the plan, and confirm it.
 
-    FILTER is "all" (no checklist, but still a confirmation), "files", "infra", or text to find in
+    FILTER is "all" (straight to the plan), "files", "infra", or text to find in
     a change's id, label or command. An ITEM is a step (3), a range (3-7), a change (3.2) or a
     change's id. Without a terminal it prints the next command and returns.
     """
     which = int(turn) if turn and turn.isdecimal() else turn
     rollback = await task.rollback(wanted, items=items, force=force, turn=which)
+    remark = ""
     if turn == "last" and (about := await task._about_last_turn()).remarks:
-        tell(" ".join(heading(about)))
+        tell(remark := " ".join(heading(about)))
     if rollback is None:
         return present(RollbackState(task=task.id, phase="empty"), as_json)
-    return await see_through(rollback, by, key=key, no_wait=no_wait, as_json=as_json)
+    return await see_through(
+        rollback,
+        by,
+        key=key,
+        no_wait=no_wait,
+        as_json=as_json,
+        remark=remark,
+        ticked=bool(wanted or turn),
+    )

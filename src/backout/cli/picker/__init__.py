@@ -1,0 +1,1 @@
+"""The full-screen rollback picker. Import it only to open it, since Textual is slow to load."""

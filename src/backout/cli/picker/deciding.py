@@ -1,0 +1,108 @@
+"""The pages after the choice: the plan, the progress and the report."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import ClassVar
+
+from rich.text import Text
+
+from backout.cli.picker.widgets import Page, prose
+from backout.model.rollback import Item, RollbackState
+from backout.model.text import count, one_line
+from backout.reports.plans import plan_lines, report_lines
+
+_BAR = 40
+
+
+class Plan(Page):
+    """Only `y` confirms. `force`, `settle` and `leave out` are about `troubled`."""
+
+    ANSWERS: ClassVar = {"y": "confirm", "n": "cancel", "q": "cancel", "c": "change"}
+
+    def __init__(self, state: RollbackState, footnote: str, remark: str, *, back: bool) -> None:
+        """With `back`, Esc returns to the choice that led here."""
+
+        def draw(width: int) -> Iterator[Text]:
+            yield from prose(f"{remark}\n", width, "bold red") if remark else ()
+            yield from plan_lines(state, width)
+            yield from prose(footnote, width) if footnote else ()
+
+        super().__init__("Carry out this plan?", draw=draw)
+        self._state, self._back = state, back
+        self._troubles = [
+            item
+            for item in state.items
+            if item.selected and not item.undone_with and (item.trouble or item.held_by)
+            if item.trouble or not item.forced
+        ]
+        self._show_trouble()
+
+    @property
+    def troubled(self) -> Item:
+        return self._troubles[0]
+
+    def press(self, key: str) -> None:
+        if key == "escape":
+            self.reply("change" if self._back else "cancel")
+        elif key in self._remedies():
+            self.reply(self._remedies()[key])
+        elif key == "tab" and self._troubles:
+            self._troubles.append(self._troubles.pop(0))
+            self._show_trouble()
+        elif key == "enter":
+            self.status.update(Text("Enter undoes nothing. Press y to go ahead.", "yellow"))
+            self.set_timer(3, self._show_trouble)
+        else:
+            super().press(key)
+
+    def _remedies(self) -> dict[str, str]:
+        if not self._troubles:
+            return {}
+        settle = {"s": "settle"} if self.troubled.can_settle else {}
+        return settle | ({} if self.troubled.forced else {"f": "force"}) | {"u": "leave out"}
+
+    def _show_trouble(self) -> None:
+        hints = {"y": f"undo {count(self._state.selected, 'item')}", **self._remedies()}
+        status = Text("Nothing is undone yet.", "dim")
+        if self._troubles:
+            item, others = self.troubled, len(self._troubles) - 1
+            more = f" (and {others:,} more)" if others else ""
+            status = Text(f"In trouble{more}: {item.item} {one_line(item.label)}", "bold red")
+            hints |= {"y": "go ahead"} | ({"tab": "next"} if others else {})
+        self.status.update(status)
+        leaving = {"esc": "back", "q": "cancel"} if self._back else {"c": "change", "esc": "cancel"}
+        self.hint((hints | leaving).items())
+
+
+class Waiting(Page):
+    ANSWERS: ClassVar = {"escape": "cancel", "q": "cancel"}
+
+    def __init__(self, heading: str) -> None:
+        super().__init__(heading, [("esc", "cancel")])
+
+
+class Progress(Page):
+    ANSWERS: ClassVar = {"escape": "cancel"}
+
+    def __init__(self) -> None:
+        super().__init__("Undoing", [("esc", "stop before the next item")])
+
+    def show(self, state: RollbackState) -> None:
+        ended = sum(state.counts.get(each, 0) for each in ("ok", "failed", "skipped", "in_doubt"))
+        filled = _BAR * ended // max(state.selected, 1)
+        bar = Text.assemble(("█" * filled, "green"), ("░" * (_BAR - filled), "dim"))
+        bar.append(f" {ended:,} of {state.selected:,}")
+        self.text.show(lambda width: [Text(), bar, Text(), *prose(state.doing, width)])
+
+    def stopping(self) -> None:
+        self.status.update(Text("Stopping. What is undone stays undone.", "yellow"))
+        self.hint(())
+
+
+class Report(Page):
+    ANSWERS: ClassVar = dict.fromkeys(("enter", "escape", "q"), "close")
+
+    def __init__(self, state: RollbackState) -> None:
+        heading = "Not all of it worked" if state.failed else "Done"
+        super().__init__(heading, [("enter", "close")], partial(report_lines, state))
+        self.status.update(Text("This report stays in your terminal.", "dim"))
