@@ -21,7 +21,7 @@ async def test_seven_requests_in_a_django_project(client, in_process, size):
         await person.photograph("start")
         assert re.findall(r"\[ \] Request (\d)", screen) == list("7654321")
         assert "Nothing ticked" in screen and "+An order is paid once the bank says so." in screen
-        assert re.search(r"Make fixtures for the tests +118 changes \+117 +\d\d:\d\d", screen)
+        assert re.search(r"Make fixtures for the tests +118 changes +\+117 +\d\d:\d\d", screen)
         beside = bool(re.search(r"Request 7 .*│ Request 7: Add a paid flag", screen))
         assert beside == (size[0] == 160)
 

@@ -35,7 +35,7 @@ def test_with_no_colour_fast_keys_undo_one_change_and_the_report_stays(two_steps
     terminal.press(ENTER)
     assert terminal.exit_code() == 0
     assert set(tree(two_steps.workspace)) == {"b"}
-    assert "1 ok" in terminal.left_behind and "created a" in terminal.left_behind
+    assert "1 ok" in terminal.left_behind and "delete a" in terminal.left_behind
     assert not re.search(rb"\x1b\[(\d+;)*(3[0-8]|4[0-8]|9[0-7])[;m]", terminal.output)
 
 

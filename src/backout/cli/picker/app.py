@@ -5,18 +5,22 @@ from collections.abc import Awaitable, Coroutine
 from functools import partial
 from typing import Any, ClassVar, Literal, TypeVar
 
+from rich.text import Text
 from textual.app import App
 from textual.binding import Binding
 
+from backout.cli import merge_tool
 from backout.cli.picker.choosing import Choosing
 from backout.cli.picker.deciding import Plan, Progress, Report, Waiting
 from backout.cli.picker.outline import Outline, packed
 from backout.cli.picker.reading import read_diffs
+from backout.cli.picker.settling import Settling
 from backout.cli.picker.widgets import Page
 from backout.client.rollback import Rollback
+from backout.compensations.files.sides import Sides
 from backout.connection.history import read_ledger
-from backout.model.errors import BadInput, Refused
-from backout.model.rollback import WAITING, RollbackState
+from backout.model.errors import BackoutError, BadInput, Refused
+from backout.model.rollback import WAITING, Item, RollbackState
 from backout.model.signals import Select
 from backout.model.text import one_line
 
@@ -108,20 +112,15 @@ class Picker(App[Ending | Exception]):
             answer, self._remark = await self._ask_while_it_waits(page), ""
             if answer in ("force", "leave out"):
                 answer = await self._amend(page.troubled.item, force=answer == "force")
+            elif answer == "settle":
+                await self._settle(page.troubled)
         if self._signs:
             raise _Ended("sign")
         self.state = await self._wait("Starting", confirm(self.rollback, self.state, self._by))
 
     async def _choose(self) -> None:
         if self._choosing is None:
-            session, task = self.rollback._session, self.state.task
-            ledger = await self._wait("Reading the task", read_ledger(session, task))
-            unlisted = (
-                f" ({self.state.omitted:,} more are not listed)" if self.state.omitted else ""
-            )
-            heading = f"Undo which changes?  {one_line(ledger.header.title or task)}{unlisted}"
-            outline = Outline(self.state.items, ledger)
-            self._choosing = Choosing(heading, outline, partial(read_diffs, session, task))
+            self._choosing = await self._wait("Reading the task", self._offer())
             self.install_screen(self._choosing, "choosing")
         page = self._choosing
         page.outline.tick(self._selection)
@@ -134,6 +133,20 @@ class Picker(App[Ending | Exception]):
             except BadInput as error:
                 page.remark = str(error)
                 page.show_status()
+
+    async def _offer(self) -> Choosing:
+        state, session = self.state, self.rollback._session
+        ledger, read = (
+            await read_ledger(session, state.task),
+            partial(read_diffs, session, state.task),
+        )
+        outline = Outline(state.items, ledger)
+        for row in outline.changes:
+            if row.item and row.item.hunks:  # Its ticks are on rows that come with its diff.
+                outline.learn(row, *(await read([row.item]))[0])
+        title = one_line(ledger.header.title or state.task)
+        unlisted = f" ({state.omitted:,} more are not listed)" if state.omitted else ""
+        return Choosing(f"Undo which changes?  {title}{unlisted}", outline, read)
 
     async def _amend(self, item: str, *, force: bool) -> str:
         """Plan again with that item forced or left out. Returns `change` if nothing is left."""
@@ -148,6 +161,30 @@ class Picker(App[Ending | Exception]):
             return "change"
         await self._plan(selection)
         return ""
+
+    async def _settle(self, item: Item) -> None:
+        try:
+            sides = await self._wait("Reading the conflict", self.rollback.conflict(item.item))
+            if (content := await self._settled_content(item, sides)) is not None:
+                planning = self.rollback.settle(item.item, content, seen=sides)
+                self.state = await self._wait("Working out the plan", planning)
+        except (BadInput, Refused) as error:
+            self._remark = str(error)
+            self.state = await self._wait("Reading the plan", self.rollback.state())
+
+    async def _settled_content(self, item: Item, sides: Sides) -> bytes | None:
+        page = Settling(item, sides)
+        while (answer := await self._ask_while_it_waits(page)) == "merge tool":
+            # The loop stands still meanwhile, so nothing is drawn over the tool.
+            with self.suspend():
+                try:
+                    content, said = merge_tool.run(sides), "The merge tool saved nothing."
+                except (BackoutError, OSError) as error:
+                    content, said = None, one_line(str(error))
+            if content is not None:
+                return content
+            page.status.update(Text(said, "yellow"))
+        return sides.taking(page.taken) if answer == "take" else None
 
     async def _plan(self, selection: Select) -> None:
         planning = self.rollback.select(packed(selection.items), packed(selection.force))

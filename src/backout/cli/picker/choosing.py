@@ -88,7 +88,7 @@ class Choosing(Page):
         super().__init__(heading)
         self.outline, self._read = outline, read
         self.rows = Tree(outline, self._clicked)
-        self.unread = len(outline.changes)
+        self.unread = sum(row.diff is None for row in outline.changes)
         self.remark = ""
         """For the status line, until the next key."""
         self._matches: list[Row] = []
@@ -240,7 +240,7 @@ class Choosing(Page):
     def _force(self, row: Row) -> str:
         if not (row.item and row.can_tick):
             return "Force is for one change at a time."
-        leaves = [each for each in self.outline.inside(row) if each.can_tick]
+        leaves = [each for each in self.outline.inside(row) if each in row.leaves()]
         forced = not any(each.forced for each in leaves)
         for each in leaves:
             each.ticked, each.forced = True, forced

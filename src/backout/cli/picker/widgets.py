@@ -15,8 +15,7 @@ from textual.strip import Strip
 from textual.widget import Widget
 from textual.widgets import Static
 
-from backout.cli.screen import console
-from backout.reports.lines import text
+from backout.reports.lines import text, wrapped
 
 Draw = Callable[[int], Iterable[Text]]
 """Gives the lines for a width."""
@@ -89,8 +88,7 @@ class Lines(Pane):
 
 
 def prose(said: str, width: int, style: str = "") -> list[Text]:
-    """Broken between words."""
-    return list(text(said, style).wrap(console(), width, overflow="fold"))
+    return wrapped(text(said, style), width)
 
 
 def folded(line: Text, width: int) -> Iterable[Text]:
