@@ -107,6 +107,7 @@ class Bench(AsyncExitStack):
         proxy = RefusingProxy()
         self.callback(proxy.shutdown)
         self.env = clean_env(self.folder, proxy, temporal)
+        del self.env["BACKOUT_WARM"]
         self.enter_context(patch.dict(os.environ, self.env, clear=True))
         return self
 

@@ -35,6 +35,8 @@ def clean_env(folder: Path, proxy: RefusingProxy, *tool_prefixes: Path):
         "PATH": ":".join([*(str(prefix / "bin") for prefix in tool_prefixes), "/usr/bin", "/bin"]),
         "HOME": str(home),
         "LANG": "C.UTF-8",
+        # Most homes get too few commands to repay its start. See `tests.support.forked`.
+        "BACKOUT_WARM": "0",
         **proxies,
         **{name.lower(): value for name, value in proxies.items()},
         "GIT_CONFIG_NOSYSTEM": "1",

@@ -26,6 +26,11 @@ def main() -> None:
 
             os._exit(hook(find_home(), arguments[1]))
 
+    from backout.local.warm import answered
+
+    if (code := answered(arguments)) is not None:
+        os._exit(code)
+
     import atexit
     import gc
 

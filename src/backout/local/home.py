@@ -7,6 +7,7 @@ STORE_VARIABLES = "BACKOUT_STORE_"
 """Starts the names of the storage's key and credentials, which only the worker may have."""
 SETTINGS_VARIABLE = "BACKOUT_SETTINGS"
 _MAX_SOCKET_PATH = 100
+_WORKER_SOCKET = "worker.sock"
 
 
 def without_store_secrets(env: dict[str, str]) -> dict[str, str]:
@@ -40,15 +41,16 @@ def make_private(folder: str) -> None:
         os.chmod(folder, 0o700)
 
 
-def socket_path(home: str) -> str:
-    path = os.path.join(home, "worker.sock")
+def socket_path(home: str, name: str = _WORKER_SOCKET) -> str:
+    path = os.path.join(home, name)
     if len(os.fsencode(path)) <= _MAX_SOCKET_PATH:
         return path
     import hashlib
 
     folder = f"/tmp/backout-{os.getuid()}"
     make_private(folder)
-    return f"{folder}/{hashlib.sha256(os.fsencode(home)).hexdigest()[:24]}.sock"
+    named = os.fsencode(home if name == _WORKER_SOCKET else path)
+    return f"{folder}/{hashlib.sha256(named).hexdigest()[:24]}.sock"
 
 
 def _platform_folder(variable: str, linux: str, mac: str) -> str:

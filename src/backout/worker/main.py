@@ -56,6 +56,7 @@ from backout.worker.server import EmbeddedServer
 from backout.worker.step_queries import StepQueries
 from backout.worker.trial import try_a_step
 from backout.worker.upgrade import Upgrade
+from backout.worker.warm import WarmProcess
 from backout.worker.workload import Workload
 from backout.workflows.rollback import RollbackWorkflow
 from backout.workflows.runbook import RunbookWorkflow
@@ -152,7 +153,9 @@ async def _serve(occupancy: Occupancy, options: Options, shared: ClusterSettings
             return await upgrade.admits()
 
         operations = workload.counting({**OPERATIONS, **RUNBOOK_OPERATIONS, "trial": try_a_step})
-        upkeep = {"gc": maintenance.gc, "storage": storage.check_storage}
+        warm = WarmProcess(runtime.home)
+        running.callback(warm.stop)
+        upkeep = {"gc": maintenance.gc, "storage": storage.check_storage, "warm": warm.start}
         broker = Broker(engine, {**operations, **upkeep}, admits)
         await plugins.refresh()
         if runtime.mirror:
