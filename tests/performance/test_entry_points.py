@@ -19,7 +19,7 @@ VALUES = st.recursive(
 
 
 @pytest.mark.parametrize(
-    "module", ["cli.entry", "local.run", "local.shim", "local.file_shim", "local.hook"]
+    "module", ["cli.entry", *(f"local.{n}" for n in ("run", "shim", "file_shim", "hook", "warm"))]
 )
 def test_it_imports_only_what_is_built_in_or_tiny(module, env):
     script = (
