@@ -7,6 +7,7 @@ import multiprocessing.forkserver
 import os
 import sys
 import tempfile
+import time
 from contextlib import chdir
 from functools import cache
 from pathlib import Path
@@ -39,6 +40,7 @@ def run_forked(arguments, env, cwd, timeout):
 def _command(arguments, env, cwd, out, err):
     os.environ.clear()
     os.environ.update(env)
+    time.tzset()
     os.chdir(cwd)
     for number, path, mode in ((0, os.devnull, "r"), (1, out, "w"), (2, err, "w")):
         with open(path, mode) as stream:

@@ -16,7 +16,7 @@ BACKOUT = str(Path(sys.executable).with_name("backout"))
 FORKED = {
     *("log", "diff", "tasks", "status", "note", "record", "eval", "quality", "gc", "snapshot"),
     *("undo", "redo", "rollback", "select", "confirm", "show", "cancel", "keep"),
-    *("start", "submit", "approve", "deny", "finish", "abort"),
+    *("start", "submit", "approve", "deny", "finish", "abort", "blame"),
 }
 """Commands that only ask and print, for which Python's start is most of the time."""
 

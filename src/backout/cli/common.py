@@ -21,7 +21,8 @@ _Command = Callable[..., Coroutine[Any, Any, int | None]]
 task_option = click.option(
     "--task",
     metavar="ID",
-    help="Default: BACKOUT_TASK, then the newest task whose workspace holds this folder.",
+    help="An id, its start, or a title. Default: BACKOUT_TASK, then the newest task whose "
+    "workspace holds this folder.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON value.")
 by_option = click.option(
@@ -68,7 +69,7 @@ def with_task(body: _Command) -> Callable[..., int | None]:
 
     @wraps(body)
     async def found(client: "Client", task: str | None, **options: Any) -> int | None:
-        return await body(client.task(task), **options)
+        return await body(await client.find_task(task), **options)
 
     return task_option(json_option(with_client(found)))
 

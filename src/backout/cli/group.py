@@ -5,6 +5,8 @@ import os
 import pkgutil
 import sys
 from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -13,11 +15,15 @@ from backout.local.wire import WorkerError, say
 from backout.model.errors import BackoutError
 from backout.model.text import printable, redact
 
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
 SECTIONS = {
-    "Record": "demo run start submit install uninstall pause resume mcp",
-    "Read": "tasks log diff note prompt record eval ui",
+    "Every day": "install log diff undo redo rollback",
+    "Record": "demo run start submit uninstall pause resume mcp",
+    "Read": "blame tasks note prompt record eval ui",
     "Steer": "approve deny keep widen abort finish quality force-pass sign",
-    "Undo": "rollback select confirm object cancel show runbook snapshot",
+    "Undo": "select confirm object cancel show runbook snapshot",
 }
 
 
@@ -34,6 +40,10 @@ class Commands(click.Group):
             f"{commands.__name__}.{cmd_name.replace('-', '_')}"
         ).command
         found.name = cmd_name
+        if ctx.resilient_parsing:
+            from backout.cli.completion import add_completion
+
+            add_completion(found)
         return found
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -41,23 +51,31 @@ class Commands(click.Group):
         for title, names in [*SECTIONS.items(), ("Maintain", None)]:
             listed = [name for name in names.split() if name in left] if names else left
             left = [name for name in left if name not in listed]
-            found = [(name, self.get_command(ctx, name)) for name in listed]
             with formatter.section(title):
-                formatter.write_dl(
-                    [(n, c.get_short_help_str(120)) for n, c in found if c and not c.hidden]
-                )
+                formatter.write_dl([(name, _summary(name)) for name in listed])
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> "list[CompletionItem]":
+        from click.shell_completion import CompletionItem
+
+        names = [name for name in self.list_commands(ctx) if name.startswith(incomplete)]
+        options = click.Command.shell_complete(self, ctx, incomplete)
+        return [*(CompletionItem(name, help=_summary(name)) for name in names), *options]
+
+
+def _summary(name: str) -> str:
+    """The start of a command's help, from its source. Importing them all would take a second."""
+    import ast
+
+    source = Path(commands.__path__[0], f"{name.replace('-', '_')}.py").read_bytes()
+    functions = (ast.FunctionDef, ast.AsyncFunctionDef)
+    found = [n for n in ast.parse(source).body if isinstance(n, functions) and n.name == "command"]
+    return click.Command(name, help=ast.get_docstring(found[0])).get_short_help_str(120)
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="backout")
 def backout() -> None:
-    """Per-step undo for what AI agents do to files and infrastructure.
-
-    \b
-      backout run -- make deploy    record one step
-      backout log                   see what each step changed
-      backout rollback              choose what to undo, and confirm the plan
-    """
+    """Per-step undo for what AI agents do to files and infrastructure."""
 
 
 def run_command(arguments: list[str]) -> int:

@@ -10,8 +10,10 @@ from typing import Any
 
 from temporalio.client import WorkflowExecution
 
+from backout.client.paths import here
 from backout.client.rollback import Rollback
 from backout.client.task import StrPath, Task
+from backout.connection.naming import task_named
 from backout.connection.session import Session, open_session
 from backout.connection.starting import new_task_id, start_task_workflow
 from backout.local.home import find_home
@@ -56,13 +58,20 @@ class Client:
         """By default BACKOUT_TASK, and then the newest task whose workspace holds this folder."""
         store = self._session.store
         found = id or os.environ.get("BACKOUT_TASK")
-        found = found or (store.tasks.newest_holding(_here()) if store else None)
+        found = found or (store.tasks.newest_holding(here()) if store else None)
         if found is None:
             raise BadInput(
-                f"No task has {one_line(_here())} in its workspace. "
+                f"No task has {one_line(here())} in its workspace. "
                 'Name one from "backout tasks" with --task, or begin with "backout run".'
             )
         return Task(self._session, one_line(found))
+
+    async def find_task(self, name: str | None = None, *, reading: bool = False) -> Task:
+        """Like `task`, but it also takes the start of one task's id, or its title.
+
+        `reading` lets a part of a title do, which is too loose for changing anything.
+        """
+        return self.task(name and await task_named(self._session, name, reading=reading))
 
     def rollback(self, id: str) -> Rollback:
         return Rollback(self._session, one_line(id))
@@ -107,10 +116,3 @@ class Client:
         else:
             await start_task_workflow(session, task, given, spec.title, spec.workspace)
         return Task(session, task)
-
-
-def _here() -> str:
-    try:
-        return os.getcwd()
-    except FileNotFoundError:  # A step may have deleted it, and a rollback will bring it back.
-        return os.environ.get("PWD", "/")

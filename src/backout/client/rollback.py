@@ -15,6 +15,7 @@ from temporalio.service import RPCError
 
 from backout.client.approver import approver, inside, user_name
 from backout.client.pages import remote_items
+from backout.client.paths import Paths
 from backout.client.signing import Key, chosen_key, signed
 from backout.connection import messages
 from backout.connection.boundary import whole
@@ -24,6 +25,7 @@ from backout.connection.session import Session
 from backout.model import signals
 from backout.model.checked import checked
 from backout.model.errors import BackoutError, BadInput, Damaged, Refused
+from backout.model.ledger import Ledger
 from backout.model.rollback import FINAL, WAITING, RollbackRequest, RollbackState
 from backout.model.text import markdown, one_line, quote
 from backout.planning.selection import candidates, chosen_items
@@ -60,6 +62,8 @@ class Rollback:
 
     async def select(self, items: Sequence[str], force: Sequence[str] = ()) -> RollbackState:
         """Returns the plan. An empty selection cancels."""
+        paths = Paths(self._ledger)
+        items, force = await paths.items(items), await paths.items(force)
         await self._hand_over_environment()
         return await self._send("select", checked(signals.Select, {"items": items, "force": force}))
 
@@ -141,6 +145,9 @@ class Rollback:
         after = await self.state()
         messages.raise_rejection(name, after.rejections - before.rejections, after.rejected)
         return after
+
+    async def _ledger(self) -> Ledger:
+        return await read_ledger(self._session, (await self._read()).task)
 
     async def _settled(self) -> RollbackState:
         return await messages.until(

@@ -11,6 +11,7 @@ from temporalio.client import WorkflowExecutionStatus
 
 from backout.client import questions
 from backout.client.approver import approver, user_name
+from backout.client.paths import Paths
 from backout.client.remote import RemoteStep, add_last_error
 from backout.client.signing import Key, chosen_key, signed
 from backout.client.steps import Result, Steps, StrPath
@@ -94,7 +95,8 @@ class Task(Steps, Undoing):
 
     async def keep(self, *items: str) -> None:
         """Leave these changes out of `all`, and unticked in the picker."""
-        await self._send("keep", checked(signals.Keep, {"items": items}), reopen=True)
+        named = await Paths(self.ledger).items(items)
+        await self._send("keep", checked(signals.Keep, {"items": named}), reopen=True)
 
     async def abort(self, reason: str = "", by: str | None = None) -> None:
         """Block further steps and interrupt the running one. It undoes nothing."""

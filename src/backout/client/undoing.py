@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
+from backout.client.paths import Paths
 from backout.client.rollback import Rollback
 from backout.connection.session import Session
 from backout.model.checked import checked
@@ -30,6 +31,9 @@ class Undoing:
         turn: int | str | None = None,
     ) -> Rollback | None:
         """Propose a rollback. `turn` is a request's number, a range such as "2-4", or "last"."""
+        paths = Paths(self.ledger)
+        filter = await paths.filter(filter)
+        items, force = await paths.items(items), await paths.items(force)
         given = {"task": self.id, "filter": filter, "items": items, "force": force, "turn": turn}
         return await Rollback._start(self._session, checked(RollbackRequest, given))
 
@@ -69,6 +73,8 @@ class Undoing:
         if not (proposal.items or items or force):
             return proposal, None
         checked(RollbackRequest, {"task": self.id, "items": items, "force": force})
+        paths = Paths(self.ledger)
+        items, force = await paths.items(items), await paths.items(force)
         chosen = [*proposal.items, *items]
         rollback = await self.rollback(items=chosen, force=force, turn=proposal.offer)
         return proposal.including([*items, *force]), rollback

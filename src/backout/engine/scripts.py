@@ -16,6 +16,7 @@ from backout.model.entries import Note
 from backout.model.errors import BackoutError
 from backout.model.order import TaskRecord
 from backout.model.text import one_line, summarize
+from backout.reports.output import end_key, end_of_output
 
 _KEPT_OUTPUT = 1 << 20
 _CHECK_SECONDS = 3600
@@ -113,6 +114,9 @@ async def run_check(
         ref = await asyncio.to_thread(runtime.store.blobs.put, whole)
         # Only history names it otherwise, and gc does not read history.
         await asyncio.to_thread(runtime.store.blobs.remember, f"task:{task.id} output {ref}", ref)
+        # Only here are the values of its secret variables known.
+        end = await asyncio.to_thread(end_of_output, output["stdout"], output["stderr"], env)
+        await asyncio.to_thread(runtime.store.blobs.remember, end_key(task.id, ref), end)
     except BackoutError as error:
         return Note(kind="evidence", text=f"{shown} could not run: {describe(error)}")
     if code in (126, 127):

@@ -17,6 +17,7 @@ def run(argv: list[str], task: str | None = None, irreversible: str | None = Non
             "op": "step.begin",
             "ticket": ticket,
             "task": task or os.environ.get("BACKOUT_TASK"),
+            "typed": bool(task),
             "cwd": os.getcwd(),
             "argv": argv,
             "irreversible": irreversible,

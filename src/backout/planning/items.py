@@ -11,6 +11,7 @@ from backout.model.change import Change
 from backout.model.errors import BadInput
 from backout.model.ledger import Step
 from backout.model.text import one_line
+from backout.planning.paths import PATH, changes_at, is_path
 
 _STEPS = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9}))?")
 _RUN = re.compile(r"([0-9]{1,9})\.([0-9]{1,9})-([0-9]{1,9})")
@@ -31,6 +32,9 @@ class Names:
                 self._ordinary.append(change)
 
     def find(self, name: str) -> list[Change]:
+        if is_path(name):
+            found = changes_at(name, self._ordinary)
+            return [change for change in found if change.state == "applied"] or found
         name = name.strip()
         steps = _STEPS.fullmatch(name)
         if steps and steps[2]:
@@ -55,13 +59,13 @@ def resolve(names: Sequence[str], offered: Sequence[Change], every: Sequence[Cha
         found = lookup.find(name)
         if not found:
             known = Names(every).find(name)
-            why = "is not a step, range, change or id with any change in this task"
+            why = "is not a step, range, change, id or path with any change in this task"
             if hunk := _HUNK.fullmatch(name.strip()):
                 why = f"is a hunk, and this takes only whole changes, such as {hunk[1]}"
             elif known:
                 undone = all(change.state == "undone" for change in known)
                 why = "is already undone" if undone else "is not among the changes on offer"
-            raise BadInput(f'"{one_line(name[:200])}" {why}. See "backout log".')
+            raise BadInput(f'"{one_line(name.removeprefix(PATH)[:200])}" {why}. See "backout log".')
         items.update(change.item for change in found)
     return items
 

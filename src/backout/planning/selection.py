@@ -11,10 +11,10 @@ from backout.model.ledger import Ledger, Step
 from backout.model.rollback import Item
 from backout.model.signals import Scope, Select
 from backout.planning.items import position, resolve, without_hunks
+from backout.planning.paths import MOVE as MOVE
+from backout.planning.paths import changes_at, is_path
 
 FILE_FAMILIES = ("file", "git")
-MOVE = "file:move"
-"""The kind of a move. It has its destination's id, and `depends_on` starts with its source's."""
 
 
 def is_of_files(change: Change) -> bool:
@@ -37,14 +37,16 @@ def is_all(scope: Scope) -> bool:
 
 def candidates(ledger: Ledger, scope: Scope) -> list[Change]:
     """The changes on offer, newest first. A rollback's own are offered only with no filter."""
-    turns = _turns(ledger, scope)
+    turns, text = _turns(ledger, scope), scope.filter or ""
+    at_path = {c.item for c in changes_at(text, list(ledger.changes()))} if is_path(text) else ()
     found = [
         change
         for step in ledger.steps
         if turns is None or step.turn in turns
         if step.rollback is None or not scope.filter
         for change in step.changes
-        if change.state != "undone" and matches(scope.filter, change, step)
+        if change.state != "undone"
+        if change.item in at_path or matches(scope.filter, change, step)
     ]
     return found[::-1]
 

@@ -1,15 +1,19 @@
 """A task's rollback note: what a reviewer needs to ship the work and to take it back."""
 
 import os
+from contextlib import suppress
 
 from pydantic import BaseModel
 
 from backout.model.change import Change
 from backout.model.entries import Note, TaskState
+from backout.model.errors import StoreError
 from backout.model.ledger import Ledger
 from backout.model.text import command_line, count, fenced, markdown
 from backout.planning.selection import FILE_FAMILIES
+from backout.reports.output import end_key
 from backout.reports.pages import bullets, code, page, table
+from backout.store.store import Store
 
 MARK = {"rollback_note": True}
 """The data of the remark that says that a note was written."""
@@ -24,6 +28,8 @@ class Evidence(BaseModel):
     """None if it did not run."""
     text: str
     output: str | None = None
+    output_end: str | None = None
+    """Its last lines, redacted. Only the task's home has them."""
 
 
 class RollbackNote(BaseModel):
@@ -43,8 +49,11 @@ class RollbackNote(BaseModel):
     warnings: list[str]
 
 
-def note_of(ledger: Ledger) -> RollbackNote:
-    header = ledger.header
+def note_of(ledger: Ledger, store: Store | None = None) -> RollbackNote:
+    header, evidence = ledger.header, evidence_of(ledger)
+    if store and evidence.output:
+        with suppress(StoreError):
+            evidence.output_end = store.blobs.recall(end_key(ledger.task, evidence.output))
     standing = [change for change in ledger.changes() if change.stands]
     wide = _too_wide(standing, header.workspace)
     return RollbackNote(
@@ -54,7 +63,7 @@ def note_of(ledger: Ledger) -> RollbackNote:
         owner=header.owner,
         reviewer=header.reviewer,
         changes=standing,
-        evidence=evidence_of(ledger),
+        evidence=evidence,
         revert=_revert(ledger.task, [change for change in standing if change.reversible]),
         cannot_revert=[change for change in standing if change.reversibility != "exact"],
         check_after_rollback=header.check_after_rollback,
@@ -94,7 +103,7 @@ def note_page(note: RollbackNote) -> str:
         (c.item, c.label, c.reversibility, "; ".join(c.notes), c.manual_command or "")
         for c in note.cannot_revert
     ]
-    check = note.check_after_rollback
+    check, whole, end = note.check_after_rollback, note.evidence.output, note.evidence.output_end
     return page(
         f"## Rollback note: {markdown(note.title or note.task)}",
         f"Task {code(note.task)} is {note.state}.",
@@ -103,7 +112,8 @@ def note_page(note: RollbackNote) -> str:
         table(("Item", "Change", "Undo", "Remarks"), changed, _ROWS) if changed else "Nothing.",
         "### Evidence",
         f"**{verdict}:** {markdown(note.evidence.text)}.",
-        note.evidence.output and f"Its output: {code(f'backout cat {note.evidence.output}')}",
+        end and f"Its output ends:\n\n{fenced(end, 'text')}",
+        whole and f"All of its output, where the task ran: {code(f'backout cat {whole}')}",
         "### How to revert",
         fenced("\n".join(note.revert), "sh") if note.revert else "There is nothing to undo.",
         "Run it on the machine that recorded the task. It shows a plan, newest change first, and "

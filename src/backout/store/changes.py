@@ -1,6 +1,6 @@
 """Each change's record. The worker undoes only what it finds here, never what history says."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from backout.model.change import Change, Described, Finding, Ties
@@ -8,7 +8,8 @@ from backout.model.entries import StepResult
 from backout.model.errors import StoreError
 from backout.model.text import hide_values, redact, shorten
 from backout.planning.items import position
-from backout.store.database import Table, load, pack, unpack
+from backout.planning.paths import MOVE
+from backout.store.database import Table, load, pack, undamaged, unpack
 
 LISTED_IN_HISTORY = 20
 
@@ -85,6 +86,29 @@ class ChangeTable(Table):
             *(change_id, task),
         )
         return [_finding(*row) for row in rows]
+
+    def under(self, change_id: str) -> list[tuple[str, int]]:
+        """The task and step of every change to a path, or to what is under it."""
+        sql = "SELECT task, step FROM changes WHERE id = ?1 OR (id > ?1 || '/' AND id < ?1 || '0')"
+        return self.database.rows(sql, change_id)
+
+    def with_text(self, text: str) -> list[tuple[str, int, str]]:
+        """The task, step and id of every change whose id holds the text, in either case."""
+        sql = "SELECT task, step, id FROM changes WHERE instr(lower(id), lower(?))"
+        return self.database.rows(sql, text)
+
+    def moves(self, tasks: Iterable[str]) -> list[tuple[str, Change]]:
+        """Those that are not damaged, each with its task, oldest first."""
+        found: list[tuple[float, str, Change]] = []
+        sql = "SELECT claimed FROM steps WHERE task = ? AND number = ?"
+        for task in tasks:
+            rows = self.database.rows("SELECT public FROM changes WHERE task = ?", task)
+            for fields in undamaged(rows, lambda row: unpack(row[0])):
+                if fields["kind"] == MOVE and fields.get("depends_on"):
+                    move = Change.model_validate(fields)
+                    claimed = self.database.row(sql, task, move.step)
+                    found.append(((claimed and claimed[0]) or 0, task, move))
+        return [each[1:] for each in sorted(found, key=lambda each: (each[0], each[2].position))]
 
 
 def _finding(public: bytes, data: bytes) -> Finding:

@@ -8,7 +8,7 @@ from backout.model.base import Payload
 from backout.model.change import Finding
 from backout.model.errors import BadInput, Damaged
 from backout.model.rollback import Item, ItemList, RollbackRequest, TakenBack
-from backout.store.database import Table, load, pack, unpack
+from backout.store.database import Table, load, pack, undamaged, unpack
 
 SHEET_ITEMS = 500
 SHEET_BYTES = 500_000
@@ -62,6 +62,11 @@ class RollbackTable(Table):
             self.database.execute_many(
                 "INSERT INTO undos VALUES (?, ?, ?, ?, ?, ?, NULL, NULL, NULL)", rows
             )
+
+    def records(self) -> list[RollbackRecord]:
+        """Those that are not damaged, the last to be planned first."""
+        rows = self.database.rows("SELECT body FROM rollbacks ORDER BY rowid DESC")
+        return list(undamaged(rows, lambda row: load(RollbackRecord, row[0])))
 
     def get(self, key: str) -> RollbackRecord:
         row = self.database.row("SELECT body FROM rollbacks WHERE key = ?", key)

@@ -79,6 +79,18 @@ class TaskTable:
         records = undamaged(rows, lambda row: (row[0], load(TaskRecord, row[1])))
         return next((task for task, record in records if not record.aside), None)
 
+    def records(self) -> list[TaskRecord]:
+        """Those that are not damaged, newest first."""
+        rows = self.database.rows("SELECT body FROM tasks ORDER BY created DESC")
+        return list(undamaged(rows, lambda row: load(TaskRecord, row[0])))
+
+    def overlapping(self, folder: str) -> list[str]:
+        """The tasks whose workspace holds the folder or lies in it, newest first."""
+        place = os.path.join(os.fsencode(folder), b"")
+        rows = self.database.rows("SELECT id, workspace FROM tasks ORDER BY created DESC")
+        roots = ((task, os.path.join(root, b"")) for task, root in rows)
+        return [task for task, root in roots if root.startswith(place) or place.startswith(root)]
+
     def ids(self) -> list[str]:
         """Newest first."""
         return [row[0] for row in self.database.rows("SELECT id FROM tasks ORDER BY created DESC")]

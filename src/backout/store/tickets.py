@@ -107,6 +107,16 @@ class TicketTable(Table):
         sql = "SELECT number FROM steps WHERE task = ? AND number IS NOT NULL ORDER BY number"
         return [row[0] for row in self.database.rows(sql, task)]
 
+    def packed(self, task: str) -> list[tuple[bytes, bytes | None]]:
+        """Each step's start and result, for a reader that opens only those that it needs."""
+        sql = "SELECT start, result FROM steps WHERE task = ? AND start IS NOT NULL ORDER BY number"
+        return self.database.rows(sql, task)
+
+    def tasks_since(self, moment: float) -> set[str]:
+        """Those with a step that was open at some time after the moment."""
+        ended = self.database.rows("SELECT DISTINCT task FROM steps WHERE closed >= ?", moment)
+        return {*(row[0] for row in ended), *self.tasks_with_open_steps()}
+
     def next_number(self, task: str) -> int:
         return (self.database.row("SELECT max(number) FROM steps WHERE task = ?", task)[0] or 0) + 1
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from backout.compensations.files.names import is_inside
 from backout.compensations.recorder import Outcome
+from backout.connection.naming import task_named
 from backout.connection.session import published_endpoint
 from backout.engine.engine import Engine
 from backout.engine.hooks.event import Caller, Event, Reply
@@ -203,6 +204,8 @@ async def _task_of(engine: Engine, request: Request) -> TaskRecord:
     named = request.get("task") or (known and known.order.task)
     if not named:
         return await engine.tasks.default(request["cwd"], request.get("env", {}))
+    if request.get("typed"):
+        named = known.order.task if known else await task_named(engine.runtime.link, named)
     if task := store.tasks.find(one_line(named)):
         return task
     raise StepNotRun(f'This home has no task {one_line(named)}. See "backout tasks".')

@@ -4,34 +4,42 @@ from collections.abc import Iterable
 
 import click
 
-from backout.cli.common import home, print_json, with_task
+from backout.cli.common import home, json_option, print_json, task_option, with_client
 from backout.cli.ledger_view import marks
 from backout.cli.screen import line, print_diff
+from backout.client.api import Client
 from backout.client.pages import remote_diffs
-from backout.client.task import Task
+from backout.client.paths import item_in
 from backout.model.change import Change
-from backout.planning.items import resolve
+from backout.planning.items import pack_items, resolve
+from backout.planning.paths import changes_at, is_path
 from backout.reports.diffs import diff_of
 
 
 @click.command()
 @click.argument("items", metavar="[ITEM]...", nargs=-1)
-@with_task
-async def command(task: Task, items: tuple[str, ...], as_json: bool) -> None:
+@task_option
+@json_option
+@with_client
+async def command(client: Client, items: tuple[str, ...], task: str | None, as_json: bool) -> None:
     """Show what changes did, from before to after.
 
-    An ITEM is a step (3), a range (3-7), a change (3.2) or a change's id. With none, it shows
-    every change that has not been undone.
+    An ITEM is a step (3), a range (3-7), a change (3.2), a change's id, or the path of a file or
+    a folder. With none, it shows every change that has not been undone.
     """
-    every = list((await task.ledger()).changes())
-    session = task._session
+    named = await client.find_task(task, reading=True)
+    ledger, session = await named.ledger(), client._session
+    every = list(ledger.changes())
+    names = [
+        name for typed in items for name in _names(item_in(ledger, typed, reading=True), every)
+    ]
     found: Iterable[tuple[Change, str]]
-    if session.store and session.store.tasks.has(task.id):
+    if session.store and session.store.tasks.has(named.id):
         standing = {change.item for change in every if change.stands}
-        wanted = resolve(items, every, every) if items else standing
-        found = ((c, diff_of(home(), task.id, c.item)) for c in every if c.item in wanted)
+        wanted = resolve(names, every, every) if names else standing
+        found = ((c, diff_of(home(), named.id, c.item)) for c in every if c.item in wanted)
     else:
-        found = [(each, each.diff) for each in await remote_diffs(session, task.id, list(items))]
+        found = [(each, each.diff) for each in await remote_diffs(session, named.id, names)]
         wanted = {change.item for change, _ in found}
     if as_json:
         print_json([change.model_dump(mode="json") | {"diff": diff} for change, diff in found])
@@ -44,3 +52,9 @@ async def command(task: Task, items: tuple[str, ...], as_json: bool) -> None:
         print_diff(diff)
     if not wanted:
         line("No changes.")
+
+
+def _names(name: str, every: list[Change]) -> Iterable[str]:
+    """A path stands for its changes that were not undone, kept ones too. Failing that, for all."""
+    found = changes_at(name, every, carried=True) if is_path(name) else []
+    return pack_items(c.item for c in [c for c in found if c.stands] or found) or [name]

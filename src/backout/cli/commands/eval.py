@@ -26,7 +26,7 @@ async def command(
     if as_json and report == "-":
         raise BadInput("--json and --junit - both print. Give --junit a file.")
     cases = [(Path(file).stem, read_document(file, EvalCase)) for file in files]
-    ledger = await client.task(task).ledger()
+    ledger = await (await client.find_task(task, reading=True)).ledger()
     results = [judge(name, case, ledger, client._session.store) for name, case in cases]
     passed = all(result.passed for result in results)
     if report == "-":

@@ -20,7 +20,7 @@ async def command(task: Task, as_json: bool) -> None:
     ledger = await task.ledger()
     if inside() and ledger.steps and (own := ledger.steps[-1]).state == "running":
         own.state = "done"  # It is this very command, and no cause for a warning.
-    note = note_of(ledger)
+    note = note_of(ledger, task._session.store)
     print_page(as_json, note.model_dump(mode="json"), note_page(note))
     if not has_note(ledger):
         try:

@@ -78,9 +78,9 @@ async def _records(client: Client, given: str | None, task: str | None) -> Recor
 async def _of_task(client: Client, task: str | None) -> tuple[str, list[Records]]:
     """A folder with no task may still have had a runbook's run or a snapshot's restore."""
     try:
-        tasks = [client.task(task).id]
+        tasks = [(await client.find_task(task, reading=True)).id]
     except BadInput:
-        if not (tasks := tasks_aside(client._session, os.getcwd())):
+        if task or not (tasks := tasks_aside(client._session, os.getcwd())):
             raise
     found = [each for named in tasks for each in await records_of_task(client._session, named)]
     once = {each.operations.id: each for each in found}

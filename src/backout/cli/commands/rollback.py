@@ -31,9 +31,9 @@ async def command(
 ) -> int:
     """Choose changes to undo, read the plan, and confirm it.
 
-    FILTER is "all" (straight to the plan), "files", "infra", or text to find in
-    a change's id, label or command. An ITEM is a step (3), a range (3-7), a change (3.2) or a
-    change's id. Without a terminal it prints the next command and returns.
+    FILTER is "all" (straight to the plan), "files", "infra", a path, or text to find in
+    a change's id, label or command. An ITEM is a step (3), a range (3-7), a change (3.2), a
+    change's id or a path. Without a terminal it prints the next command and returns.
     """
     which = int(turn) if turn and turn.isdecimal() else turn
     rollback = await task.rollback(wanted, items=items, force=force, turn=which)

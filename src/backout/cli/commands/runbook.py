@@ -151,7 +151,8 @@ async def run(
     for other in runs_of(client._session).all():
         if other.file == loaded.file and not other.closed:
             tell(f"An earlier run has not ended. To continue that one: {_resume(other.task)}")
-    recorded = await start_run(client._session, loaded, who, reason, task and one_line(task))
+    subject = task and (await client.find_task(task)).id
+    recorded = await start_run(client._session, loaded, who, reason, subject)
     return await _attend(client, recorded, who, key, as_json)
 
 
