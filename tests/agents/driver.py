@@ -110,6 +110,7 @@ class Conversation:
         alike = (each for each in self.payloads() if each.get("tool_name", tool) == tool)
         found = next(each for each in alike if each["hook_event_name"] == name)
         turn = {key: self.turn for key in ("prompt_id", "turn_id") if key in found}
+        found.pop("duration_ms", None)  # It was that of another call.
         return found | turn | fields
 
     def encoded(self, payload):

@@ -1,6 +1,7 @@
 """Reads each agent's hook input into the one shape that `engine.hooks.event.Event` describes."""
 
 import os
+import time
 
 from backout.local.agents.base import Agent
 from backout.local.hook_input import Fields, Malformed, full_path, optional, required
@@ -98,9 +99,21 @@ def _is_named_as_a_read(name: str) -> bool:
 
 def _outcome(said: Fields) -> Fields:
     outcome = {"background": bool(said.get("background")), "exit_code": said.get("exit_code")}
+    if type(took := said.get("milliseconds")) in (int, float) and 0 <= took < 1e10:
+        outcome["began"] = time.time() - _own_age() - took / 1000
     if outcome["exit_code"] is not None:
         return outcome
     if said.get("interrupted"):
         return {**outcome, "error": "it was interrupted"}
     # The tool's own message may quote a file, which must not reach history.
     return {**outcome, "error": "the tool failed" if said.get("failed") else None}
+
+
+def _own_age() -> float:
+    """Seconds since the agent started this hook, which on a busy machine may be several."""
+    try:
+        with open("/proc/self/stat", "rb") as stream:
+            ticks = int(stream.read().rpartition(b")")[2].split()[19])
+        return max(0, time.clock_gettime(time.CLOCK_BOOTTIME) - ticks / os.sysconf("SC_CLK_TCK"))
+    except (OSError, ValueError, IndexError, AttributeError):
+        return 1

@@ -77,6 +77,8 @@ class Ending(Payload):
     in_doubt: bool = False
     late: bool = False
     """Its end was learnt long afterwards."""
+    began: float | None = None
+    """When the tool really did, after any permission prompt. Few agents say."""
     detached: bool = False
     output: dict[str, Any] = Field(default_factory=dict)
     """For the caller alone: `stdout`, `stderr` and `response`."""

@@ -109,6 +109,8 @@ class Limits(Input):
     ask_commands: Patterns = Field(default_factory=list)
     ask_without_undo: Patterns = Field(default_factory=list)
     """Shell-style patterns for the labels of targets. A call there that has no undo waits."""
+    ignore: Patterns = Field(default_factory=list)
+    """Paths that other programs write. Their changes are recorded, but start unticked."""
 
 
 class Policy(Limits):

@@ -52,6 +52,12 @@ def is_blocked(limits: Sequence[Layer], path: str) -> bool:
     return any(covers(layer.block, place) for layer, place in _as_each_sees(limits, path))
 
 
+def is_ignored(limits: Sequence[Layer], path: str) -> bool:
+    """A folder's path ends with a slash."""
+    layers, end = [each for each in limits if each.ignore], "/" * path.endswith("/")
+    return any(covers(layer.ignore, place + end) for layer, place in _as_each_sees(layers, path))
+
+
 def blocked_words(limits: Sequence[Layer]) -> set[str]:
     """Every blocked path holds one of these."""
     patterns = (each for layer in limits for each in layer.block if not each.startswith("!"))
@@ -111,7 +117,7 @@ def combine(
     if policy.reviewer and policy.reviewer == policy.owner:
         raise BadInput(f"{policy.owner} cannot be both owner and reviewer. See {PROJECT_FILE}.")
     for layer in layers:
-        check_patterns([*(layer.allow or ()), *layer.block, *layer.ask])
+        check_patterns([*(layer.allow or ()), *layer.block, *layer.ask, *layer.ignore])
     return policy, Header(
         title=summarize(title),
         workspace=workspace,

@@ -108,12 +108,18 @@ class _TextReader:
     def _open(self, path: str) -> str:
         if path not in self._scripts and len(self._scripts) < _MOST_SCRIPTS:
             self._scripts.add(path)
-            with suppress(OSError, ValueError):
-                # Opening a pipe or a device could wait for ever.
-                if os.path.isfile(path) and os.path.getsize(path) <= _LONGEST_SCRIPT:
-                    with open(path, "rb") as stream:
-                        return os.fsdecode(stream.read())
+            return script_text(path)
         return ""
+
+
+def script_text(path: str) -> str:
+    """Empty unless it is a small file."""
+    with suppress(OSError, ValueError):
+        # Opening a pipe or a device could wait for ever.
+        if os.path.isfile(path) and os.path.getsize(path) <= _LONGEST_SCRIPT:
+            with open(path, "rb") as stream:
+                return os.fsdecode(stream.read())
+    return ""
 
 
 def _named(command: Command, cwd: str, variables: _Variables) -> Iterator[PathUse]:

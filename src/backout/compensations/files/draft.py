@@ -7,6 +7,7 @@ from backout.compensations.base import Reversal
 from backout.compensations.context import Context
 from backout.compensations.files import databases
 from backout.compensations.files.entry import COPIED, Entry, in_words, is_folder, same
+from backout.compensations.files.names import is_litter
 from backout.compensations.files.only_copies import backs_up_a_loss
 from backout.compensations.files.record import FileRecord, MoveRecord, display, file_id
 from backout.compensations.files.view import PlannedDisk
@@ -105,7 +106,7 @@ class ReversalDraft:
         """`put`, where the caller gives the redo."""
         self.refuse_if_open(record.path)
         if is_folder(found) and not is_folder(wanted):
-            self._check_empty(record)
+            self._empty(record)
         if wanted and wanted.type == "file":
             self.blobs.verify(wanted.content)
         self.make_parents(record)
@@ -152,8 +153,16 @@ class ReversalDraft:
             then, now = (one_line(each or "(detached)") for each in (record.branch, head.branch))
             self.overrule(f"recorded on git branch {then}, but {now} is checked out")
 
-    def _check_empty(self, record: FileRecord) -> None:
-        if names := self.view.children(record.path):
+    def _empty(self, record: FileRecord) -> None:
+        """A file manager's litter goes with its folder, and a redo brings it back."""
+        names = self.view.children(record.path)
+        paths = (os.path.join(record.path, name) for name in names if all(map(is_litter, names)))
+        litter = {path: self.view.look(path, _READ_AT_LEAST) for path in paths}
+        if litter and all(found and found.type == "file" for found in litter.values()):
+            for path, found in litter.items():
+                self.put(replace(record, path=path), found, None)
+            self.notes.append(f"{listed(names)} goes with it, and a copy is kept")
+        elif names:
             message = f"the folder stays, since it holds {listed(map(one_line, names), 3)}"
             raise LeftAlone(message) if record.before is None else BackoutError(message)
 

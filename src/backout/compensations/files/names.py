@@ -62,3 +62,8 @@ def listing(folder: str) -> list[os.DirEntry[str]]:
 def is_real_folder(path: str) -> bool:
     """A folder that is reached through no link."""
     return os.path.isdir(path) and os.path.realpath(path) == path
+
+
+def is_litter(path: str) -> bool:
+    """A file manager leaves it in any folder that a person looks at."""
+    return os.path.basename(path).lower() in (".ds_store", "thumbs.db", "desktop.ini")

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from backout.compensations.files import git
 from backout.compensations.files.entry import Differences, Entry, revive
+from backout.compensations.files.names import is_litter
 from backout.model.change import Effect, Finding, Target
 from backout.model.text import count, one_line
 from backout.planning.selection import MOVE
@@ -47,6 +48,7 @@ class FileRecord:
     def finding(self, *notes: str) -> Finding:
         effect, label, reverse = self._words()
         parent = os.path.dirname(self.path)
+        needs_parent = effect == "create" and parent != self.root and not is_litter(self.path)
         return Finding(
             kind="file",
             id=file_id(self.path),
@@ -56,7 +58,7 @@ class FileRecord:
             reversibility="exact",
             notes=notes,
             target=_target(self),
-            depends_on=(file_id(parent),) if effect == "create" and parent != self.root else (),
+            depends_on=(file_id(parent),) if needs_parent else (),
             data={
                 name: value
                 for name, value in vars(self).items()

@@ -3,13 +3,16 @@
 import contextlib
 import errno
 import os
+import re
 import shutil
 from collections.abc import Callable, Iterable
 
 from backout.compensations.files.entry import Entry
-from backout.compensations.files.names import spelled
+from backout.compensations.files.names import is_litter, listing, spelled
 from backout.model.settings import BYTE_CODE_AND_CACHES
 from backout.store.blobs import Blobs, reference
+
+_BYTE_CODE = re.compile(r"\.(pyc|nbi|nbc)(\.\d+)?$")
 
 
 def put(
@@ -89,7 +92,11 @@ def discard_temporary(path: str) -> None:
 
 
 def is_disposable(child: os.DirEntry[str]) -> bool:
-    return child.name in BYTE_CODE_AND_CACHES and child.is_dir(follow_symlinks=False)
+    """A tool's cache. No copy of it is kept, so byte code must be all that `__pycache__` holds."""
+    if child.name not in BYTE_CODE_AND_CACHES or not child.is_dir(follow_symlinks=False):
+        return False
+    inside = listing(child.path) if child.name == "__pycache__" else ()
+    return all(_BYTE_CODE.search(each.name) or is_litter(each.name) for each in inside)
 
 
 def _remove_folder(path: str) -> None:

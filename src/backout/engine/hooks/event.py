@@ -37,6 +37,7 @@ class ToolOutcome(Payload):
     exit_code: int | None = None
     error: Text | None = None
     background: bool = False
+    began: float | None = None
 
 
 class Event(Payload):

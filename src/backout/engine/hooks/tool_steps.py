@@ -104,7 +104,7 @@ class ToolSteps:
         if ticket.result is None and call.command and outcome.background:
             self._detach(ticket)
             return None
-        ending = Ending(exit_code=outcome.exit_code, error=outcome.error)
+        ending = Ending(exit_code=outcome.exit_code, error=outcome.error, began=outcome.began)
         return await self._end(ticket, ending)
 
     async def list_missed(

@@ -1,10 +1,19 @@
 """Closing a step: its changes, its limits and its result become durable together."""
 
+import os
+import time
 from collections.abc import Collection, Iterable
+from functools import partial
 from itertools import groupby
 
+from backout.compensations.files.doubts import (
+    BEFORE_IT_BEGAN,
+    Circumstances,
+    Doubts,
+    saved_too_early,
+)
 from backout.compensations.files.entry import is_folder
-from backout.compensations.files.record import records_of
+from backout.compensations.files.record import file_id, records_of
 from backout.compensations.manual import manual
 from backout.compensations.manual.review import review
 from backout.engine.remote.replies import Replies
@@ -19,6 +28,7 @@ from backout.model.entries import StepResult, StepStart, StepState
 from backout.model.errors import Damaged, StoreError
 from backout.model.order import Ending, Order, TaskRecord
 from backout.planning.items import pack_items, steps_of
+from backout.planning.policy import is_ignored
 from backout.store.tickets import Ticket
 
 _UNSURE = "another step ran at the same time, and may have made this change"
@@ -48,7 +58,7 @@ class Closing:
             result = Replies(self.runtime).keep(order, result, ending)
         # A crash of the worker alone leaves no gap in which a person could have edited.
         unended = (ending.in_doubt or ending.late) and (order.loose or order.paths is None)
-        listed, captured = self.findings(ticket, active.tools, unended=unended)
+        listed, captured = self.findings(ticket, active.tools, ending, unended=unended)
         captured = [] if active.wrote_nothing else captured
         with self.store.database.transaction():
             self.store.changes.add(task.id, start.step, listed)
@@ -65,10 +75,10 @@ class Closing:
         return result
 
     def findings(
-        self, ticket: Ticket, tools: Collection[str], *, unended: bool
+        self, ticket: Ticket, tools: Collection[str], ending: Ending, *, unended: bool
     ) -> tuple[list[Finding], list[tuple[Finding, bool]]]:
         """What its command's text lists, and what the disk shows with whether that is doubtful."""
-        order, task = ticket.order, self.store.tasks.get(ticket.order.task)
+        order, task, ended = ticket.order, self.store.tasks.get(ticket.order.task), time.time()
         try:
             captured = self.capture.after(ticket, task.workspace, tools)
         except StoreError:
@@ -76,14 +86,43 @@ class Closing:
         except Exception as error:
             why = f"Backout could not compare its files: {report(error)}"
             captured = Captured([manual(order.summary, why)])
+        found, reasons = self._doubts(ticket, task, ending, ended, captured.findings)
 
         def judged(finding: Finding) -> tuple[Finding, bool]:
-            if not (unended or finding.id in captured.shared):
+            shared = finding.id in captured.shared
+            why = _UNENDED if unended else _UNSURE if shared else reasons.get(finding.id)
+            if why is None:
                 return finding, False
-            notes = (*finding.notes, _UNENDED if unended else _UNSURE)
-            return finding.model_copy(update={"notes": notes}), True
+            return finding.model_copy(update={"notes": (*finding.notes, why)}), True
 
-        return _listed_by_hand(order, task, tools), list(map(judged, captured.findings))
+        return _listed_by_hand(order, task, tools), list(map(judged, found))
+
+    def _doubts(
+        self, ticket: Ticket, task: TaskRecord, ending: Ending, ended: float, found: list[Finding]
+    ) -> tuple[list[Finding], dict[str, str]]:
+        """The findings with their folds, and by id why any may be someone else's work."""
+        order = ticket.order
+        step = Circumstances(
+            root=task.workspace,
+            command=order.command or "",
+            cwd=os.path.realpath(order.cwd or task.workspace),
+            captured=ticket.before.get("began", 0) / 1e9 or ticket.claimed or ended,
+            ended=ended,
+            began=ending.began,
+            callers=[each.pid for each in order.processes],
+            project_ignores=partial(is_ignored, task.header.limits),
+        )
+        if order.paths is not None:
+            # An edit that succeeded wrote its file.
+            paths = order.paths if ending.error else ()
+            early = (path for path in paths if saved_too_early(path, step, named=False))
+            return found, dict.fromkeys(map(file_id, early), BEFORE_IT_BEGAN)
+        try:
+            doubts = Doubts(step, found, self.store.blobs)
+            return doubts.folded(), doubts.reasons
+        except Exception as error:  # It must not cost the step its changes.
+            why = f"Backout could not tell whose work it is: {report(error)}"
+            return found, {each.id: why for each in found}
 
     def _judged(
         self, task: TaskRecord, result: StepResult, found: Iterable[tuple[Finding, Change]]

@@ -14,6 +14,7 @@ from backout.engine.steps.closing import Closing
 from backout.local.hook_state import CONVERSATION_VARIABLE
 from backout.model.change import Change, Described, Finding
 from backout.model.ledger import Ledger
+from backout.model.order import Ending
 from backout.store.store import Store
 from backout.store.tickets import Ticket
 
@@ -60,7 +61,7 @@ def add_changes_so_far(ledger: Ledger, store: Store, closing: Closing) -> dict[s
     for ticket in idle_steps(store, ledger.task):
         if not (ticket.start and (step := steps.get(ticket.start.step))):
             continue
-        listed, captured = closing.findings(ticket, (), unended=True)
+        listed, captured = closing.findings(ticket, (), Ending(), unended=True)
         first = store.changes.count(ledger.task, step.step) + len(listed) + 1
         for number, (finding, _) in enumerate(captured, first):
             fields = {name: getattr(finding, name) for name in Described.model_fields}

@@ -71,7 +71,8 @@ class Agent:
         return tool.rpartition("__")[2] if tool.startswith("mcp__") else ""
 
     def outcome(self, payload: Fields) -> Fields:
-        """Any of `exit_code`, `background`, `interrupted` and `failed`."""
+        """Any of `exit_code`, `background`, `interrupted`, `failed` and `milliseconds`, which is
+        how long the tool ran, not counting a permission prompt."""
         return {"failed": payload.get("error")}
 
     def script_names(self, conversation: str, pid: str) -> list[str]:

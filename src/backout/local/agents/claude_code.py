@@ -55,6 +55,7 @@ class ClaudeCode(Agent):
             "background": response.get("backgroundTaskId") or response.get("taskId"),
             "interrupted": True in (payload.get("is_interrupt"), response.get("interrupted")),
             "failed": payload.get("error") or response.get("error"),
+            "milliseconds": payload.get("duration_ms"),
         }
 
 

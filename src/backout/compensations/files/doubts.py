@@ -1,0 +1,263 @@
+"""Which of a step's changes to files were probably someone else's work, and why.
+
+No rule here drops a change or its copy. docs/reference/ticks.md states them for users.
+"""
+
+import os
+import re
+import sys
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+from backout.compensations.files.entry import is_folder
+from backout.compensations.files.ignoring import IGNORED_FILES, Ignored
+from backout.compensations.files.names import folders_above, is_inside, is_litter
+from backout.compensations.files.open_files import OpenFiles
+from backout.compensations.files.reach import Reach, Writes
+from backout.compensations.files.record import FileRecord, file_id
+from backout.model.change import Finding
+from backout.planning.policy import PROJECT_FILE
+from backout.store.blobs import Blobs
+
+BEFORE_IT_BEGAN = "it changed before the tool began, as while a permission prompt was open"
+_EDITORS = "it is an editor's own file"
+_LONG_SECONDS = {Writes.NOTHING: 2, Writes.OUTPUT: 2, Writes.UNKNOWN: 5}
+"""After which a command has run long."""
+_LONE = 3
+_TOGETHER_SECONDS = 0.25
+_LATE_SECONDS, _LATE_IF_NAMED_SECONDS = 0.25, 1.5
+"""How much later than the true one a reported start may be."""
+
+_LOG = re.compile(r"\.log(\.[\d-]+)?$|/nohup\.out$")
+_LOG_IF_IGNORED = re.compile(r"\.(out|err|jsonl|ndjson)$|/logs?/[^/]+$|[/._-]log(\.txt)?$")
+_SECRETS = re.compile(r"/\.env[^/]*$|\.env$")
+_EDITORS_OWN = re.compile(r"\.(.+)\.(?:sw[n-p]|kate-swp)|\.#(.+)|#(.+)#|\.~lock\.(.+)#")
+_SOURCE = re.compile(
+    r"\.(pyi?|[cm]?[jt]sx?|vue|svelte|s?css|go|rs|rb|php|java|kt|swift|scala|cs|[ch](pp)?|cc|exs?"
+    r"|lua|dart|sh|sql|tf|md|rst|tex)$"
+)
+_TOOLS_OWN = re.compile(
+    r"[./-]lock(file|b|\.\w+)?$|\.(snap|ambr|golden|sum|tsbuildinfo)$|[._]pb2?[._]|version\.\w+$"
+    r"|/(package\.json|npm-shrinkwrap\.json|go\.mod|requirements[^/]*\.txt|\.coverage[^/]*)$"
+    r"|snapshot|golden|expected|baseline|cassette|fixture|testdata|generated|/gen/|/vendor/"
+    r"|/(tests?|spec)/.*\.(json|txt|csv|xml|ya?ml|html|png)$|/(coverage|junit|report)[^/]*\.\w+$"
+)
+_GENERATED = re.compile(rb"generated|do not (edit|modify)", re.I)
+
+
+@dataclass(frozen=True)
+class Circumstances:
+    root: str
+    command: str
+    cwd: str
+    captured: float
+    """When the before-state was."""
+    ended: float
+    began: float | None = None
+    """When the command really did, if the agent says so."""
+    callers: Collection[int] = ()
+    """Processes whose writes are the step's."""
+    project_ignores: Callable[[str], bool] = lambda _path: False
+
+
+class Doubts:
+    """Of one step that compared the whole workspace."""
+
+    def __init__(self, step: Circumstances, findings: Sequence[Finding], blobs: Blobs) -> None:
+        self._step, self._findings, self._blobs = step, findings, blobs
+        self._reach, self._ignored = Reach(step.command, step.cwd), Ignored(step.root)
+        self._open_files = OpenFiles()
+        records = ((each.id, FileRecord.of(each)) for each in findings if each.kind == "file")
+        self._records = {id_: each for id_, each in records if is_inside(each.path, step.root)}
+        self._labels: dict[str, str] = {}
+
+    @cached_property
+    def reasons(self) -> dict[str, str]:
+        """By the change's id."""
+        found = {id_: why for id_, each in self._records.items() if (why := self._reason(each))}
+        found |= self._saved_meanwhile([e for id_, e in self._records.items() if id_ not in found])
+        for record in [self._records[id_] for id_ in found]:
+            for folder in folders_above(record.path) if not is_litter(record.path) else ():
+                if self._is_new(folder):
+                    found.setdefault(file_id(folder), "it holds what may be someone else's work")
+        return found
+
+    def folded(self) -> list[Finding]:
+        """The findings, with a `fold` on those that share a row. No row is partly ticked."""
+        labels = {
+            id_: label + ", maybe not the step's" * (id_ in self.reasons)
+            for id_, each in self._records.items()
+            if len(self._records) > 1 and (label := self._label(each))
+            if label != IGNORED_FILES or (each.after and not self._reach.names(each.path))
+        }
+        sizes = Counter(labels.values())
+        return [
+            each.model_copy(update={"fold": labels[each.id]})
+            if each.kind == "file" and sizes[labels.get(each.id, "")] > 1
+            else each
+            for each in self._findings
+        ]
+
+    def _reason(self, record: FileRecord) -> str | None:
+        path, named = record.path, self._reach.names(record.path)
+        if not self._reach.redirects_to(path) and saved_too_early(path, self._step, named=named):
+            return BEFORE_IT_BEGAN
+        itself = self._reach.names(path, by_folder=False)
+        if record.after is None:
+            is_swap = self._edited_name(path) and os.path.isdir(_folder(record))
+            return _EDITORS if is_swap and not itself else None
+        is_log = self._is_log(record)
+        if (is_log or not itself) and (holder := self._holder(record, is_log=is_log)):
+            return f"{holder} has it open for writing"
+        if itself:
+            return None
+        if is_litter(path):
+            return "a file manager writes it"
+        if not named and self._is_project_ignored(record):
+            return f"it is under ignore in {PROJECT_FILE}, and the command does not name it"
+        if self._is_new(_folder(record)):
+            return None
+        if self._edited_name(path):
+            return _EDITORS
+        if path in self._in_an_editor:
+            return "an editor was writing it at the time"
+        if is_log and (record.before or not named):
+            return "it is a log, and the command does not name it"
+        return None
+
+    def _saved_meanwhile(self, records: list[FileRecord]) -> dict[str, str]:
+        """What a command that ran long did not name, and is not known to write."""
+        seconds = self._step.ended - max(self._step.captured, self._step.began or 0)
+        is_long = seconds >= min(_LONG_SECONDS.values())
+        files = [each for each in records if each.after and each.after.type == "file"]
+        files = [each for each in files if not self._reach.names(each.path)]
+        if not (self._step.command and files and (is_long or any(map(self._label, files)))):
+            return {}
+        writes = self._reach.writes
+        if writes == Writes.NOTHING:
+            # A write through one name of a file shows under its others too, and `sed -i.bak`.
+            stems = {each.path for each in records if self._reach.names(each.path)}
+            alone = (
+                e for e in files if not _is_linked(e.path) and not e.path.startswith((*stems,))
+            )
+            why = "the command writes only what it names, and does not name it"
+            return {file_id(each.path): why for each in alone if is_long or self._label(each)}
+        if seconds < _LONG_SECONDS.get(writes, float("inf")):
+            return {}
+        plain = [each for each in records if not (self._label(each) or _is_a_folder(each))]
+        unnamed = {each.path for each in files}
+        lone = {e.path for e in plain if e.path in unnamed and self._is_handwritten(e, writes)}
+        if not 0 < len(lone) <= _LONE:
+            return {}
+        own = [_changed_at(each.path) for each in plain if each.after and each.path not in lone]
+        why = f"it was saved while the command ran for {seconds:.0f} s, which does not name it"
+        return {
+            file_id(path): why
+            for path, at in ((path, _changed_at(path)) for path in lone)
+            if all(abs(at - other) > _TOGETHER_SECONDS for other in own)
+            if not (self._reach.scripts_name(path) or self._says_generated(path))
+        }
+
+    def _is_handwritten(self, record: FileRecord, writes: Writes) -> bool:
+        path, old, new = self._relative(record), record.before, record.after
+        if _TOOLS_OWN.search(path) or _SECRETS.search(path):
+            return False
+        edited, is_source = bool(old and new and old.content != new.content), _SOURCE.search(path)
+        if writes == Writes.OUTPUT:
+            return edited if old else bool(is_source) and not self._is_new(_folder(record))
+        return edited and bool(is_source)
+
+    def _says_generated(self, path: str) -> bool:
+        new = self._records[file_id(path)].after
+        start = next(iter(self._blobs.stream(new.content)), b"") if new else b""
+        return bool(_GENERATED.search(start[:300]))
+
+    def _is_log(self, record: FileRecord) -> bool:
+        """It is named like one. Unless git ignores it, it was there before and has only grown."""
+        path, old, new = self._relative(record), record.before, record.after
+        if not (new and new.type == "file") or (old and old.inode != new.inode):
+            return False
+        if not (_LOG.search(path) or _LOG_IF_IGNORED.search(path)) or _SECRETS.search(path):
+            return False
+        if old:
+            return old.size < new.size and bool(_LOG.search(path) or self._label(record))
+        return bool(
+            _LOG.search(path) and (self._label(record) or self._holder(record, is_log=True))
+        )
+
+    def _holder(self, record: FileRecord, *, is_log: bool) -> str | None:
+        # Only Linux can tell that a file is closed without a look at every process.
+        if record.after and (sys.platform == "linux" or is_log or record.sidecars):
+            holder = self._open_files.holder(record.path)
+            return str(holder) if holder and holder.pid not in self._step.callers else None
+        return None
+
+    @cached_property
+    def _in_an_editor(self) -> set[str]:
+        """The files whose swap or lock file went during the step, or was written with them."""
+        found = set()
+        for record in self._records.values():
+            if name := self._edited_name(record.path):
+                path = os.path.join(_folder(record), name)
+                if not record.after or _changed_at(record.path) > _changed_at(path) - 0.1:
+                    found.add(path)
+        return found
+
+    def _edited_name(self, path: str) -> str | None:
+        match = _EDITORS_OWN.fullmatch(os.path.basename(path))
+        return match and match[match.lastindex or 0]
+
+    def _is_project_ignored(self, record: FileRecord) -> bool:
+        path = self._relative(record)
+        if _SECRETS.search(path) or os.path.basename(path) == PROJECT_FILE:
+            return False
+        return self._step.project_ignores(path[1:] + "/" * _is_a_folder(record))
+
+    def _label(self, record: FileRecord) -> str:
+        """Empty unless it is ignored. A file of secrets is ignored, and far from unimportant."""
+        if record.path not in self._labels:
+            label = self._ignored.label(record.path, is_folder=_is_a_folder(record))
+            label = label or IGNORED_FILES * self._is_project_ignored(record)
+            self._labels[record.path] = "" if _SECRETS.search(record.path) else label
+        return self._labels[record.path]
+
+    def _is_new(self, folder: str) -> bool:
+        record = self._records.get(file_id(folder))
+        return record is not None and not is_folder(record.before)
+
+    def _relative(self, record: FileRecord) -> str:
+        """With a slash at its start."""
+        return record.path.removeprefix(self._step.root.rstrip("/"))
+
+
+def saved_too_early(path: str, step: Circumstances, *, named: bool) -> bool:
+    if step.began is None:
+        return False
+    latest = step.began - (_LATE_IF_NAMED_SECONDS if named else _LATE_SECONDS)
+    # What came with a moved folder is older than the step.
+    return latest > step.captured and step.captured - 0.1 <= _changed_at(path) < latest
+
+
+def _changed_at(path: str) -> float:
+    """By the time that no program can set. For what is gone, when its folder last changed."""
+    for each in (path, *folders_above(path)):
+        with suppress(OSError):
+            return os.lstat(each).st_ctime
+    return 0
+
+
+def _is_linked(path: str) -> bool:
+    with suppress(OSError):
+        return os.lstat(path).st_nlink > 1
+    return False
+
+
+def _folder(record: FileRecord) -> str:
+    return os.path.dirname(record.path)
+
+
+def _is_a_folder(record: FileRecord) -> bool:
+    return is_folder(record.after or record.before)
