@@ -174,3 +174,36 @@ def test_markers_keep_line_endings_and_a_files_own_are_not_new():
     assert sides.new_marker(sides.marked()) == 3
     converted = Sides("a", b"1\nold\n3\n", b"1\nnew\n3\n", b"1\r\nmy\r\n3\r\n4\r\n")
     assert converted.taking([1]) == b"1\r\nold\r\n3\r\n4\r\n"
+
+
+@pytest.mark.slow
+def test_a_worker_that_dies_after_writing_a_hunk_or_a_settled_file_ends_truthfully(
+    own_backout, tmp_path
+):
+    (tmp_path / "dying.py").write_text(
+        f"""import os
+from backout.compensations.files import write
+def put(path, *rest, real=write.put):
+    real(path, *rest)
+    if not os.path.exists(died := {str(tmp_path)!r} + "/died-" + os.path.basename(path)):
+        open(died, "w").close()
+        os._exit(9)
+write.put = put
+"""
+    )
+    own_backout.home.mkdir(0o700, exist_ok=True)
+    (own_backout.home / "settings.toml").write_text(f'plugins = ["{tmp_path}/dying.py"]\n')
+    a, b = own_backout.workspace / "a", own_backout.workspace / "b"
+    a.write_text(LINES), b.write_text(LINES)
+    own_backout.sh("sed -i 's/^line 5$/agent one/; s/^line 45$/agent two/' a b")
+    b.write_text(THEIRS)
+    rollback = own_backout.json("rollback", "--item", "1.1@2", "--item", "1.2")["rollback"]
+    state = own_backout.json("select", rollback, "--settle", "1.2", "--take", "1")
+    report = own_backout.json("confirm", rollback, "--plan", state["plan"])
+    assert (tmp_path / "died-b").exists() and report["counts"] == {"ok": 2}
+    assert a.read_text() == text("agent one")
+    assert b.read_text() == text(middle="person two", last="agent two")
+    first, second = own_backout.changes()[:2]
+    assert (first["undone_hunks"], second["state"]) == ({"numbers": [2], "total": 2}, "undone")
+    own_backout.rollback("--item", str(report["step"]))
+    assert (a.read_text(), b.read_text()) == (AGENTS, THEIRS)
