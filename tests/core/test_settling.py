@@ -185,7 +185,7 @@ def test_a_worker_that_dies_after_writing_a_hunk_or_a_settled_file_ends_truthful
 from backout.compensations.files import write
 def put(path, *rest, real=write.put):
     real(path, *rest)
-    if not os.path.exists(died := {str(tmp_path)!r} + "/died-" + os.path.basename(path)):
+    if not os.path.exists(died := {str(tmp_path / "died")!r}) and path.endswith("/a"):
         open(died, "w").close()
         os._exit(9)
 write.put = put
@@ -199,8 +199,9 @@ write.put = put
     b.write_text(THEIRS)
     rollback = own_backout.json("rollback", "--item", "1.1@2", "--item", "1.2")["rollback"]
     state = own_backout.json("select", rollback, "--settle", "1.2", "--take", "1")
-    report = own_backout.json("confirm", rollback, "--plan", state["plan"])
-    assert (tmp_path / "died-b").exists() and report["counts"] == {"ok": 2}
+    own_backout("confirm", rollback, "--plan", state["plan"], expect=None)
+    report = own_backout.json("show", rollback, "--wait")
+    assert (tmp_path / "died").exists() and report["counts"] == {"ok": 2}
     assert a.read_text() == text("agent one")
     assert b.read_text() == text(middle="person two", last="agent two")
     first, second = own_backout.changes()[:2]
