@@ -4,8 +4,10 @@ import subprocess
 
 import pytest
 
+from backout.engine.hooks.briefing import undone_since
 from backout.model.errors import BadInput
 from backout.reports.diffs import hunks_of
+from backout.store.store import Store
 from tests.support.trees import LINES, changes, confirm, edit, plan, results, tree, undo
 
 PLACES = {1: "line 5\n", 2: "line 25\n", 3: "line 45\n"}
@@ -32,7 +34,12 @@ async def state_of(task):
 
 
 async def test_hunks_go_one_by_one_and_come_back_in_any_order(task, file, in_process):
-    first = await undo(task, "1.1@2")
+    rollback, state = await plan(task, "1.1@2")
+    shown = in_process("show", rollback.id).stdout
+    assert "-agent 2\n-more 2\n+line 25\n" in shown and "agent 1" not in shown
+    first = await confirm(rollback, state)
+    told, _ = undone_since(Store(in_process.home), task.id, 1)
+    assert "- edited a (only some of its hunks)" in told
     assert file.read_text() == having(1, 3)
     assert first.items[0].detail == "take hunk 2 of 3 out of a"
     assert first.remaining.counts == {"not selected": 1}

@@ -113,7 +113,7 @@ async def test_the_command_line_shows_the_sides_and_settles(task, file, in_proce
     for wrong in (("select", rollback.id, "--take", "1"), settle, (*settle, "--take", "3")):
         in_process(*wrong, expect=2)
     (tmp_path / "mine").write_text(text("from a file", "person two", "agent two"))
-    editing = in_process.using(VISUAL="sed -i '/^<<<</,/^>>>>/c from the editor'")
+    editing = in_process.using(VISUAL="echo noise; sed -i '/^<<<</,/^>>>>/c from the editor'")
     for ran, line in (
         (in_process.json(*settle, "--content", tmp_path / "mine"), "+from a file"),
         (editing.json(*settle, "--tool"), "+from the editor"),

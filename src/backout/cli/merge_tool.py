@@ -13,6 +13,8 @@ from backout.compensations.files.sides import Sides
 from backout.model.errors import BackoutError
 from backout.model.text import one_line
 
+_STDERR = 2
+"""A tool draws there, since the command's own output may be JSON."""
 _AS_THEY_ARE = "* -text -filter -ident -working-tree-encoding\n"
 
 
@@ -43,7 +45,7 @@ def _edit(file: Path) -> int:
     editor = os.environ.get("VISUAL") or os.environ.get("EDITOR")
     if not editor:
         raise BackoutError("There is no merge tool. Set git's merge.tool, or VISUAL or EDITOR.")
-    return subprocess.call(["sh", "-c", f'{editor} "$1"', "sh", file])
+    return subprocess.call(["sh", "-c", f'{editor} "$1"', "sh", file], stdout=_STDERR)
 
 
 def _git_settings(folder: str) -> dict[str, str]:
@@ -88,4 +90,5 @@ def _through_git(sides: Sides, file: Path, own: dict[str, str]) -> int:
         stored = git("hash-object", "-w", "--stdin", given=content)
         entry = b"100644 %b %d\t%b\0" % (stored, stage, os.fsencode(file.name))
         git("update-index", "-z", "--index-info", given=entry)
-    return subprocess.call(["git", "mergetool", "--no-prompt"], cwd=file.parent, env=env)
+    command = ["git", "mergetool", "--no-prompt"]
+    return subprocess.call(command, cwd=file.parent, env=env, stdout=_STDERR)

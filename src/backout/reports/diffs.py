@@ -1,6 +1,7 @@
 """A change's diff, from the saved states in its home."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cache
 from itertools import count
@@ -68,6 +69,14 @@ def hunks_of(home: Path, task: str, item: str | Change) -> list[Hunk]:
         )
         for number, hunk, text in zip(count(1), edit.hunks, edit.texts(), strict=False)
     ]
+
+
+def only_hunks(diff: str, numbers: Collection[int] | None) -> str:
+    """A file's diff with just these hunks. With no numbers, it is as it was."""
+    if not numbers:
+        return diff
+    parts = re.split(r"^(?=@@ )", diff, flags=re.MULTILINE)
+    return "".join(part for number, part in enumerate(parts) if not number or number in numbers)
 
 
 def _named(diff: str, item: str, first: int) -> str:

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from backout.connection.history import ledger_at_home
 from backout.model.audit import Diffed, DiffsPage, DiffsWanted, ItemsPage, ItemsWanted
-from backout.model.change import Change
+from backout.model.change import Change, Hunks
 from backout.model.errors import Refused, StoreError
 from backout.model.rollback import Item, RollbackState
 from backout.model.settings import Settings
@@ -17,7 +17,7 @@ from backout.planning.items import position, resolve
 from backout.planning.safe.payloads import safe_payload
 from backout.planning.safe.prose import names_in
 from backout.planning.safe.secret_forms import without_secrets
-from backout.reports.diffs import diff_of
+from backout.reports.diffs import diff_of, only_hunks
 from backout.store.store import Store
 
 PAGE_ITEMS = 500
@@ -103,12 +103,12 @@ class Excerpts:
 
     def values(self, item: Item) -> tuple[list[str], list[str]]:
         """The lines that it took out and put in. What is no diff stands as the new value."""
-        return self._values(item.item)
+        return self._values(item.item, item.hunks)
 
-    def _read_values(self, item: str) -> tuple[list[str], list[str]]:
+    def _read_values(self, item: str, hunks: Hunks | None) -> tuple[list[str], list[str]]:
         old: list[str] = []
         new: list[str] = []
-        lines, in_hunk = self._diff(item).split("\n"), False
+        lines, in_hunk = only_hunks(self._diff(item), hunks and hunks.numbers).split("\n"), False
         for number, line in enumerate(lines):
             following = lines[number + 1 : number + 3]
             if line.startswith("--- ") and [each[:3] for each in following] == ["+++", "@@ "]:

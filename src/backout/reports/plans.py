@@ -132,11 +132,10 @@ def _forecast(
 
 
 def _previews(chosen: Sequence[Item], rows: Rows) -> Iterator[Text]:
-    merges = [item for item in chosen if item.preview]
+    merges = sorted((item for item in chosen if item.preview), key=lambda item: not item.settled)
     for item in merges[:_SHORT_LIST]:
-        yield from rows.heading(
-            f"{item.item} merges, and makes this change to the file as it is now:"
-        )
+        how = "is settled, and " if item.settled else "" if item.hunks else "merges, and "
+        yield from rows.heading(f"{item.item} {how}makes this change to the file as it is now:")
         yield from diff_lines(item.preview)
     if rest := merges[_SHORT_LIST:]:
         yield from rows.say(f"and {count(len(rest), 'more merge')}; --json has them", "dim")

@@ -87,7 +87,7 @@ class ReversalDraft:
         if merges := not (record.settled or same(wanted, record.before)):
             self.merged = True
             self.notes.append("merges with later changes, which stay")
-        shows = merges or record.settled
+        shows = merges or record.settled or record.partial
         if shows and found and wanted and found.content != wanted.content:
             self.preview += preview(record.name, found, wanted, self.blobs)
 

@@ -75,7 +75,7 @@ def narrowed(finding: Finding, going: Hunks, gone: Hunks | None, blobs: Blobs) -
         content = edit.without(numbers)
         return record.after._replace(content=blobs.put(content), size=len(content))
 
-    part = replace(record, after=without(*out))
+    part = replace(record, after=without(*out), partial=True)
     if len(out) + len(going.numbers) < going.total:
         part = replace(part, before=without(*out, *going.numbers), clean=None)
     update = {"data": part.finding().data, "reverse": f"take {going} out of {record.name}"}

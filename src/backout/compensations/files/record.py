@@ -31,6 +31,8 @@ class FileRecord:
     """Why what the step left here may exist nowhere else."""
     sidecars: Differences | None = None
     """For a SQLite database: its log files, by the ends of their names."""
+    partial: bool | None = None
+    """Only in a rollback: it stands for some hunks of a change."""
     settled: tuple[str, str] | None = None
     """Only in a rollback: the content that a person saw in conflict, and what they made of it."""
 

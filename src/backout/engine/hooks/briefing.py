@@ -16,19 +16,24 @@ _LISTED = 30
 def undone_since(store: Store, task: str, step: int) -> tuple[str, int]:
     """What the rollbacks after that step undid, and the step up to which that is now told."""
     items: set[str] = set()
+    partly: set[str] = set()
     for number in store.tickets.numbers(task):
         ticket = store.tickets.at(task, number) if number > step else None
         if ticket and ticket.order.rollback:
             if ticket.result is None:
                 break
             items.update(unpack_items(ticket.result.undone))
+            partly.update(ticket.result.undone_hunks)
         step = max(step, number)
+    items, partly = items | partly, partly - items
     if not items:
         return "", step
     steps = sorted({position(item)[0] for item in items})
     changes = [c for n in steps for c in store.changes.of_step(task, n) if c.item in items]
     lines = (
-        f"- {change.label}" + (" (an earlier undo, so that work is back)" if change.undoes else "")
+        f"- {change.label}"
+        + (" (an earlier undo, so that work is back)" if change.undoes else "")
+        + " (only some of its hunks)" * (change.item in partly)
         for change in changes
     )
     shown = listed(lines, _LISTED, "\n")
