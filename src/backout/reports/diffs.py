@@ -71,7 +71,7 @@ def hunks_of(home: Path, task: str, item: str | Change) -> list[Hunk]:
     ]
 
 
-def only_hunks(diff: str, numbers: Collection[int] | None) -> str:
+def only_hunks(diff: str, numbers: Collection[int]) -> str:
     """A file's diff with just these hunks. With no numbers, it is as it was."""
     if not numbers:
         return diff

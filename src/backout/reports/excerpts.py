@@ -108,7 +108,8 @@ class Excerpts:
     def _read_values(self, item: str, hunks: Hunks | None) -> tuple[list[str], list[str]]:
         old: list[str] = []
         new: list[str] = []
-        lines, in_hunk = only_hunks(self._diff(item), hunks and hunks.numbers).split("\n"), False
+        diff = only_hunks(self._diff(item), hunks.numbers if hunks else ())
+        lines, in_hunk = diff.split("\n"), False
         for number, line in enumerate(lines):
             following = lines[number + 1 : number + 3]
             if line.startswith("--- ") and [each[:3] for each in following] == ["+++", "@@ "]:

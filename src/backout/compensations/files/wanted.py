@@ -1,5 +1,7 @@
 """What a path should hold once its step's change is taken out, and everyone else's is left in."""
 
+from typing import Any
+
 from backout.compensations.files import git, merge
 from backout.compensations.files.entry import Entry, differs, is_folder
 from backout.compensations.files.hunks import is_text
@@ -35,7 +37,7 @@ def wanted_state(record: FileRecord, found: Entry | None, blobs: Blobs) -> Entry
     if not (before and after and found and before.type == after.type == found.type):
         what = "deleted" if found is None else "changed" if after else "made again"
         raise Conflict(f"{what} since the step")
-    fields = {}
+    fields: dict[str, Any] = {}
     for name in ("mode", "owner", "xattrs", "content"):
         old, new, now = (getattr(entry, name) for entry in (before, after, found))
         if name == "content" and record.settled and now in record.settled:
