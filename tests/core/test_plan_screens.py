@@ -3,6 +3,8 @@
 import pytest
 from rich.cells import cell_len
 
+from backout.cli import screen
+from backout.cli.rollback_view import present
 from backout.compensations.shared.diffs import state_diff
 from backout.model.entries import Header
 from backout.model.rollback import Item, RollbackState
@@ -230,3 +232,21 @@ def test_values_go_from_the_steps_to_the_earlier_one(before, after, shown):
 def test_values_never_go_to_history_even_when_it_takes_whole_texts():
     changed = item("1.1", "update", "a", reverts=["a: 2 → 1"])
     assert safe_payload(changed, lambda whole, _safe: whole).reverts == ()
+
+
+def test_the_offer_folds_and_its_command_holds_all_that_is_ticked(monkeypatch, capsys):
+    monkeypatch.setattr(screen.console(), "_width", 80)
+    why = {"fold": "htmlcov/", "selected": False, "doubtful": True, "notes": ["git ignores it"]}
+    pages = [item(f"2.{n}", "create", f"htmlcov/{n}", **why) for n in range(90, 0, -1)]
+    edits = [item(f"1.{n}", "update", DEEP if n == 77 else f"f{n}") for n in range(77, 0, -1)]
+    present(state(*pages, *edits, phase="selecting"), wants_json=False)
+    shown = capsys.readouterr().out.splitlines()
+    assert shown[1:7] == [
+        "77 of 167 items ticked.",
+        "",
+        "[ ] 2.1   htmlcov/: 90 changes (2.1-90) [doubtful]",
+        "          git ignores it",
+        "[x] 1.77  edited",
+        f"          {DEEP}",
+    ]
+    assert shown[-1] == "Next: backout select r 1.1-77"

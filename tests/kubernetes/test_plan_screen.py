@@ -33,7 +33,7 @@ def test_145_items_have_totals_and_values_and_kubectls_bookkeeping_is_one_row(pr
     assert "replicas: 5 → 2" in shown and 'LEVEL: "level-loud" → "level-quiet"' in shown
     assert "last-applied" not in shown and "hunter2" not in shown
     assert shown.count("kubectl's bookkeeping: 80 things") == 1
-    narrow = [each.plain for each in plan_lines(RollbackState(**planned), 80)]
+    narrow = [each.plain for each in plan_lines(RollbackState(**planned, selected=145), 80)]
     assert max(map(len, narrow)) <= 80 and len(narrow) < 140
     assert set(" ".join(narrow).split()) <= set(shown.split())
 

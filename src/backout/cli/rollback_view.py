@@ -21,10 +21,10 @@ from backout.model.approvals import next_to_confirm, signing_options
 from backout.model.change import INFERRED
 from backout.model.errors import Refused
 from backout.model.rollback import WAITING, Item, RollbackState
-from backout.model.text import count, listed, quote
+from backout.model.text import count, listed, one_line, quote
 from backout.planning.items import pack_items
 from backout.reports.lines import wrapped
-from backout.reports.plan_rows import ROWS
+from backout.reports.plan_rows import ROWS, path_in
 from backout.reports.plans import plan_lines, proof_lines, report_lines
 
 _UNTOUCHED = "Nothing was undone."
@@ -145,13 +145,13 @@ def _print_offer(state: RollbackState) -> None:
         item, runs = group[-1], listed(pack_items(each.item for each in group), 3)
         label = f"{item.fold}: {count(len(group), 'change')} ({runs})" if group[1:] else item.label
         flags = dict.fromkeys(mark for each in group for mark in marks(each))
-        words = Text.assemble(text(label), *(Text.assemble(" [", word(f), "]") for f in flags))
+        words = Text.assemble(one_line(label), *(Text.assemble(" [", word(f), "]") for f in flags))
         if item.doubtful and item.notes and item.notes[-1] != INFERRED:
             words.append_text(text(f"\n{item.notes[-1]}", "dim"))
         lead = Text.assemble(
             "[x] " if item.selected else "[ ] ", (item.item.ljust(size + 2), "cyan")
         )
-        print_lines(wrapped(words, console().width, lead))
+        print_lines(wrapped(words, console().width, lead, path_in(label, item)))
     if more := len(state.items) + state.omitted - sum(map(len, shown)):
         line(f"and {more:,} more; --json lists them", style="dim")
     packed = pack_items(ticked)

@@ -33,7 +33,7 @@ def wrapped(whole: Text, width: int, lead: Text | str = "", keep: str = "") -> l
     """Broken only at spaces, and hanging under `lead`. A word that is too long runs over, so that
     it can be copied. A quoted command counts as one word, and so does `keep`."""
     words = re.compile(rf"(?:{re.escape(keep)}|{_WORD})+" if keep else rf"(?:{_WORD})+")
-    lead, lines = Text.assemble(lead), []
+    lead, lines = Text.assemble(lead), list[Text]()
     indent = lead.cell_len
     for paragraph in whole.split(allow_blank=True):
         paragraph.expand_tabs()

@@ -36,7 +36,7 @@ class Rows:
     def row(self, change: Change, words: str, *tags: Text) -> list[Text]:
         number = text(f"  {change.item}".ljust(self._indent), "cyan")
         whole = Text.assemble(one_line(words), *(Text.assemble(" [", tag, "]") for tag in tags))
-        return wrapped(whole, self.width, number, keep=_path_in(words, change))
+        return wrapped(whole, self.width, number, keep=path_in(words, change))
 
     def under(self, words: str, style: str = "") -> list[Text]:
         return wrapped(text(words, style), self.width, " " * self._indent)
@@ -136,7 +136,7 @@ def _notes(thing: Thing) -> list[str]:
     return list({note: None for item in items for note in item.notes if note != INFERRED})
 
 
-def _path_in(words: str, change: Change) -> str:
+def path_in(words: str, change: Change) -> str:
     """A file's path as the words spell it, since it may hold spaces."""
     path = change.id if change.id.startswith("file:") and " " in change.id else ""
     ends = (path[at + 1 :] for at, letter in enumerate(path) if letter in ":/")
