@@ -152,5 +152,9 @@ async def test_a_diff_names_its_hunks_and_is_still_a_patch(task, file, here, in_
     patch = in_process("diff", "--task", task.id, "1.1").stdout
     headings = [line for line in patch.split("\n") if line.startswith("@@")]
     assert [line.split()[-1] for line in headings] == ["1.1@1", "1.1@2", "1.1@3"]
-    subprocess.run(["git", "apply", "-R"], input=patch.encode(), cwd=here, check=True)
-    assert file.read_text() == LINES
+    assert "no hunk 4" in in_process("diff", "--task", task.id, "1.1@4", expect=2).stderr
+    one = in_process("diff", "--task", task.id, "1.1@2").stdout
+    for given, left in ((one, having(1, 3)), (patch, LINES)):
+        file.write_text(having(1, 2, 3))
+        subprocess.run(["git", "apply", "-R"], input=given.encode(), cwd=here, check=True)
+        assert file.read_text() == left

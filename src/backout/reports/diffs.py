@@ -13,7 +13,7 @@ from backout.compensations.registry import compensation_for, use_plugins
 from backout.connection.history import ledger_at_home
 from backout.connection.settings import read_settings
 from backout.model.change import Change
-from backout.model.errors import BackoutError
+from backout.model.errors import BackoutError, BadInput
 from backout.store.store import Store
 
 _HEADING = re.compile(r"^@@ .* @@$", re.MULTILINE)
@@ -76,6 +76,8 @@ def only_hunks(diff: str, numbers: Collection[int]) -> str:
     if not numbers:
         return diff
     parts = re.split(r"^(?=@@ )", diff, flags=re.MULTILINE)
+    if unknown := [number for number in numbers if not 0 < number < len(parts)]:
+        raise BadInput(f"There is no hunk {min(unknown)}: that diff has {len(parts) - 1}.")
     return "".join(part for number, part in enumerate(parts) if not number or number in numbers)
 
 

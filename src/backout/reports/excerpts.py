@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import TypeVar
@@ -9,7 +10,7 @@ from typing import TypeVar
 from backout.connection.history import ledger_at_home
 from backout.model.audit import Diffed, DiffsPage, DiffsWanted, ItemsPage, ItemsWanted
 from backout.model.change import Change, Hunks
-from backout.model.errors import Refused, StoreError
+from backout.model.errors import BadInput, Refused, StoreError
 from backout.model.rollback import Item, RollbackState
 from backout.model.settings import Settings
 from backout.model.text import REDACTED, withheld
@@ -108,7 +109,9 @@ class Excerpts:
     def _read_values(self, item: str, hunks: Hunks | None) -> tuple[list[str], list[str]]:
         old: list[str] = []
         new: list[str] = []
-        diff = only_hunks(self._diff(item), hunks.numbers if hunks else ())
+        diff = self._diff(item)
+        with suppress(BadInput):  # The diff then says why it cannot be shown.
+            diff = only_hunks(diff, hunks.numbers if hunks else ())
         lines, in_hunk = diff.split("\n"), False
         for number, line in enumerate(lines):
             following = lines[number + 1 : number + 3]

@@ -11,9 +11,9 @@ from backout.client.api import Client
 from backout.client.pages import remote_diffs
 from backout.client.paths import item_in
 from backout.model.change import Change
-from backout.planning.items import pack_items, resolve
+from backout.planning.items import hunks_named, pack_items, resolve, without_hunks
 from backout.planning.paths import changes_at, is_path
-from backout.reports.diffs import diff_of
+from backout.reports.diffs import diff_of, only_hunks
 
 
 @click.command()
@@ -24,8 +24,8 @@ from backout.reports.diffs import diff_of
 async def command(client: Client, items: tuple[str, ...], task: str | None, as_json: bool) -> None:
     """Show what changes did, from before to after.
 
-    An ITEM is a step (3), a range (3-7), a change (3.2), a change's id, or the path of a file or
-    a folder. With none, it shows every change that has not been undone.
+    An ITEM is a step (3), a range (3-7), a change (3.2), a hunk (3.2@1), a change's id, or the
+    path of a file or a folder. With none, it shows every change that has not been undone.
     """
     named = await client.find_task(task, reading=True)
     ledger, session = await named.ledger(), client._session
@@ -33,6 +33,7 @@ async def command(client: Client, items: tuple[str, ...], task: str | None, as_j
     names = [
         name for typed in items for name in _names(item_in(ledger, typed, reading=True), every)
     ]
+    hunks, names = hunks_named(names, every), without_hunks(names)
     found: Iterable[tuple[Change, str]]
     if session.store and session.store.tasks.has(named.id):
         standing = {change.item for change in every if change.stands}
@@ -41,6 +42,7 @@ async def command(client: Client, items: tuple[str, ...], task: str | None, as_j
     else:
         found = [(each, each.diff) for each in await remote_diffs(session, named.id, names)]
         wanted = {change.item for change, _ in found}
+    found = ((change, only_hunks(diff, hunks.get(change.item, ()))) for change, diff in found)
     if as_json:
         print_json([change.model_dump(mode="json") | {"diff": diff} for change, diff in found])
         return

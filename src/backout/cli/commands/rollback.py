@@ -11,7 +11,13 @@ from backout.reports.proposals import heading
 
 @click.command()
 @click.argument("wanted", metavar="[FILTER]", required=False)
-@click.option("--item", "items", multiple=True, metavar="ITEM", help="Select it. Repeatable.")
+@click.option(
+    "--item",
+    "items",
+    multiple=True,
+    metavar="ITEM",
+    help="Select it, or one hunk as 3.2@1. Repeatable.",
+)
 @force_option
 @click.option("--turn", metavar="last|N|N-M", help="Only what an agent did for those requests.")
 @click.option("--no-wait", is_flag=True, help="Print the state and the next command, and return.")
