@@ -42,7 +42,8 @@ def test_a_servers_log_is_not_ticked_and_the_undo_exits_0(backout, claude, how):
         assert (changes["app.py"]["doubtful"], changes["dev.log"]["doubtful"]) == (False, True)
         why = "has it open for writing" if how == "held open" else "it is a log"
         assert why in changes["dev.log"]["notes"][-1]
-        backout.rollback("files")
+        plan = backout.json("undo", "--no-wait")
+        backout("confirm", plan["rollback"], "--plan", plan["plan"], expect=0)
     assert (backout.workspace / "app.py").read_text() == "old\n"
     assert (backout.workspace / "dev.log").read_text().startswith(logged)
 
@@ -62,6 +63,8 @@ def test_a_coverage_report_is_one_row_and_is_undone(backout, claude):
     backout.outside("mkdir htmlcov; touch htmlcov/{index,a_py,b_py}.html")
     claude.end(call)
     assert [(c["fold"], c["doubtful"]) for c in backout.changes()] == [("htmlcov/", False)] * 4
+    shown = backout("log").stdout
+    assert "htmlcov/" in shown and "index.html" not in shown
     backout.rollback("files")
     assert not (backout.workspace / "htmlcov").exists()
 
@@ -127,3 +130,8 @@ def test_a_projects_ignored_paths_are_recorded_and_hide_nothing(backout):
     assert changes["var/a"]["fold"] == changes["var/b"]["fold"] != changes["var/named"]["fold"]
     backout.rollback("all")
     assert {*tree(backout.workspace / "var").values()} == {"old\n"}
+
+
+def test_an_ignore_pattern_that_can_match_nothing_is_refused(backout):
+    (backout.workspace / ".backout.yaml").write_text("ignore: [../logs]\n")
+    assert "would match nothing" in backout("start", expect=2).stderr

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import time
+from contextlib import ExitStack
 
 import pytest
 
@@ -141,6 +142,7 @@ def test_a_long_commands_own_work_stays_ticked(judge, command, happened):
     [
         ("pytest", SAVE, ""),
         ("black .", "echo more | tee -a dev.log events.jsonl", "dev.log events.jsonl"),
+        ("./serve --log dev.log &", "echo x > dev.log", "dev.log"),
         ("black src", "touch src/.DS_Store", "src/.DS_Store"),
         ("touch src/b.py", "echo rebuilt > out/app.js", "out/app.js"),
     ],
@@ -160,6 +162,16 @@ def test_a_short_command(judge, command, happened, doubted):
 def test_an_editor_that_saves_beside_a_formatter(judge, happened, doubted):
     happened += "; echo formatted > src/b.py"
     assert judge("black src", happened, 1, before="touch src/.a.py.swp")[0] == {*doubted.split()}
+
+
+def test_a_file_that_another_process_holds_is_the_steps_only_if_named(judge, tmp_path):
+    (root := tmp_path / "project").joinpath("data").mkdir()
+    names = ("data/queue", "named", "server.log")
+    with ExitStack() as held:
+        for name in names:
+            held.enter_context((root / name).open("a"))
+        doubted, _ = judge("./run named > server.log", f"echo x | tee {' '.join(names)}", 0.5)
+    assert doubted == {"data/queue", "server.log"}
 
 
 def test_ignored_files_fold_but_no_secret_or_lone_delete_does(judge):

@@ -99,7 +99,7 @@ def _is_named_as_a_read(name: str) -> bool:
 
 def _outcome(said: Fields) -> Fields:
     outcome = {"background": bool(said.get("background")), "exit_code": said.get("exit_code")}
-    if type(took := said.get("milliseconds")) in (int, float) and 0 <= took < 1e10:
+    if isinstance(took := said.get("milliseconds"), (int, float)) and 0 <= took < 1e10:
         outcome["began"] = time.time() - _own_age() - took / 1000
     if outcome["exit_code"] is not None:
         return outcome

@@ -32,7 +32,9 @@ _LATE_SECONDS, _LATE_IF_NAMED_SECONDS = 0.25, 1.5
 """How much later than the true one a reported start may be."""
 
 _LOG = re.compile(r"\.log(\.[\d-]+)?$|/nohup\.out$")
-_LOG_IF_IGNORED = re.compile(r"\.(out|err|jsonl|ndjson)$|/logs?/[^/]+$|[/._-]log(\.txt)?$")
+_LIKE_A_LOG = re.compile(
+    _LOG.pattern + r"|\.(out|err|jsonl|ndjson)$|/logs?/[^/]+$|[/._-]log(\.txt)?$"
+)
 _SECRETS = re.compile(r"/\.env[^/]*$|\.env$")
 _EDITORS_OWN = re.compile(r"\.(.+)\.(?:sw[n-p]|kate-swp)|\.#(.+)|#(.+)#|\.~lock\.(.+)#")
 _SOURCE = re.compile(
@@ -58,6 +60,7 @@ class Circumstances:
     ended: float
     began: float | None = None
     """When the command really did, if the agent says so."""
+    detached: bool = False
     callers: Collection[int] = ()
     """Processes whose writes are the step's."""
     project_ignores: Callable[[str], bool] = lambda _path: False
@@ -109,9 +112,11 @@ class Doubts:
         if record.after is None:
             is_swap = self._edited_name(path) and os.path.isdir(_folder(record))
             return _EDITORS if is_swap and not itself else None
-        is_log = self._is_log(record)
-        if (is_log or not itself) and (holder := self._holder(record, is_log=is_log)):
+        if holder := self._holder(record, named=itself):
             return f"{holder} has it open for writing"
+        is_log = self._is_log(record)
+        if is_log and (self._step.detached or self._reach.leaves_running):
+            return "it is the log of a program that was left running"
         if itself:
             return None
         if is_litter(path):
@@ -176,21 +181,17 @@ class Doubts:
         return bool(_GENERATED.search(start[:300]))
 
     def _is_log(self, record: FileRecord) -> bool:
-        """It is named like one. Unless git ignores it, it was there before and has only grown."""
+        """An ignored `.log` file is one. With only one of those two signs, it must have grown."""
         path, old, new = self._relative(record), record.before, record.after
-        if not (new and new.type == "file") or (old and old.inode != new.inode):
+        if not (new and new.type == "file" and _LIKE_A_LOG.search(path)) or _SECRETS.search(path):
             return False
-        if not (_LOG.search(path) or _LOG_IF_IGNORED.search(path)) or _SECRETS.search(path):
-            return False
-        if old:
-            return old.size < new.size and bool(_LOG.search(path) or self._label(record))
-        return bool(
-            _LOG.search(path) and (self._label(record) or self._holder(record, is_log=True))
-        )
+        grew = bool(old and old.inode == new.inode and old.size < new.size)
+        return grew + bool(_LOG.search(path)) + bool(self._label(record)) > 1
 
-    def _holder(self, record: FileRecord, *, is_log: bool) -> str | None:
+    def _holder(self, record: FileRecord, *, named: bool) -> str | None:
+        is_log = _LIKE_A_LOG.search(self._relative(record))
         # Only Linux can tell that a file is closed without a look at every process.
-        if record.after and (sys.platform == "linux" or is_log or record.sidecars):
+        if is_log or (not named and (sys.platform == "linux" or record.sidecars)):
             holder = self._open_files.holder(record.path)
             return str(holder) if holder and holder.pid not in self._step.callers else None
         return None

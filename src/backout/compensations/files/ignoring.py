@@ -4,6 +4,7 @@ import os
 import re
 from contextlib import suppress
 from functools import cache, lru_cache
+from typing import Any
 
 from pathspec import GitIgnoreSpec
 
@@ -62,7 +63,7 @@ class Ignored:
 @lru_cache(maxsize=256)
 def _compiled(text: str) -> GitIgnoreSpec:
     """As git does, it skips a line that is no pattern."""
-    patterns = []
+    patterns: list[Any] = []
     for line in text.removeprefix("\ufeff").splitlines():
         with suppress(ValueError, re.error):
             patterns += GitIgnoreSpec.from_lines([line]).patterns

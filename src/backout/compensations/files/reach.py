@@ -62,6 +62,7 @@ class Reach:
     def __init__(self, text: str, cwd: str) -> None:
         self._script, self._cwd = parse(text), cwd
         self._commands = [(each, _kind(each)) for each in self._script.commands]
+        self.leaves_running = any(each.background for each in self._script.commands)
 
     def redirects_to(self, path: str) -> bool:
         return path in self._redirected

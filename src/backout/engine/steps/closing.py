@@ -109,6 +109,7 @@ class Closing:
             captured=ticket.before.get("began", 0) / 1e9 or ticket.claimed or ended,
             ended=ended,
             began=ending.began,
+            detached=order.detached or ending.detached,
             callers=[each.pid for each in order.processes],
             project_ignores=partial(is_ignored, task.header.limits),
         )
