@@ -32,10 +32,11 @@ def test_the_help_leads_with_the_six_daily_commands_and_imports_none(env):
         assert f"{name}{summary}".replace(" ", "") in "".join(page.split())
 
 
-def test_completing_in_a_home_that_was_never_used_makes_nothing(own_backout):
+def test_completing_or_blaming_in_a_home_that_was_never_used_makes_nothing(own_backout):
     words = {"COMP_WORDS": "backout log --task ", "COMP_CWORD": "3"}
     done = own_backout.using(_BACKOUT_COMPLETE="bash_complete", **words)()
-    assert (done.stdout.strip(), done.stderr) == ("", "") and not own_backout.home.exists()
+    assert (done.stdout.strip(), done.stderr) == ("", "")
+    assert own_backout.json("blame", "a")["changes"] == [] and not own_backout.home.exists()
 
 
 @pytest.mark.slow

@@ -30,7 +30,7 @@ class _Completed(click.types.StringParamType):
     ) -> list[CompletionItem]:
         found: dict[str, str] = {}
         with suppress(BackoutError, OSError):  # A message would land in the line being typed.
-            if (home() / "store/store.db").exists():
+            if Store.exists(home()):
                 for value, meaning in self.offers(Store(home()), ctx, incomplete):
                     # click's script for bash quotes nothing, and a file may be named `$(…)`.
                     if value.startswith(incomplete) and shlex.quote(value) == value:

@@ -26,3 +26,8 @@ class Store:
         self.gates = GateTable(self.database)
         self.approvals = ApprovalTable(self.blobs)
         self.rollbacks = RollbackTable(self.database)
+
+    @staticmethod
+    def exists(home: Path) -> bool:
+        """Opening one makes it, which a mere look must not."""
+        return (home / "store" / "store.db").exists()

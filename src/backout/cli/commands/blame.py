@@ -27,14 +27,7 @@ def command(thing: str, as_json: bool) -> None:
     """
     if not thing.strip():
         raise BadInput("Name a path, or a part of a resource's id.")
-    store = Store(home())
-    default = store.tasks.newest_holding(here())
-    workspace = store.tasks.get(default).workspace if default else None
-    is_path = is_spelled_as_path(thing) and (os.path.lexists(thing) or not os.path.isabs(thing))
-    # A file that is here, and that nothing changed, must not get the history of its namesakes.
-    nearby = [] if os.path.lexists(thing) else store.tasks.overlapping(workspace or here())
-    part = None if is_path else one_line(thing)
-    changes, warnings = blame(store, spellings(thing, workspace), part, nearby)
+    changes, warnings = _find(Store(home()), thing) if Store.exists(home()) else ([], [])
     for warning in warnings:
         tell(warning)
     if as_json:
@@ -43,6 +36,15 @@ def command(thing: str, as_json: bool) -> None:
         _print(changes)
     else:
         line(f'No task in this home changed "{one_line(thing)}".')
+
+
+def _find(store: Store, thing: str) -> tuple[list[Blamed], list[str]]:
+    default = store.tasks.newest_holding(here())
+    workspace = store.tasks.get(default).workspace if default else None
+    is_path = is_spelled_as_path(thing) and (os.path.lexists(thing) or not os.path.isabs(thing))
+    # A file that is here, and that nothing changed, must not get the history of its namesakes.
+    nearby = [] if os.path.lexists(thing) else store.tasks.overlapping(workspace or here())
+    return blame(store, spellings(thing, workspace), None if is_path else one_line(thing), nearby)
 
 
 def _print(changes: list[Blamed]) -> None:

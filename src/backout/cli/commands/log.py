@@ -10,6 +10,7 @@ from backout.cli.ledger_view import print_ledger
 from backout.cli.ledgers import others, readable
 from backout.cli.screen import line
 from backout.client.api import Client
+from backout.client.paths import KEYWORDS
 from backout.model.errors import BadInput
 from backout.model.ledger import Ledger
 from backout.reports.searching import Found, Grep, keep_matching, keep_since, moment
@@ -48,13 +49,14 @@ async def command(
     current = await (readable(named) if spans else named.ledger())
     search = None if grep is None else _grep(client, named.id, grep)
     narrowed = bool(wanted or start or search)
+    is_search = wanted and wanted.casefold() not in KEYWORDS
 
     def narrow(ledger: Ledger) -> tuple[Ledger, Found | None]:
         if wanted:  # First, since a path is followed through later moves.
             keep_matching(ledger, wanted)
         if start:
             keep_since(ledger, start)
-        return ledger, search.narrow(ledger) if search else {} if wanted else None
+        return ledger, search.narrow(ledger) if search else {} if is_search else None
 
     every = [narrow(each) async for each in others(client, current, start)] if spans else []
     every.append(narrow(current))
