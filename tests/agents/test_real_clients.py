@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -109,11 +110,18 @@ def test_files_and_a_bucket_are_recorded_and_undone_one_step_at_a_time(backout, 
     assert conversation.task == f"{agent}-{first.get('session_id') or first['sessionId']}"
     story.check_and_undo_the_middle(conversation)
 
+    again, asked = RESUME.get(agent, ["--continue"]), len(model.requests)
+    shown = client.ask("/rollback last", [], *again, expect=int(agent in ("opencode", "copilot")))
+    code = json.loads((backout.home / "agents/plans" / conversation.task).read_text())["code"]
+    assert len(model.requests) == asked
+    assert agent == "codex" or f"/rollback confirm {code}" in shown  # Only its TUI shows why.
+
     gated = "git push --force nowhere main; touch pushed"
     client.backout.env["BACKOUT_HOOK_GATE_WAIT"] = "0.1"
     script = [story.shell(agent, each) for each in (f"aws s3 mb s3://{bucket}", gated)]
-    client.ask("Make a bucket", script, *RESUME.get(agent, ["--continue"]))
+    client.ask("Make a bucket", script, *again)
 
+    assert f"confirm {code}" not in model.heard and "Undo request" not in model.heard
     assert "the user undid 1 change" in model.heard
     assert f"backout approve 8 --task {conversation.task}" in model.heard
     assert "pushed" not in tree(backout.workspace)
@@ -176,6 +184,15 @@ def test_claude_code_with_a_subagent_the_background_a_refusal_and_the_rollback_c
     assert "[x] 4.1" in shown and "1.1" not in shown
     assert f"backout rollback --task {client.conversation().task} ready" in shown
 
+    confirm = re.search(r"/rollback confirm \w+", client.ask("/rollback 1", [], "--continue"))[0]
+    claude = need("agents") / "bin/claude"
+    (client.home / "nested.sh").write_text(f"{claude} -p --continue '{confirm}' < /dev/null")
+    client.ask("Go on", [story.shell(agent, "sh ~/nested.sh")], "--continue")
+
+    assert "only from a person" in model.heard and "by-subagent" in tree(backout.workspace)
+    client.ask(confirm, [], "--continue")
+    assert "by-subagent" not in tree(backout.workspace)
+
 
 def test_codex_in_its_sandbox_still_records_files(backout, model):
     client = Client(backout, "codex", model)
@@ -191,9 +208,7 @@ def files_of(step):
     return [each.id.rpartition("/")[2] + "?" * each.doubtful for each in step.changes]
 
 
-def test_opencode_with_a_subagent_a_patch_a_failure_a_refusal_and_the_rollback_command(
-    backout, model
-):
+def test_opencode_with_a_subagent_a_patch_a_failure_and_a_refusal(backout, model):
     client, agent = Client(backout, "opencode", model), "opencode"
     path = client.home / ".config/opencode/opencode.json"
     rules = {"permission": {"*": "allow", "bash": {"*": "allow", "touch refused": "deny"}}}
@@ -214,10 +229,6 @@ def test_opencode_with_a_subagent_a_patch_a_failure_a_refusal_and_the_rollback_c
     assert list(map(files_of, ledger.steps)) == [["by-subagent"], [], ["patched"], []]
     assert [step.state for step in ledger.steps] == ["done", "failed", "done", "in_doubt"]
     assert len(ledger.turns) == 1 and "only a person may" in model.heard
-
-    client.ask("/rollback patched", [], "--continue")
-
-    assert f"backout rollback --task {ledger.task} patched" in model.heard
 
 
 def test_copilot_with_a_subagent_edits_at_once_the_background_and_claude_codes_hooks(
@@ -255,11 +266,6 @@ def test_copilot_with_a_subagent_edits_at_once_the_background_and_claude_codes_h
     assert (client.home / "loaded").exists()
     known = (backout.home / "agents/conversations").glob(f"*{ledger.task.partition('-')[2]}")
     assert [each.name for each in known] == [ledger.task]
-
-    asked = len(model.requests)
-    shown = client.ask("/rollback files", [], "--continue", expect=1)
-
-    assert len(model.requests) == asked and "[x] 2.1" in shown
 
 
 def test_copilot_with_a_model_that_patches(backout, model):

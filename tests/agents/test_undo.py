@@ -1,13 +1,26 @@
 """`backout undo` and `redo` over a conversation's requests."""
 
+import subprocess
+import sys
+
 import pexpect
 import pytest
 
 from backout import connect_sync
 from tests.agents.driver import tree
+from tests.support.isolation import eventually
 from tests.support.product import BACKOUT
 
 pytestmark = pytest.mark.slow
+
+COMMIT = "git add -A && git -c user.name=a -c user.email=a@example.com commit -qm work"
+SERVER = """
+import time
+with open("dev.log", "a", buffering=1) as log:
+    while True:
+        log.write("GET /\\n")
+        time.sleep(0.02)
+"""
 
 
 def carry_out(backout, *command):
@@ -65,3 +78,37 @@ def test_only_a_y_pressed_after_the_plan_confirms(backout):
             terminal.expect(pexpect.EOF, timeout=90)
         assert (terminal.exitstatus, tree(backout.workspace)) == (0, files)
         assert said in terminal.before.decode()
+
+
+def test_going_back_across_a_new_branch_and_commits_while_a_server_logs(backout, claude):
+    here, lines = backout.workspace, "".join(f"line {n}\n" for n in range(20))
+    backout.outside(f"git init -qb main; echo dev.log > .gitignore; echo 0 > old.py; {COMMIT}")
+    with subprocess.Popen([sys.executable, "-c", SERVER], cwd=here) as server:
+        try:
+            eventually((here / "dev.log").exists)
+            claude.write("app.py", lines)
+            claude.prompt("second request")
+            claude.sh(f"echo second >> app.py; sleep 0.1; {COMMIT}")
+            claude.prompt("third request")
+            claude.write("app.py", f"third\n{lines}second\n")
+            claude.sh("mkdir lib; echo 3 > lib/util.py; sleep 0.1")
+            claude.sh(COMMIT)
+            claude.prompt("fourth request")
+            claude.sh("git switch -qc feature")
+            claude.sh(f"sed -i 's/line 9/fourth/' app.py; git rm -q old.py; {COMMIT}")
+            claude.write("lib/util.py", "4")
+            claude.prompt("fifth request")
+            claude.sh(f"git mv lib/util.py lib/tools.py; sleep 0.1; {COMMIT}")
+            claude.write("new.py", "5")
+
+            state = carry_out(backout, "undo", "--to", "3")
+        finally:
+            server.kill()
+
+    assert state["turns"] == [3, 4, 5]
+    assert {each["label"] for each in state["unticked"]} == {"edited dev.log"}
+    assert {each.name for each in here.iterdir()} == {
+        *(".git", ".gitignore", "dev.log", "app.py", "old.py")
+    }
+    assert (here / "app.py").read_text() == f"{lines}second\n"
+    assert backout.outside("git rev-list --count feature") == "5\n"

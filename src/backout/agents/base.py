@@ -13,8 +13,8 @@ from backout.local.agents import agent_named
 Problem = tuple[Literal["warning", "failed"], str]
 UNSEEN = "Files are recorded, but infrastructure commands are not"
 ROLLBACK_COMMAND = """---
-description: Show what Backout can undo in this conversation
-argument-hint: "[all|files|infra|filter]"
+description: Undo or redo this conversation's work with Backout
+argument-hint: "[last|to N|ITEM...|redo|confirm CODE|approve STEP|help]"
 disable-model-invocation: true
 ---
 Backout's hook answers /rollback itself, so you see this only when it is not recording here.

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from backout.agents.base import ROLLBACK_COMMAND, Problem, Setup, read_text, setting
+from backout.agents.base import Problem, Setup, read_text, setting
 
 
 class ClaudeCodeSetup(Setup):
@@ -29,7 +29,7 @@ class ClaudeCodeSetup(Setup):
                 f"The sandbox that {path} enables may keep infrastructure commands from Backout's "
                 "socket, and they then refuse to run. Allow the socket, or run them outside it.",
             )
-        if read_text(own := self.other_file) not in ("", ROLLBACK_COMMAND):
+        if self.remove_from_other(read_text(own := self.other_file), ""):
             yield "warning", f"Backout answers /rollback in place of your own {own}. Rename yours."
 
 

@@ -35,7 +35,10 @@ _SHELL_SECONDS = 20
 class CodexSetup(Setup):
     folder_name, folder_variable = ".codex", "CODEX_HOME"
     hooks_name, other_name = "hooks.json", "config.toml"
-    notes = ("Backout's own hooks are marked as trusted, since Codex would skip them.",)
+    notes = (
+        "Backout's own hooks are marked as trusted, since Codex would skip them.",
+        "To undo inside Codex, type a space and then /rollback last.",
+    )
 
     def add_to_other(self, text: str, hooks: str) -> str:
         """A BASH_ENV of the user's own stays."""

@@ -61,15 +61,25 @@ export const Backout = async ({ client, directory }) => {
     config: async (config) => { servers = Object.keys(config.mcp ?? {}) },
     // opencode does not wait for this hook, so the others do.
     event: async ({ event }) => { events = events.then(() => observe(event)).catch(() => {}) },
-    "chat.message": async ({ sessionID }, { parts }) => {
-      const typed = parts.find((part) => part.type === "text" && !part.synthetic)
+    "chat.message": async ({ sessionID, agent, model }, { parts }) => {
+      const typed = parts.find((part) => part.type === "text" && !part.synthetic && !part.ignored)
       if (!typed || (await first(sessionID)) !== sessionID) return
       await events
       if (!started.has(sessionID)) await ask("session.start", sessionID)
       started.add(sessionID)
-      const { tell, show } = await ask("chat.message", sessionID, { prompt: typed.text })
+      const fields = { prompt: typed.text, hides_answers: true }
+      const { tell, show } = await ask("chat.message", sessionID, fields)
       if (tell) parts.push({ ...typed, id: `${typed.id}0`, text: tell, synthetic: true })
-      if (show) typed.text = `${show}\n\nRepeat that to the user as it is, and run nothing.`
+      if (!show) return
+      // An ignored part is shown and never sent. Only an error keeps the model from being called.
+      const answer = [{ type: "text", text: show, ignored: true }]
+      const body = { noReply: true, agent, model, parts: answer }
+      await client.session.prompt({ path: { id: sessionID }, body })
+      if (process.argv.includes("run")) console.log(show) // It prints only the model's words.
+      // This takes the place of the toast that says that the prompt failed.
+      const toast = { message: "Backout answered", variant: "info", duration: 1000 }
+      setTimeout(() => client.tui.showToast({ body: toast }).catch(() => {}), 150)
+      throw new Error("Backout answered /rollback, so the model was not called.")
     },
     "tool.execute.before": async ({ tool, sessionID, callID }, { args }) => {
       const server = servers.filter((each) => tool.startsWith(`${each}_`)).sort().pop()

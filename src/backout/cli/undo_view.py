@@ -9,7 +9,7 @@ import tty
 
 from backout.cli import rollback_view
 from backout.cli.common import print_json
-from backout.cli.screen import console, is_interactive, line
+from backout.cli.screen import is_interactive, line, paragraph
 from backout.client.approver import inside
 from backout.client.rollback import Rollback
 from backout.connection.ssh import AUTO
@@ -42,12 +42,12 @@ async def propose(
         print_json(rollback_view.as_json(state) | about | {"unticked": left})
         return 0
     for text in heading(proposal):
-        _say(text, "yellow" if text in proposal.remarks else "bold")
+        paragraph(text, "yellow" if text in proposal.remarks else "bold")
     if rollback is None:
         line(f"Nothing to {verb}.")
         again = f"rollback --task {quote(task)}"
     for text in left_lines(proposal, f"backout {again}", "--item "):
-        _say(text)
+        (paragraph if text.startswith(" ") else line)(text)
     if rollback is None:
         return 0
     line()
@@ -57,12 +57,8 @@ async def propose(
         state = await rollback_view.follow(rollback) if state.phase == "running" else state
     code = rollback_view.present(state, as_json, titled=True)
     if verb == "undo" and state.phase == "done" and code:
-        _say('The next undo tries the rest again. To go past an item: "backout keep ITEM".')
+        paragraph('The next undo tries the rest again. To go past an item: "backout keep ITEM".')
     return code
-
-
-def _say(text: str, style: str = "") -> None:
-    console().print(text, style=style)
 
 
 async def _ask(

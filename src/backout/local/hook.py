@@ -7,8 +7,8 @@ Whatever goes wrong before a tool runs denies that tool. After it has run, nothi
 import os
 import sys
 
+from backout.local import hook_command, wire
 from backout.local import hook_state as state
-from backout.local import wire
 from backout.local.agents import agent_named
 from backout.local.hook_events import read_event, working_folder
 from backout.local.hook_input import MAX_BYTES, Fields, Malformed, identifier, load, required
@@ -74,6 +74,8 @@ class _Run:
         self.folder = os.environ.get(self.agent.project_variable, "")
         self.workspace: str | None = None
         self.gate: str | None = None
+        self.typed: list[str] | None = None
+        """The words of a `/rollback`. Whatever goes wrong, they must not reach the model."""
         self.is_stranger = False
         """Some other client loaded the agent's settings, and is not held to its contract."""
 
@@ -92,6 +94,10 @@ class _Run:
         self.workspace = self._workspace_of(conversation)
         if self.workspace is None:
             return {}
+        if self.kind == "prompt":
+            self.typed = hook_command.typed_words(payload.get("prompt"))
+        if self.typed is not None:
+            return {"show": self._answer_command(payload, conversation)}
         reply: dict[str, str] = {}
         try:
             told = self._tell_worker(payload, conversation)
@@ -103,6 +109,18 @@ class _Run:
                 reply = prepare_shell(self.home, self.agent, self.kind, conversation)
         return reply | told
 
+    def _answer_command(self, payload: Fields, conversation: str) -> str:
+        if not hook_command.from_a_person(self.agent, payload):
+            return "Backout takes /rollback only from a person, not from a step or an agent."
+        if not self.agent.hides_answers(payload):
+            return f'For /rollback, run "backout install {self.agent.name}" again, and restart.'
+        if state.is_paused(self.home):
+            return 'Backout is paused. Run "backout resume" or "backout undo" in your own terminal.'
+        task = self._tell_worker(payload, conversation)["task"]
+        seconds = signal.getitimer(signal.ITIMER_REAL)[0] * 0.6  # The rest is to start and to end.
+        asked = {"conversation": conversation, "task": task, "words": self.typed}
+        return hook_command.answer(self.home, self.agent, {**asked, "seconds": seconds})
+
     def _tell_worker(self, payload: Fields, conversation: str) -> Fields:
         assert self.kind is not None
         if state.is_paused(self.home):
@@ -112,9 +130,13 @@ class _Run:
             from backout.local.hook_shell import command_variables
 
             return {"env": command_variables(self.home, conversation)}
+        if self.kind == "before" and hook_command.sends_an_approval(self.agent, payload):
+            return {"deny": hook_command.NOT_YOURS}
         event = read_event(self.agent, self.kind, payload)
         if event is None:
             return {}
+        if self.typed is not None:
+            event.update(prompt="", is_command=True)
         event.update(agent=self.agent.name, conversation=conversation, workspace=self.workspace)
         request = {"op": "hook", "event": event, "id": wire.new_id(), "pid": os.getpid()}
         return self._ask({**request, "env": dict(os.environ)})
@@ -131,9 +153,10 @@ class _Run:
     def failure(self, error: Exception) -> "dict[str, str]":
         if isinstance(error, _Overdue) and self.gate:
             return {
-                "deny": f"Backout: this did not run. {self.gate}\nTell the user that, and do not "
-                "answer it yourself. Once they have approved, make exactly the same call again: "
-                "an approval holds for one run of it."
+                "deny": f"Backout: this did not run. {self.gate}\nTell the user that, and that "
+                'they can also type "/rollback approve STEP" here. Do not answer it yourself. '
+                "Once they have approved, make exactly the same call again: "
+                f"an approval holds for one run of it. {self.agent.typing_hint}".rstrip()
             }
         if isinstance(error, Malformed):
             why = f"Backout cannot read this hook input: {error}."
@@ -143,6 +166,8 @@ class _Run:
             why = f"Backout: {error}"
         else:
             why = f"Backout failed: {type(error).__name__}: {error}."
+        if self.typed is not None:
+            return {"show": f'{why} "/rollback status" or "backout log" shows what was done.'}
         if self.kind in ("before", "shell", None):
             return {"deny": f"{why} What cannot be recorded does not run. {HOW_TO_PAUSE}"}
         return {"warn": f'{why} Run "backout doctor", or "backout pause" to stop recording.'}

@@ -9,6 +9,8 @@ from backout.local.agents.base import Agent
 from backout.local.shim_folder import step_variables
 
 AGENT_PID_VARIABLE = "BACKOUT_AGENT_PID"
+_NOT_A_HOOK = 'case ${BASH_EXECUTION_STRING-} in "[ ! -e "*/agents/hook*) return ;; esac\n'
+"""A hook's own shell may read the script too. It must not look like one of the agent's commands."""
 
 
 def shell_script(home: str) -> str:
@@ -33,7 +35,7 @@ def prepare_shell(home: str, agent: Agent, kind: str, conversation: str) -> dict
         if kind == "end":
             state.remove_state(home, "shells", name)
         else:
-            state.write_state(home, "shells", name, text=_script(home, conversation))
+            state.write_state(home, "shells", name, text=_NOT_A_HOOK + _script(home, conversation))
     if kind == "start" and (path := os.environ.get(agent.env_file_variable)):
         with open(path, "ab") as stream:
             stream.write(os.fsencode("\n" + _script(home, conversation)))

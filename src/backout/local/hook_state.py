@@ -6,6 +6,7 @@ agents/AGENT/workspaces      the enabled workspaces, one a line
 agents/AGENT/subagents/ID    the session that a subagent works for, if its hooks do not say
 agents/conversations/NAME    a conversation's workspace, and after a NUL the enabled one if it is
                              in a worktree of that; its age is the conversation's
+agents/plans/NAME            the rollback that a conversation was last shown, and its code
 agents/shells/KEY            puts the shims first on PATH for one conversation's commands
 agents/paused                while it exists nothing is recorded; it holds who paused
 agents/gaps                  earlier pauses, one JSON line each

@@ -145,8 +145,8 @@ def _holds_undone(change: Change, changes: dict[str, Change]) -> list[Change]:
     chain = [change]
     while (earlier := changes.get(chain[-1].undoes or "")) and earlier not in chain:
         chain.append(earlier)
-    is_an_undo = len(chain) % 2 == 0 and (len(chain) == 2 or chain[-1].state == "undone")
-    if change.state == "undone" or not is_an_undo:
+    holds = len(chain) == 2 or chain[-1].state == "undone" or chain[-1].undone_hunks
+    if change.state == "undone" or len(chain) % 2 or not holds:
         return []
     return [chain[-1], *(changes[item] for item in chain[-2].also_undoes if item in changes)]
 

@@ -1,13 +1,10 @@
-"""What a prompt is answered with: the news of a rollback, and `/rollback`."""
+"""What the model is told: the news of a rollback, and what a command destroyed."""
 
 from backout.compensations.files.names import folders_above
 from backout.compensations.files.repository import REPOSITORY
-from backout.model.change import OUTSIDE, Change
-from backout.model.ledger import Ledger
-from backout.model.signals import Scope
-from backout.model.text import command_line, count, listed, one_line
+from backout.model.change import OUTSIDE
+from backout.model.text import count, listed
 from backout.planning.items import position, unpack_items
-from backout.planning.selection import candidates, starts_ticked
 from backout.store.store import Store
 
 _LISTED = 30
@@ -61,29 +58,4 @@ def destroyed(store: Store, task: str, step: int) -> str:
         f"Backout: step {step} {listed(tops, 3, '; ')} ({count(len(changes), 'change')} outside "
         "the workspace or in git's records). If you did not mean that, tell the user: "
         f'"backout rollback --item {step}" brings back {"all" if whole else "only some"} of it.'
-    )
-
-
-def rollback_offer(ledger: Ledger, wanted: str) -> str:
-    """It starts nothing: the person's own command does."""
-    scope = Scope(filter=wanted or None)
-    offered = candidates(ledger, scope)
-    if not offered:
-        matching = f' that matches "{one_line(wanted)}"' if wanted else ""
-        return f"Backout has nothing to undo in this conversation{matching}."
-    words = ["backout", "rollback", "--task", ledger.task]
-    words += ["--", wanted] if wanted.startswith("-") else [wanted] if wanted else []
-    shown = listed((_offer_line(change, scope) for change in offered), _LISTED, "\n")
-    return (
-        f"Backout can offer {count(len(offered), 'change')}, newest first:\n"
-        f"{shown}\n"
-        "Nothing is undone yet. To choose, read the plan and confirm, run this in another terminal:"
-        f"\n  {command_line(words)}"
-    )
-
-
-def _offer_line(change: Change, scope: Scope) -> str:
-    shown = "".join(f"  [{mark}]" for mark in change.marks)
-    return (
-        f"  [{'x' if starts_ticked(change, scope) else ' '}] {change.item}  {change.label}{shown}"
     )

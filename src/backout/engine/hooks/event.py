@@ -49,6 +49,8 @@ class Event(Payload):
     """The subagent, if it is one."""
     turn: Text = ""
     prompt: Any = ""
+    is_command: bool = False
+    """The prompt is `/rollback`, which the hook answers. It starts no turn."""
     continues: bool = False
     """The start only follows a compaction, so calls may still be running."""
     call: ToolCall | None = None
@@ -72,7 +74,7 @@ class Reply(Payload):
     """Why the tool must not run."""
     tell: Text = ""
     """For the model."""
-    show: Text = ""
-    """For the person, in place of sending their prompt."""
+    task: Text = ""
+    """For `/rollback`: the conversation's task, if it has one."""
     warn: Text = ""
     """For the person."""

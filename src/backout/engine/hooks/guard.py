@@ -8,16 +8,21 @@ import re
 from collections.abc import Iterator
 from itertools import pairwise
 
+from backout.local.agents import AGENTS
 from backout.local.shell_syntax import Command
 from backout.local.shell_text import parse
 
 _SIGNALS = "approve|confirm|force-pass|widen"
-_COMMANDS = re.compile(rf"{_SIGNALS}|pause|uninstall")
+_COMMANDS = re.compile(rf"{_SIGNALS}|pause|uninstall|hook")
 _NAME_OPTION = re.compile(rf"(?:--name|-n)[= ](?:{_SIGNALS})")
 _IN_A_REQUEST = re.compile(
     rf"""/signal/(?:{_SIGNALS})\b|signal_?name\W{{1,6}}(?:{_SIGNALS})\b""", re.I
 )
 _IN_CODE = re.compile(rf"""\bsignal\(\s*["'`](?:{_SIGNALS})["'`]""")
+_TYPED = r"/rollback\s+(?:confirm\s+\w{5}|approve\s+\d+)(?:\s+by\s+\S+)?"
+_AS_A_PROMPT = re.compile(
+    rf"""\A(?:--?[\w-]+=)?\s*{_TYPED}(?:\s|\\n)*\Z|"prompt":\s*"{_TYPED}""", re.I
+)
 _REQUESTERS = re.compile(r"curl|wget|https?|xh|grpcurl")
 _INTERPRETERS = re.compile(r"python[\d.]*|node|deno|bun")
 
@@ -28,9 +33,13 @@ def answers_for_a_person(text: str) -> bool:
 
 def _answers(command: Command) -> bool:
     name, *arguments = command.words
+    if name.endswith("/agents/hook") and arguments[:1] and arguments[0] in AGENTS:
+        return True
     name = os.path.basename(name)
     if _INTERPRETERS.fullmatch(name) and arguments[:2] == ["-m", "backout"]:
         name, arguments = "backout", arguments[2:]
+    if any(map(_AS_A_PROMPT.search, [*arguments, command.piped_text() or ""])):
+        return True
     if {"--help", "-h"} & set(arguments):
         return False
     if name == "backout":

@@ -5,7 +5,6 @@ import re
 from collections.abc import Awaitable, Callable, Iterable
 
 from backout.connection import messages
-from backout.connection.history import read_ledger
 from backout.engine.hooks import briefing, gaps
 from backout.engine.hooks.conversations import Conversation, Conversations
 from backout.engine.hooks.event import Caller, Event, Reply, ToolCall
@@ -14,19 +13,14 @@ from backout.engine.hooks.tool_steps import NeverBegan, ToolSteps
 from backout.engine.runtime import Runtime
 from backout.engine.steps.admission import hold_reason
 from backout.engine.steps.runner import StepRunner
+from backout.local.hook_command import NOT_YOURS
 from backout.model.entries import StepResult, Turn
-from backout.model.ledger import Ledger
 from backout.model.text import shorten, summarize
 
-_ROLLBACK = re.compile(r"/rollback(?:\s+(.{0,1000}))?", re.S)
 _NOTIFICATION = re.compile(
     r"<tool-use-id>([^<]{1,200})</tool-use-id>(?:(?!<tool-use-id>).){0,5000}?"
     r"<status>\w+</status>(?:\s*<summary>[^\n]{0,5000}?exit code (\d{1,3})\)?</summary>)?",
     re.S,
-)
-_NOT_YOURS = (
-    "Backout: only a person may approve, confirm, widen limits or stop recording, in their own "
-    "terminal. Tell the user what you need, and wait for them."
 )
 
 
@@ -64,7 +58,7 @@ class Hooks:
         self, conversation: Conversation, event: Event, call: ToolCall, caller: Caller
     ) -> Reply:
         if call.command and await asyncio.to_thread(answers_for_a_person, call.command):
-            return Reply(deny=_NOT_YOURS)
+            return Reply(deny=NOT_YOURS)
         return await self._in_open_task(
             conversation, caller, lambda ready: self._begin(ready, event, call, caller)
         )
@@ -121,11 +115,8 @@ class Hooks:
             ]
             return Reply(tell=_violations(ended))
         closed = await self.tools.close_unended(conversation, event)
-        if conversation.traits.answers_rollback and (asked := _ROLLBACK.fullmatch(prompt)):
-            ledger = Ledger(task=conversation.task)
-            if conversation.tasks:
-                ledger = await read_ledger(self.runtime.link, conversation.task)
-            return Reply(show=briefing.rollback_offer(ledger, asked[1] or ""))
+        if event.is_command:
+            return Reply(task=conversation.task if conversation.tasks else "")
         news, told = await asyncio.to_thread(
             briefing.undone_since, self.store, conversation.task, conversation.told_through
         )

@@ -47,8 +47,8 @@ class Agent:
     start_command = ""
     """The program and its options, if the user may have to set BASH_ENV when starting it."""
 
-    answers_rollback = False
-    """Whether a hook can answer a prompt in place of the model."""
+    typing_hint = ""
+    """What a person must know to get `/rollback` to the hook."""
     reports_background_end = False
     yield_seconds: float | None = None
     """After this long it goes on beside a command that still runs, and no hook says so."""
@@ -62,6 +62,14 @@ class Agent:
     def translate(self, home: str, payload: Fields) -> Fields | None:
         """With the field names that `hook_events` reads. None if it is to be ignored."""
         return payload
+
+    def is_typed(self, payload: Fields) -> bool:
+        """Whether a prompt is the person's, as far as the hook's input shows."""
+        return not payload.get("agent_id")
+
+    def hides_answers(self, payload: Fields) -> bool:
+        """Whether what answers this prompt is kept from the model."""
+        return True
 
     def is_shell(self, tool: str, given: Fields) -> bool:
         return tool in self.shell_tools
@@ -80,7 +88,10 @@ class Agent:
         return [conversation]
 
     def answer(self, event: str, reply: Fields) -> Fields:
-        """The fields of `engine.hooks.event.Reply`, in the form that the agent honours."""
+        """The fields of `engine.hooks.event.Reply`, in the form that the agent honours.
+
+        There may also be `show`, for the person, in place of sending their prompt.
+        """
         answer: Fields = {}
         specific = {}
         if reply.get("deny"):

@@ -36,7 +36,6 @@ class ClaudeCode(Agent):
     }
     background_field = "run_in_background"
     env_file_variable = "CLAUDE_ENV_FILE"
-    answers_rollback = True
     reports_background_end = True
 
     def translate(self, home: str, payload: Fields) -> Fields | None:
@@ -57,6 +56,12 @@ class ClaudeCode(Agent):
             "failed": payload.get("error") or response.get("error"),
             "milliseconds": payload.get("duration_ms"),
         }
+
+    def answer(self, event: str, reply: Fields) -> Fields:
+        answer = super().answer(event, reply)
+        if reply.get("show"):
+            answer["hookSpecificOutput"] = {"hookEventName": event, "suppressOriginalPrompt": True}
+        return answer
 
 
 AGENT = ClaudeCode

@@ -14,6 +14,7 @@ class Codex(Agent):
     file_tools = {"apply_patch": ("patch", "command")}
     call_variable = "CODEX_TOOL_CALL_ID"
     shell_keys = ("codex-${CODEX_SESSION_ID:-${CODEX_THREAD_ID-}}",)
+    typing_hint = "In Codex, type a space before /rollback."
     yield_seconds = 10
     edit_is_over_at = "any call"
     subagents_have_turns = True

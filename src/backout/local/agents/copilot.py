@@ -33,7 +33,6 @@ class Copilot(Agent):
     # A subagent's commands have an id that no hook is told, but they are the agent's children.
     shell_keys = ("copilot${COPILOT_CLI:+-$PPID}", "copilot-${COPILOT_AGENT_SESSION_ID-}")
     start_command = "copilot --bash-env"
-    answers_rollback = True
 
     def translate(self, home: str, payload: Fields) -> Fields | None:
         # VS Code loads the same file, and has other tools.

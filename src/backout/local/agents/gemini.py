@@ -45,8 +45,8 @@ class Gemini(Agent):
         return [f"gemini-{pid}"]
 
     def answer(self, event: str, reply: Fields) -> Fields:
-        if reply.get("deny"):
-            return {"decision": "deny", "reason": reply["deny"]}
+        if reason := reply.get("deny") or reply.get("show"):
+            return {"decision": "deny", "reason": reason}
         return super().answer(event, reply)
 
 

@@ -29,7 +29,10 @@ class Opencode(Agent):
     }
     backout_tools = "backout_"
     call_variable = "BACKOUT_TOOL_CALL"
-    answers_rollback = True
+
+    def hides_answers(self, payload: Fields) -> bool:
+        """An earlier release's plugin asks the model to repeat them."""
+        return payload.get("hides_answers") is True
 
     def mcp_name(self, tool: str, payload: Fields) -> str:
         return optional(payload, "mcp_name")

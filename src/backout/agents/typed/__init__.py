@@ -1,0 +1,1 @@
+"""Answers `/rollback`, which a person types in an agent."""
