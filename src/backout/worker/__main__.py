@@ -1,5 +1,6 @@
 """The background worker, as `start_worker` runs it."""
 
+import gc
 import os
 import sys
 from contextlib import suppress
@@ -11,10 +12,13 @@ from backout.worker.edition import edition
 
 def main() -> None:
     loaded = edition()  # First, so that an upgrade during the imports is noticed too.
+    gc.disable()  # Searching the imports for cycles would take a quarter of the start.
     from backout.model.errors import BackoutError
     from backout.worker.main import Options, serve
     from backout.worker.storage import SECRETS
 
+    gc.freeze()
+    gc.enable()
     try:
         upgraded = serve(Path(find_home()), Options(edition=loaded))
     except BackoutError as error:

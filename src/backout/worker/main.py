@@ -317,6 +317,8 @@ def _worker(engine: Engine, workload: Workload) -> Worker:
             HomeQueries(engine.runtime),
         ],
         workflow_runner=workflow_runner(),
+        # Without one, the SDK hashes every module that is loaded.
+        build_id=engine.runtime.endpoint.edition,
         # An open step is an activity that only waits, so there may be very many.
         max_concurrent_activities=5_000,
         max_heartbeat_throttle_interval=timedelta(seconds=1),
