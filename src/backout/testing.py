@@ -237,26 +237,13 @@ class Contract:
     def test_undo_restores_the_state_and_a_second_undo_changes_nothing(
         self, scenario: Scenario
     ) -> None:
-        before = scenario.observe()
-        changes = scenario.record("whole")
-        assert scenario.observe() != before, "the scenario changed nothing"
-        assert any(change.reversible for change in changes), changes
-        assert all(change.notes for change in changes if change.reversibility == "lossy")
-        undo_all(changes, scenario.context)
-        _assert_equal(scenario.observe(), before)
-        assert undo_all(changes, scenario.context) == []
-        _assert_equal(scenario.observe(), before)
+        _assert_undone_once(scenario)
 
     def test_an_undo_can_be_undone_or_says_that_it_cannot(self, scenario: Scenario) -> None:
         before = scenario.observe()
         changes = scenario.record("whole")
         after = scenario.observe()
-        redo = undo_all(changes, scenario.context)
-        if redo and all(change.reversible for change in redo):
-            undo_all(redo, scenario.context)
-            _assert_equal(scenario.observe(), after)
-        else:
-            _assert_equal(scenario.observe(), before)
+        _assert_redone(scenario, before, after, undo_all(changes, scenario.context))
 
     def test_undoing_a_step_that_never_ran_changes_nothing(self, scenario: Scenario) -> None:
         before = scenario.observe()
@@ -345,6 +332,29 @@ class SagaContract(Contract):
         undo_all(second, scenario.context)
         _assert_equal(scenario.observe(), between)
         undo_all([*first, *second], scenario.context)
+        _assert_equal(scenario.observe(), before)
+
+
+def _assert_undone_once(scenario: Scenario) -> tuple[object, object, list[Finding]]:
+    """Returns the states before and after the step, and the changes that the undo made."""
+    before = scenario.observe()
+    changes = scenario.record("whole")
+    after = scenario.observe()
+    assert after != before, "the scenario changed nothing"
+    assert any(change.reversible for change in changes), changes
+    assert all(change.notes for change in changes if change.reversibility == "lossy")
+    redo = undo_all(changes, scenario.context)
+    _assert_equal(scenario.observe(), before)
+    assert undo_all(changes, scenario.context) == []
+    _assert_equal(scenario.observe(), before)
+    return before, after, redo
+
+
+def _assert_redone(scenario: Scenario, before: object, after: object, redo: list[Finding]) -> None:
+    if redo and all(change.reversible for change in redo):
+        undo_all(redo, scenario.context)
+        _assert_equal(scenario.observe(), after)
+    else:
         _assert_equal(scenario.observe(), before)
 
 

@@ -4,15 +4,16 @@ import json
 
 import pytest
 
+from backout import testing
 from backout.compensations.aws import COMPENSATIONS
 from backout.compensations.aws.manifest import folded
 from backout.compensations.aws.watching import ROWS
-from backout.testing import Contract
 from tests.aws.cases import CASES, gathered
 from tests.aws.cases.case import Case, but, op
 from tests.aws.coverage import page
 from tests.aws.scenario import CallScenario, second_drift
 from tests.aws.world import document
+from tests.support.contract import Contract
 
 SAVE = op("CreateStateMachine", name="flow", definition=json.dumps({"a": 1}), roleArn="$role_arn")
 SHARE = op("PutResourcePolicy", ResourceArn="$table_arn", Policy=document(Principal="*"))
@@ -106,7 +107,7 @@ class TestOtherOperations:
     @pytest.mark.parametrize("case", each(ONCE))
     def test_undo_restores_the_state(self, world, case):
         scenario = CallScenario(world, case)
-        Contract().test_undo_restores_the_state_and_a_second_undo_changes_nothing(scenario)
+        testing.Contract().test_undo_restores_the_state_and_a_second_undo_changes_nothing(scenario)
 
 
 class SyncScenario(CallScenario):

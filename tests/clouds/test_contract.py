@@ -1,8 +1,8 @@
 import pytest
 
-from backout.testing import Contract
 from tests.clouds.conftest import Create
 from tests.support.azure import SHOP
+from tests.support.contract import Contract
 
 pytestmark = pytest.mark.slow
 

@@ -1,6 +1,7 @@
 import pytest
 
-from backout.testing import Contract, Scenario
+from backout.testing import Scenario
+from tests.support.contract import Contract
 from tests.support.docker import IMAGE
 
 

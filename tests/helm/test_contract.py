@@ -1,7 +1,8 @@
 import pytest
 
-from backout.testing import Contract, Scenario
+from backout.testing import Scenario
 from tests.helm.chart import summary
+from tests.support.contract import Contract
 
 
 class HelmScenario(Scenario):

@@ -1,7 +1,8 @@
 import pytest
 
-from backout.testing import Contract, Scenario
+from backout.testing import Scenario
 from tests.kubernetes.bench import config_map, deployment
+from tests.support.contract import Contract
 
 
 class KubectlScenario(Scenario):

@@ -1,6 +1,8 @@
 import pytest
 
-from backout.testing import Contract, Scenario
+from backout import testing
+from backout.testing import Scenario
+from tests.support.contract import Contract
 from tests.terraform.conftest import data, output
 
 
@@ -62,7 +64,7 @@ class Move(Scenario):
     drift_again = drift
 
 
-class TestMove(Contract):
+class TestMove(testing.Contract):
     kinds = frozenset({"terraform:move"})
 
     @pytest.fixture
