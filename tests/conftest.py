@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -5,10 +6,12 @@ import pytest
 from backout import connect
 from tests.support import tools
 from tests.support.homes import own_home, product
-from tests.support.isolation import RefusingProxy, clean_env
+from tests.support.isolation import GO_TUNING, RefusingProxy, clean_env
 
 OTHER_SYSTEMS = {"moto", "kube", "plane", "project", "either", "engine", "gcloud", "az", "cluster"}
 """The fixtures that make a test slow, without its saying so."""
+LONGEST = "tests/terraform/test_aws_provider.py"
+"""It goes first, or one core would idle while it ends."""
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -16,6 +19,12 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if OTHER_SYSTEMS.intersection(item.fixturenames):
             item.add_marker("slow")
+    items.sort(key=lambda item: not item.nodeid.startswith(LONGEST))
+
+
+def pytest_collection_finish():
+    """Every full search for cycles would go through all the modules and tests again."""
+    gc.freeze()
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -40,7 +49,7 @@ def stays_on_loopback(proxy):
 @pytest.fixture
 def env(tmp_path, proxy):
     """An environment built from nothing."""
-    return clean_env(tmp_path, proxy)
+    return clean_env(tmp_path, proxy) | GO_TUNING
 
 
 @pytest.fixture(scope="session")

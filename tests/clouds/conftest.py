@@ -18,7 +18,8 @@ class World:
     def __init__(self, tool, emulator, env, folder, blobs):
         emulator.reset()
         self.tool, self.emulator, self.folder = tool, emulator, folder
-        self.resources, self.env, self.ledger = emulator.resources, emulator.env(env), []
+        self.resources, self.ledger = emulator.resources, []
+        self.env = emulator.env(env) | _collecting_seldom(folder / "site")
         self.context = replace(
             scratch_context(folder, self.env),
             blobs=blobs,
@@ -58,6 +59,15 @@ class World:
 
     def names(self):
         return sorted(name.rpartition("/")[2] for name in self.resources)
+
+
+def _collecting_seldom(site):
+    """Both tools spend a third of a run searching their own imports for cycles."""
+    site.mkdir(exist_ok=True)
+    (site / "sitecustomize.py").write_text(
+        "import atexit, gc; gc.set_threshold(100_000); atexit.register(gc.freeze)"
+    )
+    return {"PYTHONPATH": str(site), "CLOUDSDK_PYTHON_SITEPACKAGES": "1"}
 
 
 class Create(Scenario):

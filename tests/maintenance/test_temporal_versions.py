@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from tests.maintenance.test_doctor import problems
+from tests.support.homes import quick_temporal
 from tests.support.isolation import eventually
 from tests.support.tools import need
 
@@ -47,7 +48,7 @@ def without_temporal(product):
 
 def test_a_home_keeps_to_its_temporal_when_a_newer_comes_first(stopped, newer):
     product = stopped.using(newer)
-    assert f"it will be {need('temporal')}" in product("doctor").stdout
+    assert f"it will be {quick_temporal()}" in product("doctor").stdout
     assert product.json("log", "--task", "old")["state"] == "finished"
 
 

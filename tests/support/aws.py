@@ -115,7 +115,11 @@ class Moto:
 def moto_server(env=None):
     """A server with an empty account. `env` is the server's whole environment."""
     port = free_port()
-    settings = {"MOTO_EC2_LOAD_DEFAULT_AMIS": "false", "AWS_EC2_METADATA_DISABLED": "true"}
+    settings = {
+        "MOTO_EC2_LOAD_DEFAULT_AMIS": "false",
+        "MOTO_DISABLE_GLOBAL_CORS": "true",
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }
     process = subprocess.Popen(
         [sys.executable, "-m", "tests.support.aws_server", str(port)],
         cwd=Path(__file__).parents[2],

@@ -6,6 +6,8 @@ import os
 import sys
 from functools import cache
 
+import botocore.session
+import flask.debughelpers
 import moto.backends
 import moto.core.responses
 from moto.moto_server.werkzeug_app import (
@@ -18,6 +20,8 @@ from werkzeug.test import run_wsgi_app
 
 from tests.support import moto_gaps
 from tests.support.aws_front import Answer, Front, Request
+
+APP = DomainDispatcherApplication(create_backend_app)
 
 
 class Handler(MotoRequestHandler):
@@ -51,11 +55,13 @@ class Handler(MotoRequestHandler):
     def log(self, *_):
         pass
 
+    log_request = log
 
-def ask_moto(request, app=DomainDispatcherApplication(create_backend_app)):  # noqa: B008
+
+def ask_moto(request):
     environ = {**request.environ, "wsgi.input": io.BytesIO(request.body)}
     try:
-        content, status, headers = run_wsgi_app(app, environ, buffered=True)
+        content, status, headers = run_wsgi_app(APP, environ, buffered=True)
     except Exception as error:
         return Answer(500, {}, repr(error).encode())
     head = environ["REQUEST_METHOD"] == "HEAD"
@@ -70,6 +76,11 @@ if __name__ == "__main__":
     modules = list(moto.backends.list_of_moto_modules())
     moto.backends.list_of_moto_modules = lambda: modules
     moto.core.responses.method_names_from_class = cache(moto.core.responses.method_names_from_class)
+    APP.get_backend_for_host = cache(APP.get_backend_for_host)
+    # Flask makes a class for each request, to explain a mistake in HTML forms.
+    flask.debughelpers.attach_enctype_error_multidict = lambda _: None
+    # Each of moto's sessions would parse botocore's data again.
+    botocore.session.create_loader = cache(botocore.session.create_loader)
     moto_gaps.fill()
     gc.set_threshold(200_000)
     server = make_server("127.0.0.1", int(port), None, threaded=True, request_handler=Handler)

@@ -8,6 +8,9 @@ from pathlib import Path
 
 import psutil
 
+GO_TUNING = {"GOGC": "400"}
+"""By default kubectl, Helm and Terraform spend a quarter of their short lives collecting."""
+
 
 class RefusingProxy(socketserver.ThreadingTCPServer):
     """Stands in for the internet: it refuses every request, and keeps its first line."""
@@ -76,7 +79,7 @@ def eventually(probe, what="the condition", timeout=90):
         now = time.monotonic()
         assert now < deadline, f"gave up waiting for {what}"
         # A probe that starts a program would otherwise take a core from what it waits for.
-        time.sleep(min(max(now - began, 0.1), 1))
+        time.sleep(min(max(3 * (now - began), 0.1), 1))
         began = time.monotonic()
     return value
 

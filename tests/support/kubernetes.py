@@ -19,7 +19,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from tests.support.isolation import eventually, free_port
+from tests.support.isolation import GO_TUNING, eventually, free_port
 from tests.support.tools import need
 
 CONTROLLERS = (
@@ -159,7 +159,7 @@ class ControlPlane:
             self.processes[name] = subprocess.Popen(
                 [self.prefix / "bin" / name, *flags],
                 cwd=self.folder,
-                env={"HOME": str(self.folder), "ETCD_UNSUPPORTED_ARCH": "arm64"},
+                env={"HOME": str(self.folder), "ETCD_UNSUPPORTED_ARCH": "arm64", **GO_TUNING},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
 
+from tests.support.homes import quick_temporal
 from tests.support.isolation import clean_env, eventually, free_port
 from tests.support.product import BACKOUT
 from tests.support.tools import need
@@ -75,7 +76,7 @@ def temporal_cluster(folder, proxy, *namespaces):
     port, ui_port = free_port(), free_port()
     env = {**clean_env(folder, proxy), "TEMPORAL_VERSION_CHECK_DISABLED": "1"}
     command = [
-        *(need("temporal") / "bin/temporal", "server", "start-dev", "--ip", "127.0.0.1"),
+        *(quick_temporal() / "bin/temporal", "server", "start-dev", "--ip", "127.0.0.1"),
         *("--port", str(port), "--ui-port", str(ui_port), "--log-level", "error"),
         *(f"--namespace={name}" for name in namespaces),
     ]
