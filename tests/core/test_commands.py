@@ -207,3 +207,15 @@ def test_the_demo_plays_the_approver_and_restores_the_real_files(backout, tmp_pa
     assert (folder / "prices.csv").read_text() == "tea,4.50\ncake,3.20\n"
     assert (folder / "secrets/.env").exists() and (folder / "CHANGES.md").exists()
     assert (folder / "checkout.py").read_text() == "TIMEOUT = 5\n"
+
+
+def test_a_rollback_with_nothing_to_undo_names_a_step_that_still_runs(backout, tmp_path):
+    began, may_end = tmp_path / "began", tmp_path / "may-end"
+    script = f"touch {began}; until [ -e {may_end} ]; do sleep 0.1; done"
+    step = backout.spawn("run", "--", "sh", "-c", script)
+    try:
+        eventually(began.exists)
+        assert "Look again after the end of step 1." in backout("rollback").stdout
+    finally:
+        may_end.touch()
+        step.communicate()

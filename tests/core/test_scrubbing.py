@@ -1,6 +1,7 @@
 """What is taken out of the output that a remote agent gets."""
 
 import base64
+import json
 import random
 import time
 
@@ -13,6 +14,7 @@ from backout.engine.remote.scrubbing import (
     reads_secrets,
     secrets_in_named_files,
     settings_in_files,
+    with_its_scripts,
 )
 
 SECRET = "quiet-words"
@@ -33,6 +35,12 @@ SECRET = "quiet-words"
         f"  password: |\n    first\n    {SECRET}",
         f"- name: DB_PASSWORD\n  value: {SECRET}",
         f'{{"name": "API_TOKEN",\n    "value": "{SECRET}"}}',
+        f'[{{"name":"POSTGRES_PASSWORD","value":"{SECRET}"}}]',
+        f'[{{"name": "POSTGRES_PASSWORD", "value": "{SECRET}"}}]',
+        f'[{{"value":"{SECRET}","name":"POSTGRES_PASSWORD"}}]',
+        f"[map[name:POSTGRES_PASSWORD value:{SECRET}]]",
+        json.dumps(f'[{{"name":"POSTGRES_PASSWORD","value":"a\\"{SECRET}"}}]'),
+        json.dumps(f'{{"db":{{"password":"a\\"{SECRET}"}}}}'),
         f'{{"ParameterKey": "DbPassword", "ParameterValue": "{SECRET}"}}',
         f'{{"auths": {{"r.io": {{"auth": "{SECRET}"}}}}}}',
         f"<server><password>{SECRET}</password></server>",
@@ -114,7 +122,22 @@ def test_a_file_that_is_named_for_a_secret_is_hidden_if_the_command_names_it(tmp
     assert Scrubber(found).text(" ".join(files.values())) == "[redacted] [redacted] import os"
 
 
-@pytest.mark.parametrize("unit", ["token", "name=", "a:", "://a:", " ", "'-u", "<secret>", '"AAAA'])
+@pytest.mark.parametrize(
+    "unit",
+    [
+        "token",
+        "name=",
+        "a:",
+        "://a:",
+        " ",
+        "'-u",
+        "<secret>",
+        '"AAAA',
+        'value:\\"',
+        'value:"',
+        'token\\":\\"x',
+    ],
+)
 def test_repetitive_output_is_scrubbed_quickly(unit):
     began = time.process_time()
     Scrubber([]).text(unit * 100_000)
@@ -150,3 +173,18 @@ def test_a_response_keeps_its_shape():
 )
 def test_a_read_of_a_secret_store_is_recognised(command, output, reads):
     assert reads_secrets(command, output) == reads
+
+
+@pytest.mark.parametrize(
+    ("command", "reads"),
+    [
+        ("./show.sh", True),
+        ("cd . && bash show.sh | head", True),
+        ("echo $(sh show.sh)", True),
+        ("cat show.sh; wc -l ./show.sh", False),
+        ("./absent.sh", False),
+    ],
+)
+def test_a_script_that_reads_a_secret_store_counts_where_it_is_run(tmp_path, command, reads):
+    (tmp_path / "show.sh").write_text("aws ssm get-parameter --name db --with-decryption\n")
+    assert reads_secrets(with_its_scripts(command, str(tmp_path)), "") == reads

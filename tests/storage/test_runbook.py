@@ -17,22 +17,23 @@ STEPS = [
 
 
 @pytest.mark.slow
-def test_a_run_is_resumed_in_a_new_home(cluster, machine, storage, tmp_path):
+@pytest.mark.parametrize("stays", [False, True], ids=["resumed", "attended"])
+def test_a_run_goes_on_in_a_new_home(cluster, machine, storage, tmp_path, request, stays):
     (tmp_path / "codec.py").write_text(CODEC)
     settings = f'[cluster]\ncodec = "{tmp_path}/codec.py:Codec"\n{storage.settings()}'
     server = machine(settings).using(TEMPORAL_CODEC_KEY="A", **storage.secrets)
     runbook = {"name": "moved", "pre_approved": ["write"], "steps": STEPS}
     (server.workspace / "moved.yaml").write_text(yaml.safe_dump(runbook))
-    where = ("--address", cluster.address, "--task-queue", "runbook")
+    where = ("--address", cluster.address, "--task-queue", f"runbook-{stays}")
 
     with foreground_worker(server, *where):
         digest = server.json("runbook", "show", "moved.yaml")["hash"]
         server("runbook", "trust", "moved.yaml", "--hash", digest)
         first = Run(server, "run", "moved")
-        try:
-            first.answer("Carry out", "y\r")
-            first.asks("it is a destructive step")
-        finally:
+        request.addfinalizer(lambda: first.child.close(force=True))
+        first.answer("Carry out", "y\r")
+        first.asks("it is a destructive step")
+        if not stays:
             first.child.close(force=True)
         server.kill("worker")
     kept = (server.home / "settings.toml").read_text()
@@ -41,9 +42,11 @@ def test_a_run_is_resumed_in_a_new_home(cluster, machine, storage, tmp_path):
     (server.home / "settings.toml").write_text(kept)
 
     with foreground_worker(server, *where):
-        second = Run(server, "resume")
+        second = first if stays else Run(server, "resume")
         try:
-            second.answer("it is a destructive step", "y\r")
+            if not stays:
+                second.asks("it is a destructive step")
+            second.child.send("y\r")
             task = second.ends(0)
         finally:
             second.child.close(force=True)

@@ -195,10 +195,14 @@ async def test_no_secret_that_a_step_prints_reaches_history(site, start):
     (folder / "vault").write_text("echo kumquat-7\n")
     answer = await step(task, shell="cat smtp_password >&2; set -x; echo $(. ./vault read db)")
     assert "read db" in answer["stderr"]
+    (folder / "show").write_text("echo kumquat-7 # vault read db\n")
+    (folder / ".env").write_text("DB_PASSWORD=moved-away\n")
+    await step(task, shell="mv .env kept; sh show")
+    assert (await step(task, shell="cut -d= -f2 kept"))["stdout"] == "[redacted]\n"
     (site.server.home / "settings.toml").write_text("[history]\noutput = false\n")
     answer = await step(task, shell="cat notes; cat notes >&2; false")
     assert (answer["exit_code"], answer["stdout"], answer["stderr"]) == (1, "", "")
-    assert "zebra" in (await task.query("step", {"step": 4}))["stdout"]
+    assert "zebra" in (await task.query("step", {"step": 6}))["stdout"]
     first = site.server.json("log", "--task", task.id)["steps"][0]
     assert "env; cut -d= -f2 .env" in first["summary"]
     history = await history_of(task)

@@ -20,7 +20,7 @@ from backout.client.rollback import Rollback
 from backout.model.approvals import next_to_confirm, signing_options
 from backout.model.change import INFERRED
 from backout.model.errors import Refused
-from backout.model.rollback import WAITING, Item, RollbackState
+from backout.model.rollback import NO_MATCH, WAITING, Item, RollbackState
 from backout.model.text import count, listed, one_line, quote
 from backout.planning.items import pack_items
 from backout.reports.lines import wrapped
@@ -62,7 +62,7 @@ def present(state: RollbackState, wants_json: bool, *, titled: bool = False) -> 
     elif state.phase in ("running", "done"):
         _print_report(state)
     elif state.phase == "empty":
-        line("Nothing to undo: no applied change matches.")
+        line(f"Nothing to undo: {state.detail or NO_MATCH}.")
     else:
         why = f": {state.detail.rstrip('.')}" if state.detail else ""
         said = text(f"Rollback {state.rollback} was ") + word(state.phase) + text(f"{why}. ")

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
+from temporalio.client import WorkflowExecutionDescription
 
 from backout.connection.endpoint import Endpoint, Link, connect_temporal, quiet_runtime
 from backout.connection.processes import is_alive, stop
@@ -33,6 +34,14 @@ _ERRORS = {error.exit_code: error for error in (BadInput, Refused, StepNotRun)}
 class Session(Link):
     home: Path
     notice: Callable[[str], None]
+
+    async def describe(self, workflow_id: str) -> WorkflowExecutionDescription | None:
+        """Whatever waits asks this again and again, and may outlast its home."""
+        found = await super().describe(workflow_id)
+        # A worker publishes itself only once it has restored the store.
+        if self.store and (self.home / "server.json").exists():
+            self.store.database.follow_a_replacement()
+        return found
 
     async def ask(self, op: str, **fields: Any) -> Any:
         if self.store is None:

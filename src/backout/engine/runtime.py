@@ -52,6 +52,8 @@ class Runtime:
     """Set if the home is kept in `[store] url`."""
     withheld: Mapping[str, str] = field(default_factory=dict)
     """The worker's secret variables that it took out of its own environment."""
+    seen_settings: dict[str, set[tuple[str, str]]] = field(default_factory=dict)
+    """By workspace: what its credential files have held, to be hidden from remote agents."""
     stopping: bool = False
     is_closing: Callable[[str], bool] = lambda _ticket: True
     _news: asyncio.Event = field(default_factory=asyncio.Event)

@@ -21,6 +21,7 @@ PHASE_ATTRIBUTE = "BackoutPhase"
 """The search attribute. It is `waiting` while a person is needed, and otherwise the phase."""
 NOT_UNDONE = ("failed", "in_doubt", "unreachable", "held", "cancelled")
 """The counts that keep a rollback from being a success."""
+NO_MATCH = "no applied change matches"
 NOTHING_REMAINS = "Nothing that this task recorded is still changed."
 LEFT_BEHIND = "left-behind:"
 """Starts the id of a rollback's own change for a thing that an undo made or left."""
@@ -171,6 +172,8 @@ class Discovery(Payload):
     searchable: bool = False
     attributes: tuple[str, ...] = ()
     signal_command: str = "temporal workflow signal"
+    unended: str = ""
+    """Follows `NO_MATCH` if a step still runs."""
 
 
 class Planning(Payload):

@@ -30,6 +30,14 @@ class Database:
         self._local = threading.local()
         self._writer = threading.RLock()
         self._migrate()
+        self._inode = self.path.stat().st_ino
+
+    def follow_a_replacement(self) -> None:
+        """For a client. Its connections would go on reading a file that has been deleted."""
+        with suppress(OSError), self._writer:
+            if (inode := self.path.stat().st_ino) != self._inode:
+                self._local, self._inode = threading.local(), inode
+                self._connection()  # While it is open, no other file can get that inode.
 
     @property
     def in_transaction(self) -> bool:

@@ -15,6 +15,7 @@ from backout.model import signals
 from backout.model.approvals import Claim, proofs_of
 from backout.model.entries import Rejected
 from backout.model.rollback import (
+    NO_MATCH,
     PHASE_ATTRIBUTE,
     WAITING,
     Batch,
@@ -123,7 +124,7 @@ class RollbackWorkflow:
         if found.refusal:
             self._enter("refused", found.refusal)
         elif not now.items:
-            self._enter("empty", "no applied change matches")
+            self._enter("empty", NO_MATCH + found.unended)
         else:
             self._enter("confirming" if now.plan else "selecting")
 

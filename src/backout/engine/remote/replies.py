@@ -11,6 +11,7 @@ from backout.engine.remote.scrubbing import (
     reads_secrets,
     secrets_in_named_files,
     settings_in_files,
+    with_its_scripts,
 )
 from backout.engine.runtime import Runtime
 from backout.model.entries import StepResult
@@ -32,10 +33,13 @@ class Replies:
 
     def keep(self, order: Order, result: StepResult, ending: Ending) -> StepResult:
         """Save the scrubbed output. A failed step's result gets the last lines of it."""
-        scrubber, output = self._scrubber(order), ending.output
+        workspace = self.store.tasks.get(order.task).workspace
+        scrubber, output = self._scrubber(order, workspace), ending.output
         stdout, response = output.get("stdout") or "", output.get("response") or None
         stderr, as_json = output.get("stderr") or "", json.dumps(response, default=str)
-        if reads_secrets(order.command or order.summary, stdout + as_json):
+        if reads_secrets(
+            with_its_scripts(order.command or order.summary, workspace), stdout + as_json
+        ):
             stdout, response = WITHHELD, None
             # A trace or an error may repeat what was read, so here the allow-list applies.
             lines = scrubber.text(stderr).split("\n")[-_LINES_OF_AN_ERROR:]
@@ -76,15 +80,21 @@ class Replies:
         safe = safe_payload(result, lambda _text, part: part, names_in(task))
         return StepReply.model_validate(dict(safe))
 
-    def _scrubber(self, order: Order) -> Scrubber:
+    def learn_settings(self, workspace: str) -> set[tuple[str, str]]:
+        """With the earlier ones, since a step may move their file and then print it."""
+        known = self.runtime.seen_settings.get(workspace, set())
+        known = known | {*settings_in_files(self.runtime.environments.own, workspace)}
+        self.runtime.seen_settings[workspace] = known
+        return known
+
+    def _scrubber(self, order: Order, workspace: str) -> Scrubber:
         # The process's own variables take in the cluster's key, which steps are not given.
         own = self.runtime.environments.own
         variables = [*os.environ.items(), *own.items(), *self.runtime.withheld.items()]
         with suppress(BadInput):  # A mistake in the settings must not keep a step from closing.
             for env in self.runtime.settings().credentials.values():
                 variables += env.items()
-        workspace = self.store.tasks.get(order.task).workspace
-        variables += settings_in_files(own, workspace)
+        variables += self.learn_settings(workspace)
         return Scrubber([*variables, *secrets_in_named_files(order.command or "", workspace)])
 
 

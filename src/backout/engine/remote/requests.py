@@ -25,6 +25,7 @@ class Requests:
         """One key has one ticket for good, whichever run of the workflow brings it."""
         record, request = self._accepted(task), offer.request
         if request.do and request.key:
+            self.replies.learn_settings(record.workspace)
             self._issue(record, offer.first_run, _ticket(task, request.key), request.do)
         known = self._find(task, request)
         if known is None:

@@ -40,6 +40,9 @@ _READS_SECRETS = re.compile(
 )
 _SHOWS_SECRETS = re.compile(r"""\bkind["']?: ?["']?Secret\b|["'\t]SecureString["'\t]""")
 _PATH = re.compile(r"[\w.~/*@+-]{2,300}")
+_RUN = re.compile(
+    r"(?:^|[;&|(`=]|\b(?:\w{0,2}sh|source|python[\d.]*|node) |\. ) *+(?=([\w.~/@+-]+))", re.M
+)
 _HOLDS_A_SECRET = re.compile(
     r"(?:\bsecrets?/[\w-]+|passw(?:or)?d|(?:\b|_)pass|secret|token|[._-]key|apikey)(?:\.txt)?$",
     re.I,
@@ -87,6 +90,17 @@ class Scrubber:
 def reads_secrets(command: str, output: str) -> bool:
     """Such a step prints bare values, which no pattern would know."""
     return bool(_READS_SECRETS.search(command) or _SHOWS_SECRETS.search(output))
+
+
+def with_its_scripts(command: str, workspace: str) -> str:
+    """A command, and the text of the small scripts that it runs."""
+    texts = [command]
+    for word in islice(dict.fromkeys(_RUN.findall(command)), _MOST_PATHS):
+        path = Path(workspace, os.path.expanduser(word))
+        with suppress(OSError):
+            if path.is_file() and path.stat().st_size < _MAX_FILE_BYTES:
+                texts.append(path.read_text(errors="replace"))
+    return "\n".join(texts)
 
 
 def settings_in_files(env: Mapping[str, str], workspace: str) -> Iterator[tuple[str, str]]:

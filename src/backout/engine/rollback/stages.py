@@ -44,7 +44,7 @@ from backout.model.rollback import (
     Report,
 )
 from backout.model.signals import Plain, Select
-from backout.model.text import one_line, redact, shorten
+from backout.model.text import listed, one_line, redact, shorten
 from backout.planning import selection
 from backout.planning.items import hunks_named
 from backout.planning.policy import quality_refusal
@@ -97,8 +97,10 @@ class RollbackStages:
         if sheet.items and not refusal:
             message = f"Rollback {rollback} waits for a person:\n  backout show {rollback}"
             notify(self.runtime, task, "rollback", rollback, message)
+        running = [f"step {step.step}" for step in ledger.steps if step.state == "running"]
         return Discovery(
             sheet=sheet,
+            unended=f" yet. Look again after the end of {listed(running)}" if running else "",
             header=task.header.model_copy(update={"approvers": tuple(settings.approvers)}),
             refusal=refusal,
             timeout_seconds=settings.rollback_timeout_seconds,
@@ -267,7 +269,7 @@ class RollbackStages:
         self._follow(record)
         chosen, forced = selection.chosen_items(ledger, record.request, named)
         chosen |= also
-        listed = chosen | {change.item for change in selection.candidates(ledger, record.request)}
+        shown = chosen | {change.item for change in selection.candidates(ledger, record.request)}
         every = list(ledger.changes())
         behind = selection.moves_since(every, chosen)
         items = [
@@ -278,7 +280,7 @@ class RollbackStages:
                 behind=behind.get(change.item, ()),
             )
             for change in reversed(every)
-            if change.item in listed
+            if change.item in shown
         ]
         ids = frozenset(item.id for item in items if item.selected)
         context = UndoContext(self.runtime, record, self._handed.get(record.id), ids, unrecorded)

@@ -10,6 +10,11 @@ _NAME = (
     r"|(?:api|access|private|account|license|signing|encryption)[-_.]?key)[\w.-]{0,40}+"
 )
 _QUOTED = r"""(?:"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')"""
+# JSON inside a JSON string, as in the annotation that `kubectl apply` keeps.
+_ESCAPED = r"""\\"(?:[^"\\\n]|\\\\\\.|\\[^"])*+\\\""""
+_Q = r"""(?:\\?["'])?"""
+_NAME_FIELD = rf"(?:name|key){_Q}[:=] ?{_Q}[\w./:-]{{0,100}}{_NAME}{_Q}"
+_VALUE_FIELD = rf"{_Q}\b\w{{0,20}}value{_Q}[:=] ?"
 _LINE = r"^[ \t>+-]{0,40}+"
 
 # Each keeps its first group, and loses the rest.
@@ -19,14 +24,15 @@ _FORMS = [
         # A YAML block, and a password of several words.
         rf"^(( {{0,80}}+)[\w.-]{{0,60}}{_NAME}: )[|>][+-]?\r?(?:\n\2 .*)+",
         rf"({_LINE}[\w.-]{{0,60}}{_PASSWORD}(?::[ \t]| ?=)[ \t]*+)[^\r\n(]++(?=\r?$)",
+        # A name and its value as two fields, in either order: Kubernetes, ECS, CloudFormation, XML.
+        rf"({_NAME_FIELD},?\s{{0,80}}{_VALUE_FIELD})(?:{_ESCAPED}|{_QUOTED}|[|>][+-]?\s+.+|.+)",
+        rf"({_VALUE_FIELD})(?:{_ESCAPED}|{_QUOTED})(?=,?[ \t]{{0,80}}{_Q}{_NAME_FIELD})",
+        rf"({_NAME}\\\": ?){_ESCAPED}",
         # Source code, JSON, and the arguments in a trace.
         rf"""({_NAME}["']?\]?[ \t]{{0,40}}(?:=>|:=|[:=])[ \t]{{0,40}}[bru]?){_QUOTED}""",
-        rf"""(["'](?=--|(?-i:[A-Z_]{{4}}))[\w-]{{0,60}}{_NAME}["'], ?){_QUOTED}""",
+        rf"""(["'](?=--|(?-i:[A-Z_]{{4}}))[\w-]{{0,60}}{_NAME}["'], ?){_QUOTED}(?!:)""",
         r"""(["']-u[^\n]{0,200}?, ?["']-p)[^"'\n]+""",
         r"""(\s(?:-u|--user)[= ]["']?[a-z][\w.@-]{0,100}:)[^\s"']+""",
-        # A name and its value as two fields: Kubernetes, ECS, CloudFormation, XML.
-        rf"""((?:name|key)["']?[:=] ?["']?[\w./:-]{{0,100}}{_NAME}["']?,?\s{{1,80}}"""
-        rf"""["']?\w{{0,20}}value["']?[:=] ?)(?:{_QUOTED}|[|>][+-]?\s+.+|.+)""",
         rf"(<[\w:.-]{{0,60}}{_NAME}>)[^<]{{1,4000}}(?=</)",
         # SQL, connection strings, Redis, .netrc, .pgpass, and hashes of passwords.
         rf"(\b(?:password|identified (?:with \w+ )?by) ){_QUOTED}",
