@@ -219,3 +219,12 @@ def test_a_rollback_with_nothing_to_undo_names_a_step_that_still_runs(backout, t
     finally:
         may_end.touch()
         step.communicate()
+
+
+def test_a_report_offers_a_redo_only_if_there_is_one(backout):
+    backout.sh("echo 1 > undone; echo 2 > gone")
+    backout.outside("rm gone")
+    for name, offered in (("gone", False), ("undone", True)):
+        report = backout.rollback("--item", name)
+        assert report["counts"] == {"ok": 1}
+        assert ("Undo this in turn" in backout("show", report["rollback"]).stdout) == offered

@@ -177,7 +177,7 @@ def _print_how_to_confirm(state: RollbackState) -> None:
 def _print_report(state: RollbackState) -> None:
     print_lines(report_lines(state, console().width))
     _print_doing(state)
-    if state.phase == "done" and state.counts.get("ok"):
+    if state.phase == "done" and state.counts.get("ok") and state.can_redo:
         again = f"backout rollback --task {state.task} --item {state.step}"
         fits = len(again) + 20 <= console().width
         line("Undo this in turn:", " " if fits else "\n  ", again, style="dim")

@@ -8,6 +8,7 @@ from backout.connection.session import Session
 from backout.model.approvals import block_question, gate_question, hold_question, widen_question
 from backout.model.entries import Gate, Opened
 from backout.model.errors import BadInput, Refused
+from backout.model.text import CUT_TEXT
 
 
 class Question(NamedTuple):
@@ -20,7 +21,9 @@ async def about_step(session: Session, task: str, step: int, gate: Gate | None) 
     if gate:
         # The reason may be in the agent's own words, and say little of what would run.
         what = "".join(f" ({each.summary})" for each in steps)
-        return Question(gate_question(gate), f"step {step} of task {task}{what}: {gate.reason}")
+        text = f"step {step} of task {task}{what}: {gate.reason}"
+        is_cut = session.store is None and "…" in text
+        return Question(gate_question(gate), text + f" ({CUT_TEXT})" * is_cut)
     broken = [text for each in steps for text in each.violations]
     if not broken:
         raise BadInput(f'Step {step} is not waiting at a gate. See "backout log".')

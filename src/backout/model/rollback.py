@@ -221,6 +221,7 @@ class Report(Payload):
     counts: dict[str, int]
     check: Note | None = None
     remaining: Remaining | None = None
+    can_redo: bool = True
 
 
 class RollbackState(BaseModel):
@@ -243,6 +244,8 @@ class RollbackState(BaseModel):
     `cancelled`."""
     remaining: Remaining | None = None
     """Once it is done."""
+    can_redo: bool = True
+    """False if nothing that it did has an undo of its own, as with a refund."""
     targets: list[Access] = Field(default_factory=list)
     requests: list[TakenBack] = Field(default_factory=list)
     confirmed_by: list[str] = Field(default_factory=list)

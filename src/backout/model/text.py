@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Iterable, Mapping
 
 REDACTED = "[redacted]"
+CUT_TEXT = '"…" is text that history lacks; "backout log --all --json" on the worker has it'
 _WITHHELD = re.compile(r"⟦([^⟦⟧]*) #([0-9a-f]{16})⟧")
 
 _SECRET_WORD = (

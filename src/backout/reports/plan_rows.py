@@ -7,7 +7,7 @@ from rich.text import Text
 
 from backout.model.change import INFERRED, Change
 from backout.model.rollback import Item
-from backout.model.text import count, listed, one_line
+from backout.model.text import CUT_TEXT, count, listed, one_line
 from backout.planning.items import pack_items
 from backout.planning.things import Fate, Thing
 from backout.reports.lines import text, word, wrapped
@@ -43,6 +43,7 @@ class Rows:
 
     def command(self, purpose: str, command: str) -> list[Text]:
         """Never wrapped, so that it can be copied."""
+        purpose += f" ({CUT_TEXT})" * ("…" in command)
         return list(text(f"{' ' * self._indent}{purpose}: {command}").split())
 
     def sections(self, every: Sequence[Thing], titles: Mapping[Fate, str]) -> Iterator[Text]:

@@ -261,7 +261,7 @@ class RollbackWorkflow:
         report = await call("report", now.key, Report, summary, HOURS, UNTIL_DONE)
         now.items, now.omitted = list(report.sheet.items), report.sheet.omitted
         now.counts, now.check = report.counts, report.check
-        now.remaining = report.remaining
+        now.remaining, now.can_redo = report.remaining, report.can_redo
         names = proofs_of(now.confirmed_by, now.signed_with)
         workflow.upsert_memo(
             {"confirmed_by": now.confirmed_by, "names": names, "report": report_lines(now)}

@@ -180,18 +180,20 @@ class RollbackStages:
         counts.update("cancelled" for item in chosen if item.cancelled)
         failed = sum(counts[name] for name in NOT_UNDONE)
         error = f"{failed} of {len(chosen)} items were not undone" if failed else None
-        await self.steps.end(record.ticket, Ending(error=error, in_doubt="in_doubt" in counts))
+        ending = Ending(error=error, in_doubt="in_doubt" in counts)
+        step = (await self.steps.end(record.ticket, ending)).step
         task, check = self.store.tasks.get(record.request.task), None
         if command := task.policy.check_after_rollback:
             check = await run_check(self.runtime, task, command, self._handed.get(record.id))
-        left = None
+        left, can_redo = None, True
         with suppress(BackoutError):  # The results matter more than this summary of them.
             changes = list((await read_ledger(self.runtime.link, task.id)).changes())
+            can_redo = any(change.reversible for change in changes if change.step == step)
             ties = partial(self.store.changes.ties, task.id)
             left = await asyncio.to_thread(remaining, changes, chosen, ties)
         await asyncio.to_thread(self.forget, key)
         sheet = await asyncio.to_thread(rollbacks.sheet, key)
-        return Report(sheet=sheet, counts=counts, check=check, remaining=left)
+        return Report(sheet=sheet, counts=counts, check=check, remaining=left, can_redo=can_redo)
 
     def forget(self, key: str) -> None:
         if record := self.store.rollbacks.close(key):
