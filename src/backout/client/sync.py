@@ -178,6 +178,10 @@ class SyncClient(_Twin[Client]):
     def task(self, id: str | None = None) -> SyncTask:
         return SyncTask(self._loop, self._wrapped.task(id))
 
+    def find_task(self, name: str | None = None, *, reading: bool = False) -> SyncTask:
+        found = _run(self._loop, self._wrapped.find_task(name, reading=reading))
+        return SyncTask(self._loop, found)
+
     def rollback(self, id: str) -> SyncRollback:
         return SyncRollback(self._loop, self._wrapped.rollback(id))
 
