@@ -82,3 +82,24 @@ def test_a_dumb_terminal_gets_the_plain_list_with_its_ticks(two_steps):
     assert terminal.exit_code() == 0
     assert re.search(r"backout select \S+ 1.1 2.1", terminal.output.decode())
     assert b"\x1b" not in terminal.output
+
+
+def test_the_merge_tool_gets_the_terminal_and_gives_it_back(backout, tmp_path):
+    (file := backout.workspace / "a").write_text("old\n")
+    backout.sh("echo agent > a")
+    file.write_text("mine\n")
+    (editor := tmp_path / "editor").write_text('printf "Text? "; read text && echo $text > "$1"')
+    terminal = rollback(backout.using(EDITOR=f"sh {editor}"), "all")
+    terminal.shows("s settle")
+    terminal.press("s")
+    for typed, then in [("\x04", "The editor did not succeed"), ("both\r", "undo 1 item")]:
+        terminal.shows("m merge tool")
+        terminal.press("m")
+        terminal.shows("Text?")
+        terminal.press(typed)
+        terminal.shows(then)
+    assert file.read_text() == "mine\n"
+    terminal.press("y")
+    terminal.shows("This report stays")
+    terminal.press(ESCAPE)
+    assert (terminal.exit_code(), file.read_text()) == (0, "both\n")
