@@ -207,6 +207,8 @@ def test_the_demo_plays_the_approver_and_restores_the_real_files(backout, tmp_pa
     assert (folder / "prices.csv").read_text() == "tea,4.50\ncake,3.20\n"
     assert (folder / "secrets/.env").exists() and (folder / "CHANGES.md").exists()
     assert (folder / "checkout.py").read_text() == "TIMEOUT = 5\n"
+    assert "RETRIES = 3" in (client := (folder / "client.py").read_text())
+    assert "VERIFY_TLS = True" in client
 
 
 def test_a_rollback_with_nothing_to_undo_names_a_step_that_still_runs(backout, tmp_path):

@@ -12,7 +12,7 @@ from tests.support.trees import LINES, tree
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize("size", [(80, 24), (160, 30)])
+@pytest.mark.parametrize("size", [(80, 24), (160, 20)])
 async def test_seven_requests_in_a_django_project(client, in_process, size):
     here = in_process.workspace
     task = await seven_requests(client, here)
@@ -82,8 +82,8 @@ async def test_ticking_a_request_a_step_and_a_hunk_then_changing_ones_mind(clien
     assert (here / "long").read_text() == LINES.replace("line 2\n", "two\n")
 
     async with at_the_picker(await task.rollback()) as person:
-        await person.sees("confirmed by sam", without="reading")
-        await person.press("enter")  # With nothing ticked, it takes the row: the rollback's own.
+        await person.sees("Rollbacks", without="reading")
+        await person.press("end", "right", "right", "enter")  # With no tick, Enter takes the row.
         await person.confirms()
     assert set(tree(here)) == {"long", "kept", "node_modules", "a", "b", "c"}
     assert "forty" in (here / "long").read_text()

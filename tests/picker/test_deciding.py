@@ -47,7 +47,7 @@ async def test_one_conflict_is_settled_one_forced_and_one_left_out(client, in_pr
     untouched = (here / "left").read_text()
 
     async with at_the_picker(await task.rollback("all"), size) as person:
-        await person.sees("In trouble (and 2 more): 3.1 edited settled")
+        await person.sees("In trouble (and 2 more): 3.1 edited settled", without="--force")
         await person.photograph("trouble")
         await person.press("s")
         await person.sees("│ line 10", "│ agent line 10", "│ my line 10", "Taking back 1 of 3")

@@ -10,13 +10,38 @@ import click
 
 from backout.cli.common import with_client
 from backout.cli.ledger_view import print_ledger
-from backout.cli.rollback_view import follow, present, print_plan, signal_to_confirm
-from backout.cli.screen import is_full_screen, line, text
+from backout.cli.rollback_view import follow, present, print_plan, see_through, signal_to_confirm
+from backout.cli.screen import is_full_screen, is_interactive, line, text
+from backout.cli.undo_view import propose
 from backout.client.api import Client
 from backout.client.approver import MARKERS, user_name
+from backout.client.rollback import Rollback
 from backout.client.task import Task
+from backout.model.rollback import RollbackState
+from backout.planning.undoing import Proposal
 
+_KEYS = "Type /verify, then Enter, Space, Enter and y."
+CLIENT = """\
+import requests
+
+RETRIES = 0
+
+
+def charge(url, order):
+    for _ in range(RETRIES + 1):
+        reply = post(url, order)
+        if reply.ok:
+            return reply
+
+
+def post(url, order):
+    return requests.post(url, json=order, verify=VERIFY_TLS)
+
+
+VERIFY_TLS = True
+"""
 FILES = {
+    "client.py": CLIENT,
     "checkout.py": "TIMEOUT = 1\n",
     "prices.csv": "tea,4.50\ncake,3.20\n",
     "secrets/.env": "PAYMENTS_URL=https://pay.example\n",
@@ -24,6 +49,7 @@ FILES = {
         "prices = dict(row.strip().split(',') for row in open('prices.csv'))\n"
         "assert all(float(price) > 0 for price in prices.values()), 'something is free'\n"
         "assert open('secrets/.env').read()\n"
+        "assert 'VERIFY_TLS = True' in open('client.py').read(), 'TLS checks are off'\n"
     ),
 }
 
@@ -31,7 +57,7 @@ FILES = {
 @click.command()
 @with_client
 async def command(client: Client) -> int:
-    """Watch a small agent go wrong in a scratch folder, and undo just that step."""
+    """Watch a small agent go wrong in a scratch folder, and try undo, redo and the picker."""
     # The demo approves only its own task, in a folder that it made, so it may run anywhere.
     for marker in MARKERS:
         os.environ.pop(marker, None)
@@ -44,44 +70,70 @@ async def command(client: Client) -> int:
 
     task = await client.start(folder, "Make checkout retry")
     await _act_as_the_agent(task)
-    _heading("The agent took four steps. Step 3 went wrong")
+    _heading("The agent got three requests. The last went wrong")
     print_ledger(await task.ledger())
     line()
     _show(folder)
 
-    _heading("Undo step 3 alone: backout rollback --item 3")
-    rollback = await task.rollback(items=["3"])
-    assert rollback is not None
-    state = await rollback.state()
-    approve = (
-        f"\nAnyone with Temporal's CLI can approve it:\n  {signal_to_confirm(state, user_name())}"
-    )
-    if is_full_screen():
-        from backout.cli.picker.driving import drive
-
-        state = await drive(rollback, state, None, footnote=approve)
-    else:
-        print_plan(state)
-        line(approve)
-        line("\nThere is no terminal, so the demo plays the approver itself.", style="yellow")
-        await rollback.confirm(state.plan or "", "demo")
-        state = await follow(rollback)
+    _heading("backout undo takes back the last request")
+    codes = [await _propose(task, "undo", *await task._undo(None, (), ()))]
     line()
-    code = present(state, wants_json=False)
+    _show(folder)
+    _heading("Run again, it goes further back")
+    codes.append(await _propose(task, "undo", *await task._undo(None, (), ())))
+    _heading("That was one too many: backout redo")
+    codes.append(await _propose(task, "redo", *await task._redo((), ())))
 
+    _heading("Request 1 also turned off TLS checks. backout rollback undoes just that hunk")
+    code, rollback = await _undo_the_hunk(task)
     _heading("The files now")
     _show(folder)
     await task.finish()
     line(f"\nThe folder is {folder}. The audit trail is at\n  {await client.page(rollback.id)}")
     line('Backout keeps running in the background until "backout down".')
-    return code
+    return max(code, *codes)
 
 
 async def _act_as_the_agent(task: Task) -> None:
-    await task.write("retry.py", "RETRIES = 3\n")
+    task.begin_turn("Make checkout retry, and wait longer")
+    await task.write("client.py", CLIENT.replace("= 0", "= 3").replace("True", "False"))
     await task.edit("checkout.py", "TIMEOUT = 1", "TIMEOUT = 5")
-    await task.shell("sed -i.bak 's/,.*/,0/' prices.csv && rm -r secrets *.bak")
+    task.begin_turn("Start a changelog")
     await task.write("CHANGES.md", "Checkout retries three times.\n")
+    task.begin_turn("Tidy up")
+    await task.shell("sed -i.bak 's/,.*/,0/' prices.csv && rm -r secrets *.bak")
+
+
+async def _propose(task: Task, verb: str, proposal: Proposal, rollback: Rollback | None) -> int:
+    if is_interactive() or rollback is None:
+        return await propose(
+            task.id, proposal, rollback, verb, by=None, key=None, no_wait=False, as_json=False
+        )
+    print_plan(state := await rollback.state())
+    return await _play_the_approver(rollback, state)
+
+
+async def _undo_the_hunk(task: Task) -> tuple[int, Rollback]:
+    if picking := is_full_screen():
+        line(_KEYS)
+        click.pause("Press a key to open the picker.")
+    rollback = await task.rollback(items=[] if picking else ["1.1@2"])
+    assert rollback is not None
+    if picking:
+        code = await see_through(
+            rollback, None, no_wait=False, as_json=False, remark=_KEYS, ticked=False
+        )
+        return code, rollback
+    print_plan(state := await rollback.state())
+    line("\nAnyone with Temporal's CLI can approve it:")
+    line(f"  {signal_to_confirm(state, user_name())}")
+    return await _play_the_approver(rollback, state), rollback
+
+
+async def _play_the_approver(rollback: Rollback, state: RollbackState) -> int:
+    line("\nWith no terminal to ask on, the demo plays the approver itself.\n", style="yellow")
+    await rollback.confirm(state.plan or "", "demo")
+    return present(await follow(rollback), wants_json=False)
 
 
 def _heading(title: str) -> None:
@@ -92,7 +144,8 @@ def _show(folder: Path) -> None:
     """What is really on disk, and whether the shop's own check passes."""
     for path in sorted(folder.rglob("*")):
         if path.is_file() and path.name != "check.py":
-            content = " | ".join(path.read_text().splitlines())
+            rows = path.read_text().splitlines()
+            content = " | ".join(row for row in rows if row[:1].isupper() or path.suffix != ".py")
             line(f"  {path.relative_to(folder)!s:<14} ", text(content, "dim"))
     check = subprocess.run([sys.executable, "check.py"], cwd=folder, capture_output=True, text=True)
     failure = check.stderr.strip().rpartition("\n")[2]

@@ -183,7 +183,7 @@ class Picker(App[Ending | Exception]):
                     content, said = None, one_line(str(error))
             if content is not None:
                 return content
-            page.status.update(Text(said, "yellow"))
+            page.status.say(Text(said, "yellow"))
         return sides.taking(page.taken) if answer == "take" else None
 
     async def _plan(self, selection: Select) -> None:

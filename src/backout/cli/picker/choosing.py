@@ -272,7 +272,7 @@ class Choosing(Page):
             parts.append(Text(one_line(self.remark), "yellow"))
         elif self.unread:
             parts.append(Text(f"reading {count(self.unread, 'more diff')}", "dim"))
-        self.status.update(Text(" · ").join(parts))
+        self.status.say(Text(" · ").join(parts))
         self.hint(self._hints())
 
     def _hints(self) -> Iterator[tuple[str, str]]:

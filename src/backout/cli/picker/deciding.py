@@ -1,5 +1,6 @@
 """The pages after the choice: the plan, the progress and the report."""
 
+import re
 from collections.abc import Iterator
 from functools import partial
 from typing import ClassVar
@@ -12,6 +13,7 @@ from backout.model.text import count, one_line
 from backout.reports.plans import plan_lines, report_lines
 
 _BAR = 40
+_ADVICE = re.compile(r" (Settle it|Compare with|To undo it anyway,) .*select it with --force .*")
 
 
 class Plan(Page):
@@ -21,10 +23,11 @@ class Plan(Page):
 
     def __init__(self, state: RollbackState, footnote: str, remark: str, *, back: bool) -> None:
         """With `back`, Esc returns to the choice that led here."""
+        shown = state.model_copy(update={"items": [*map(_without_commands, state.items)]})
 
         def draw(width: int) -> Iterator[Text]:
-            yield from prose(f"{remark}\n", width, "bold red") if remark else ()
-            yield from plan_lines(state, width)
+            yield from prose(f"{remark}\n", width, "yellow") if remark else ()
+            yield from plan_lines(shown, width)
             yield from prose(footnote, width) if footnote else ()
 
         super().__init__("Carry out this plan?", draw=draw)
@@ -50,7 +53,7 @@ class Plan(Page):
             self._troubles.append(self._troubles.pop(0))
             self._show_trouble()
         elif key == "enter":
-            self.status.update(Text("Enter undoes nothing. Press y to go ahead.", "yellow"))
+            self.status.say(Text("Enter undoes nothing. Press y to go ahead.", "yellow"))
             self.set_timer(3, self._show_trouble)
         else:
             super().press(key)
@@ -69,9 +72,17 @@ class Plan(Page):
             more = f" (and {others:,} more)" if others else ""
             status = Text(f"In trouble{more}: {item.item} {one_line(item.label)}", "bold red")
             hints |= {"y": "go ahead"} | ({"tab": "next"} if others else {})
-        self.status.update(status)
+        else:
+            hints["↑↓"] = "scroll"
+        self.status.say(status)
         leaving = {"esc": "back", "q": "cancel"} if self._back else {"c": "change", "esc": "cancel"}
         self.hint((hints | leaving).items())
+
+
+def _without_commands(item: Item) -> Item:
+    """Here the way out of a conflict is a key."""
+    forecast = tuple(_ADVICE.sub("", note) for note in item.forecast)
+    return item if forecast == item.forecast else item.model_copy(update={"forecast": forecast})
 
 
 class Waiting(Page):
@@ -95,7 +106,7 @@ class Progress(Page):
         self.text.show(lambda width: [Text(), bar, Text(), *prose(state.doing, width)])
 
     def stopping(self) -> None:
-        self.status.update(Text("Stopping. What is undone stays undone.", "yellow"))
+        self.status.say(Text("Stopping. What is undone stays undone.", "yellow"))
         self.hint(())
 
 
@@ -105,4 +116,4 @@ class Report(Page):
     def __init__(self, state: RollbackState) -> None:
         heading = "Not all of it worked" if state.failed else "Done"
         super().__init__(heading, [("enter", "close")], partial(report_lines, state))
-        self.status.update(Text("This report stays in your terminal.", "dim"))
+        self.status.say(Text("This report stays in your terminal.", "dim"))

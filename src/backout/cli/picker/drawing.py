@@ -19,6 +19,7 @@ PREVIEWED = 30
 """Changes whose diffs are shown for a request or a step."""
 _LINES = 10_000
 _COLUMNS = 2_000
+_OF_A_DIFF = ("+", "-", " ", "@")
 
 
 def row_line(row: Row, width: int, query: str, *, current: bool) -> Text:
@@ -90,19 +91,22 @@ def details(outline: Outline, row: Row, width: int) -> Iterator[Text]:
         yield from _about(said + (step.command or step.summary), width, "dim", row, "step")
     changes = [each for each in outline.inside(row) if each.kind == "change"] or [row]
     room = _LINES
-    for change in changes[:PREVIEWED]:
+    unfolded = [each for each in changes if not (each.item and each.item.fold)]
+    shown = (unfolded or changes)[:PREVIEWED]
+    for change in shown:
         assert change.item is not None
         if len(changes) > 1:
             yield Text()
         yield from _heading(change, change.item, width)
         lines = _body(change.diff)
         for line in lines[:room]:
-            yield from diff_lines(line if len(line) <= _COLUMNS else f"{line[:_COLUMNS]}…")
+            line = line if len(line) <= _COLUMNS else f"{line[:_COLUMNS]}…"
+            yield from diff_lines(line) if line.startswith(_OF_A_DIFF) else prose(line, width)
         if len(lines) > room:
             more = f"and {len(lines) - room:,} more lines: backout diff {change.item.item}"
             yield text(more, "dim")
         room = max(room - len(lines), 0)
-    if more_changes := len(changes[PREVIEWED:]):
+    if more_changes := len(changes) - len(shown):
         yield from prose(f"\nand {count(more_changes, 'more change')}", width, "dim")
 
 
@@ -133,11 +137,11 @@ def _why_passed_over(item: Item, notes: list[str]) -> str:
     if item.undoes:
         return f"It undid {item.undoes}. Tick it to bring that back."
     if item.state == "kept":
-        return "Ticked only by itself: it was marked to keep"
+        return "Stays unticked unless you tick it: it was marked to keep"
     if item.backup:
-        return "Ticked only by itself: it is a backup"
+        return "Stays unticked unless you tick it: it is a backup"
     if item.doubtful:
-        return f"Ticked only by itself: {said or 'someone else may have made it'}"
+        return f"Stays unticked unless you tick it: {said or 'someone else may have made it'}"
     return ""
 
 

@@ -22,7 +22,7 @@ class Row:
     name: str
     title: str
     step: Step
-    """For a request, its first."""
+    """For a request, its last."""
     parent: "Row | None" = field(default=None, repr=False)
     children: list["Row"] = field(default_factory=list, repr=False)
     item: Item | None = None
@@ -58,7 +58,7 @@ class Row:
 
 
 class Outline:
-    """Newest first. A step with one change is one row."""
+    """Newest first, and earlier rollbacks last. A step with one change is one row."""
 
     def __init__(self, items: Sequence[Item], ledger: Ledger) -> None:
         self.roots: list[Row] = []
@@ -70,26 +70,30 @@ class Outline:
         """The rows above a match."""
         self._were_open: set[Row] = set()
         steps = {step.step: step for step in ledger.steps}
-        requests: dict[int, Row] = {}
-        ordered = sorted(items, key=lambda item: (-item.step, item.position))
+        groups: dict[str, Row] = {}
+        undos = {step.step for step in ledger.steps if step.rollback}
+        ordered = sorted(items, key=lambda item: (item.step in undos, -item.step, item.position))
         for number, of_step in groupby(ordered, lambda item: item.step):
             step = steps.get(number) or Step(step=number, summary="")
-            request = None
-            if step.turn and not step.rollback:
-                if step.turn not in requests:
-                    prompt = self.prompts.get(step.turn, "")
-                    request = Row("request", f"Request {step.turn}", prompt, step)
-                    requests[step.turn] = self._add(None, request)
-                request = requests[step.turn]
-                request.step = step
-            self._add_step(request, step, list(of_step))
-        for row in self.roots if len(items) <= _FEW else list(requests.values())[:1]:
-            row.open = bool(row.children)
+            name, title = (
+                f"Request {step.turn}" if step.turn else "",
+                self.prompts.get(step.turn or 0, ""),
+            )
+            if step.rollback:
+                name, title = "Rollbacks", "what they did can be undone in turn"
+            if name and name not in groups:
+                groups[name] = self._add(None, Row("request", name, title, step))
+            self._add_step(groups.get(name), step, list(of_step))
+        for row in self.roots if len(items) <= _FEW else self.roots[:1]:
+            if row.kind == "request":
+                row.open = row is self.roots[0] or not row.step.rollback
 
     def _add_step(self, parent: Row | None, step: Step, items: list[Item]) -> None:
         command = step.command or step.summary
         if len(items) > 1:
-            parent = self._add(parent, Row("step", str(step.step), step.summary, step), command)
+            parent = self._add(
+                parent, Row("step", f"Step {step.step}", step.summary, step), command
+            )
             command = ""
         folds: dict[str, Row] = {}
         for item in sorted(items, key=lambda each: bool(each.fold)):

@@ -48,7 +48,7 @@ class Settling(Page):
         elif key == "enter" and self.taken:
             self.reply("take")
         elif key == "enter":
-            self.status.update(Text("Nothing is ticked, so the file would not change.", "yellow"))
+            self.status.say(Text("Nothing is ticked, so the file would not change.", "yellow"))
         else:
             super().press(key.lower() if key in ("J", "K") else key)
 
@@ -57,7 +57,7 @@ class Settling(Page):
         if at := [n for n, line in enumerate(self.text.lines) if line.plain.startswith(">")]:
             self.text.scroll_to(y=at[0], animate=False, immediate=True, force=True)
         places = count(len(self._regions), "place")
-        self.status.update(f"Taking back {len(self.taken)} of {places}. Nothing is written yet.")
+        self.status.say(f"Taking back {len(self.taken)} of {places}. Nothing is written yet.")
 
     def _draw(self, width: int) -> Iterator[Text]:
         for at, region in enumerate(self._regions):

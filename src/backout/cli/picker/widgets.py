@@ -102,6 +102,12 @@ def folded(line: Text, width: int) -> Iterable[Text]:
     return line.divide(cuts[1:])
 
 
+class Bar(Static):
+    def say(self, line: Text | str) -> None:
+        # Textual reads a whole text's style as CSS, whose colours are not the terminal's.
+        self.update(Text.assemble(line))
+
+
 class Page(Screen[None]):
     """A title, a body, a line of status and a line of keys. A key in `ANSWERS` ends it.
 
@@ -117,8 +123,8 @@ class Page(Screen[None]):
         self.heading = Static(
             Text.assemble(("─ ", "dim"), (heading, "bold"), (f" {'─' * 500}", "dim")), id="heading"
         )
-        self.status = Static(id="status")
-        self.keys = Static(id="keys")
+        self.status = Bar(id="status")
+        self.keys = Bar(id="keys")
         self.text = Lines(draw)
         self._answer: asyncio.Future[str] | None = None
         self.hint(hints)
@@ -131,7 +137,7 @@ class Page(Screen[None]):
 
     def hint(self, hints: Hints) -> None:
         parts = (Text.assemble((key, "bold cyan"), f" {does}") for key, does in hints)
-        self.keys.update(Text("  ").join(parts))
+        self.keys.say(Text("  ").join(parts))
 
     def answer(self) -> "asyncio.Future[str]":
         """Keys count only from now until it has one."""
