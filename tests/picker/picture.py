@@ -17,13 +17,13 @@ HERE = Path(__file__).parent
 
 def main(folder=None):
     with tempfile.TemporaryDirectory() as shots:
-        only = [] if folder else ["-k", "django"]
+        only = [] if folder else ["-k", "django and size1"]
         command = [sys.executable, "-m", "pytest", "-q", HERE, *only]
         subprocess.run(command, env={**os.environ, "SCREENSHOTS": shots}, check=True)
         if folder:
             draw({svg: Path(folder, f"{svg.stem}.png") for svg in Path(shots).iterdir()})
         else:
-            draw({Path(shots, "hunk-160.svg"): HERE.parents[1] / "docs/images/picker.png"})
+            draw({Path(shots, "hunk-120.svg"): HERE.parents[1] / "docs/images/picker.png"})
 
 
 def draw(pictures):

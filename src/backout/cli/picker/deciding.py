@@ -45,6 +45,8 @@ class Plan(Page):
         return self._troubles[0]
 
     def press(self, key: str) -> None:
+        if not self.text.lines:
+            return  # The plan has not been drawn yet, so this is no answer to it.
         if key == "escape":
             self.reply("change" if self._back else "cancel")
         elif key in self._remedies():

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from datetime import date, datetime
-from itertools import islice
 
 from rich.text import Text
 
@@ -36,10 +35,9 @@ def row_line(row: Row, width: int, query: str, *, current: bool) -> Text:
         (f" -{row.removed}" if row.removed else "", "red"),
     )
     counts.align("right", max(counts.cell_len, 7))
-    is_step = row.kind != "hunk" and (not row.parent or row.parent.kind == "request")
-    time = _when(row.step.at) if is_step and row.step.at else ""
+    time = _when(row.step.at) if row.is_whole_step and row.step.at else ""
     right.append_text(Text.assemble(counts, (f" {time:>5} ", "dim")))
-    if row.kind == "change" and is_step and (said := _adds_to_the_label(row)):
+    if row.kind == "change" and row.is_whole_step and (said := _adds_to_the_label(row)):
         left.append(f"  {one_line(said)}", "dim")
     if query:
         left.highlight_words([query], "underline bold", case_sensitive=False)
@@ -85,10 +83,12 @@ def details(outline: Outline, row: Row, width: int) -> Iterator[Text]:
     step = row.step
     if step.turn and not step.rollback:
         prompt = f"Request {step.turn}: {outline.prompts.get(step.turn, '')}"
-        yield from _about(prompt, width, "bold" if row.kind == "request" else "dim", row, "request")
+        own = row.kind == "request"
+        yield from _cut(prose(prompt, width, "bold" if own else "dim"), None if own else 1, width)
     if row.kind != "request":
         said = f"Step {step.step}{f', {minute(step.at)}' if step.at else ''}: "
-        yield from _about(said + (step.command or step.summary), width, "dim", row, "step")
+        said += (row.is_whole_step and step.command) or step.summary
+        yield from _cut(prose(said, width, "dim"), None if row.kind == "step" else 3, width)
     changes = [each for each in outline.inside(row) if each.kind == "change"] or [row]
     room = _LINES
     unfolded = [each for each in changes if not (each.item and each.item.fold)]
@@ -110,14 +110,12 @@ def details(outline: Outline, row: Row, width: int) -> Iterator[Text]:
         yield from prose(f"\nand {count(more_changes, 'more change')}", width, "dim")
 
 
-def _about(said: str, width: int, style: str, row: Row, kind: str) -> Iterator[Text]:
-    """In full on its own row, and in a line or two on the rows inside it."""
-    lines = prose(said, width, style)
-    most = len(lines) if row.kind == kind else 1 if kind == "request" else 2
-    if len(lines) > most:
-        lines[most - 1].truncate(width - 1)
-        lines[most - 1].append("…")
-    return islice(lines, most)
+def _cut(lines: list[Text], most: int | None, width: int) -> list[Text]:
+    kept = lines[:most]
+    if len(kept) < len(lines):
+        kept[-1].truncate(width - 1)
+        kept[-1].append("…")
+    return kept
 
 
 def _heading(row: Row, item: Item, width: int) -> Iterator[Text]:

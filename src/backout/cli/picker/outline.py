@@ -41,6 +41,11 @@ class Row:
     def can_tick(self) -> bool:
         return bool(self.item and self.item.reversible and not (self.hunk and self.hunk.undone))
 
+    @property
+    def is_whole_step(self) -> bool:
+        """It stands for a step at least."""
+        return self.parent is None or self.parent.kind == "request"
+
     def above(self) -> Iterator["Row"]:
         row = self.parent
         while row:

@@ -8,7 +8,7 @@ from rich.cells import chop_cells
 from rich.text import Text
 from textual import events
 from textual.app import ComposeResult
-from textual.geometry import Size
+from textual.geometry import Region, Size
 from textual.screen import Screen
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
@@ -55,6 +55,7 @@ class Lines(Pane):
         super().__init__()
         self._draw, self._marked = draw, ""
         self.lines: list[Text] = []
+        self._laid_out_for = 0
 
     def show(self, draw: Draw, marked: str = "", *, rewind: bool = True) -> None:
         """It highlights the text `marked`, and scrolls to the first changed line that has it."""
@@ -64,11 +65,13 @@ class Lines(Pane):
             top = found - 3 if found >= self.size.height else 0
             self.scroll_to(y=top, animate=False, immediate=True, force=True)
 
-    def on_resize(self) -> None:
-        self._lay_out()
+    def render_lines(self, crop: Region) -> list[Strip]:
+        if self.width != self._laid_out_for:
+            self._lay_out()
+        return super().render_lines(crop)
 
     def _lay_out(self) -> int:
-        self.lines, found = [], 0
+        self.lines, self._laid_out_for, found = [], self.width, 0
         wanted = self._marked.casefold()
         for line in self._draw(self.width) if self.width else ():
             if wanted and wanted in line.plain.casefold():
