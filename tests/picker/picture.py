@@ -23,7 +23,7 @@ def main(folder=None):
         if folder:
             draw({svg: Path(folder, f"{svg.stem}.png") for svg in Path(shots).iterdir()})
         else:
-            draw({Path(shots, "hunk-120.svg"): HERE.parents[1] / "docs/images/picker.png"})
+            draw({Path(shots, "hunk-140.svg"): HERE.parents[1] / "docs/images/picker.png"})
 
 
 def draw(pictures):

@@ -33,7 +33,7 @@ async def test_seven_requests_in_a_django_project(client, in_process, size):
         await person.photograph("search")
         await person.press("escape")
         await person.sees("[~] Request 2", "Request 3", "@3 + PAGE_SIZE = 50")
-        await person.pilot.resize_terminal(120, 18)
+        await person.pilot.resize_terminal(140, 18)
         await person.sees("│ 4.1@2 edited shop/settings.py")
         await person.photograph("hunk")
         await person.pilot.resize_terminal(*size)

@@ -78,10 +78,11 @@ def test_a_passphrase_is_asked_for_on_the_plain_terminal(two_steps, tmp_path):
 
 
 def test_a_dumb_terminal_gets_the_plain_list_with_its_ticks(two_steps):
-    terminal = rollback(two_steps.using(TEST_TERM="dumb"))
+    terminal = rollback(two_steps.using(TEST_TERM="dumb", PYTHONPROFILEIMPORTTIME="1"))
     assert terminal.exit_code() == 0
     assert re.search(r"backout select \S+ 1.1 2.1", terminal.output.decode())
     assert b"\x1b" not in terminal.output
+    assert b"rollback_view" in terminal.output and b"textual" not in terminal.output
 
 
 def test_the_merge_tool_gets_the_terminal_and_gives_it_back(backout, tmp_path):

@@ -6,6 +6,7 @@ from textual.app import App
 
 from backout.cli.picker.app import Picker
 from backout.cli.picker.choosing import Choosing
+from backout.cli.picker.drawing import details
 from backout.cli.picker.outline import Outline, packed
 from backout.model.ledger import Ledger, Prompt, Step
 from backout.model.rollback import Item
@@ -78,6 +79,14 @@ def test_during_a_search_a_tick_takes_nothing_that_is_hidden():
     tree.toggle(tree.roots)
     assert tree.selection().items == ["2.1@2"]
     assert (tree.search("nowhere"), tree.shown()) == ([], [])
+
+
+def test_line_ends_are_spelled_out_only_where_they_differ():
+    tree = outline(item("1.1"), item("2.1"))
+    tree.learn(tree.changes[0], "--- a\n+++ b\n@@\n-a\r\n+b\r\n", [])
+    tree.learn(tree.changes[1], "--- a\n+++ b\n@@\n-a\r\n+a\n", [])
+    shown = [[line.plain for line in details(tree, row, 80)][-2:] for row in tree.changes]
+    assert shown == [["-a", "+b"], [r"-a\r", "+a"]]
 
 
 async def test_folded_rows_reasons_and_text_that_stays_text():

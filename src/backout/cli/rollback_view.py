@@ -17,6 +17,7 @@ from backout.cli.ledger_view import marks
 from backout.cli.screen import console, is_full_screen, line, paragraph, print_lines, text, word
 from backout.client.approver import inside
 from backout.client.rollback import Rollback
+from backout.connection.ssh import AUTO
 from backout.model.approvals import next_to_confirm, signing_options
 from backout.model.change import INFERRED
 from backout.model.errors import Refused
@@ -101,6 +102,17 @@ async def see_through(
 
         state = await drive(rollback, state, by, key=key, remark=remark, ticked=ticked)
     return present(state, as_json)
+
+
+async def confirm(
+    rollback: Rollback, state: RollbackState, by: str | None, key: str | None = None
+) -> RollbackState:
+    """The plan that the person has read. Where approvals must be signed, it finds their key."""
+    key = key or (AUTO if state.header.approvers else None)
+    try:
+        return await rollback.confirm(state.plan or "", by, key=key)
+    except Refused as error:
+        raise Refused(f'{error} See "backout show {rollback.id}".') from None
 
 
 async def follow(rollback: Rollback) -> RollbackState:

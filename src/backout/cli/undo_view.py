@@ -12,8 +12,6 @@ from backout.cli.common import print_json
 from backout.cli.screen import is_interactive, line, paragraph
 from backout.client.approver import inside
 from backout.client.rollback import Rollback
-from backout.connection.ssh import AUTO
-from backout.model.errors import Refused
 from backout.model.rollback import RollbackState
 from backout.model.text import quote
 from backout.planning.undoing import Proposal, why_unticked
@@ -71,11 +69,7 @@ async def _ask(
         return await rollback.state()
     if pressed != b"y" or not state.plan:
         return await rollback.cancel(by)
-    try:
-        key = key or (AUTO if state.header.approvers else None)
-        return await rollback.confirm(state.plan, by, key=key)
-    except Refused as error:
-        raise Refused(f'{error} See "backout show {rollback.id}".') from None
+    return await rollback_view.confirm(rollback, state, by, key)
 
 
 async def _key(question: str, rollback: Rollback) -> bytes | None:

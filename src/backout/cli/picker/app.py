@@ -16,6 +16,7 @@ from backout.cli.picker.outline import Outline, packed
 from backout.cli.picker.reading import read_diffs
 from backout.cli.picker.settling import Settling
 from backout.cli.picker.widgets import Page
+from backout.cli.rollback_view import confirm
 from backout.client.rollback import Rollback
 from backout.compensations.files.sides import Sides
 from backout.connection.history import read_ledger
@@ -228,15 +229,6 @@ class Picker(App[Ending | Exception]):
             raise _Ended("cancel")
 
         return await _first(work, unless_cancelled())
-
-
-async def confirm(
-    rollback: Rollback, state: RollbackState, by: str | None, key: str | None = None
-) -> RollbackState:
-    try:
-        return await rollback.confirm(state.plan or "", by, key=key)
-    except Refused as error:
-        raise Refused(f'{error} See "backout show {rollback.id}".') from None
 
 
 async def stop(rollback: Rollback, by: str | None) -> RollbackState:

@@ -145,6 +145,10 @@ def _why_passed_over(item: Item, notes: list[str]) -> str:
 
 def _body(diff: str | None) -> list[str]:
     """Without the two lines that name the file, which the heading does."""
-    lines = printable("Reading…" if diff is None else diff).replace("\\r\n", "\n").split("\n")
-    named = len(lines) > 2 and lines[0].startswith("--- ") and lines[1].startswith("+++ ")
-    return lines[2 * named : -1 if not lines[-1] else None]
+    lines = printable("Reading…" if diff is None else diff).removesuffix("\n").split("\n")
+    if len(lines) > 2 and lines[0].startswith("--- ") and lines[1].startswith("+++ "):
+        del lines[:2]
+    # Where only some lines end in CR, that may be the change.
+    if all(line.endswith("\\r") for line in lines if line.startswith(("+", "-", " "))):
+        lines = [line.removesuffix("\\r") for line in lines]
+    return lines if diff != "" else []

@@ -3,12 +3,11 @@
 import sys
 import termios
 
-from backout.cli.picker.app import Ending, Picker, confirm, stop
-from backout.cli.rollback_view import follow, print_plan
+from backout.cli.picker.app import Ending, Picker, stop
+from backout.cli.rollback_view import confirm, follow, print_plan
 from backout.cli.screen import line
 from backout.client.rollback import Rollback
 from backout.client.signing import chosen_key
-from backout.connection.ssh import AUTO
 from backout.model.rollback import RollbackState
 
 
@@ -27,9 +26,9 @@ async def drive(
     `remark` is shown first, and `footnote` under the plan. Without `ticked`, a choice starts with
     nothing ticked.
     """
-    key = chosen_key(key) or (AUTO if state.header.approvers else None)
+    signs = bool(chosen_key(key) or state.header.approvers)
     picker = Picker(
-        rollback, state, by, footnote=footnote, remark=remark, signs=bool(key), ticked=ticked
+        rollback, state, by, footnote=footnote, remark=remark, signs=signs, ticked=ticked
     )
     ending = await _run(picker)
     if ending == "sign":

@@ -21,7 +21,7 @@ Draw = Callable[[int], Iterable[Text]]
 """Gives the lines for a width."""
 Hints = Iterable[tuple[str, str]]
 """Keys, and what they do."""
-WIDE = 120
+WIDE = 140
 """From this many columns, panes stand side by side."""
 SCROLLING = {
     **dict.fromkeys(("down", "j"), "scroll_down"),
