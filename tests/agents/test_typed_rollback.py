@@ -7,6 +7,7 @@ import pytest
 
 from backout.local.home import socket_path
 from tests.agents.driver import Conversation, context, denial, install, tree
+from tests.support.isolation import eventually
 from tests.support.keys import approvers, new_key
 from tests.support.tools import need
 
@@ -94,3 +95,16 @@ def test_an_earlier_plugin_which_shows_answers_to_the_model_gets_no_plan(offline
     answer = conversation.send("prompt", prompt="/rollback last", hides_answers=None)
 
     assert "backout install opencode" in answer["show"]
+
+
+def test_an_undo_that_outlasts_the_hook_goes_on_and_status_shows_its_end(backout, claude):
+    check = "check_after_rollback: until [ -e ../go ]; do sleep 0.1; done\n"
+    (backout.workspace / ".backout.yaml").write_text(check)
+    claude.write("first", "1")
+    try:
+        assert "/rollback status" in typed(claude, confirmation(typed(claude, "to 1")))
+    finally:
+        (backout.workspace.parent / "go").touch()
+
+    eventually(lambda: "The agent is told" in typed(claude, "status"))
+    assert tree(backout.workspace) == {".backout.yaml": check}

@@ -175,7 +175,8 @@ class Commands:
                 lines += ["", "The agent is told of this with your next message."]
             return lines
         if state.phase in FINAL:
-            why = f": {state.detail.rstrip('.')}" if state.detail else ""
+            why = state.detail.rstrip(".").removeprefix(state.phase)
+            why = why if why[:1] in ("", " ") else f": {why}"
             return [f"The rollback was {state.phase}{why}. Nothing was undone."]
         if state.busy or state.phase == "discovering":
             return ['The plan is not ready yet. "/rollback status" shows it when it is.', *now]
