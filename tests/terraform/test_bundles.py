@@ -96,3 +96,14 @@ def test_a_resource_that_refuses_to_go_stops_no_other_and_its_own_rules_still_ap
     assert sorted(failed) == ["guarded", "stuck"] and "prevent_destroy" in failed["guarded"]
     assert project.inputs() == {"old": 1, "guarded": "1", "stuck": "1"}
     assert (project.folder / "tidied").exists()
+
+
+def test_an_apply_that_says_yes_and_does_nothing_fails_when_read_back(either):
+    either.watch()
+    either.apply(data("a", 1))
+    changes = either.apply(data("a", 2))
+    wrapper = either.log.with_suffix("")
+    wrapper.write_text(wrapper.read_text().replace("exec ", '[ "$1" = apply ] || exec '))
+    with pytest.raises(BackoutError, match="reads back with another input"):
+        either.undo(changes)
+    assert either.inputs() == {"a": 2}

@@ -7,7 +7,6 @@ from backout.compensations.base import Reversal
 from backout.compensations.shared.drift import judge_drift
 from backout.compensations.shared.waiting import past_a_cancel
 from backout.compensations.terraform.findings import by_hand
-from backout.compensations.terraform.plan import TerraformPlan
 from backout.compensations.terraform.runner import SavedPlan
 from backout.compensations.terraform.state import State, Values, differing
 from backout.compensations.terraform.undo import AppliedChange, Approach, memoized
@@ -84,13 +83,13 @@ class Updated(AppliedChange):
     def read_back(self, reversal: Reversal) -> None:
         saved: SavedPlan = reversal.data
 
-        def read() -> TerraformPlan:
+        def read() -> dict[str, Values]:
             addresses = [*saved.plan.doing("update"), *[self.address] * reversal.done]
             with past_a_cancel(), self.runner(saved.configuration, plan=saved.plan) as runner:
-                return runner.plan(addresses).plan
+                return runner.refreshed(addresses)
 
         key = f"terraform:read:{id(saved)}:{self.address * reversal.done}"
-        found = memoized(self.context, key, read).resources[self.address].before
+        found = memoized(self.context, key, read).get(self.address, {})
         old, meant = self.change.data["old"], saved.plan.resources[self.address]
         # Only a forced plan, which said so, sets other values than the old ones.
         others = [] if reversal.done else differing(old, meant.after, {*old} - {*meant.unknown})

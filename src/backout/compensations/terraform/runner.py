@@ -8,6 +8,7 @@ import json
 import os
 import re
 import shlex
+import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,7 +19,7 @@ from backout.compensations.terraform.adapter import APPLY_TIMEOUT, TerraformProg
 from backout.compensations.terraform.configuration import SUFFIXES, Configuration
 from backout.compensations.terraform.location import LOCK_FILE, StateLocation, locked, read
 from backout.compensations.terraform.plan import TerraformPlan
-from backout.compensations.terraform.state import State
+from backout.compensations.terraform.state import State, Values
 from backout.model.errors import BackoutError
 
 LOCK_TIMEOUT = "3s"
@@ -53,6 +54,18 @@ class PlanRunner:
 
     def plan(self, addresses: Sequence[str], *, destroy: bool = False) -> SavedPlan:
         """Plan for these and whatever Terraform ties to them. With none, for everything."""
+        self._save_a_plan(addresses, destroy)
+        plan = TerraformPlan.read(self.program, self.plan_file)
+        return SavedPlan(plan, self.plan_file.read_bytes(), self.configuration)
+
+    def refreshed(self, addresses: Sequence[str]) -> dict[str, Values]:
+        """As the providers read them now. `show` would start every provider again."""
+        self._save_a_plan(addresses, destroy=False)
+        with zipfile.ZipFile(self.plan_file) as archive:
+            state = State.parse(archive.read("tfstate").decode())
+        return {address: each.values for address, each in state.instances.items()}
+
+    def _save_a_plan(self, addresses: Sequence[str], destroy: bool) -> None:
         self.program.output_of(
             "plan",
             "-no-color",
@@ -62,8 +75,6 @@ class PlanRunner:
             out=self.plan_file,
             **self.options,
         )
-        plan = TerraformPlan.read(self.program, self.plan_file)
-        return SavedPlan(plan, self.plan_file.read_bytes(), self.configuration)
 
     def apply(self, saved: SavedPlan) -> None:
         """Terraform refuses the plan if the state has changed since it was made."""
