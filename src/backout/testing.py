@@ -312,6 +312,14 @@ class Contract:
 class SagaContract(Contract):
     """For a `SagaAction`. `observe` reads what its compensation evens out, such as a balance."""
 
+    def test_undoing_a_step_that_never_ran_changes_nothing(self, scenario: Scenario) -> None:
+        """Its request could still be on its way, so only force settles it."""
+        before, changes = scenario.observe(), scenario.record("never")
+        with suppress(LeftAlone):
+            undo_all(changes, scenario.context)
+        assert undo_all(changes, scenario.context, force=True) == []
+        _assert_equal(scenario.observe(), before)
+
     def test_a_compensation_that_is_sent_twice_acts_once(self, scenario: Scenario) -> None:
         """As when the worker dies before the first one can be read back."""
         before, context = scenario.observe(), scenario.context

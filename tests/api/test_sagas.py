@@ -6,11 +6,13 @@ import signal
 import sys
 import threading
 from dataclasses import replace
+from http.client import RemoteDisconnected
+from urllib.error import HTTPError
 
 import pytest
 
 from backout import BackoutError, StepFailed, connect
-from backout.model.errors import TargetUnavailable
+from backout.model.errors import LeftAlone, TargetUnavailable
 from backout.testing import ActionScenario, SagaContract, undo_all
 from tests.api.payments import payment_actions
 from tests.api.payments.payment_actions import BlindCharge, Charge
@@ -92,6 +94,69 @@ def test_a_do_that_exits_or_is_cancelled_is_a_failure_like_any_other(payments, s
     assert len(payments.charges) == 1 and payments.balance() == 0
 
 
+def wrapped(cause):
+    error = RuntimeError("the charge failed")
+    error.__cause__ = cause
+    return error
+
+
+def status(code):
+    return HTTPError("", code, "", None, None)
+
+
+def failing_with(error):
+    class Failing(Charge, name="failing"):
+        def do(self, key):
+            raise error
+
+    return Failing
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        None,  # The worker died.
+        TimeoutError(),
+        asyncio.CancelledError(),
+        wrapped(RemoteDisconnected()),
+        ExceptionGroup("", [ConnectionRefusedError(), type("ReadTimeout", (Exception,), {})()]),
+        status(504),
+    ],
+    ids=repr,
+)
+def test_a_request_that_lands_after_a_rollback_is_still_refunded(payments, scenario_of, error):
+    scenario = scenario_of(failing_with(error))
+    [change] = scenario.record("whole" if error else "never")
+    with pytest.raises(LeftAlone, match="not found as of now"):
+        undo_all([change], scenario.context)
+    payments.charges[change.data["key"]] = ("ch_late", 500)
+    undo_all([change], scenario.context)
+    assert list(payments.refunds.values()) == ["ch_late"]
+
+
+@pytest.mark.parametrize(
+    "error", [ValueError("declined"), status(402), wrapped(ConnectionRefusedError())], ids=repr
+)
+def test_a_clean_failure_leaves_nothing_to_settle(payments, scenario_of, error):
+    scenario = scenario_of(failing_with(error))
+    assert undo_all(scenario.record("whole"), scenario.context) == [] == payments.posts
+
+
+def test_a_do_that_returns_none_is_found_or_left_to_a_person(payments, scenario_of):
+    class Blind(BlindCharge, name="silent-blind"):
+        async def do(self, key):
+            await super().do(key)
+
+    class Silent(Blind, Charge, name="silent"):
+        pass
+
+    scenario = scenario_of(Silent)
+    undo_all(scenario.record("whole"), scenario.context)
+    assert list(payments.refunds.values()) == ["ch_0"]
+    [change] = scenario_of(Blind).record("whole")
+    assert change.reversibility == "manual" and "returned None" in change.notes[0]
+
+
 def test_a_refund_never_goes_to_another_account(payments, scenario_of):
     scenario = scenario_of(Charge)
     elsewhere = replace(scenario.context, env={"PAYMENTS_ACCOUNT": "other"})
@@ -130,14 +195,21 @@ async def test_a_crash_neither_charges_nor_refunds_twice(own_backout, use_enviro
             await task.action(charge)
         assert payments.balance() == 1500 and len(payments.posts) == 3
 
+        on_its_way = payments.charges.popitem()
+        early = await task.rollback(items=["3"])
+        await early.confirm((await early.state()).plan)
+        [item] = (each for each in (await early.wait()).items if each.selected)
+        assert item.result == "skipped" and "not found as of now" in item.detail
+        payments.charges.update([on_its_way])
+
         rollback = await task.rollback(items=["1-3"])
         plan = await rollback.state()
         assert plan.items[0].label == "may have run charge (500 cents from swordfish)"
-        assert [(each.reverse, each.chain, each.notes[0]) for each in plan.items] == 3 * [
+        assert [(each.reverse, each.chain, each.notes) for each in plan.items] == 3 * [
             (
                 "compensate charge (500 cents from swordfish)",
                 (),
-                "it is compensated, not restored: the fee is not returned",
+                ("it is compensated, not restored: the fee is not returned",),
             )
         ]
         kill_the_worker_at("/refunds")

@@ -66,6 +66,8 @@ class Intent(Payload):
     """Copy the command's standard output into the outcome. It is then a pipe, not a terminal."""
     report_file: str = ""
     """Set by the worker: where a caller leaves the outcome if no worker is there to take it."""
+    keyed: bool = False
+    """Its change is known by a key of its own, so a late `settle` takes in nobody else's."""
 
 
 class Outcome(Payload):

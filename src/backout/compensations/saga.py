@@ -19,13 +19,19 @@ from backout.compensations.context import Context
 from backout.compensations.manual import manual
 from backout.compensations.recorder import Call, Intent, Outcome
 from backout.compensations.shared.diffs import state_diff
+from backout.compensations.unanswered import may_still_land
 from backout.model.change import Finding, Target
-from backout.model.errors import BackoutError
+from backout.model.errors import BackoutError, LeftAlone
 from backout.model.text import one_line, redact, shorten
 
 _NOT_RESTORED = "it is compensated, not restored"
 _FINAL = "the compensation cannot be undone"
 _UNKNOWN = "it never reported success, so it may or may not have taken effect"
+_NO_RESULT = "its do() returned None, so nothing says what to compensate"
+_NOT_YET = (
+    "not found as of now, but it may still take effect. Roll back again later. If you know that "
+    "it never will, select it with --force"
+)
 
 
 class SagaAction(BaseAction):
@@ -44,7 +50,7 @@ class SagaAction(BaseAction):
 
     @abstractmethod
     def do(self, key: str, /) -> Any:
-        """Do it, with this idempotency key. Return the JSON that the compensation needs."""
+        """Do it, with this idempotency key. Return the JSON that compensating needs, not None."""
 
     @abstractmethod
     def compensate(self, result: Any, key: str, /) -> Awaitable[None] | None:
@@ -55,8 +61,8 @@ class SagaAction(BaseAction):
         """Ask the service whether the compensation has taken effect. Raise if that is not known."""
 
     def find(self, key: str, /) -> Any:
-        """What `do` returned for this key, or None if it took no effect. Raise if that is not
-        known. Without this, a `do` that never returned is left to a person."""
+        """What `do` returned for this key, or None if the service has nothing under it. Raise if
+        that is not known. Without this, a `do` that gave no result is left to a person."""
         raise NotImplementedError(f"{type(self).__name__} has no find()")
 
     def describe(self) -> str | Awaitable[str]:
@@ -76,16 +82,18 @@ class SagaRecorder(BaseRecorder[SagaAction]):
             "key": str(uuid.uuid4()),
             "compensation_key": str(uuid.uuid4()),
         }
-        return Intent(summary=self.tool, saved=saved)
+        return Intent(summary=self.tool, saved=saved, keyed=True)
 
     def perform(self, call: Call, intent: Intent | None, context: Context) -> Outcome:
         action = self.action._rebuilt(call.data["params"], context)
         # With no stored key, a person has approved a run that has no undo.
         key = (intent and intent.saved.get("key")) or str(uuid.uuid4())
+        returned = None
         try:
-            result = as_stored(call_method(action, "do", key))
+            result = as_stored(returned := call_method(action, "do", key))
         except Exception as error:
-            return Outcome(exit_code=1, stderr=f"{type(error).__name__}: {error}")
+            data = {"refused": returned is None and not may_still_land(error)}
+            return Outcome(exit_code=1, stderr=f"{type(error).__name__}: {error}", data=data)
         return Outcome(exit_code=0, data={"key": key, "result": result})
 
     def settle(self, intent: Intent, outcome: Outcome, context: Context) -> Sequence[Finding]:
@@ -95,9 +103,10 @@ class SagaRecorder(BaseRecorder[SagaAction]):
         # The key makes each run a thing of its own, so no two are ever joined.
         change_id, label = f"{self.tool}:{key}", f"{did} {_title(self.tool, saved)}"
         target = Target(label=saved["where"]) if saved["where"] else None
-        if not returned and self.action.find is SagaAction.find:
+        if outcome.data.get("result") is None and self.action.find is SagaAction.find:
             advice = f"look for its idempotency key {key} in the service before you run it again"
-            found = manual(label, _UNKNOWN, advice, change_id=change_id, target=target)
+            why = _NO_RESULT if returned else _UNKNOWN
+            found = manual(label, why, advice, change_id=change_id, target=target)
         else:
             lost = ": ".join(filter(None, [_NOT_RESTORED, self.action.__declared__.loses]))
             found = Finding(
@@ -109,7 +118,7 @@ class SagaRecorder(BaseRecorder[SagaAction]):
                 reversibility="lossy",
                 notes=(lost,),
                 target=target,
-                data=saved | ({"result": outcome.data["result"]} if returned else {}),
+                data=saved | outcome.data,
             )
         return [found.model_copy(update={"safe_label": f"{did} {self.tool}"})]
 
@@ -121,10 +130,14 @@ class SagaCompensation(Compensation):
     def check(self, change: Finding, context: Context, *, force: bool) -> Reversal:
         data, action = change.data, self.action._rebuilt(change.data["params"], context)
         require_target(action, data["where"])
-        if "result" in data:
+        if data.get("result") is not None:
             result = data["result"]
         elif (result := as_stored(call_method(action, "find", data["key"]))) is None:
-            return Reversal("nothing to compensate: it took no effect", done=True)
+            if data.get("refused"):
+                return Reversal("nothing to compensate: it took no effect", done=True)
+            if force:
+                return Reversal("not found as of now; force settles it as undone", done=True)
+            raise LeftAlone(_NOT_YET)
         elif result is False or result in ("", [], {}):  # It may well mean "not found".
             raise BackoutError(
                 f"{self.action.__name__}.find returned {result!r}. It must return what do() "

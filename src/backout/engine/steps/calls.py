@@ -43,7 +43,7 @@ _LANDING_SECONDS = 2
 _DYING_SECONDS = 2
 """How long a step waits for a tool that may have been killed along with it."""
 _REPORT = "outcome.json"
-_STORED = {"summary", "saved", "quiet", "collects"}
+_STORED = {"summary", "saved", "quiet", "collects", "keyed"}
 
 
 class Calls:
@@ -328,7 +328,7 @@ class Calls:
             await self._drop(call.id)
             return
         # A worker that watched the call sees its end at once. Any other may come hours later.
-        late = call.id not in self._watched
+        late = call.id not in self._watched and not call.intent.get("keyed")
         await self._end(call.id, self._left_behind(call) or Outcome(), {}, late=late)
 
     async def _end(
