@@ -144,6 +144,56 @@ def test_a_run_needs_a_signed_yes_in_time_and_never_repeats_a_lost_command(own_b
     assert [each["by"] for each in timeline if each["signed_with"]] == ["sam"]
 
 
+@pytest.mark.slow
+def test_a_run_whose_workflow_is_terminated_is_closed_with_no_terminal(own_backout, started):
+    backout = own_backout
+    (backout.workspace.parent / "go").touch()
+    run = started("run", "crash")
+    run.answer("Carry out", "y\r")
+    run.asks("it is a spend step")
+    run.child.kill(signal.SIGKILL)
+    backout.temporal("workflow", "terminate", "-w", waiting(backout, "step 2")["workflow"])
+
+    ended = waiting(backout, "step 2 (Pay): its workflow ended")
+    log = ("log", "--task", ended["id"])
+    eventually(lambda: "the runbook ended" in str(backout.json(*log)["notes"]), "its last remark")
+    record = backout.json("record", "operations", ended["id"])
+    assert (ended["state"], record["outcome"]) == ("failed", "failed")
+    assert [step["result"] for step in record["steps"]] == ["ok", "not_run", "not_run"]
+    assert backout.json(*log)["state"] == "aborted"
+
+
+@pytest.mark.slow
+def test_runs_that_are_stopped_while_no_worker_runs_end_as_they_were(own_backout, started):
+    backout = own_backout
+    asking = started("run", "crash")
+    asking.asks("Carry out")
+    busy = started("run", "crash")
+    busy.answer("Carry out", "y\r")
+    busy.child.expect("before-2")
+    cancelled, terminated = backout.json("runbook", "runs")
+    for each in (asking, busy):
+        each.child.kill(signal.SIGKILL)
+    backout.kill("worker")
+    (backout.workspace.parent / "go").touch()
+    eventually(lambda: list(backout.home.rglob("runbook.*/code")), "the command's end")
+    backout.temporal("workflow", "terminate", "-w", terminated["workflow"])
+    send(backout, cancelled["workflow"], "cancel", "{}")
+    backout("up")
+
+    def ended(run):
+        record = backout.json("record", "operations", run["id"])
+        return record["ended"] and record
+
+    assert eventually(lambda: ended(terminated), "its end")["outcome"] == "failed"
+    record = eventually(lambda: ended(cancelled), "its end")
+    assert (record["outcome"], record["steps"][0]["result"]) == ("cancelled", "ok")
+    assert record["detail"] in (
+        "after step 1 (Slow), the run was interrupted",
+        "step 2 (Pay) was interrupted",  # It may get as far as that question.
+    )
+
+
 async def test_saved_histories_replay():
     replayer = Replayer(
         workflows=[RunbookWorkflow],

@@ -103,9 +103,14 @@ async def test_a_runbook_dry_runs_asks_and_is_in_the_ledger(
     run = terminal("run", await trusted(), "--by", "captain", "--reason", "checkout is down")
     assert "would-write-v1" in run.asks("Carry out 3 steps") and state(backout) == UNTOUCHED
     run.child.send("y\r")
-    run.asks("it is a destructive step")
+    shown = run.asks(r"it is a destructive step, the runbook's step 3 \(Drop the cache\)\. Run it")
     assert state(backout) == ("v1\n", True)
-    run.child.send("y\r")
+    command = re.search(r"backout (approve 5 --task \S+ --by captain)", shown)[1].split()
+    assert " ".join(command) in (await cli("runbook", "runs")).stdout
+    mistaken = await cli("approve", "3", *command[2:], expect=2)
+    assert "Step 5 waits: rm cache" in mistaken.stderr and " ".join(command) in mistaken.stderr
+    said = (await cli(*command)).stdout
+    assert "\n  rm cache\n" in said and "step 3 (Drop the cache)" in said
     name = run.ends(0)
     assert state(backout) == ("v1\n", False)
 
@@ -157,7 +162,7 @@ async def test_a_command_has_the_terminal_and_gets_one_interrupt(
     run.child.expect("one-2\r\ntwo(?s:.*)ready-2")
     assert "swordfish" not in shown + run.child.before
     run.child.sendintr()
-    name = run.ends(0)
+    name = run.ends(130)
 
     assert (backout.workspace / "got").read_text() == "INT\n" and state(backout) == UNTOUCHED
     operations = (await records(name))[0]
@@ -182,6 +187,27 @@ async def test_a_yes_that_was_typed_ahead_runs_no_step(trusted, terminal, backou
     assert operations["outcome"] == "cancelled"
     assert [step["result"] for step in operations["steps"]] == ["ok", "ok", "declined"]
     assert [each["item"] for each in incident["remains"]] == ["3"]
+
+
+async def test_a_no_that_a_script_ignores_stops_the_run(
+    trusted, terminal, backout, files, cli, records
+):
+    files({".backout.yaml": {"ask_commands": ["gcloud"]}, "drop.sh": "gcloud things delete it\n"})
+    files({"bin/gcloud": '#!/bin/sh\ncase "$*" in *delete*) rm cache; esac\n'})
+    (backout.workspace / "bin/gcloud").chmod(0o755)
+    product = backout.using(PATH=f"{backout.workspace}/bin:{backout.env['PATH']}")
+    ignoring = {"name": "Drop", "class": "write", "run": "bash drop.sh || true"}
+    run = terminal("run", await trusted([ignoring, STEPS[1]]), product=product)
+    run.answer("Carry out", "y\r")
+    run.answer("gcloud", "n\r")
+    name = run.ends(1)
+
+    operations, incident = await records(name)
+    assert [step["result"] for step in operations["steps"]] == ["failed", "not_run"]
+    assert state(backout) == UNTOUCHED and incident["undone"] == []
+    log = (await cli("log", "--task", name)).stdout.partition("bash drop.sh || true")[2]
+    for said in (operations["detail"], incident["remains"][0]["why"], log.splitlines()[1]):
+        assert re.search(r"a call was denied by \w+ \(gcloud", said)
 
 
 async def test_a_runbook_never_runs_unattended(trusted, terminal, backout, cli, records):
@@ -301,7 +327,7 @@ async def test_an_interrupted_run_keeps_what_it_did(how, trusted, terminal, clie
         await client.task((await cli.json("record", "list"))[0]["id"]).abort()
     else:
         run.child.sendintr()
-    operations, _ = await records(await asyncio.to_thread(run.ends, int(how == "abort")))
+    operations, _ = await records(await asyncio.to_thread(run.ends, 1 if how == "abort" else 130))
     assert [step["result"] for step in operations["steps"]] == ["failed"] + ["not_run"] * 3
     assert any("created half" in line for line in operations["steps"][0]["evidence"])
 

@@ -96,6 +96,8 @@ def _print_step(ledger: Ledger, step: Step, whole: bool, found: Found | None) ->
     if step.command and (whole or step.state == "waiting"):
         for each in step.command.splitlines():
             line(f"{_INDENT}| {each}", style="dim")
+    for each in step.denials:
+        line(f"{_INDENT}{each}", style="red")
     for each in step.error.splitlines():
         line(f"{_INDENT}> {each}", style="red")
     if step.state == "waiting":

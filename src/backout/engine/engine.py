@@ -43,6 +43,7 @@ class Engine:
         for task in self.runtime.store.tickets.tasks_with_open_steps():
             self.runtime.spawn(self.steps.recover(task))
         self.runtime.spawn(self.calls.watch())
+        self.runtime.spawn(self.runbooks.resume())
 
     async def recover(self, task: str, *, abandon: bool = False) -> None:
         with suppress(BackoutError, RPCError):

@@ -89,6 +89,10 @@ def signing_options(by: str | None, approvers: Sequence[str]) -> str:
     return (f" --by {quote(by)}" if by else "") + (" --key auto" if approvers else "")
 
 
+def approve_command(task: str, step: int, owner: str | None, approvers: Sequence[str]) -> str:
+    return f"backout approve {step} --task {task}{signing_options(owner, approvers)}"
+
+
 def key_option(by: str | None, approvers: Sequence[str]) -> str:
     """For a command that names nobody unless it must be signed."""
     return signing_options(by, approvers) if approvers else ""

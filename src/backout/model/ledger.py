@@ -44,6 +44,17 @@ class Step(_Readable):
     changes: list[Change] = Field(default_factory=list)
     omitted: int = 0
     """How many more changes are listed only in a home that this reader cannot reach."""
+    questions: dict[str, str] = Field(default_factory=dict, exclude=True)
+    """The reason of each gate that it met, by the key that its answer has."""
+
+    @property
+    def denials(self) -> list[str]:
+        """A sentence for each call that was denied while the step went on."""
+        return [
+            f"a call was {each.sentence} ({self.questions.get(each.key, '').rstrip('.')})"
+            for each in self.answers
+            if self.ran and not each.approved
+        ]
 
 
 class Unrun(_Readable):

@@ -66,6 +66,7 @@ class _Fold:
                     self.steps[entry.step].state = "in_doubt"
             case Gate() if entry.step in self.steps:
                 self.steps[entry.step].gate = entry
+                self.steps[entry.step].questions[entry.key] = entry.reason
             case Answer() if entry.step in self.steps:
                 step = self.steps[entry.step]
                 step.answers.append(entry)

@@ -15,7 +15,7 @@ from backout.connection.processes import identify, is_alive
 from backout.connection.session import Session
 from backout.connection.ssh import AUTO
 from backout.model import signals
-from backout.model.approvals import gate_question
+from backout.model.approvals import approve_command, gate_question
 from backout.model.entries import Gate
 from backout.model.errors import BadInput, Refused
 from backout.model.runbook import PLAN_STEP, workflow_of
@@ -45,7 +45,8 @@ class Attendance:
         self.runs, self.task = runs_of(session), Task(session, task)
         self.transcript = Transcript(self.runs, person)
         self.lender, self._me = Lender(session, self.runs, task), identify(os.getpid())
-        self._may_ask, self._can_lend, self._offered = True, True, set[str]()
+        self._can_lend, self._offered = True, set[str]()
+        self.interrupted = False
 
     async def until_it_ends(self) -> None:
         """An interrupt cancels the run. A second one leaves it to end by itself."""
@@ -53,7 +54,7 @@ class Attendance:
             await self._attend()
             await self._follow()
         except asyncio.CancelledError:
-            self._may_ask = False
+            self.interrupted = True
             self.lender.note_interrupt()
             workflow = self.session.temporal.get_workflow_handle(workflow_of(self.task.id))
             with suppress(RPCError):  # It has just ended.
@@ -67,7 +68,7 @@ class Attendance:
             if run.closed:
                 return
             await self._start_command(run)
-            if gates and self._may_ask and not run.verdict:
+            if gates and not (self.interrupted or run.verdict):
                 await self._ask(run, gates[0])
             else:
                 await asyncio.sleep(_LOOK_SECONDS)
@@ -99,7 +100,10 @@ class Attendance:
         return list((await self.task._state()).gates.values())
 
     async def _ask(self, run: RunRecord, gate: Gate) -> None:
-        question = f"Run it? {gate.reason}."
+        owner = self.runs.store.tasks.get(run.task).header.owner
+        command = approve_command(run.task, gate.step, owner, gate.approvers)
+        self.person.show(f"To say yes from another terminal: {command}")
+        question = f"This needs a yes: {gate.reason.rstrip('.')}. Run it?"
         if gate.step == PLAN_STEP:
             question = f"The dry run is over. Carry out {count(len(run.runbook.steps), 'step')}?"
         asking = asyncio.ensure_future(self.person.agrees(question))

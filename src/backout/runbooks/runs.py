@@ -75,9 +75,9 @@ class RunRecord(RunRequest):
     @property
     def doing(self) -> str:
         """The part that is under way, or that it stopped at."""
-        if not self.reached:
-            return "the runbook"
-        part = self.parts[self.reached - 1]
+        return self.name_of(self.parts[self.reached - 1]) if self.reached else "the runbook"
+
+    def name_of(self, part: Part) -> str:
         name = part.position and one_line(self.runbook.steps[part.position - 1].name)
         return f"{part.title} ({name})" if name else part.title
 

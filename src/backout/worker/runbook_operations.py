@@ -4,7 +4,6 @@ import asyncio
 
 from backout.engine.engine import Engine
 from backout.model.order import Process
-from backout.model.runbook import workflow_of
 from backout.runbooks.runs import RunRequest
 from backout.worker.broker import Operation, Request
 
@@ -30,10 +29,7 @@ async def hand_over_environment(engine: Engine, request: Request) -> None:
 
 
 async def close_if_lost(engine: Engine, request: Request) -> None:
-    task = request["task"]
-    if not await engine.runtime.link.running(workflow_of(task)):
-        why = "its workflow ended before the run did"
-        await engine.runtime.to_the_end(engine.runbooks.close(task, why))
+    await engine.runtime.to_the_end(engine.runbooks.close_if_lost(request["task"]))
 
 
 def _caller(request: Request) -> Process | None:

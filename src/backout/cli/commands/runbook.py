@@ -21,6 +21,7 @@ from backout.cli.screen import is_interactive, line, print_table, text, word
 from backout.client.api import Client
 from backout.client.approver import approver, inside, user_name
 from backout.client.signing import chosen_key
+from backout.model.approvals import approve_command
 from backout.model.checked import checked
 from backout.model.errors import BadInput, Refused
 from backout.model.runbook import workflow_of
@@ -28,6 +29,7 @@ from backout.model.signals import Plain
 from backout.model.text import one_line, quote
 from backout.planning.policy import not_the_owner
 from backout.reports.records.finding import read_records
+from backout.reports.records.model import OperationsRecord
 from backout.runbooks.agreement import sign_trust
 from backout.runbooks.attending import Attendance
 from backout.runbooks.run import not_a_person, runs_of, start_run
@@ -37,6 +39,7 @@ from backout.store.store import Store
 
 _SHORTEST_HASH = 12
 _EXIT_CODES = {"failed": 1, "refused": Refused.exit_code}
+_INTERRUPTED = 130
 runbook_argument = click.argument("given", metavar="NAME|FILE")
 
 
@@ -190,29 +193,34 @@ async def list_runs(client: Client, as_json: bool) -> None:
     rows = [(each["id"], word(each["state"]), each["detail"]) for each in found]
     print_table(("Id", "State", "Detail"), rows, empty="No runbook has been run in this home.")
     for each in found:
+        if each["approve"]:
+            line(f"To say yes: {each['approve']}", style="dim")
         if each["state"] in ("waiting", "running"):
             line(f"To continue it: {_resume(each['id'])}", style="dim")
 
 
 async def _standing(client: Client, run: RunRecord) -> dict[str, Any]:
-    workflow, step = workflow_of(run.task), None
+    workflow, step, approve = workflow_of(run.task), None, None
     if run.verdict:
         state, detail = str(run.verdict.outcome), run.verdict.detail
     elif not await client._session.running(workflow):
         state, detail = "failed", f"{run.doing}: its workflow ended before the run did"
     elif gates := list((await client.task(run.task)._state()).gates.values()):
         state, step = "waiting", gates[0].step
-        detail = f"{run.doing} waits for an answer to step {step} of its task: {gates[0].reason}"
+        detail = f"{run.doing} waits for an answer: {gates[0].reason}"
+        owner = runs_of(client._session).store.tasks.get(run.task).header.owner
+        approve = approve_command(run.task, step, owner, gates[0].approvers)
     elif run.lacks:
         state, detail = "waiting", f"{run.doing} needs {one_line(', '.join(run.lacks))} again"
     else:
         state, detail = "running", run.doing
     named = {"id": run.task, "workflow": workflow, "name": run.runbook.name, "by": run.by}
-    return named | {"state": state, "detail": detail, "step": step}
+    return named | {"state": state, "detail": detail, "step": step, "approve": approve}
 
 
 async def _attend(client: Client, recorded: str, by: str, key: str | None, as_json: bool) -> int:
-    await Attendance(client._session, recorded, Terminal(), by, key).until_it_ends()
+    attendance = Attendance(client._session, recorded, Terminal(), by, key)
+    await attendance.until_it_ends()
     name = runs_of(client._session).get(recorded).runbook.name
     record = (await read_records(client._session, recorded)).operations
     if as_json:
@@ -222,7 +230,16 @@ async def _attend(client: Client, recorded: str, by: str, key: str | None, as_js
         line(f"\nRunbook {name} ended ", word(record.outcome), f"{why}.")
         line(f"Its record: backout record incident {recorded}")
         line(f"What it changed: backout log --task {recorded}", style="dim")
-    return _EXIT_CODES.get(record.outcome, 0)
+    return _exit_code(record, attendance.interrupted)
+
+
+def _exit_code(record: OperationsRecord, interrupted: bool) -> int:
+    """A cancelled run gives 0 only if it left no step half done."""
+    if record.outcome != "cancelled":
+        return _EXIT_CODES.get(record.outcome, 0)
+    if interrupted:
+        return _INTERRUPTED
+    return int(any(step.result in ("failed", "in_doubt") for step in record.steps))
 
 
 def _resume(task: str) -> str:

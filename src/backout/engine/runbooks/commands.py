@@ -17,7 +17,7 @@ from backout.model.entries import StepResult, StepStart
 from backout.model.errors import Denied, StepNotRun
 from backout.model.order import Ending, Order
 from backout.model.runbook import Ending as Outcome
-from backout.model.runbook import Verdict
+from backout.model.runbook import Verdict, workflow_of
 from backout.model.spec import StepSpec
 from backout.model.text import one_line
 from backout.runbooks.runs import TICKET_PREFIX, RunRecord, Runs
@@ -25,6 +25,7 @@ from backout.runbooks.wrapper import wrapper
 from backout.store.gc import without_gc
 from backout.store.tickets import Ticket
 
+WORKFLOW_GONE = "its workflow ended before the run did"
 _KEPT_OUTPUT = 1 << 20
 _NOT_STARTED = Ending(error="it was stopped just before it would have started")
 _PROMPT_SECONDS = 5
@@ -65,8 +66,9 @@ class Commands:
         asks = part.stage == "run" and step.operation not in runbook.pre_approved
         order = Order.executing(run.task, StepSpec(shell=run.command(part)), run.env, env)
         script = wrapper(self.runs.output_file(run.ticket(number)).parent, run.umask)
-        gate_reason = f"it is a {step.operation} step" if asks else None
-        return order.model_copy(update={"action": StepSpec(shell=script), "gate": gate_reason})
+        # The gate has the ledger's number, in which dry runs and checks count too.
+        why = f"it is a {step.operation} step, the runbook's {run.name_of(part)}" if asks else None
+        return order.model_copy(update={"action": StepSpec(shell=script), "gate": why})
 
     async def _admit(self, ticket: Ticket, start: StepStart, active: ActiveStep) -> Order:
         """The run's own rules are checked after any gate, which may have taken an hour."""
@@ -82,6 +84,8 @@ class Commands:
             raise Denied(f"the runbook ended {run.verdict.outcome}")
         if refusal := await against(self.runtime, run):
             raise await self._ended(task, "refused", refusal)
+        if not await self.runtime.link.running(workflow_of(task)):
+            raise await self._ended(task, "failed", f"{run.doing}: {WORKFLOW_GONE}")
         await asyncio.to_thread(self._write_command, ticket.id, order.command)
         return order
 

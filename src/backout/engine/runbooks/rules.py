@@ -5,7 +5,6 @@ import asyncio
 from backout.connection.history import read_ledger
 from backout.engine.runtime import Runtime
 from backout.model.approvals import signing_options
-from backout.model.runbook import workflow_of
 from backout.model.text import quote
 from backout.planning.policy import not_the_owner, quality_refusal
 from backout.runbooks.agreement import has_signed
@@ -33,8 +32,6 @@ async def against(runtime: Runtime, run: RunRecord) -> str | None:
     for task in filter(None, dict.fromkeys((run.subject, newest, run.task))):
         if block := (await read_ledger(runtime.link, task)).quality_block:
             return f"task {task}: {quality_refusal(block, own.header)}"
-    if not await runtime.link.running(workflow_of(run.task)):
-        return "its workflow has ended"
     return None
 
 

@@ -4,15 +4,17 @@ Others can start workflows and schedule activities, so only the home's record sa
 """
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 
 from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
+from temporalio.service import RPCError
 
 from backout.connection import messages
 from backout.connection.history import read_ledger
-from backout.engine.runbooks.commands import Commands
+from backout.engine.runbooks.commands import WORKFLOW_GONE, Commands
 from backout.engine.runbooks.remarks import write, write_opening
 from backout.engine.runbooks.rules import against_starting
 from backout.engine.runtime import Runtime
@@ -29,6 +31,7 @@ from backout.runbooks.runs import RunRecord, RunRequest, Runs
 from backout.runbooks.trust import load_runbook
 
 _FINISH_SECONDS = 10
+_LOOK_SECONDS = 2
 
 
 class RunbookStages:
@@ -36,6 +39,16 @@ class RunbookStages:
         self.gates = steps.admission.gates
         self.runtime, self.store, self.runs = runtime, runtime.store, Runs(runtime.store)
         self.commands = Commands(runtime, steps)
+        self._closing: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    async def resume(self) -> None:
+        for run in await asyncio.to_thread(self.runs.all):
+            if run.first_run and not run.closed:
+                self.runtime.spawn(self._watch(run.task))
+
+    async def close_if_lost(self, task: str) -> None:
+        if not await self.runtime.link.running(workflow_of(task)):
+            await self.close(task, WORKFLOW_GONE)
 
     async def start(
         self, request: RunRequest, env: Mapping[str, str], caller: Process | None
@@ -70,6 +83,8 @@ class RunbookStages:
             )
         if not run.opened:
             await asyncio.to_thread(self.runs.update, run.task, first_run=first_run)
+            if run.first_run is None:
+                self.runtime.spawn(self._watch(run.task))
             await write_opening(self.runtime, run)
             if refusal := await against_starting(self.runtime, run):
                 await self._end(run, "refused", refusal)
@@ -100,6 +115,17 @@ class RunbookStages:
 
     async def close(self, task: str, trouble: str = "") -> Verdict:
         """`trouble` is why the workflow could not go on."""
+        async with self._closing[task]:
+            return await self._close(task, trouble)
+
+    async def _watch(self, task: str) -> None:
+        """A workflow that is terminated tells nobody."""
+        while not self.runs.get(task).closed:
+            with suppress(RPCError, TimeoutError):
+                await self.close_if_lost(task)
+            await asyncio.sleep(_LOOK_SECONDS)
+
+    async def _close(self, task: str, trouble: str) -> Verdict:
         run = self.runs.get(task)
         if run.passed == len(run.parts):
             verdict = await self._end(run, "done", "")
@@ -111,9 +137,14 @@ class RunbookStages:
             return verdict
         if verdict.outcome != "done":
             await self._abort(self.runs.get(task))
+        got_through = 0 < run.reached == run.passed
         if run.reached > run.passed and self.store.tickets.find(run.ticket(run.passed)):
             with suppress(StepNotRun):  # The record must have how an interrupted command ended.
-                await self.commands.run(run, run.passed)
+                got_through = (await self.commands.run(run, run.passed)).state == "done"
+        if got_through and verdict.detail.startswith(cut := f"{run.doing} was interrupted"):
+            detail = f"after {run.doing}, the run was interrupted{verdict.detail.removeprefix(cut)}"
+            verdict = verdict.model_copy(update={"detail": detail})
+            await asyncio.to_thread(self.runs.update, task, verdict=verdict)
         ended = RunEnded(**verdict.model_dump(), outputs=self.runs.get(task).outputs)
         detail = verdict.detail and f": {verdict.detail}"
         await write(self.runtime, run, f"the runbook ended {verdict.outcome}{detail}", ended)
@@ -166,6 +197,11 @@ class RunbookStages:
     async def _failure(
         self, run: RunRecord, part: Part, result: StepResult
     ) -> tuple[Ending, str] | None:
+        ledger = await read_ledger(self.runtime.link, run.task)
+        step = next((each for each in ledger.steps if each.step == result.step), None)
+        no = next((each for each in step.answers if not each.approved), None) if step else None
+        if step and no and result.ran:  # A script may ignore it, and still exit 0.
+            return "failed", f"{run.doing}: {'; '.join(step.denials)}"
         if result.state == "done":
             only_reads = part.stage != "run" or (
                 run.runbook.steps[part.position - 1].operation == "read"
@@ -174,9 +210,6 @@ class RunbookStages:
                 return None
             made = f"{count(result.count, 'change')} ({result.changes[0].label})"
             return "failed", f"{run.doing}: it may only read, but made {made}"
-        ledger = await read_ledger(self.runtime.link, run.task)
-        answers = [a for step in ledger.steps if step.step == result.step for a in step.answers]
-        no = next((each for each in answers if not each.approved), None)
         if no and ledger.state == "running":
             return _declined(run, no)
         unsure = ", so it may have run in whole or in part" * (result.state == "in_doubt")

@@ -14,7 +14,7 @@ from backout.connection.standing import LOST, takes_steps
 from backout.engine.approvals import UNPROVED, Approvals
 from backout.engine.runtime import Runtime
 from backout.engine.scripts import notify
-from backout.model.approvals import signing_options
+from backout.model.approvals import approve_command
 from backout.model.entries import Answer, Gate
 from backout.model.task import HOLD
 from backout.model.text import redact, shorten
@@ -126,10 +126,9 @@ class Gates:
 
     def _instructions(self, task: str, step: int, reason: str) -> str:
         owner = self.store.tasks.get(task).header.owner
-        by = signing_options(owner, list(self.approvals.approvers))
         return (
             f"Step {step} waits for approval: {reason}\n"
             f"A person answers in their own terminal with one of:\n"
-            f"  backout approve {step} --task {task}{by}\n"
+            f"  {approve_command(task, step, owner, list(self.approvals.approvers))}\n"
             f"  backout deny {step} --task {task}"
         )

@@ -58,6 +58,10 @@ class Run:
             return None
         return None if self.end and step.step in self.end.unstarted else step
 
+    def denials(self, position: int) -> list[str]:
+        steps = (self.ran(position, stage) for stage in get_args(Stage))
+        return [each for step in steps if step for each in step.denials]
+
 
 def run_of(ledger: Ledger) -> Run | None:
     """None unless the task records a runbook's run."""
@@ -114,7 +118,7 @@ def runbook_records(run: Run, subject: Ledger | None) -> Records:
             if step.result == "ok" and step.operation != "read"
         ],
         remains=[
-            Remaining(item=step.item, label=step.action, why=step.result.replace("_", " "))
+            Remaining(item=step.item, label=step.action, why=_why(run, step))
             for step in steps
             if step.result != "ok"
         ],
@@ -122,10 +126,15 @@ def runbook_records(run: Run, subject: Ledger | None) -> Records:
     return Records(OperationsRecord(**common, plan=opened.hash, steps=steps, rules=rules), incident)
 
 
+def _why(run: Run, operation: Operation) -> str:
+    return "; ".join([operation.result.replace("_", " "), *run.denials(int(operation.item))])
+
+
 def _moment(staged: RunStaged, step: Step, at: datetime) -> Moment:
     what = f"{staged.stage.replace('_', ' ')} of step {staged.position} is {step.state}"
     by, key = next(((a.by, a.signed_with) for a in step.answers if a.by), (None, None))
-    return Moment(at=step.at or at, event=f"{what}: {step.summary}", by=by, signed_with=key)
+    what = "; ".join([f"{what}: {step.summary}", *step.denials])
+    return Moment(at=step.at or at, event=what, by=by, signed_with=key)
 
 
 def _proofs(answers: list[Answer]) -> dict[str, str]:
@@ -160,7 +169,8 @@ def _result(run: Run, position: int, planned: PlannedCommand) -> StepOutcome:
     check = run.steps.get((position, "check"))
     wrote = planned.operation == "read" and step.changes
     checked = check is None or (check.state == "done" and not check.changes)
-    return "ok" if step.state == "done" and checked and not wrote else "failed"
+    whole = step.state == "done" and not run.denials(position)
+    return "ok" if whole and checked and not wrote else "failed"
 
 
 def _evidence(run: Run, position: int, stage: Stage) -> Iterator[str]:
@@ -169,6 +179,7 @@ def _evidence(run: Run, position: int, stage: Stage) -> Iterator[str]:
         output = run.end and run.end.outputs.get(step.step)
         shown = f"; output: backout cat {output}" if output else ""
         yield f"{stage.replace('_', ' ')}, ledger step {step.step}: {how or step.state}{shown}"
+        yield from step.denials
         yield from (f"{change.item} {change.label}" for change in step.changes[:_LISTED_CHANGES])
         if (more := len(step.changes) + step.omitted - _LISTED_CHANGES) > 0:
             yield f"and {count(more, 'more change')}"
