@@ -7,7 +7,7 @@ from backout.local import hook_state as state
 from backout.local import wire
 from backout.local.agents import AGENTS, agent_named
 from backout.local.agents.base import Agent
-from backout.local.hook_input import Fields
+from backout.local.hook_input import Fields, required
 
 NOT_YOURS = (
     "Backout: only a person may approve, confirm, widen limits or stop recording. "
@@ -29,7 +29,7 @@ def approves(prompt: object) -> bool:
 def sends_an_approval(agent: Agent, payload: Fields) -> bool:
     """A tool that schedules a prompt, or sends one to an agent, would pass for the person."""
     given = payload.get("tool_input")
-    if not isinstance(given, dict) or payload.get("tool_name") in agent.file_tools:
+    if not isinstance(given, dict) or required(payload, "tool_name") in agent.file_tools:
         return False
     return any(map(approves, given.values()))
 
