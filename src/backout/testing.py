@@ -313,9 +313,8 @@ class SagaContract(Contract):
     """For a `SagaAction`. `observe` reads what its compensation evens out, such as a balance."""
 
     def test_undoing_a_step_that_never_ran_changes_nothing(self, scenario: Scenario) -> None:
-        """Its request could still be on its way, so only force settles it."""
         before, changes = scenario.observe(), scenario.record("never")
-        with suppress(LeftAlone):
+        with suppress(LeftAlone):  # Its request could still be on its way.
             undo_all(changes, scenario.context)
         assert undo_all(changes, scenario.context, force=True) == []
         _assert_equal(scenario.observe(), before)
