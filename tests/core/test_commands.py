@@ -230,3 +230,22 @@ def test_a_report_offers_a_redo_only_if_there_is_one(backout):
         report = backout.rollback("--item", name)
         assert report["counts"] == {"ok": 1}
         assert ("Undo this in turn" in backout("show", report["rollback"]).stdout) == offered
+
+
+@pytest.mark.parametrize(
+    ("script", "code", "said"),
+    [
+        ("$B log >&- <&-", 0, ""),
+        ("$B diff 1 >/dev/full", 1, "backout: Cannot write the output: the disk is full."),
+        (
+            "mkdir d; cd d; rmdir ../d; $B run -- true",
+            125,
+            "backout: This folder has been deleted.",
+        ),
+    ],
+)
+def test_a_closed_or_full_stream_or_a_deleted_folder_is_explained(backout, script, code, said):
+    backout.sh("echo a > a")
+    shown = backout.using(B=BACKOUT).outside(f"({script}) 2>&1 && echo 0 || echo $?")
+    assert shown.startswith(said)
+    assert shown.splitlines()[bool(said) :] == [str(code)]

@@ -162,7 +162,7 @@ async def test_a_command_has_the_terminal_and_gets_one_interrupt(
     run.child.expect("one-2\r\ntwo(?s:.*)ready-2")
     assert "swordfish" not in shown + run.child.before
     run.child.sendintr()
-    name = run.ends(130)
+    name = run.ends(0)
 
     assert (backout.workspace / "got").read_text() == "INT\n" and state(backout) == UNTOUCHED
     operations = (await records(name))[0]
@@ -327,7 +327,7 @@ async def test_an_interrupted_run_keeps_what_it_did(how, trusted, terminal, clie
         await client.task((await cli.json("record", "list"))[0]["id"]).abort()
     else:
         run.child.sendintr()
-    operations, _ = await records(await asyncio.to_thread(run.ends, 1 if how == "abort" else 130))
+    operations, _ = await records(await asyncio.to_thread(run.ends, int(how == "abort")))
     assert [step["result"] for step in operations["steps"]] == ["failed"] + ["not_run"] * 3
     assert any("created half" in line for line in operations["steps"][0]["evidence"])
 

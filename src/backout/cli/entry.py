@@ -26,6 +26,9 @@ def main() -> None:
 
             os._exit(hook(find_home(), arguments[1]))
 
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # It was closed, so this gets its number.
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
     from backout.local.warm import answered
 
     if (code := answered(arguments)) is not None:

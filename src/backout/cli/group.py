@@ -1,5 +1,6 @@
 """Finds a command, runs it, and turns whatever goes wrong into a message and an exit code."""
 
+import errno
 import io
 import os
 import pkgutil
@@ -81,8 +82,11 @@ def backout() -> None:
 def run_command(arguments: list[str]) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # The terminal may not be UTF-8.
+    code = 0
     try:
-        return int(backout.main(arguments, "backout", standalone_mode=False) or 0)
+        code = int(backout.main(arguments, "backout", standalone_mode=False) or 0)
+        sys.stdout.flush()
+        return code
     except click.ClickException as error:
         error.show()
         return error.exit_code
@@ -92,10 +96,15 @@ def run_command(arguments: list[str]) -> int:
     except (BackoutError, WorkerError) as error:
         say(printable(str(error)))
         return error.exit_code
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
     except Exception as error:
+        if isinstance(error, OSError) and error.errno in (errno.EPIPE, errno.ENOSPC):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            if error.errno == errno.EPIPE:
+                return code
+            say(
+                f"Cannot write {error.filename or 'the output'}: the disk is full. Free some space."
+            )
+            return 1
         if os.environ.get("BACKOUT_DEBUG"):
             raise
         what = printable(redact(f"{type(error).__name__}: {error}", os.environ))

@@ -18,7 +18,7 @@ def run(argv: list[str], task: str | None = None, irreversible: str | None = Non
             "ticket": ticket,
             "task": task or os.environ.get("BACKOUT_TASK"),
             "typed": bool(task),
-            "cwd": os.getcwd(),
+            "cwd": _folder(),
             "argv": argv,
             "irreversible": irreversible,
             "pid": os.getpid(),
@@ -43,3 +43,10 @@ def run(argv: list[str], task: str | None = None, irreversible: str | None = Non
         say(result["detail"])
         return NOT_RUN
     return code
+
+
+def _folder() -> str:
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        raise WorkerError("This folder has been deleted. Go to another, and try again.") from None

@@ -89,7 +89,7 @@ def _hand_over(connection: _socket.socket, arguments: list[str]) -> bool:
         connection.sendmsg([TAKEN], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, given)])
         connection.settimeout(None)
         return True
-    except (OSError, wire.WorkerError, AttributeError):  # The last is for a closed stream.
+    except (OSError, wire.WorkerError):
         return False
     finally:
         if folder is not None:

@@ -29,7 +29,6 @@ from backout.model.signals import Plain
 from backout.model.text import one_line, quote
 from backout.planning.policy import not_the_owner
 from backout.reports.records.finding import read_records
-from backout.reports.records.model import OperationsRecord
 from backout.runbooks.agreement import sign_trust
 from backout.runbooks.attending import Attendance
 from backout.runbooks.run import not_a_person, runs_of, start_run
@@ -39,7 +38,6 @@ from backout.store.store import Store
 
 _SHORTEST_HASH = 12
 _EXIT_CODES = {"failed": 1, "refused": Refused.exit_code}
-_INTERRUPTED = 130
 runbook_argument = click.argument("given", metavar="NAME|FILE")
 
 
@@ -230,16 +228,7 @@ async def _attend(client: Client, recorded: str, by: str, key: str | None, as_js
         line(f"\nRunbook {name} ended ", word(record.outcome), f"{why}.")
         line(f"Its record: backout record incident {recorded}")
         line(f"What it changed: backout log --task {recorded}", style="dim")
-    return _exit_code(record, attendance.interrupted)
-
-
-def _exit_code(record: OperationsRecord, interrupted: bool) -> int:
-    """A cancelled run gives 0 only if it left no step half done."""
-    if record.outcome != "cancelled":
-        return _EXIT_CODES.get(record.outcome, 0)
-    if interrupted:
-        return _INTERRUPTED
-    return int(any(step.result in ("failed", "in_doubt") for step in record.steps))
+    return _EXIT_CODES.get(record.outcome, 0)
 
 
 def _resume(task: str) -> str:
