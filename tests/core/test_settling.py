@@ -1,6 +1,7 @@
 """Settling a conflict: by regions, with given content, or in a merge tool."""
 
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -117,6 +118,7 @@ async def test_the_command_line_shows_the_sides_and_settles(task, file, in_proce
     for ran, line in (
         (in_process.json(*settle, "--content", tmp_path / "mine"), "+from a file"),
         (editing.json(*settle, "--tool"), "+from the editor"),
+        (in_process.json(*settle, "--take", "1-2"), "+line 5\n"),
         (taken := in_process.json(*settle, "--take", "2"), "+line 45"),
     ):
         assert line in ran["items"][0]["preview"]
@@ -141,7 +143,7 @@ def configure(tmp_path, monkeypatch):
         return Sides(str(tmp_path / "it's [a].py"), b"before\n", b"after\n", b"now\xff\n")
 
     yield tool
-    assert not any((tmp_path / "home").iterdir())
+    assert {each.name for each in (tmp_path / "home").iterdir()} <= {"merges"}
 
 
 def test_gits_merge_tool_gets_the_three_sides_byte_for_byte(configure):
@@ -157,9 +159,29 @@ def test_a_tool_that_fails_or_leaves_markers_settles_nothing(configure, monkeypa
         merge_tool.run(SIDES)
     with pytest.raises(BackoutError, match="own did not succeed"):
         merge_tool.run(configure('echo half > "$MERGED"; exit 1'))
-    with pytest.raises(BackoutError, match="still a conflict marker"):
-        merge_tool.run(configure('sed -i "/^[<>|]/d" "$MERGED"'))
     assert merge_tool.run(configure("true")) is None
+    with pytest.raises(BackoutError, match="still a conflict marker") as refusal:
+        merge_tool.run(configure('sed -i "/^[<>|]/d; s/after/by hand/" "$MERGED"'))
+    assert b"by hand" in Path(str(refusal.value).split()[-1]).read_bytes()
+    again = merge_tool.run(configure('sed -i "/^=/d" "$MERGED"'))
+    assert again == b"now\xff\nby hand\nbefore\n"
+
+
+async def test_hand_work_outlives_a_change_to_the_file_and_is_not_reopened(task, file, in_process):
+    rollback, _ = await plan(task, "1")
+    settle, tool = (
+        ("select", rollback.id, "--settle", "1.1", "--tool"),
+        "sed -i '/^<<</,/^>>>/c {}'",
+    )
+    editor = f"echo meanwhile >> {file}; {tool.format('by hand')}"
+    refusal = in_process.using(VISUAL=editor)(*settle, expect=3).stderr
+    kept = Path(refusal.split()[-1])
+    assert "changed after you saw it" in refusal and kept.read_text() == text(
+        "by hand", "person two"
+    )
+    again = in_process.using(VISUAL=tool.format("anew"))(*settle)
+    assert str(kept) in again.stderr and "by hand" in kept.read_text()
+    assert "+anew" in again.stdout and "-meanwhile" not in again.stdout
 
 
 def test_markers_keep_line_endings_and_a_files_own_are_not_new():

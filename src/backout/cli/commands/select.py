@@ -6,18 +6,22 @@ from typing import BinaryIO
 
 import click
 
-from backout.cli.common import force_option, json_option, with_client
+from backout.cli.common import force_option, json_option, tell, with_client
 from backout.cli.rollback_view import present
 from backout.client.api import Client
 from backout.model.errors import BackoutError
 
 _WAYS = "one of --take, --tool and --content"
+_RUN = r"([0-9]{1,6})(?:-([0-9]{1,6}))?"
 
 
 def _numbers(_context: object, _option: object, given: str | None) -> list[int] | None:
-    if given is not None and not re.fullmatch(r"none|[0-9]{1,9}(,[0-9]{1,9})*", given):
-        raise click.BadParameter('give region numbers such as "1,3", or "none".')
-    return None if given is None else [int(each) for each in re.findall(r"[0-9]+", given)]
+    if given is None:
+        return None
+    if not re.fullmatch(f"none|{_RUN}(,{_RUN})*", given):
+        raise click.BadParameter('give region numbers such as "1,3" or "1-5", or "none".')
+    runs = (sorted((int(first), int(last or first))) for first, last in re.findall(_RUN, given))
+    return [number for first, last in runs for number in range(first, last + 1)]
 
 
 @click.command()
@@ -27,7 +31,7 @@ def _numbers(_context: object, _option: object, given: str | None) -> list[int] 
 @click.option("--settle", metavar="ITEM", help=f"Settle this planned conflict, with {_WAYS}.")
 @click.option(
     "--take",
-    metavar="N[,N...]",
+    metavar="N[-N],...",
     callback=_numbers,
     help='Put these regions back as before the step, or "none". "show --conflict" numbers them.',
 )
@@ -62,9 +66,12 @@ async def command(
 
     sides = await found.conflict(settle)
     if tool:
+        if where := merge_tool.earlier_work(sides):
+            tell(where)
         result = await asyncio.to_thread(merge_tool.run, sides)
     else:
         result = content.read() if content else sides.taking(take or ())
     if result is None:
         raise BackoutError("The file was not changed, so nothing is settled.")
-    return present(await found.settle(settle, result, seen=sides), as_json)
+    with merge_tool.saying_where(sides):
+        return present(await found.settle(settle, result, seen=sides), as_json)

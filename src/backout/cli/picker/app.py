@@ -5,7 +5,6 @@ from collections.abc import Awaitable, Coroutine
 from functools import partial
 from typing import Any, ClassVar, Literal, TypeVar
 
-from rich.text import Text
 from textual.app import App
 from textual.binding import Binding
 
@@ -168,13 +167,14 @@ class Picker(App[Ending | Exception]):
             sides = await self._wait("Reading the conflict", self.rollback.conflict(item.item))
             if (content := await self._settled_content(item, sides)) is not None:
                 planning = self.rollback.settle(item.item, content, seen=sides)
-                self.state = await self._wait("Working out the plan", planning)
+                with merge_tool.saying_where(sides):
+                    self.state = await self._wait("Working out the plan", planning)
         except (BadInput, Refused) as error:
             self._remark = str(error)
             self.state = await self._wait("Reading the plan", self.rollback.state())
 
     async def _settled_content(self, item: Item, sides: Sides) -> bytes | None:
-        page = Settling(item, sides)
+        page = Settling(item, sides, merge_tool.earlier_work(sides))
         while (answer := await self._ask_while_it_waits(page)) == "merge tool":
             # The loop stands still meanwhile, so nothing is drawn over the tool.
             with self.suspend():
@@ -184,7 +184,7 @@ class Picker(App[Ending | Exception]):
                     content, said = None, one_line(str(error))
             if content is not None:
                 return content
-            page.status.say(Text(said, "yellow"))
+            page.tell(said)
         return sides.taking(page.taken) if answer == "take" else None
 
     async def _plan(self, selection: Select) -> None:

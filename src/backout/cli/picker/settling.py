@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from rich.text import Text
 
-from backout.cli.picker.widgets import WIDE, Page, folded
+from backout.cli.picker.widgets import WIDE, Page, folded, prose
 from backout.compensations.files.sides import Region, Sides
 from backout.model.rollback import Item
 from backout.model.text import count, one_line
@@ -27,16 +27,21 @@ class Settling(Page):
 
     ANSWERS: ClassVar = {"m": "merge tool", "escape": "back", "q": "cancel"}
 
-    def __init__(self, item: Item, sides: Sides) -> None:
+    def __init__(self, item: Item, sides: Sides, remark: str) -> None:
         super().__init__(f"Settle {item.item} {one_line(item.label)}", _HINTS.items(), self._draw)
-        self._regions = sides.regions
+        self._regions, self._remark = sides.regions, remark
         conflicting = [each for each in self._regions if each.conflicts]
         # With none, the merge doubted where the lines belong, so each place needs a look.
         self.taken = {each.number for each in self._regions if conflicting and not each.conflicts}
         self._cursor = self._regions.index(conflicting[0]) if conflicting else 0
 
     def on_mount(self) -> None:
-        self.call_after_refresh(self._show)
+        self.call_after_refresh(self._show, follow=not self._remark)
+
+    def tell(self, remark: str) -> None:
+        """Above the places, since the status line has no room for a path."""
+        self._remark = remark
+        self.text.show(self._draw)
 
     def press(self, key: str) -> None:
         if step := {"down": 1, "j": 1, "up": -1, "k": -1}.get(key):
@@ -52,14 +57,16 @@ class Settling(Page):
         else:
             super().press(key.lower() if key in ("J", "K") else key)
 
-    def _show(self) -> None:
+    def _show(self, *, follow: bool = True) -> None:
         self.text.show(self._draw, rewind=False)
-        if at := [n for n, line in enumerate(self.text.lines) if line.plain.startswith(">")]:
+        at = [n for n, line in enumerate(self.text.lines) if line.plain.startswith(">")]
+        if at and follow:
             self.text.scroll_to(y=at[0], animate=False, immediate=True, force=True)
         places = count(len(self._regions), "place")
         self.status.say(f"Taking back {len(self.taken)} of {places}. Nothing is written yet.")
 
     def _draw(self, width: int) -> Iterator[Text]:
+        yield from prose(f"{self._remark}\n", width, "yellow") if self._remark else ()
         for at, region in enumerate(self._regions):
             taken, current = region.number in self.taken, at == self._cursor
             state = "changed again since" if region.conflicts else "no conflict"
