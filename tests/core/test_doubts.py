@@ -15,9 +15,9 @@ from backout.store.store import Store
 
 PROJECT = r"""
 mkdir -p src tests/__snapshots__ out
-printf '%s\n' .env '*.log' out/ '*.o' '!keep.o' events.jsonl 'bad\' > .gitignore
+printf '%s\n' .env '*.log' out/ '*.o' '!keep.o' events.jsonl local.mk config.h 'bad\' > .gitignore
 echo old | tee src/{a,b,c,d}.py README.md .env dev.log events.jsonl package-lock.json \
-    tests/__snapshots__/a.snap tests/answers.json out/app.js
+    tests/__snapshots__/a.snap tests/answers.json out/app.js local.mk config.h
 echo '{"scripts": {"test": "jest", "check": "eslint --fix", "postinstall": "node hook.js"}}' \
     > package.json
 echo 'fs.writeFileSync("src/d.py", "")' > hook.js
@@ -81,6 +81,18 @@ def test_a_save_during_a_long_command_that_does_not_name_it(judge, command):
 
 
 @pytest.mark.parametrize(
+    ("command", "saved"),
+    [
+        ("make all; sleep 14", "README.md .env notes.txt local.mk data.json"),
+        ("./check", "TODO .env local.mk"),
+    ],
+)
+def test_new_and_ignored_files_that_are_saved_one_by_one(judge, command, saved):
+    happened = f"for f in {saved}; do sleep 0.3; echo mine >> $f; echo $f > a.o; done"
+    assert judge(command, happened, 30)[0] == {*saved.split()}
+
+
+@pytest.mark.parametrize(
     ("command", "happened"),
     [
         *(
@@ -124,8 +136,11 @@ def test_a_save_during_a_long_command_that_does_not_name_it(judge, command):
         ("pytest", "echo new | tee tests/__snapshots__/a.snap tests/answers.json"),
         ("pytest", "echo new | tee src/{a,b,c,d}.py"),
         ("pytest", "touch results.xml .coverage"),
-        ("npm test", "echo new > .env"),
-        ("./setup", "echo more >> .env"),
+        ("./setup .env", "echo more >> .env"),
+        ("npm test; echo new > .env", "echo new > .env"),
+        ("make", r"printf '\\0' > program; echo x | tee a.d out/notes.txt"),
+        ("make", "echo new | tee config.h a.o"),
+        ("python slow.py", "echo 1 > weights.csv"),
         ("npm test", "rm .env src/a.py dev.log"),
         ("./scaffolder", "mkdir app; touch app/main.py app/install.log"),
         ("sleep 9; sed -i.bak s/o/n/ src/a.py", "sed -i.bak s/o/n/ src/a.py"),
@@ -141,6 +156,7 @@ def test_a_long_commands_own_work_stays_ticked(judge, command, happened):
     ("command", "happened", "doubted"),
     [
         ("pytest", SAVE, ""),
+        ("npm test", "echo new > .env", ""),
         ("black .", "echo more | tee -a dev.log events.jsonl", "dev.log events.jsonl"),
         ("./serve --log dev.log &", "echo x > dev.log", "dev.log"),
         ("black src", "touch src/.DS_Store", "src/.DS_Store"),

@@ -26,7 +26,8 @@ BEFORE_IT_BEGAN = "it changed before the tool began, as while a permission promp
 _EDITORS = "it is an editor's own file"
 _LONG_SECONDS = {Writes.NOTHING: 2, Writes.OUTPUT: 2, Writes.UNKNOWN: 5}
 """After which a command has run long."""
-_LONE = 3
+_LONE, _AT_ONCE = 10, 3
+"""The most files that a person saves during one command, and in one moment."""
 _TOGETHER_SECONDS = 0.25
 _LATE_SECONDS, _LATE_IF_NAMED_SECONDS = 0.25, 1.5
 """How much later than the true one a reported start may be."""
@@ -40,6 +41,14 @@ _EDITORS_OWN = re.compile(r"\.(.+)\.(?:sw[n-p]|kate-swp)|\.#(.+)|#(.+)#|\.~lock\
 _SOURCE = re.compile(
     r"\.(pyi?|[cm]?[jt]sx?|vue|svelte|s?css|go|rs|rb|php|java|kt|swift|scala|cs|[ch](pp)?|cc|exs?"
     r"|lua|dart|sh|sql|tf|md|rst|tex)$"
+)
+_SETTINGS = re.compile(
+    r"\.(mk|cmake|ini|cfg|conf|toml|ya?ml|properties|tfvars|local(\.\w+)?)$|/\.\w+rc$"
+    r"|/(Makefile|[^/]*(config|settings|secrets|credentials)[^/]*\.json)$"
+)
+_NOTES = re.compile(r"/(todo|notes?|scratch)(\.txt|\.md)?$", re.I)
+_REPORT = re.compile(
+    r"\.(d|map|out|log|pid|tmp|xml|html|info|lcov|gcov|tap|prof|\w*cache)$|/\.[^/]*$"
 )
 _TOOLS_OWN = re.compile(
     r"[./-]lock(file|b|\.\w+)?$|\.(snap|ambr|golden|sum|tsbuildinfo)$|[._]pb2?[._]|version\.\w+$"
@@ -89,7 +98,8 @@ class Doubts:
         return found
 
     def folded(self) -> list[Finding]:
-        """The findings, with a `fold` on those that share a row. No row is partly ticked."""
+        """The findings, with a `fold` on those that share a row, and build output marked as
+        such. No row is partly ticked."""
         labels = {
             id_: label + ", maybe not the step's" * (id_ in self.reasons)
             for id_, each in self._records.items()
@@ -101,8 +111,17 @@ class Doubts:
             each.model_copy(update={"fold": labels[each.id]})
             if each.kind == "file" and sizes[labels.get(each.id, "")] > 1
             else each
-            for each in self._findings
+            for each in map(self._marked_if_built, self._findings)
         ]
+
+    def _marked_if_built(self, finding: Finding) -> Finding:
+        record = self._records.get(finding.id)
+        if finding.kind != "file" or not (record and (label := self._label(record))):
+            return finding
+        is_named_source = _SOURCE.search(record.path) and self._reach.names(record.path)
+        if label == IGNORED_FILES and (is_named_source or _SETTINGS.search(record.path)):
+            return finding
+        return finding.model_copy(update={"data": finding.data | {"built": True}})
 
     def _reason(self, record: FileRecord) -> str | None:
         path, named = record.path, self._reach.names(record.path)
@@ -152,33 +171,49 @@ class Doubts:
             return {file_id(each.path): why for each in alone if is_long or self._label(each)}
         if seconds < _LONG_SECONDS.get(writes, float("inf")):
             return {}
-        plain = [each for each in records if not (self._label(each) or _is_a_folder(each))]
         unnamed = {each.path for each in files}
-        lone = {e.path for e in plain if e.path in unnamed and self._is_handwritten(e, writes)}
+        changed = [each for each in records if each.after and not _is_a_folder(each)]
+        lone = [e for e in changed if e.path in unnamed and self._is_handwritten(e, writes)]
         if not 0 < len(lone) <= _LONE:
             return {}
-        own = [_changed_at(each.path) for each in plain if each.after and each.path not in lone]
+        saves = {each.path: _changed_at(each.path) for each in lone}
+        others = [(e, _changed_at(e.path)) for e in changed if e.path not in saves]
+
+        def is_apart(record: FileRecord) -> bool:
+            # A build writes ignored files all the time, so those vouch only for an ignored source.
+            at, generable = saves[record.path], self._label(record) and _SOURCE.search(record.path)
+            own = (when for each, when in others if generable or not self._label(each))
+            together = sum(abs(at - when) <= _TOGETHER_SECONDS for when in saves.values())
+            return together <= _AT_ONCE and all(abs(at - when) > _TOGETHER_SECONDS for when in own)
+
         why = f"it was saved while the command ran for {seconds:.0f} s, which does not name it"
         return {
-            file_id(path): why
-            for path, at in ((path, _changed_at(path)) for path in lone)
-            if all(abs(at - other) > _TOGETHER_SECONDS for other in own)
-            if not (self._reach.scripts_name(path) or self._says_generated(path))
+            file_id(each.path): why
+            for each in filter(is_apart, lone)
+            if not (self._reach.scripts_name(each.path) or _GENERATED.search(self._start(each)))
         }
 
     def _is_handwritten(self, record: FileRecord, writes: Writes) -> bool:
         path, old, new = self._relative(record), record.before, record.after
-        if _TOOLS_OWN.search(path) or _SECRETS.search(path):
+        label, is_source = self._label(record), bool(_SOURCE.search(path))
+        if _TOOLS_OWN.search(path) or label not in ("", IGNORED_FILES):
             return False
-        edited, is_source = bool(old and new and old.content != new.content), _SOURCE.search(path)
-        if writes == Writes.OUTPUT:
-            return edited if old else bool(is_source) and not self._is_new(_folder(record))
-        return edited and bool(is_source)
+        if (old and new and old.content == new.content) or self._is_new(_folder(record)):
+            return False
+        if _NOTES.search(path) or _SECRETS.search(path):
+            return True
+        if label:
+            return bool(old and (is_source or _SETTINGS.search(path)))
+        if writes != Writes.OUTPUT:
+            return bool(old) and is_source
+        if old or is_source:
+            return True
+        return not _REPORT.search(path) and b"\0" not in (self._start(record) or b"\0")
 
-    def _says_generated(self, path: str) -> bool:
-        new = self._records[file_id(path)].after
-        start = next(iter(self._blobs.stream(new.content)), b"") if new else b""
-        return bool(_GENERATED.search(start[:300]))
+    def _start(self, record: FileRecord) -> bytes:
+        return (
+            next(iter(self._blobs.stream(record.after.content)), b"")[:300] if record.after else b""
+        )
 
     def _is_log(self, record: FileRecord) -> bool:
         """An ignored `.log` file is one. With only one of those two signs, it must have grown."""

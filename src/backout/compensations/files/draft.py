@@ -7,11 +7,12 @@ from backout.compensations.base import Reversal
 from backout.compensations.context import Context
 from backout.compensations.files import databases
 from backout.compensations.files.entry import COPIED, Entry, in_words, is_folder, same
-from backout.compensations.files.names import is_litter
+from backout.compensations.files.names import is_litter, listing
 from backout.compensations.files.only_copies import backs_up_a_loss
 from backout.compensations.files.record import FileRecord, MoveRecord, display, file_id
 from backout.compensations.files.view import PlannedDisk
 from backout.compensations.files.wanted import NEW_FOLDER, preview, wanted_state
+from backout.compensations.files.write import is_disposable
 from backout.compensations.files.writes import Put, Rename
 from backout.compensations.shared.drift import fingerprint, judge_drift
 from backout.model.change import Finding
@@ -82,6 +83,8 @@ class ReversalDraft:
             wanted = record.before
         if same(wanted, found):
             return
+        if record.built and record.before and wanted and found and wanted.content != found.content:
+            wanted = wanted._replace(mtime=record.before.mtime)
         self.hold_an_only_copy(record, found, wanted)
         self.put(record, found, wanted)
         if merges := not (record.settled or same(wanted, record.before)):
@@ -111,7 +114,7 @@ class ReversalDraft:
             self.blobs.verify(wanted.content)
         self.make_parents(record)
         self.view.assume(record.path, wanted)
-        self.writes.append(Put(record.path, found, wanted))
+        self.writes.append(Put(record.path, found, wanted, built=bool(record.built)))
 
     def make_parents(self, record: FileRecord) -> None:
         for parent in self.view.parents(record.path)[0]:
@@ -123,7 +126,7 @@ class ReversalDraft:
         """The record of the undo's own change."""
         head = self.view.head(record.repository) if record.repository else None
         pins = (record.repository, head.branch, None, head.log_size) if head else ()
-        return FileRecord(record.root, record.path, found, wanted, *pins)
+        return FileRecord(record.root, record.path, found, wanted, *pins, built=record.built)
 
     def refuse_if_open(self, path: str) -> None:
         """A writer would go on writing to the file that was replaced, and lose all of it."""
@@ -165,6 +168,11 @@ class ReversalDraft:
         elif names:
             message = f"the folder stays, since it holds {listed(map(one_line, names), 3)}"
             raise LeftAlone(message) if record.before is None else BackoutError(message)
+        real = self.view.real(record.path)
+        if caches := sorted(
+            each.name for each in (listing(real) if real else ()) if is_disposable(each)
+        ):
+            self.notes.append(f"{listed(caches)} goes with it, and no copy of a cache is kept")
 
     def _as_it_was(self, folder: str) -> Entry:
         """A missing parent comes back as the task found it, so a private folder stays private."""

@@ -37,7 +37,7 @@ _CHECKS = re.compile(
     r"(?:(?:npx|bunx|uvx|(?:uv|poetry|pdm|pipenv|coverage) run|(?:bundle|pnpm) exec) )?"
     r"(?:python[\d.]* )?"
     r"(?:pytest|unittest|coverage|tox|nox|mypy|pyright|flake8|pylint|ruff check|http\.server|jest"
-    r"|vitest|mocha|eslint|tsc|rspec|phpunit|ctest|gcc|g\+\+|cc|clang|make$"
+    r"|vitest|mocha|eslint|tsc|rspec|phpunit|ctest|gcc|g\+\+|cc|clang|make(?: all)?$"
     r"|git (?:push|fetch|add|status|diff|log)"
     r"|\S+ (?:run )?(?:tests?|check|typecheck|vet|clippy|build|install|ci)(?::\S+)?)(?: |$)"
 )
@@ -79,7 +79,8 @@ class Reach:
         )
 
     def scripts_name(self, path: str) -> bool:
-        return any(os.path.basename(path) in text for text, _ in self._scripts)
+        name = re.compile(rf"(?<![\w.]){re.escape(os.path.basename(path))}(?!\w)")
+        return any(name.search(text) for text, _ in self._scripts)
 
     @cached_property
     def writes(self) -> Writes:

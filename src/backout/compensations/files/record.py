@@ -31,6 +31,8 @@ class FileRecord:
     """Why what the step left here may exist nowhere else."""
     sidecars: Differences | None = None
     """For a SQLite database: its log files, by the ends of their names."""
+    built: bool | None = None
+    """It is build output, so it comes back with the modification time that it had."""
     partial: bool | None = None
     """Only in a rollback: it stands for some hunks of a change."""
     settled: tuple[str, str] | None = None

@@ -16,7 +16,12 @@ _BYTE_CODE = re.compile(r"\.(pyc|nbi|nbc)(\.\d+)?$")
 
 
 def put(
-    path: str, entry: Entry | None, current: Entry | None, blobs: Blobs, ready: Callable[[], None]
+    path: str,
+    entry: Entry | None,
+    current: Entry | None,
+    blobs: Blobs,
+    ready: Callable[[], None],
+    built: bool = False,
 ) -> None:
     """Turn `current` into `entry`, unless `ready` raises. The caller syncs its folder."""
     was_folder = current is not None and current.type == "folder"
@@ -31,9 +36,11 @@ def put(
             os.mkdir(path, 0o700)
         _set_metadata(path, entry)
     else:
-        # A restored edit gets a new time, as with git, so that build tools notice it.
+        # A restored source gets a new time, as with git, so that build tools notice it. With a new
+        # time, they would take old output for fresh.
+        keep_time = built or current is None
         content = blobs.stream(entry.content) if entry.type == "file" else ()
-        replace(path, content, entry, ready=ready, was_folder=was_folder, keep_time=current is None)
+        replace(path, content, entry, ready=ready, was_folder=was_folder, keep_time=keep_time)
 
 
 def replace(

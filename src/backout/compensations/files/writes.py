@@ -23,12 +23,13 @@ class Put:
     wanted: Entry | None
     parent: bool = False
     """A folder that is made only to hold something else."""
+    built: bool = False
 
     def run(self, blobs: Blobs) -> None:
         if self.parent and os.path.lexists(self.path):
             return
         _check_folder(self.path)
-        write.put(self.path, self.wanted, self.found, blobs, self._check_unchanged)
+        write.put(self.path, self.wanted, self.found, blobs, self._check_unchanged, self.built)
 
     def _check_unchanged(self) -> None:
         if differs(read_entry(self.path, None, self.found.size if self.found else 0), self.found):
