@@ -249,3 +249,7 @@ def test_a_closed_or_full_stream_or_a_deleted_folder_is_explained(backout, scrip
     shown = backout.using(B=BACKOUT).outside(f"({script}) 2>&1 && echo 0 || echo $?")
     assert shown.startswith(said)
     assert shown.splitlines()[bool(said) :] == [str(code)]
+
+
+def test_a_mistyped_command_gets_a_suggestion(backout):
+    assert "Did you mean 'undo'?" in backout.forked("udno", expect=2).stderr

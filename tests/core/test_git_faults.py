@@ -57,7 +57,10 @@ async def test_a_change_is_not_undone_under_another_branch(repository, task, her
     await task.write("a.txt", "other\n")
     repository("git commit -qam mine; git checkout -q other")
     report = await undo(task)
-    assert "recorded on git branch main, but other is checked out" in report.items[0].detail
+    assert (
+        "recorded on git branch main, but other is checked out; switch back to main"
+        in report.items[0].detail
+    )
     assert (here / "a.txt").read_text() == "other\n"
 
 

@@ -144,6 +144,8 @@ async def test_what_has_no_such_hunk_is_refused_with_the_reason(task, file, here
             await rollback.select([name])
         item = name.partition("@")[0]
         assert item == "1.1" or hunks_of(in_process.home, task.id, item) == []
+    with pytest.raises(BadInput, match="has 3 hunks"):
+        await task.rollback(items=["1.1@9"])
     with pytest.raises(BadInput, match="only whole changes"):
         await task.keep("1.1@2")
 

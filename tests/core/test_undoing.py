@@ -103,3 +103,15 @@ def test_a_redo_that_was_rolled_back_by_name_is_redone_once():
         history.carry_out((item,))
     history.carry_out(to_redo(history.ledger).items)
     assert (history.standing(), to_redo(history.ledger).items) == ([1], ())
+
+
+def test_redo_follows_the_last_undo_into_an_older_task(backout):
+    older = backout.json("start")["task"]
+    backout.sh("touch old")
+    backout("start")
+    backout.sh("touch new")
+    backout.rollback("all")
+    backout.rollback("all", "--task", older)
+    plan = backout.json("redo")
+    backout("confirm", plan["rollback"], "--plan", plan["plan"])
+    assert [path.name for path in backout.workspace.iterdir()] == ["old"]

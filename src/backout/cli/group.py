@@ -1,5 +1,6 @@
 """Finds a command, runs it, and turns whatever goes wrong into a message and an exit code."""
 
+import difflib
 import errno
 import io
 import os
@@ -46,6 +47,16 @@ class Commands(click.Group):
 
             add_completion(found)
         return found
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        """Click suggests only commands that are loaded."""
+        known = self.list_commands(ctx)
+        if args[0] not in known and not ctx.resilient_parsing:
+            for near in difflib.get_close_matches(args[0], known, 1, 0.7):
+                ctx.fail(f"No such command {args[0]!r}. Did you mean {near!r}?")
+        return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         left = self.list_commands(ctx)

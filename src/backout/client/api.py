@@ -93,6 +93,17 @@ class Client:
         await self._session.wake_worker()  # The UI's tables are queries.
         return self._session.endpoint.page(id)
 
+    def _last_rolled_back(self) -> Task:
+        """Of the default task's workspace. An undo in an older conversation takes no new step."""
+        default, store = self.task(), self._session.store
+        if store is None or os.environ.get("BACKOUT_TASK"):
+            return default
+        workspace = store.tasks.get(default.id).workspace
+        nearby = set(store.tasks.overlapping(workspace))
+        records = (store.tasks.get(each) for each in store.tickets.rolled_back() if each in nearby)
+        own = (each.id for each in records if each.workspace == workspace and not each.aside)
+        return self.task(next(own, default.id))
+
     async def _open(self, given: Mapping[str, Any], id: str | None, seed: str) -> Task:
         """Repeating it with the same id and seed gives the same task."""
         spec = checked(TaskSpec, {**given, "workspace": os.fspath(given["workspace"])})

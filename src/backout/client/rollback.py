@@ -228,4 +228,10 @@ class Rollback:
             except WorkflowAlreadyStartedError:
                 continue
             break
+        if any("@" in name for name in (*request.items, *request.force)):
+            # Only the worker can count a change's hunks.
+            state = await rollback._settled()
+            if state.phase == "selecting" and state.rejected:
+                await rollback.cancel()
+                raise BadInput(state.rejected[-1].reason)
         return rollback

@@ -103,6 +103,14 @@ class TicketTable(Table):
         ended = undamaged(self.database.rows(sql, moment), lambda row: self.find(row[0]))
         return [*found, *filter(None, ended)]
 
+    def rolled_back(self) -> list[str]:
+        """The tasks in which a rollback has run, the latest first."""
+        rows = self.database.rows(
+            "SELECT task FROM steps WHERE ticket GLOB 'rollback.*' AND claimed IS NOT NULL"
+            " GROUP BY task ORDER BY max(claimed) DESC"
+        )
+        return [row[0] for row in rows]
+
     def numbers(self, task: str) -> list[int]:
         sql = "SELECT number FROM steps WHERE task = ? AND number IS NOT NULL ORDER BY number"
         return [row[0] for row in self.database.rows(sql, task)]

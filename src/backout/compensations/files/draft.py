@@ -154,7 +154,8 @@ class ReversalDraft:
         diverged = view.diverged(repository, f"refs/heads/{record.branch}")
         if diverged is None or not paths.isdisjoint(diverged):
             then, now = (one_line(each or "(detached)") for each in (record.branch, head.branch))
-            self.overrule(f"recorded on git branch {then}, but {now} is checked out")
+            back = f"; switch back to {then} and undo it there" if record.branch else ""
+            self.overrule(f"recorded on git branch {then}, but {now} is checked out{back}")
 
     def _empty(self, record: FileRecord) -> None:
         """A file manager's litter goes with its folder, and a redo brings it back."""

@@ -35,7 +35,8 @@ def undone_since(store: Store, task: str, step: int) -> tuple[str, int]:
     )
     shown = listed(lines, _LISTED, "\n")
     return (
-        f"Since your last turn the user undid {count(len(changes), 'change')} with Backout:\n"
+        f"Since your last turn the user undid {count(len(changes), 'change')} with Backout.\n"
+        "These earlier changes no longer hold:\n"
         f"{shown}\n"
         "Read these again before you rely on them, and do not redo them unless you are asked to."
     ), step

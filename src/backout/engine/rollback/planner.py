@@ -136,7 +136,8 @@ class Planner:
         if item.backup:
             notes.append("it is a backup")
         if not item.held_by and (later := self.dependents.get(item.item)):
-            notes.append(f"later changes that stay depend on it: {', '.join(later)}")
+            tie = "changed the same file" if fields.get("preview") else "depend on it"
+            notes.append(f"later changes that stay {tie}: {', '.join(later)}")
         self._newer[item.id] = item.item
         shown = tuple(shorten(printable(note), 1500) for note in notes[:30])
         return item.model_copy(update={**fields, "forecast": shown})
