@@ -69,14 +69,17 @@ def test_only_a_y_pressed_after_the_plan_confirms(backout):
     for ahead, key, said, files in [
         ("y\ny", "\r", "Nothing was undone", {"a": "1\n"}),
         ("", "\x03", "Nothing was undone", {"a": "1\n"}),
-        ("", "y", "Rollback", {}),
+        ("", "yes", "Nothing was undone", {"a": "1\n"}),
+        ("", "y", "backout redo --task", {}),
     ]:
         with pexpect.spawn(BACKOUT, ["undo"], cwd=backout.workspace, env=backout.env) as terminal:
             terminal.send(ahead)
             terminal.expect("Undo step 1.*y confirms", timeout=90)
-            terminal.send(key)
+            terminal.delaybeforesend = 0.005
+            for each in key:
+                terminal.send(each)
             terminal.expect(pexpect.EOF, timeout=90)
-        assert (terminal.exitstatus, tree(backout.workspace)) == (0, files)
+        assert (terminal.exitstatus, tree(backout.workspace)) == (130 * (key == "\x03"), files)
         assert said in terminal.before.decode()
 
 

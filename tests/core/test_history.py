@@ -176,6 +176,8 @@ def test_a_time_is_a_span_a_day_or_a_date():
     assert moment("1h 30m", now) == datetime(2026, 3, 14, 10, 30, tzinfo=UTC)
     assert moment("1W", now) == datetime(2026, 3, 7, 12, tzinfo=UTC)
     assert moment("2026-03-01T09:00+01:00", now) == datetime(2026, 3, 1, 8, tzinfo=UTC)
+    for ago in (timedelta(hours=1), timedelta(hours=23)):
+        assert moment(f"{(now - ago).astimezone():%-H:%M}", now) == now - ago
     today, yesterday = moment("today", now), moment("yesterday", now)
     assert today <= now < today + timedelta(1) and (today.hour, today.minute) == (0, 0)
     assert today.date() - yesterday.date() == timedelta(1)

@@ -11,6 +11,7 @@ from backout.planning.items import unpack_items
 from backout.planning.undoing import about_last_turn, to_redo, to_undo
 from backout.reports.proposals import left_lines
 from tests.core.test_fold import change, result, start
+from tests.support.trees import confirm, undo
 
 
 class History:
@@ -115,3 +116,50 @@ def test_redo_follows_the_last_undo_into_an_older_task(backout):
     plan = backout.json("redo")
     backout("confirm", plan["rollback"], "--plan", plan["plan"])
     assert [path.name for path in backout.workspace.iterdir()] == ["old"]
+
+
+async def test_undo_goes_past_a_folder_that_must_stay(task, here, in_process):
+    await task.shell("touch a")
+    await task.shell("mkdir out; touch out/a")
+    (here / "out/mine").touch()
+    rollback = await task.undo()
+    await confirm(rollback, await rollback.state())
+    shown = in_process("undo", "--task", task.id).stdout
+    assert "Undo step 1" in shown and "created folder out: the undo in step 3 had to leave" in shown
+    (here / "out/mine").unlink()
+    rollback = await task.undo(1)
+    await confirm(rollback, await rollback.state())
+    assert not any(here.iterdir())
+
+
+async def test_redo_says_that_it_passes_over_an_undo_that_wrote_nothing(task, here):
+    await task.write("a", "1")
+    await undo(task, "1")
+    await task.write("b", "1")
+    (here / "b").unlink()
+    await undo(task, "3")
+    found = to_redo(await task.ledger())
+    assert found.items == ("2.1",)
+    assert found.remarks == ("Redo passes over the rollback in step 4, which wrote nothing.",)
+
+
+async def test_nothing_to_undo_names_its_task_and_one_that_has_work(task, client, in_process):
+    await task.write("a", "1")
+    newer = await client.start()
+    shown = in_process("undo").stdout
+    assert f"in task {newer.id}." in shown and f"backout undo --task {task.id}" in shown
+    await undo(task, "1")
+    assert task.id not in in_process("undo").stdout
+
+
+async def test_a_redo_is_worded_as_one(task, here, in_process):
+    for name in "ab":
+        (here / name).write_text("0")
+    await task.shell("echo 1 | tee a b")
+    await undo(task, "1")
+    await task.shell("mv b c")
+    rollback = await task.redo()
+    await confirm(rollback, await rollback.state())
+    shown = in_process("show", rollback.id, expect=None).stdout
+    assert "Not redone" in shown and "\nChanged\n" in shown and "redo with --force 2." in shown
+    assert "Still changed" not in shown and "select it" not in shown

@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from backout.cli.picker.app import Picker
+from backout.cli.screen import BURST_SECONDS
 
 SCREENSHOTS = os.environ.get("SCREENSHOTS")
 
@@ -50,6 +51,7 @@ class Person:
     async def confirms(self):
         """From the plan to the end. Returns the report."""
         await self.sees("Carry out this plan?")
+        await asyncio.sleep(BURST_SECONDS)
         await self.press("y")
         report = await self.sees("This report stays in your terminal")
         await self.photograph("report")

@@ -1,6 +1,7 @@
 """`backout rollback` itself, in a pseudo-terminal of 80 by 24."""
 
 import re
+import time
 
 import pytest
 
@@ -29,6 +30,15 @@ def test_with_no_colour_fast_keys_undo_one_change_and_the_report_stays(two_steps
     # No letter of the search is a command, and the y comes before there is a plan to read.
     terminal.press("/first", ENTER, SPACE, ENTER, "y")
     terminal.shows("Carry out this plan?")
+    for pasted in ("yes", "why"):
+        terminal.press("?")
+        terminal.shows("change the selection")
+        terminal.press("?")
+        terminal.shows("delete a")
+        time.sleep(0.3)
+        terminal.press(pasted)
+        terminal.shows("That y came with other keys")
+    time.sleep(0.3)
     assert set(tree(two_steps.workspace)) == {"a", "b"}
     terminal.press("y")
     terminal.shows("This report stays")

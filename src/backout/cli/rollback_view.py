@@ -46,8 +46,10 @@ def exit_code(state: RollbackState) -> int:
     return 1 if state.phase == "done" and state.failed else 0
 
 
-def present(state: RollbackState, wants_json: bool, *, titled: bool = False) -> int:
-    """Print the state and the next command. Returns the exit code."""
+def present(
+    state: RollbackState, wants_json: bool, *, titled: bool = False, fresh: bool = False
+) -> int:
+    """Print the state and the next command. Returns the exit code. `fresh`: it has just run."""
     if wants_json:
         print_json(as_json(state))
         if state.phase == "refused":
@@ -61,7 +63,7 @@ def present(state: RollbackState, wants_json: bool, *, titled: bool = False) -> 
         print_plan(state, titled=titled)
         _print_how_to_confirm(state)
     elif state.phase in ("running", "done"):
-        _print_report(state)
+        _print_report(state, fresh=fresh)
     elif state.phase == "empty":
         line(f"Nothing to undo: {state.detail or NO_MATCH}.")
     else:
@@ -182,17 +184,20 @@ def _print_how_to_confirm(state: RollbackState) -> None:
         return
     header = state.header
     by = next_to_confirm(header, state.confirmed_by)
-    line("\nNothing is undone yet. To go ahead:")
+    line(f"\nNothing is {'redone' if state.is_redo else 'undone'} yet. To go ahead:")
     line(f"  backout confirm {rollback} --plan {state.plan}{signing_options(by, header.approvers)}")
 
 
-def _print_report(state: RollbackState) -> None:
+def _print_report(state: RollbackState, *, fresh: bool) -> None:
     print_lines(report_lines(state, console().width))
     _print_doing(state)
     if state.phase == "done" and state.counts.get("ok") and state.can_redo:
-        again = f"backout rollback --task {state.task} --item {state.step}"
+        lead, again = "Undo this in turn:", f"rollback --task {state.task} --item {state.step}"
+        if fresh and not any(item.undoes for item in state.items if item.selected):
+            lead, again = "To bring it back:", f"redo --task {state.task}"
+        again = f"backout {again}"
         fits = len(again) + 20 <= console().width
-        line("Undo this in turn:", " " if fits else "\n  ", again, style="dim")
+        line(lead, " " if fits else "\n  ", again, style="dim")
 
 
 def _print_by_hand(state: RollbackState) -> None:

@@ -16,6 +16,8 @@ from backout.reports.lines import columns, diff_lines, wrapped
 from backout.reports.lines import text as text
 from backout.reports.lines import word as word
 
+BURST_SECONDS = 0.08
+"""Keys that come closer together than this were pasted, and confirm nothing."""
 _PIPE_WIDTH = 240
 _Row = TypeVar("_Row")
 

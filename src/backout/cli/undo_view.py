@@ -6,16 +6,19 @@ import signal
 import sys
 import termios
 import tty
+from contextlib import suppress
 
 from backout.cli import rollback_view
 from backout.cli.common import print_json
-from backout.cli.screen import is_interactive, line, paragraph
+from backout.cli.screen import BURST_SECONDS, is_interactive, line, paragraph
 from backout.client.approver import inside
 from backout.client.rollback import Rollback
 from backout.model.rollback import RollbackState
 from backout.model.text import quote
 from backout.planning.undoing import Proposal, why_unticked
 from backout.reports.proposals import heading, left_lines
+
+_CTRL_C, _INTERRUPTED = b"\x03", 130
 
 
 async def propose(
@@ -42,27 +45,30 @@ async def propose(
     for text in heading(proposal):
         paragraph(text, "yellow" if text in proposal.remarks else "bold")
     if rollback is None:
-        line(f"Nothing to {verb}.")
+        line(f"Nothing to {verb} in task {task}.")
         again = f"rollback --task {quote(task)}"
     for text in left_lines(proposal, f"backout {again}", "--item "):
         (paragraph if text.startswith(" ") else line)(text)
     if rollback is None:
         return 0
     line()
+    pressed = None
     if state.phase == "confirming" and is_interactive() and not (no_wait or inside()):
         rollback_view.print_plan(state, titled=True)
-        state = await _ask(rollback, state, verb, by, key)
+        pressed = await _key(
+            f"\n{verb.title()} this? y confirms, any other key cancels: ", rollback
+        )
+        state = await _answer(rollback, state, pressed, by, key)
         state = await rollback_view.follow(rollback) if state.phase == "running" else state
-    code = rollback_view.present(state, as_json, titled=True)
+    code = rollback_view.present(state, as_json, titled=True, fresh=pressed == b"y")
     if verb == "undo" and state.phase == "done" and code:
         paragraph('The next undo tries the rest again. To go past an item: "backout keep ITEM".')
-    return code
+    return _INTERRUPTED if pressed == _CTRL_C and state.phase == "cancelled" else code
 
 
-async def _ask(
-    rollback: Rollback, state: RollbackState, verb: str, by: str | None, key: str | None
+async def _answer(
+    rollback: Rollback, state: RollbackState, pressed: bytes | None, by: str | None, key: str | None
 ) -> RollbackState:
-    pressed = await _key(f"\n{verb.title()} this? y confirms, any other key cancels: ", rollback)
     line("yes\n" if pressed == b"y" else "no\n" if pressed is not None else "")
     if not await rollback.is_waiting():
         line("It was answered from somewhere else.")
@@ -73,21 +79,26 @@ async def _ask(
 
 
 async def _key(question: str, rollback: Rollback) -> bytes | None:
-    """All that arrives at once, so that a paste is no `y`. None if the rollback stops waiting."""
+    """All that comes in one burst, so that a paste is no `y`. None if it stops waiting."""
     terminal, loop = sys.stdin.fileno(), asyncio.get_running_loop()
     pressed: asyncio.Queue[bytes] = asyncio.Queue()
     before = termios.tcgetattr(terminal)
     tty.setcbreak(terminal, termios.TCSAFLUSH)  # It drops whatever was typed ahead.
     loop.add_reader(terminal, lambda: pressed.put_nowait(os.read(terminal, 4096)))
-    loop.add_signal_handler(signal.SIGINT, pressed.put_nowait, b"")
+    loop.add_signal_handler(signal.SIGINT, pressed.put_nowait, _CTRL_C)
     try:
         print(question, end="", flush=True)
         while True:
             try:
-                return await asyncio.wait_for(pressed.get(), 1)
+                keys = await asyncio.wait_for(pressed.get(), 1)
+                break
             except TimeoutError:
                 if not await rollback.is_waiting():
                     return None
+        with suppress(TimeoutError):
+            while more := await asyncio.wait_for(pressed.get(), BURST_SECONDS):
+                keys += more
+        return keys
     finally:
         loop.remove_signal_handler(signal.SIGINT)
         loop.remove_reader(terminal)

@@ -21,7 +21,7 @@ from backout.compensations.recorder import Call, Intent, Outcome
 from backout.compensations.shared.diffs import state_diff
 from backout.compensations.unanswered import may_still_land
 from backout.model.change import Finding, Target
-from backout.model.errors import BackoutError, LeftAlone
+from backout.model.errors import BackoutError, LeftForNow
 from backout.model.text import one_line, redact, shorten
 
 _NOT_RESTORED = "it is compensated, not restored"
@@ -137,7 +137,7 @@ class SagaCompensation(Compensation):
                 return Reversal("nothing to compensate: it took no effect", done=True)
             if force:
                 return Reversal("not found as of now; force settles it as undone", done=True)
-            raise LeftAlone(_NOT_YET)
+            raise LeftForNow(_NOT_YET)
         elif result is False or result in ("", [], {}):  # It may well mean "not found".
             raise BackoutError(
                 f"{self.action.__name__}.find returned {result!r}. It must return what do() "

@@ -93,6 +93,8 @@ class StepResult(Payload):
     """For a rollback: the items that it undid, as `pack_items` writes them."""
     undone_hunks: dict[str, Hunks] = Field(default_factory=dict, exclude_if=lambda some: not some)
     """For a rollback: the hunks that it took out of items which still stand."""
+    left_alone: tuple[str, ...] = Field(default=(), exclude_if=lambda some: not some)
+    """For a rollback: the items that it skipped to spare other people's work."""
     outcome: Outcome | None = None
     """For a rollback: what it has made of the task."""
     released: tuple[int, ...] = ()

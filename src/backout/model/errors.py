@@ -61,6 +61,10 @@ class LeftAlone(BackoutError):
     """Undoing would take other people's work with it, and leaving it is harmless. It is skipped."""
 
 
+class LeftForNow(LeftAlone):
+    """It waits for something, so the next undo tries it again."""
+
+
 class PartlyUndone(BackoutError):
     """The undo failed after some of it had taken effect, so its redo must be recorded."""
 

@@ -84,6 +84,8 @@ class Ledger(_Readable):
     warnings: list[str] = Field(default_factory=list)
     """What could not be read."""
     unended: list[StepStart] = Field(default_factory=list, exclude=True)
+    left_alone: dict[str, int] = Field(default_factory=dict, exclude=True)
+    """For each item that a rollback skipped to spare other people's work, that rollback's step."""
     plan_answers: list[Answer] = Field(default_factory=list, exclude=True)
     """To the question about a runbook's plan, which belongs to no step."""
 

@@ -63,6 +63,8 @@ class Item(Change):
     """It was skipped because its target could not be reached with the right credentials."""
     held: bool = False
     """It was skipped because something that stays needs it."""
+    left_alone: bool = Field(default=False, exclude_if=lambda left: not left)
+    """It was skipped for good, since its undo would take other people's work with it."""
     behind: tuple[ItemNumber, ...] = ()
     """The later moves that took its file elsewhere, and so must be undone first."""
     chain: tuple[ItemNumber, ...] = ()
@@ -267,6 +269,12 @@ class RollbackState(BaseModel):
     """For a client of its home: what the worker is busy with."""
     shared: bool = False
     """For a client: it is on a cluster that others can reach."""
+
+    @property
+    def is_redo(self) -> bool:
+        """All that is selected was done by a rollback."""
+        chosen = [item for item in self.items if item.selected]
+        return bool(chosen) and all(item.undoes for item in chosen)
 
     @property
     def failed(self) -> bool:

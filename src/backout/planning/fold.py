@@ -146,6 +146,8 @@ class _Fold:
         for _, result in sorted(self.results.items()):
             for item in unpack_items(result.undone):
                 self._toggle(item)
+                self.ledger.left_alone.pop(item, None)
+            self.ledger.left_alone |= dict.fromkeys(unpack_items(result.left_alone), result.step)
             for item, hunks in result.undone_hunks.items():
                 self._toggle(item, hunks)
         renewing = [item for item, change in self.changes.items() if change.renews]

@@ -38,6 +38,7 @@ def to_undo(ledger: Ledger, to: int | None = None, latest: str | None = None) ->
     """`latest` is the last request's text, if that request made no step."""
     requests = _requests(ledger)
     if to is None:
+        requests = [_unticking_the_left(ledger, each) for each in requests]
         start = max((at for at, each in enumerate(requests) if _ticked(each)), default=0)
     else:
         start = _index_of(ledger, requests, to)
@@ -73,7 +74,9 @@ def to_redo(ledger: Ledger) -> Proposal:
     """The newest undo that still holds. A redo is a rollback too, and is passed over."""
     changes = {change.item: change for change in ledger.changes()}
     requests, remarks, left = _requests(ledger), [], list[Change]()
+    empty: list[int] = []
     for step in (each for each in reversed(ledger.steps) if each.rollback):
+        empty += [step.step] * (not (step.changes or step.omitted or step.state == "running"))
         undone = {c.item: found for c in step.changes if (found := _holds_undone(c, changes))}
         own = [changes[item] for item in undone if changes[item].reversible]
         ticked = [each.item for each in own if each.state == "applied" and not each.doubtful]
@@ -85,6 +88,7 @@ def to_redo(ledger: Ledger) -> Proposal:
             raise BadInput(f'Redo it with "backout rollback --item {step.step}".')
         if lost := len(undone) - len(own):
             remarks.append(f"Backout cannot bring back {count(lost, 'change')} of that undo.")
+        remarks = [*_wrote_nothing(empty), *remarks]
         numbers = {each.step for item in ticked for each in undone[item]}
         back = [each for each in requests if numbers.intersection(s.step for s in each)]
         since = [each for each in requests if each[-1].step > step.step and _standing(each)]
@@ -93,7 +97,7 @@ def to_redo(ledger: Ledger) -> Proposal:
         turns = tuple(each[0].turn for each in back if each[0].turn)
         title = _title("Redo", ledger, back)
         return Proposal(title, pack_items(ticked), turns, tuple(remarks), tuple(left))
-    return Proposal(remarks=tuple(remarks), left=tuple(left))
+    return Proposal(remarks=(*_wrote_nothing(empty), *remarks), left=tuple(left))
 
 
 def about_last_turn(ledger: Ledger, latest: str | None) -> Proposal:
@@ -122,6 +126,22 @@ def _requests(ledger: Ledger) -> list[list[Step]]:
         if not step.rollback:
             found[step.turn, 0 if step.turn else step.step].append(step)
     return list(found.values())
+
+
+def _unticking_the_left(ledger: Ledger, steps: list[Step]) -> list[Step]:
+    """If an undo has left alone all that is ticked, the next would do nothing, time after time."""
+    ticked = {change.item for change in _ticked(steps)}
+    if not ticked or not ticked <= ledger.left_alone.keys():
+        return steps
+
+    def unticked(change: Change) -> Change:
+        if change.item not in ticked:
+            return change
+        why = f"the undo in step {ledger.left_alone[change.item]} had to leave it"
+        why += ", as it holds other files" * change.label.startswith("created folder ")
+        return change.model_copy(update={"doubtful": True, "notes": (why,)})
+
+    return [step.model_copy(update={"changes": [*map(unticked, step.changes)]}) for step in steps]
 
 
 def _index_of(ledger: Ledger, requests: Sequence[Sequence[Step]], number: int) -> int:
@@ -167,6 +187,13 @@ def _recorded_nothing(prompt: str | None) -> list[str]:
     if prompt is None:
         return []
     return [f"The last request{_quoted(prompt)} recorded nothing, so this is an earlier one."]
+
+
+def _wrote_nothing(steps: Sequence[int]) -> list[str]:
+    if not steps:
+        return []
+    which = "rollbacks in steps" if steps[1:] else "rollback in step"
+    return [f"Redo passes over the {which} {listed(steps[::-1])}, which wrote nothing."]
 
 
 def _title(verb: str, ledger: Ledger, requests: Sequence[Sequence[Step]]) -> str:

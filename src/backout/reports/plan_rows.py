@@ -7,7 +7,7 @@ from rich.text import Text
 
 from backout.model.change import INFERRED, Change
 from backout.model.rollback import Item
-from backout.model.text import CUT_TEXT, count, listed, one_line
+from backout.model.text import CUT_TEXT, command_line, count, listed, one_line
 from backout.planning.items import pack_items
 from backout.planning.things import Fate, Thing
 from backout.reports.lines import text, word, wrapped
@@ -20,8 +20,9 @@ _REPEATED = 3
 class Rows:
     """Draws changes with their numbers in one column."""
 
-    def __init__(self, changes: Iterable[Change], width: int) -> None:
+    def __init__(self, changes: Iterable[Change], width: int, rollback: str | None = None) -> None:
         self.width = width
+        self.in_full = command_line(["backout", "show", rollback or "ROLLBACK", "--json"])
         self._indent = max((len(each.item) for each in changes), default=0) + 4
         self._footnotes: dict[str, int] = {}
         self._repeated: set[str] = set()
@@ -64,7 +65,8 @@ class Rows:
                 f"[{INFERRED}]: it changed during the step, whoever saved it.", "dim"
             )
 
-    def more(self, number: int, where: str = "--json lists them") -> list[Text]:
+    def more(self, number: int, where: str = "") -> list[Text]:
+        where = where or f'"{self.in_full}" lists them'
         return self.under(f"and {number:,} more; {where}", "dim") if number > 0 else []
 
     def _section(self, some: Sequence[Thing]) -> Iterator[Text]:

@@ -37,11 +37,16 @@ _SCREEN = 20
 
 def plan_lines(state: RollbackState, width: int, *, titled: bool = False) -> list[Text]:
     """`titled`: the caller has already named the requests that it takes back."""
-    rows, chosen = Rows(state.items, width), [item for item in state.items if item.selected]
+    rows, chosen = (
+        Rows(state.items, width, state.rollback),
+        [item for item in state.items if item.selected],
+    )
     every = things(item for item in chosen if item.reversible)
     totals = [*_forecast(state, chosen, every, rows)]
-    titles = dict(_PLANNED)
-    if any(item.reverts for thing in every if thing.fate == "change" for item in thing.items):
+    titles = _verbs(state, _PLANNED)
+    if not state.is_redo and any(
+        item.reverts for thing in every if thing.fate == "change" for item in thing.items
+    ):
         titles["change"] += " (the step's value → the earlier one)"
     lines = [
         *rows.say(f"Plan of {state.rollback}: {count(state.selected, 'item')}", "bold"),
@@ -58,7 +63,7 @@ def plan_lines(state: RollbackState, width: int, *, titled: bool = False) -> lis
 
 def report_lines(state: RollbackState, width: int) -> list[Text]:
     left = state.remaining.changes if state.remaining else ()
-    rows = Rows([*state.items, *left], width)
+    rows = Rows([*state.items, *left], width, state.rollback)
     chosen = sorted((item for item in state.items if item.selected), key=lambda item: item.place)
     undone = things(item for item in chosen if item.result == "ok")
     totals = [*_results(state, undone, rows)]
@@ -67,8 +72,8 @@ def report_lines(state: RollbackState, width: int) -> list[Text]:
         *rows.say(f"Rollback {state.rollback}, confirmed by {by}", "bold"),
         *proof_lines(state, width),
         *totals,
-        *_not_undone([item for item in chosen if item.result != "ok"], rows),
-        *rows.sections(undone, _DONE),
+        *_not_undone(state, [item for item in chosen if item.result != "ok"], rows),
+        *rows.sections(undone, _verbs(state, _DONE)),
         *rows.more(state.selected - len(chosen), "only its home lists them"),
         *rows.footnotes(),
         *(_remaining(state, state.remaining, rows) if state.remaining else ()),
@@ -81,6 +86,15 @@ def proof_lines(state: RollbackState, width: int) -> list[Text]:
     if state.shared or state.header.approvers or state.signed_with:
         return Rows((), width).say(proofs_of(state.confirmed_by, state.signed_with), "dim")
     return []
+
+
+def _verbs(state: RollbackState, verbs: Mapping[Fate, str]) -> dict[Fate, str]:
+    """A redo goes forward."""
+    return {f: verb.removesuffix(" back") if state.is_redo else verb for f, verb in verbs.items()}
+
+
+def _undone(state: RollbackState) -> str:
+    return "redone" if state.is_redo else "undone"
 
 
 def _requests(state: RollbackState, rows: Rows) -> Iterator[Text]:
@@ -113,7 +127,7 @@ def _forecast(
     state: RollbackState, chosen: Sequence[Item], every: Sequence[Thing], rows: Rows
 ) -> Iterator[Text]:
     if every:
-        yield from rows.say(_tally(every, _PLANNED), "bold")
+        yield from rows.say(_tally(every, _verbs(state, _PLANNED)), "bold")
     if len(chosen) < state.selected:
         unseen = count(state.selected - len(chosen), "more item")
         yield from rows.say(f"Not counted, and listed only in its home: {unseen}.", "bold red")
@@ -122,7 +136,11 @@ def _forecast(
     for what, style, numbers in (
         ("Deleting some of their objects", "bold red", partly),
         ("Forced", "bold red", [item.item for item in chosen if item.forced]),
-        ("Will not be undone as things stand", "red", [i.item for i in chosen if i.trouble]),
+        (
+            f"Will not be {_undone(state)} as things stand",
+            "red",
+            [i.item for i in chosen if i.trouble],
+        ),
         ("Skipped, having no undo", "yellow", [i.item for i in chosen if not i.reversible]),
     ):
         if numbers:
@@ -138,7 +156,9 @@ def _previews(chosen: Sequence[Item], rows: Rows) -> Iterator[Text]:
         yield from rows.heading(f"{item.item} {how}makes this change to the file as it is now:")
         yield from diff_lines(item.preview)
     if rest := merges[_SHORT_LIST:]:
-        yield from rows.say(f"and {count(len(rest), 'more merge')}; --json has them", "dim")
+        yield from rows.say(
+            f'and {count(len(rest), "more merge")}; "{rows.in_full}" has them', "dim"
+        )
 
 
 def _lasting(state: RollbackState, rows: Rows) -> Iterator[Text]:
@@ -178,7 +198,7 @@ def _results(state: RollbackState, undone: Sequence[Thing], rows: Rows) -> Itera
     whole = sum(len(thing.items) for thing in undone) >= state.counts.get("ok", 0)
     sentences = (
         f"{results or 'Nothing has ended yet'}.",
-        _tally(undone, _DONE) if whole else "",
+        _tally(undone, _verbs(state, _DONE)) if whole else "",
         "It is still running." if state.phase == "running" else "",
     )
     yield from rows.say(" ".join(filter(None, sentences)), "bold red" if state.failed else "bold")
@@ -192,13 +212,13 @@ def _results(state: RollbackState, undone: Sequence[Thing], rows: Rows) -> Itera
             yield from rows.command("Its output", f"backout cat {check.output}")
 
 
-def _not_undone(items: Sequence[Item], rows: Rows) -> Iterator[Text]:
+def _not_undone(state: RollbackState, items: Sequence[Item], rows: Rows) -> Iterator[Text]:
     """A chain is one row, under the item that stands for it."""
     leads = sorted((item for item in items if not item.undone_with), key=lambda i: -i.urgency)
     ended = [item for item in leads if item.result]
     if ended:
         yield from rows.heading(
-            "Not undone", "red" if any(i.reversible for i in ended) else "yellow"
+            f"Not {_undone(state)}", "red" if any(i.reversible for i in ended) else "yellow"
         )
     for item in ended[:ROWS]:
         others = listed(each for each in item.chain if each != item.item)
@@ -219,6 +239,10 @@ def _not_undone(items: Sequence[Item], rows: Rows) -> Iterator[Text]:
 
 
 def _remaining(state: RollbackState, left: Remaining, rows: Rows) -> Iterator[Text]:
+    if state.is_redo:  # The task's changes are meant to stand.
+        for each in (each for each in left.changes if each.why == "left behind"):
+            yield from rows.row(each, each.label, word(each.why))
+        return
     yield Text()
     if not left.changes:
         yield from rows.say(NOTHING_REMAINS)

@@ -38,7 +38,7 @@ Found = dict[str, list[Hit]]
 
 
 def moment(given: str, now: datetime) -> datetime:
-    """A span before `now`, a day, or a date and time. Without a zone they are local."""
+    """A span before `now`, a day, the latest such time of day, or a date. They are local."""
     word = given.strip().lower()
     try:
         if word in _DAYS_AGO:
@@ -47,11 +47,15 @@ def moment(given: str, now: datetime) -> datetime:
         if word and not _SPAN.sub("", word).strip():
             spans = (timedelta(**{_UNITS[unit]: float(n)}) for n, unit in _SPAN.findall(word))
             return now - sum(spans, timedelta())
+        if re.fullmatch(r"[0-9]{1,2}(:[0-9]{2}){1,2}", word):
+            local = now.astimezone().replace(tzinfo=None)
+            at = datetime.combine(local, time.fromisoformat("0" * (word[1] == ":") + word))
+            return (at - timedelta(at > local)).astimezone()
         return datetime.fromisoformat(given.strip()).astimezone()
     except (ValueError, OverflowError):
         raise BadInput(
             f'"{one_line(given[:100])}" is not a time. Give --since a span such as 30m, 2h, 3d or '
-            '1w, "today", "yesterday", or a date such as 2026-03-14 or "2026-03-14 09:30".'
+            '1w, "today", "yesterday", 09:30, or a date such as 2026-03-14 or "2026-03-14 09:30".'
         ) from None
 
 

@@ -107,7 +107,9 @@ class Commands:
                 if await (earlier := self._latest()).is_waiting():
                     await earlier.cancel()
         if rollback is None:
-            nothing = f"Nothing to {'redo' if again == 'redo' else 'undo'}."
+            nothing = (
+                f"Nothing to {'redo' if again == 'redo' else 'undo'} in task {self.typed.task}."
+            )
             return [*heading(proposal), nothing, *left_lines(proposal, "/rollback")]
         above = [*heading(proposal), *left_lines(proposal, f"/rollback {again}")]
         self._remember(Shown(rollback=rollback.id, heading=(*above, "") if above else ()))
@@ -171,6 +173,8 @@ class Commands:
                     *now,
                     'Follow it with "/rollback status", or "/rollback cancel".',
                 ]
+            if state.counts.get("ok") and state.can_redo and not state.is_redo:
+                lines.append('"/rollback redo" brings back the newest undo.')
             if state.counts.get("ok"):
                 lines += ["", "The agent is told of this with your next message."]
             return lines

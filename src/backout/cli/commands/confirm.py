@@ -23,4 +23,4 @@ async def command(
     found = client.rollback(rollback)
     async with presenting_refusal(found, as_json):
         state = await found.confirm(plan, by, key=key)
-    return present(await follow(found) if state.phase == "running" else state, as_json)
+    return present(await follow(found) if state.phase == "running" else state, as_json, fresh=True)

@@ -1,12 +1,21 @@
 """`backout undo`."""
 
+import os
+from contextlib import suppress
 from typing import Any
 
 import click
 
 from backout.cli.common import by_option, force_option, key_option, with_task
+from backout.cli.screen import line
 from backout.cli.undo_view import propose
+from backout.client.paths import here
 from backout.client.task import Task
+from backout.model.errors import BackoutError
+from backout.model.text import quote
+from backout.planning.undoing import to_undo
+
+_MOST_TASKS = 10
 
 
 @click.command()
@@ -27,4 +36,19 @@ async def command(
     """
     proposal, rollback = await task._undo(to, items, force)
     again = "undo" if to is None else f"undo --to {to}"
-    return await propose(task.id, proposal, rollback, again, **options)
+    code = await propose(task.id, proposal, rollback, again, **options)
+    if rollback is None and to is None and not options["as_json"] and (other := _other(task)):
+        line(f"Another task here has work to undo: backout undo --task {quote(other)}")
+    return code
+
+
+def _other(task: Task) -> str | None:
+    """The newest other task of this folder that has anything ticked."""
+    from backout.reports.history import outline
+
+    if store := task._session.store:
+        for other in store.tasks.overlapping(os.path.realpath(here()))[:_MOST_TASKS]:
+            with suppress(BackoutError):
+                if other != task.id and to_undo(outline(store, other)).items:
+                    return other
+    return None

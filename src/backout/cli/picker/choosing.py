@@ -13,7 +13,7 @@ from textual.widget import Widget
 from backout.cli.picker.drawing import PREVIEWED, details, row_line
 from backout.cli.picker.outline import Outline, Row
 from backout.cli.picker.reading import Read
-from backout.cli.picker.widgets import Page, Pane
+from backout.cli.picker.widgets import Page, Pane, key_list
 from backout.model.rollback import Item
 from backout.model.text import count, one_line
 
@@ -248,7 +248,7 @@ class Choosing(Page):
 
     def _show_row(self) -> None:
         if self._helping:
-            self.text.show(_help)
+            self.text.show(partial(key_list, _KEYS))
         elif row := self.rows.current:
             self.text.show(partial(details, self.outline, row), self.outline.query)
         else:
@@ -284,8 +284,3 @@ class Choosing(Page):
         rest = {"/": "search", "tab": "diff", "?": "help"}
         leaving = {"esc": "show all" if self.outline.query else "cancel"}
         return iter({"space": "tick", "enter": "plan", **finding, **rest, **leaving}.items())
-
-
-def _help(_width: int) -> Iterator[Text]:
-    for keys, does in _KEYS.items():
-        yield Text.assemble((f"{keys:<13}", "bold cyan"), does)

@@ -6,20 +6,33 @@ from functools import partial
 from typing import ClassVar
 
 from rich.text import Text
+from textual import events
 
-from backout.cli.picker.widgets import Page, prose
+from backout.cli.picker.widgets import Page, key_list, prose
+from backout.cli.screen import BURST_SECONDS
 from backout.model.rollback import Item, RollbackState
 from backout.model.text import count, one_line
 from backout.reports.plans import plan_lines, report_lines
 
 _BAR = 40
-_ADVICE = re.compile(r" (Settle it|Compare with|To undo it anyway,) .*select it with --force .*")
+_ADVICE = re.compile(r" (Settle it|Compare with|To (un|re)do it anyway,) .*with --force .*")
+_KEYS = {
+    "y": "carry out the plan; a y among pasted text does not count",
+    "↑ ↓  j k": "scroll; also PgUp, PgDn, Home and End",
+    "c": "change the selection",
+    "s": "settle the conflict of the item in trouble",
+    "f": "force the item in trouble",
+    "u": "leave out the item in trouble",
+    "Tab": "go to the next item in trouble",
+    "Esc": "go back to your ticks, or else cancel",
+    "q n Ctrl-C": "cancel",
+}
 
 
 class Plan(Page):
     """Only `y` confirms. `force`, `settle` and `leave out` are about `troubled`."""
 
-    ANSWERS: ClassVar = {"y": "confirm", "n": "cancel", "q": "cancel", "c": "change"}
+    ANSWERS: ClassVar = {"n": "cancel", "q": "cancel", "c": "change"}
 
     def __init__(self, state: RollbackState, footnote: str, remark: str, *, back: bool) -> None:
         """With `back`, Esc returns to the choice that led here."""
@@ -31,7 +44,8 @@ class Plan(Page):
             yield from prose(footnote, width) if footnote else ()
 
         super().__init__("Carry out this plan?", draw=draw)
-        self._state, self._back = state, back
+        self._state, self._back, self._plan = state, back, draw
+        self._helping, self._last_key, self._pause = False, 0.0, 0.0
         self._troubles = [
             item
             for item in state.items
@@ -44,10 +58,21 @@ class Plan(Page):
     def troubled(self) -> Item:
         return self._troubles[0]
 
+    def on_key(self, event: events.Key) -> None:
+        self._pause, self._last_key = event.time - self._last_key, event.time
+        super().on_key(event)
+
     def press(self, key: str) -> None:
         if not self.text.lines:
             return  # The plan has not been drawn yet, so this is no answer to it.
-        if key == "escape":
+        if self._helping or key == "?":
+            self._helping = not self._helping
+            self.text.show(partial(key_list, _KEYS) if self._helping else self._plan)
+            self.hint([("any key", "back to the plan")]) if self._helping else self._show_trouble()
+        elif key == "y":
+            alone = self._pause > BURST_SECONDS
+            self.set_timer(BURST_SECONDS, partial(self._confirm, self._last_key if alone else None))
+        elif key == "escape":
             self.reply("change" if self._back else "cancel")
         elif key in self._remedies():
             self.reply(self._remedies()[key])
@@ -59,6 +84,13 @@ class Plan(Page):
             self.set_timer(3, self._show_trouble)
         else:
             super().press(key)
+
+    def _confirm(self, pressed: float | None) -> None:
+        if pressed == self._last_key:
+            self.reply("confirm")
+        else:
+            self.status.say(Text("That y came with other keys. Press it alone.", "yellow"))
+            self.set_timer(3, self._show_trouble)
 
     def _remedies(self) -> dict[str, str]:
         if not self._troubles:
@@ -78,7 +110,7 @@ class Plan(Page):
             hints["↑↓"] = "scroll"
         self.status.say(status)
         leaving = {"esc": "back", "q": "cancel"} if self._back else {"c": "change", "esc": "cancel"}
-        self.hint((hints | leaving).items())
+        self.hint((hints | leaving | {"?": "help"}).items())
 
 
 def _without_commands(item: Item) -> Item:

@@ -94,6 +94,10 @@ def prose(said: str, width: int, style: str = "") -> list[Text]:
     return wrapped(text(said, style), width)
 
 
+def key_list(keys: Mapping[str, str], _width: int) -> list[Text]:
+    return [Text.assemble((f"{key:<13}", "bold cyan"), does) for key, does in keys.items()]
+
+
 def folded(line: Text, width: int) -> Iterable[Text]:
     """A line that is too long goes on below, with every space kept, as code needs."""
     line.expand_tabs(4)

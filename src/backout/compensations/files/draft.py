@@ -126,7 +126,8 @@ class ReversalDraft:
         """The record of the undo's own change."""
         head = self.view.head(record.repository) if record.repository else None
         pins = (record.repository, head.branch, None, head.log_size) if head else ()
-        return FileRecord(record.root, record.path, found, wanted, *pins, built=record.built)
+        redo = FileRecord(record.root, record.path, found, wanted, *pins)
+        return replace(redo, built=record.built)
 
     def refuse_if_open(self, path: str) -> None:
         """A writer would go on writing to the file that was replaced, and lose all of it."""

@@ -11,7 +11,7 @@ from backout.compensations.terraform.outputs import OUTPUTS
 from backout.compensations.terraform.state import State, Values, differing
 from backout.compensations.terraform.undo import TerraformCompensation, pinned_state
 from backout.model.change import Finding
-from backout.model.errors import BackoutError, DependencyError, LeftAlone
+from backout.model.errors import BackoutError, DependencyError, LeftForNow
 from backout.model.text import listed
 
 
@@ -50,7 +50,7 @@ class OutputsBack(TerraformCompensation):
             context.chosen(change_id(address, state.lineage)) for address in waits
         )
         if not going:
-            raise LeftAlone(f"they may describe {listed(waits)}, which is not as it was")
+            raise LeftForNow(f"they may describe {listed(waits)}, which is not as it was")
         # Destroying a resource takes away the outputs that use it.
         theirs = {
             name: state.outputs[name]

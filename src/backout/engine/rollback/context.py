@@ -154,6 +154,10 @@ class UndoContext:
     def explain(self, item: Item, error: Exception) -> str:
         text = describe(error, self.secrets)
         force = " ".join(f"--force {name}" for name in item.names)
+        if isinstance(error, HeldBack) and item.undoes:
+            return f"held back: {text}. To redo it anyway, redo with {force}."
+        if isinstance(error, Overlap) and item.undoes and not self.planned:
+            return f"conflict: {text}. Redo again to settle it in the plan, or redo with {force}."
         if isinstance(error, HeldBack):
             return f"held back: {text}. To undo it anyway, select it with {force}."
         if isinstance(error, Overlap):
@@ -171,7 +175,8 @@ class UndoContext:
 def hold_behind(item: Item, staying: Sequence[str]) -> None:
     """Its old path says nothing of a file that the `staying` moves took elsewhere."""
     if staying and not item.forced:
-        raise HeldBack(f"{' and '.join(staying[:3])} moved it since, and must be undone with it")
+        when = "first" if item.undoes else "with it"
+        raise HeldBack(f"{' and '.join(staying[:3])} moved it since, and must be undone {when}")
 
 
 def held_back(item: Item, reasons: Sequence[str]) -> HeldBack | None:

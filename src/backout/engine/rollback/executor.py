@@ -33,6 +33,7 @@ from backout.model.errors import (
     HeldBack,
     Interrupted,
     LeftAlone,
+    LeftForNow,
     PartlyUndone,
     TargetUnavailable,
 )
@@ -254,7 +255,10 @@ class Executor:
                 held, unreachable = (
                     isinstance(error, kind) for kind in (HeldBack, TargetUnavailable)
                 )
-                attempt.end("skipped", said, held=held, unreachable=unreachable)
+                left = item.reversible and not (
+                    held or unreachable or isinstance(error, LeftForNow)
+                )
+                attempt.end("skipped", said, held=held, unreachable=unreachable, left_alone=left)
             else:
                 report(error, env)
                 attempt.end("failed", said, manual_command=self._by_hand(attempt, error))

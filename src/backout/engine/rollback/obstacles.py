@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from backout.engine.rollback.arranging import MOST_REASONS
 from backout.engine.rollback.context import UndoContext, held_back, hold_behind
-from backout.model.errors import BackoutError, DependencyError, LeftAlone, TargetUnavailable
+from backout.model.errors import BackoutError, DependencyError, LeftForNow, TargetUnavailable
 from backout.model.rollback import Item
 from backout.model.text import listed
 from backout.planning.selection import is_of_files
@@ -41,7 +41,7 @@ class Obstacles:
                 raise Waiting(newer.item)
             if newer.unreachable:
                 raise TargetUnavailable(newer.detail)
-            behind = LeftAlone(f"{newer.item}, a newer change to the same thing, was not undone")
+            behind = LeftForNow(f"{newer.item}, a newer change to the same thing, was not undone")
             if newer.reversible or item.effect != "create" or is_of_files(item):
                 raise behind
             return behind  # That may have deleted the thing.

@@ -15,7 +15,10 @@ def end_chain(
     """Write down how an item ended, and with it those that it stands for."""
     ended = {undo.position: item}
     rollbacks.end(key, undo, item, number)
-    shared = {name: getattr(item, name) for name in ("result", "held", "unreachable", "cancelled")}
+    shared = {
+        name: getattr(item, name)
+        for name in ("result", "held", "unreachable", "cancelled", "left_alone")
+    }
     shared["detail"] = f"{'with' if item.result == 'ok' else 'see'} {item.item}" * bool(item.result)
     for other in rollbacks.about(key, item.id) if item.chain else ():
         if other.item.undone_with == item.item:
@@ -24,9 +27,11 @@ def end_chain(
     return ended
 
 
-def undone_by(store: Store, key: str, step: int) -> tuple[set[str], dict[str, Hunks], str]:
-    """The items that a rollback undid, the hunks that it took out of others, and a sentence on it.
-    One that was cut off may have done more."""
+def undone_by(
+    store: Store, key: str, step: int
+) -> tuple[set[str], dict[str, Hunks], set[str], str]:
+    """The items that a rollback undid, the hunks that it took out of others, the items that it
+    left alone, and a sentence on it. One that was cut off may have done more."""
     record = store.rollbacks.get(key)
     for undo in store.rollbacks.interrupted(key):
         store.changes.add(
@@ -37,7 +42,8 @@ def undone_by(store: Store, key: str, step: int) -> tuple[set[str], dict[str, Hu
     sentence = ", ".join(f"{number:,} {result}" for result, number in results.most_common())
     done = [item for item in chosen if item.result == "ok"]
     hunks = {item.item: item.hunks for item in done if item.hunks and item.leaves_hunks}
-    return {item.item for item in done} - hunks.keys(), hunks, sentence
+    left = {item.item for item in chosen if item.left_alone}
+    return {item.item for item in done} - hunks.keys(), hunks, left, sentence
 
 
 def redo_marks(item: Item, *, doubtful: bool) -> dict[str, Any]:

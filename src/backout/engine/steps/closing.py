@@ -154,16 +154,17 @@ class Closing:
         with task_lock(self.runtime, task), self.store.database.transaction():
             try:
                 key = ticket.id.removeprefix("rollback.")
-                undone, hunks, sentence = undone_by(self.store, key, start.step)
+                undone, hunks, left, sentence = undone_by(self.store, key, start.step)
             except Damaged as error:  # Its step must still end, or every later one would wait.
-                undone, hunks, sentence = set(), {}, ""
+                undone, hunks, left, sentence = set(), {}, set(), ""
                 result = result.model_copy(update={"state": "in_doubt", "detail": str(error)})
             before = self.store.tasks.get(task).held_by
             held = tuple(item for item in before if item not in undone)
             released = tuple(sorted({*steps_of(before)} - {*steps_of(held)}))
             update = {"undone": pack_items(undone), "detail": result.detail or sentence}
             result = result.model_copy(
-                update=update | {"released": released, "undone_hunks": hunks}
+                update=update
+                | {"released": released, "undone_hunks": hunks, "left_alone": pack_items(left)}
             )
             self.store.tasks.update(task, held_by=held)
             self.store.tickets.close(start, ticket.order, result)
