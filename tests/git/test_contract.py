@@ -12,6 +12,8 @@ CASES = {
     "overwritten-tag": ("", "git tag -fam new v1 main", f"git tag -f v1 {THEIRS}"),
     "stash": ("", "git stash drop -q stash@{1}", None),
     "worktree": (WORKTREE, "git worktree remove -f ../side", f"git branch -f x {THEIRS}"),
+    "staged": ("", "echo bad > a; git add a", "echo $n > a; git add a"),
+    "unstaged": ("echo mine >> a; git add a", "git reset -q --hard", "echo $n > a; git add a"),
 }
 """What sets it up, the step, and a colleague's change to the value `n`."""
 
@@ -36,7 +38,7 @@ class GitScenario(Scenario):
 
 
 class TestGit(Contract):
-    kinds = frozenset({"git:branch", "git:tag", "git:stash", "git:worktree"})
+    kinds = frozenset({"git:branch", "git:tag", "git:stash", "git:worktree", "git:index"})
 
     @pytest.fixture(params=CASES)
     def scenario(self, request, tmp_path):

@@ -3,6 +3,7 @@
 import os
 import subprocess
 
+from backout.compensations.files.git import read_head
 from backout.compensations.git.watch import RepositoryWatch
 from backout.testing import scratch_context
 
@@ -20,6 +21,7 @@ COLLECT = """git -c gc.refs/stash.reflogExpire=never -c gc.reflogExpire=now \\
 RECORDS = """git for-each-ref --format='%(refname) %(objectname)'; git stash list --format='%H %gs'
 git config --local -l | sort; git worktree list --porcelain | grep -v ^prunable
 for w in .git/worktrees/*; do [ ! -d $w ] || git --git-dir $w ls-files -s; done
+git ls-files -sv; git diff --cached --name-status
 git fsck --no-dangling --no-progress 2>&1
 """
 MAX_BYTES = 100_000_000
@@ -47,7 +49,11 @@ class World:
     def observe(self):
         return self.sh(RECORDS)
 
+    def before(self, tree=None):
+        tree = str(tree or self.root)
+        return self.watch.with_index(self.watch.before(), tree, read_head(tree))
+
     def step(self, script, max_bytes=MAX_BYTES):
-        before = self.watch.before()
+        before = self.before()
         self.sh(script)
         return self.watch.findings(before, max_bytes)

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from backout.compensations.base import Reversal
 from backout.compensations.context import Context
-from backout.compensations.files import databases
+from backout.compensations.files import databases, git
 from backout.compensations.files.entry import COPIED, Entry, in_words, is_folder, same
-from backout.compensations.files.names import is_litter, listing
+from backout.compensations.files.names import is_inside, is_litter, listing
 from backout.compensations.files.only_copies import backs_up_a_loss
 from backout.compensations.files.record import FileRecord, MoveRecord, display, file_id
 from backout.compensations.files.view import PlannedDisk
@@ -36,18 +36,39 @@ class ReversalDraft:
         self.preview = ""
         self.merged = False
         self._overruled: list[str] = []
+        self._staged = ""
 
     def reversal(self, summary: str, nothing: str = "already as before") -> Reversal:
         if not self.writes:
             return Reversal(nothing, done=True)
         return Reversal(
-            summary=f"{summary}, keeping later changes" if self.merged else summary,
+            summary=summary + ", keeping later changes" * self.merged + self._staged,
             notes=tuple(self.notes),
             binds=fingerprint([self._overruled, *filter(None, map(_seen, self.writes))]),
             redo=self.redo,
             data=self.writes,
             preview=self.preview,
         )
+
+    def mind_the_index(self, record: FileRecord | MoveRecord) -> None:
+        """Say so if the next commit would still take in what this undo takes out."""
+        tree, memo = record.repository, self.context.memo
+        if not (self.writes and tree and (head := self.view.head(tree))):
+            return
+        if (key := git.index_id(tree)) not in memo:
+            chosen = (each.change.data["rows"] for each in self.context.chosen(key))
+            going = {os.path.join(tree, path) for rows in chosen for path in rows}
+            memo[key] = {p: n for p, n in git.staged(tree, head.commit).items() if p not in going}
+        staged, paths = memo[key], list[str]()
+        for write in self.writes:
+            if isinstance(write, Rename):
+                ends = write.source, write.path
+                paths += (end for end in ends if any(is_inside(path, end) for path in staged))
+            elif (name := staged.get(write.path)) and git.is_object(write.found, name, self.blobs):
+                paths.append(write.path)
+        if paths:
+            command = git.unstaging(tree, [os.path.relpath(path, tree) for path in paths])
+            self._staged = f"; the change stays staged in git, to unstage it: {command}"
 
     def overrule(self, problem: str, found: Entry | None = None) -> None:
         """Raise a conflict unless it is forced. `found` is what force would then overwrite."""

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -52,7 +52,7 @@ def repository_of(folder: str) -> str | None:
 def read_head(repository: str) -> Head | None:
     """Read from the files, since starting git would cost more than the rest of a step."""
     try:
-        own = _git_folder(repository)
+        own = own_folder(repository)
         text = _text(own / "HEAD")
         log = own / "logs/HEAD"
         size = log.stat().st_size if log.exists() else 0
@@ -107,9 +107,33 @@ def head_finding(
     )
 
 
+def index_id(repository: str) -> str:
+    return f"git:{repository} index"
+
+
+def unstaging(tree: str, paths: Collection[str]) -> str:
+    """A command for a person. It asks about each change if there are too many to name."""
+    which = ["-q", "--", *paths] if len(paths) <= _NAMED_PATHS else ["--patch"]
+    literal = ["--literal-pathspecs"] * any(each in path for path in paths for each in "*?[:\\")
+    return command_line(["git", "-C", tree, *literal, "reset", *which])
+
+
+def staged(repository: str, commit: str) -> dict[str, str]:
+    """The object id of each path that is staged. All zeros means that it is removed."""
+    compare = "diff-index", "--cached", "-z", "--no-renames", _tree(repository, commit), "--"
+    rows = _raw_diff(repository, "-c", "core.fsmonitor=", *compare)
+    return {path: new for path, (_, new) in rows.items()}
+
+
+def unfinished(repository: str, commit: str) -> str:
+    """The merge or the like that has stopped halfway, and the commit that it stands on."""
+    ending = _ending(repository)
+    return f"{ending[0]} {commit}" if "--abort" in ending else ""
+
+
 def _ending(repository: str) -> list[str]:
     with suppress(OSError):
-        own = _git_folder(repository)
+        own = own_folder(repository)
         return next((end for name, end in _UNFINISHED.items() if (own / name).exists()), "").split()
     return []
 
@@ -193,7 +217,7 @@ def switched(repository: str, log_size: int) -> set[str] | None:
 
 def _reflog(repository: str, log_size: int) -> list[tuple[str, str, str]]:
     try:
-        return _log_entries(_git_folder(repository) / "logs/HEAD", log_size)
+        return _log_entries(own_folder(repository) / "logs/HEAD", log_size)
     except OSError:
         return []
 
@@ -213,13 +237,19 @@ def _log_entries(path: Path, start: int) -> list[tuple[str, str, str]]:
 def _tree_diff(repository: str, old: str, new: str) -> dict[str, tuple[str, str]]:
     if old == new:
         return {}
-    old, new = (
-        each
-        if each.strip("0")
-        else _git(repository, "hash-object", "-t", "tree", os.devnull).strip()
-        for each in (old, new)
-    )
-    fields = _git(repository, "diff-tree", "-r", "-z", "--no-renames", old, new).split("\0")
+    trees = (_tree(repository, each) for each in (old, new))
+    return _raw_diff(repository, "diff-tree", "-r", "-z", "--no-renames", *trees)
+
+
+def _tree(repository: str, commit: str) -> str:
+    """The empty one stands for no commit."""
+    if commit.strip("0"):
+        return commit
+    return _git(repository, "hash-object", "-t", "tree", os.devnull).strip()
+
+
+def _raw_diff(repository: str, *arguments: str) -> dict[str, tuple[str, str]]:
+    fields = _git(repository, *arguments).split("\0")
     return {
         os.path.join(repository, path): (line.split()[2], line.split()[3])
         for line, path in zip(fields[::2], fields[1::2], strict=False)
@@ -233,7 +263,7 @@ def _commit(shared: Path, ref: str) -> str:
     return packed_value(_text(packed), ref) if packed.exists() else ""
 
 
-def _git_folder(repository: str) -> Path:
+def own_folder(repository: str) -> Path:
     marker = Path(repository, ".git")
     return marker if marker.is_dir() else Path(repository, _text(marker).removeprefix("gitdir: "))
 

@@ -35,6 +35,7 @@ class MoveCompensation(DiskCompensation):
             pass  # It is back, and something else has taken its later place.
         else:
             _move_back(move, found, occupant, draft)
+        draft.mind_the_index(move)
         return draft.reversal(change.reverse, "already back")
 
     def diff(self, change: Finding, context: Context) -> str:

@@ -32,6 +32,7 @@ class FileCompensation(DiskCompensation):
             _take_out_of_database(record, draft)
         else:
             draft.take_out(record)
+        draft.mind_the_index(record)
         if record.settled:
             return draft.reversal(
                 f"write {record.name} as settled", "it stays as it is, as settled"

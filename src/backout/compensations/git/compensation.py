@@ -23,17 +23,19 @@ _MAX_BYTES = 100_000_000
 """For the objects that an undo itself cuts loose."""
 
 
-def with_objects(finding: Finding, kept: Kept, repository: Repository, blobs: Blobs) -> Finding:
+def with_objects(
+    finding: Finding, kept: Kept, repository: Repository, blobs: Blobs, what: str = "commits"
+) -> Finding:
     """The finding, as good as the copy of its objects allows."""
     needed = finding.data["needed"]
     if not set(kept.tips).issuperset(needed):
         if is_whole(repository, needed):
-            note = 'no copy of its commits could be kept, so undo it before "git gc" drops them'
+            note = f'no copy of its {what} could be kept, so undo it before "git gc" drops them'
             return finding.model_copy(update={"notes": (*finding.notes, note)})
         try:
             check_can_come_back(repository, blobs, kept.packs, needed)
         except FirmConflict:
-            why = "git dropped its commits before Backout could copy them"
+            why = f"git dropped its {what} before Backout could copy them"
             return manual(finding.label, why, change_id=finding.id, effect=finding.effect)
     return finding.model_copy(update={"data": finding.data | {"packs": kept.packs}})
 
@@ -46,9 +48,8 @@ def git_finding(repository: Repository, thing: str, data: dict[str, Any], **fiel
     """`thing` is `branch main` or the like. `data` lists the objects that the undo has `needed`,
     and the `optional` ones that only a reflog names."""
     return Finding(
-        id=git_id(repository, thing),
         data={"repository": repository.folder, "packs": [], "needed": [], "optional": [], **data},
-        **{"reversibility": "exact", **fields},
+        **{"id": git_id(repository, thing), "reversibility": "exact", **fields},
     )
 
 

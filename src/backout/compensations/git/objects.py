@@ -55,6 +55,12 @@ class ObjectKeeper:
                 return Kept(found, [*base.packs, *packs])
         return Kept()
 
+    def keep_alone(self, files: Iterable[str], max_bytes: int) -> Kept:
+        """`keep` for objects that lead to no others, and so need no history under them."""
+        found = present(self.repository, files)
+        packs = self._pack(found, [], max_bytes) if found else None
+        return Kept(found, packs) if packs else Kept()
+
     def _bases(self, loose: bool) -> Iterator[Kept]:
         """What a copy may leave out, from the safest to the one that leaves out the most."""
         repository, whole = self.repository, self._whole

@@ -73,12 +73,19 @@ class Repository:
     def using(self, **variables: str | Path) -> "Repository":
         return replace(self, env={**self.env, **{k: str(v) for k, v in variables.items()}})
 
-    def run(self, *arguments: str, given: Iterable[str] = (), stdin: BinaryIO | None = None) -> str:
-        """`given` are the lines of its input."""
-        lines = None if stdin else os.fsencode("".join(f"{line}\n" for line in given))
+    def run(
+        self,
+        *arguments: str,
+        options: Iterable[str] = (),
+        given: Iterable[str] = (),
+        end: str = "\n",
+        stdin: BinaryIO | None = None,
+    ) -> str:
+        """`options` are git's own. `given` are the lines of its input."""
+        lines = None if stdin else os.fsencode("".join(line + end for line in given))
         try:
             done = subprocess.run(
-                ["git", "--no-replace-objects", *NO_HOOKS, *arguments],
+                ["git", "--no-replace-objects", *NO_HOOKS, *options, *arguments],
                 cwd="/",
                 env=self.env,
                 input=lines,

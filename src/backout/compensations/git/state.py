@@ -117,7 +117,7 @@ class StateReader:
             if not (self._last and self.blobs.renew(self._last)):
                 self._watched, self._copies = {}, {}
             watched = self._watched.items()
-            if watched and all(known == _stamp(path) for path, known in watched):
+            if watched and all(known == stamp_of(path) for path, known in watched):
                 return self._last
             self._watched, self._began = {}, time.time_ns()
             self._last, pending = "", PendingBlobs(self.blobs)
@@ -138,7 +138,7 @@ class StateReader:
             found = {}
             for name in names:
                 path = f"{top}/{name}"
-                now, (then, known) = _stamp(path, self._began), earlier.get(path, (None, ""))
+                now, (then, known) = stamp_of(path, self._began), earlier.get(path, (None, ""))
                 saved = known if now and now == then else copy_file(path, blobs, max_bytes)
                 if saved is not None:
                     found[name], self._copies[path] = saved, (now, saved)
@@ -181,7 +181,7 @@ class StateReader:
         return names
 
     def _watch(self, path: str) -> None:
-        self._watched[path] = _stamp(path, self._began)
+        self._watched[path] = stamp_of(path, self._began)
 
 
 def files_in(top: str, entering: Callable[[str], None] = lambda _folder: None) -> Iterator[str]:
@@ -211,7 +211,7 @@ def copy_file(path: str, blobs: Blobs, max_bytes: int | None = None) -> str | No
         return None
 
 
-def _stamp(path: str, before: int = 0) -> str | None:
+def stamp_of(path: str, before: int = 0) -> str | None:
     """Empty if it is absent. None if it changed so shortly `before` that it could again, unseen."""
     try:
         status = os.stat(path)

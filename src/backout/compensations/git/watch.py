@@ -1,14 +1,18 @@
 """One repository through a step: its state before, and what it had lost by the end."""
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 
 from pydantic import Field
 
+from backout.compensations.files.git import Head
 from backout.compensations.git.compensation import objects_of, with_objects
+from backout.compensations.git.index import with_copy
+from backout.compensations.git.index_watch import IndexWatch, Snapshot
 from backout.compensations.git.objects import Kept, ObjectKeeper, present
 from backout.compensations.git.refs import Ref, changed, lost_refs
-from backout.compensations.git.repository import BRANCHES, Repository, records_folder
+from backout.compensations.git.repository import BRANCHES, GitFailed, Repository, records_folder
 from backout.compensations.git.stashes import lost_stashes
 from backout.compensations.git.state import (
     SavedState,
@@ -17,8 +21,10 @@ from backout.compensations.git.state import (
     logged_commit,
 )
 from backout.compensations.git.worktrees import copy_worktree, lost_worktrees
+from backout.compensations.manual import manual
 from backout.model.base import Payload
 from backout.model.change import Finding
+from backout.model.text import command_line
 from backout.store.blobs import Blobs
 
 
@@ -30,6 +36,8 @@ class Before(Payload):
     """For each worktree, the state in which a command last found it."""
     kept: Kept = Field(default_factory=Kept)
     """Copied before a command that may drop objects."""
+    indexes: dict[str, Snapshot] = Field(default_factory=dict)
+    """By working tree."""
 
 
 class RepositoryWatch:
@@ -39,9 +47,17 @@ class RepositoryWatch:
         self.repository, self.blobs = Repository.at(folder, env), blobs
         self._reader = StateReader(self.repository, blobs)
         self._keeper = ObjectKeeper(self.repository, blobs, make_room)
+        self._indexes = IndexWatch(self.repository, blobs)
 
     def before(self) -> Before:
         return Before(state=self._reader.read())
+
+    def with_index(self, before: Before, tree: str, head: Head) -> Before:
+        """Only where the step works, since what is staged in other worktrees is other people's."""
+        if tree in before.indexes:
+            return before
+        indexes = before.indexes | {tree: self._indexes.before(tree, head)}
+        return before.model_copy(update={"indexes": indexes})
 
     def with_worktrees(self, before: Before, max_bytes: int) -> Before:
         """Add the worktrees as they are now, with the indexes that are too large for every step."""
@@ -71,6 +87,10 @@ class RepositoryWatch:
         }
         kept = before.kept | self._keeper.keep(tips - {*before.kept.tips}, max_bytes, loose=False)
         kept = self._keep(self._lost(before), kept, max_bytes)
+        for tree, snapshot in before.indexes.items():
+            with suppress(OSError, GitFailed):
+                staged = {*self._indexes.objects(tree, snapshot)} - {*kept.tips}
+                kept |= self._keeper.keep_alone(staged, max_bytes)
         return before.model_copy(update={"kept": kept})
 
     def unkept(self, before: Before) -> list[str]:
@@ -83,7 +103,21 @@ class RepositoryWatch:
         found = self._lost(before)
         found += self._collected(before, found)
         kept = self._keep(found, before.kept, max_bytes)
-        return [with_objects(finding, kept, self.repository, self.blobs) for finding in found]
+        found = [with_objects(finding, kept, self.repository, self.blobs) for finding in found]
+        for tree, snapshot in sorted(before.indexes.items()):
+            try:
+                for each in self._indexes.findings(tree, snapshot):
+                    keep = each.reversible and each.data["needed"]
+                    found += [
+                        with_copy(each, before.kept, self._keeper, max_bytes) if keep else each
+                    ]
+            except (OSError, GitFailed):
+                why = "git could not compare its index with the earlier one"
+                command = command_line(["git", "-C", tree, "diff", "--cached"])
+                found += [
+                    manual(f"may have changed what is staged in {tree}", why, command=command)
+                ]
+        return found
 
     def _lost(self, before: Before) -> list[Finding]:
         """Nothing if the repository itself is gone, which is a change to files."""

@@ -49,6 +49,7 @@ def destroyed(store: Store, task: str, step: int) -> str:
         for change in store.changes.of_step(task, step)
         if change.effect != "create" and not change.label.startswith("created ")
         if OUTSIDE in change.notes or change.kind.startswith(("git:", REPOSITORY))
+        if change.kind != "git:index"
     ]
     gone = {change.id for change in changes if change.label.startswith("deleted ")}
     tops = [change.label for change in changes if gone.isdisjoint(folders_above(change.id))]

@@ -79,7 +79,11 @@ class Capture:
         self.outside.write_filter(order, index, places)
         repositories = {*index.repositories(), *filter(None, [git.repository_of(workspace)])}
         heads = {each: head for each in repositories if (head := git.read_head(each))}
-        records = {"heads": heads, "git": self.git_records.before(repositories), "places": places}
+        records = {
+            "heads": heads,
+            "git": self.git_records.before(repositories, heads),
+            "places": places,
+        }
         return {**records, "root": read_entry(workspace, None, 0), "began": began}
 
     def after(self, ticket: Ticket, workspace: str, tools: Collection[str]) -> Captured:

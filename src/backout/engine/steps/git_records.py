@@ -1,4 +1,4 @@
-"""A step's branches, tags, stashes and worktrees: their state before it runs, and what it lost."""
+"""A step's branches, tags, stashes, worktrees and indexes: before it runs, and what it lost."""
 
 import os
 import threading
@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+from backout.compensations.files import git
 from backout.compensations.files.names import is_inside
 from backout.compensations.git.commands import COLLECTING, Command
 from backout.compensations.git.repository import records_around, records_folder
@@ -26,10 +27,14 @@ class GitRecords:
         self._watches: dict[str, RepositoryWatch] = {}
         self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
 
-    def before(self, repositories: Iterable[str]) -> dict[str, Any]:
+    def before(self, repositories: Iterable[str], heads: Mapping[str, git.Head]) -> dict[str, Any]:
         """JSON for the ticket's `git`. `repositories` are folders that have a `.git`."""
-        folders = {records_folder(os.path.join(each, ".git")) for each in repositories}
-        found = {folder: self._before(folder) for folder in folders if folder}
+        folders = {each: records_folder(os.path.join(each, ".git")) for each in repositories}
+        found = {folder: self._before(folder) for folder in {*folders.values()} if folder}
+        for tree, head in heads.items():
+            if (folder := folders[tree]) and (before := found[folder]):
+                with suppress(OSError):
+                    found[folder] = self._watch(folder).with_index(before, tree, head)
         return {folder: before.model_dump() for folder, before in found.items() if before}
 
     def before_command(
@@ -48,6 +53,9 @@ class GitRecords:
             is_new = known is None and identity_of(folder)[1] >= step.claimed * 1e9
             if is_new or not (before := known or self._before(folder)):
                 return None
+            tree = git.repository_of(os.path.realpath(command.folder))
+            if tree and records_folder(f"{tree}/.git") == folder and (head := git.read_head(tree)):
+                before = self._watch(folder).with_index(before, tree, head)
             if command.verb in ("worktree", *COLLECTING) and command.operands[:1] != ["list"]:
                 before = self._watch(folder).with_worktrees(before, max_bytes)
             if command.verb in COLLECTING:
@@ -74,8 +82,8 @@ class GitRecords:
                 others = self._neighbours(ticket, folder)
                 theirs = self._recorded_meanwhile(ticket, others)
                 found += (finding for finding in lost if finding.id not in theirs)
-                if any(not other.order.rollback for other in others):
-                    shared.update(finding.id for finding in lost)
+                steps = [other for other in others if not other.order.rollback]
+                shared.update(f.id for f in lost if any(self._reaches(s, f) for s in steps))
         return found, shared
 
     def release(self, ticket: str, task: str) -> None:
@@ -123,6 +131,11 @@ class GitRecords:
                     if records_around(workspace) == folder or is_inside(folder, workspace):
                         found.append(other)
         return found
+
+    def _reaches(self, other: Ticket, finding: Finding) -> bool:
+        """Each worktree has an index of its own."""
+        tree, workspace = finding.data.get("tree"), self.store.tasks.get(other.order.task).workspace
+        return not tree or is_inside(tree, workspace) or git.repository_of(workspace) == tree
 
     def _recorded_meanwhile(self, ticket: Ticket, others: list[Ticket]) -> set[str]:
         """What a rollback did is its own, and so is all that a background step outlasted."""
