@@ -99,6 +99,17 @@ def test_an_old_version_is_not_staged_over_a_later_commit(world):
     assert world.sh(STATUS) == ""
 
 
+def test_staged_work_waits_until_head_is_back(world):
+    world.sh(ONLY_STAGED)
+    (change,) = world.step("git checkout -qf x")
+    with pytest.raises(Conflict, match="another version of a"):
+        undo_all([change], world.context)
+    assert "HEAD back first" in change.notes[0]
+    world.sh("git switch -q main")
+    undo_all([change], world.context)
+    assert world.sh(f"{STATUS}; git show :a | tail -1") == "MM a\nmine\n"
+
+
 def test_a_file_in_the_way_of_a_folder_stays(world):
     found = world.step("git rm -qr d")
     before = world.sh(f"echo mine > d; git add d; {INDEX}")
@@ -180,7 +191,7 @@ async def test_an_undo_takes_the_index_back_with_the_files(task, in_process):
     report = await undo(task)
     assert set(results(report).values()) == {"ok"} and in_process.outside(look) == before
     assert not any("stays staged" in item.reverse for item in report.items)
-    await undo(task, "4")
+    assert not any("stays staged" in item.detail for item in (await undo(task, "4")).items)
     assert in_process.outside(look) == after
 
 

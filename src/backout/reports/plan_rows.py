@@ -106,7 +106,7 @@ class Rows:
             for value in item.reverts:
                 yield from self.under(value, "green")
             plain = item.effect in ("create", "delete") and not item.label.startswith("changed ")
-            if not (item.reverts or plain or item.kind.startswith("file")):
+            if not (item.reverts or plain or item.kind.startswith(("file", "git:index"))):
                 yield from self.under(f"The step {item.label}", "dim")
         for note in notes:
             yield from () if note in self._repeated else self.under(note, "dim")

@@ -62,8 +62,8 @@ class ReversalDraft:
         staged, paths = memo[key], list[str]()
         for write in self.writes:
             if isinstance(write, Rename):
-                ends = write.source, write.path
-                paths += (end for end in ends if any(is_inside(path, end) for path in staged))
+                if any(n.strip("0") and is_inside(p, write.source) for p, n in staged.items()):
+                    paths += write.source, write.path
             elif (name := staged.get(write.path)) and git.is_object(write.found, name, self.blobs):
                 paths.append(write.path)
         if paths:

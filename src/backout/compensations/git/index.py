@@ -203,7 +203,9 @@ def _to_change(
             if (base := committed.get(path, [])) == wanted:
                 continue
             # Staging the old version over someone's commit would take that back with the next.
-            is_ours = base in (row.after, *row.committed) or _made(index.tree, path, base, context)
+            is_ours = base in (row.after, row.committed[0]) or (
+                base != row.committed[1] and _made(index.tree, path, base, context)
+            )
             rows[path] = Row(None, wanted, [base, base])
         theirs += [] if is_ours else [path]
     return rows, theirs
@@ -227,7 +229,7 @@ def _made(tree: str, path: str, entries: Entries, context: Context) -> bool:
 
 def _drift(tree: str, paths: list[str]) -> str:
     return (
-        f"another version of {listed(paths, 5)} was staged or committed since "
+        f"another version of {listed(paths, 5)} is staged or in HEAD now "
         f"(to unstage: {git.unstaging(tree, paths)})"
     )
 

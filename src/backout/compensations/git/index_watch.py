@@ -106,7 +106,7 @@ def _rows(
     """The paths that were or are staged, and whose entries changed."""
     moves = index.between(before.commit, after.commit) if old or new else {}
     rows = {}
-    for path in old.keys() | new.keys():
+    for path in sorted(old.keys() | new.keys()):
         committed = list(moves.get(path) or [(old.get(path) or new[path]).old] * 2)
         was, now = (side[path].new if path in side else None for side in (old, new))
         if (committed[0] if was is None else was) != (committed[1] if now is None else now):

@@ -93,8 +93,10 @@ class Index:
                 own.run(*arguments, options=["-C", tree, *settings], given=given, end="\0")
 
         absent = "0" * len(self._tree(""))
-        entries = [(entry, path) for path, own in wanted.items() for entry in own]
-        rows = [f"0 {absent} 0\t{path}" for path in wanted]
+        entries = [(entry, path) for path in sorted(wanted) for entry in wanted[path]]
+        # An ordinary entry replaces what is there. In these orders, git has the least to move.
+        cleared = wanted.keys() - {path for entry, path in entries if entry.endswith("0")}
+        rows = [f"0 {absent} 0\t{path}" for path in sorted(cleared, reverse=True)]
         rows += (f"{entry}\t{path}" for entry, path in entries if not entry.endswith(INTENT))
         run(self.tree, "update-index", "-z", "--index-info", given=rows)
         # Only `git add` can announce a path, and only if it finds a file there.
