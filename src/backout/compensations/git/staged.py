@@ -51,7 +51,7 @@ class Index:
         if not all(new for _, new in found.values()):
             for row in self._rows("ls-files", "--unmerged", "-z", "--sparse"):
                 entry, _, path = row.partition("\t")
-                found[path].new.append(entry)
+                found.setdefault(path, Difference([], [])).new.append(entry)
         return found
 
     def between(self, one: str, other: str) -> dict[str, Difference]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from pydantic import Field
 
-from backout.compensations.files.git import Head
+from backout.compensations.files.git import Head, index_id
 from backout.compensations.git.compensation import objects_of, with_objects
 from backout.compensations.git.index import with_copy
 from backout.compensations.git.index_watch import IndexWatch, Snapshot
@@ -114,9 +114,8 @@ class RepositoryWatch:
             except (OSError, GitFailed):
                 why = "git could not compare its index with the earlier one"
                 command = command_line(["git", "-C", tree, "diff", "--cached"])
-                found += [
-                    manual(f"may have changed what is staged in {tree}", why, command=command)
-                ]
+                label = f"may have changed what is staged in {tree}"
+                found += [manual(label, why, command=command, change_id=index_id(tree))]
         return found
 
     def _lost(self, before: Before) -> list[Finding]:
