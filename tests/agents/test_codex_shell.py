@@ -81,7 +81,9 @@ def test_the_real_codex_then_records_a_bucket_made_in_zsh(backout, monkeypatch, 
         append(*advice(product, monkeypatch))
         assert advice(product, monkeypatch) is None
 
-        model.script = [story.shell("codex", 'aws s3 mb "s3://made-in-${ZSH_NAME}"')]
+        command = 'aws s3 mb "s3://made-in-${ZSH_NAME}"'
+        # After 10 seconds it would go on, and end, without waiting for the command.
+        model.script = [story.shell("codex", command, yield_time_ms=30_000)]
         # Codex takes its shell from the account, so it alone is shown another one.
         accounts = tmp_path / "passwd"
         accounts.write_text(f"root:x:0:0::{product.env['HOME']}:{product.env['SHELL']}\n")
