@@ -49,7 +49,7 @@ class Index:
                 if new and real.get(path) != (old, new):
                     new[0] = new[0][:-1] + INTENT
         if not all(new for _, new in found.values()):
-            for row in self._rows("ls-files", "--unmerged", "-z", "--sparse"):
+            for row in self._rows("ls-files", "--unmerged", "-z"):
                 entry, _, path = row.partition("\t")
                 found.setdefault(path, Difference([], [])).new.append(entry)
         return found
