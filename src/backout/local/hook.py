@@ -128,7 +128,9 @@ class _Run:
             return {"warn": paused} if self.kind == "start" else {}
         if self.kind == "shell":
             from backout.local.hook_shell import command_variables
+            from backout.local.hook_start import announce
 
+            announce(self.home, conversation)
             return {"env": command_variables(self.home, conversation)}
         if self.kind == "before" and hook_command.sends_an_approval(self.agent, payload):
             return {"deny": hook_command.NOT_YOURS}

@@ -35,8 +35,10 @@ def read_event(agent: Agent, kind: str, payload: Fields) -> Fields | None:
     elif kind in ("before", "after"):
         if (call := _call(agent, payload)) is None:
             return None
+        if kind == "before" or "verb" in call:
+            call["input"] = payload["tool_input"]
         if kind == "before":
-            return {**event, "call": {**call, "input": payload["tool_input"]}}
+            return {**event, "call": call}
         return {**event, "call": call, "outcome": _outcome(agent.outcome(payload))}
     return event
 
@@ -99,6 +101,7 @@ def _is_named_as_a_read(name: str) -> bool:
 
 def _outcome(said: Fields) -> Fields:
     outcome = {"background": bool(said.get("background")), "exit_code": said.get("exit_code")}
+    outcome["found"] = said.get("found")
     if isinstance(took := said.get("milliseconds"), (int, float)) and 0 <= took < 1e10:
         outcome["began"] = time.time() - _own_age() - took / 1000
     if outcome["exit_code"] is not None:

@@ -3,6 +3,7 @@
 import os
 from shlex import quote
 
+from backout.local import hook_start
 from backout.local import hook_state as state
 from backout.local.agents import AGENTS, agent_named
 from backout.local.agents.base import Agent
@@ -31,6 +32,10 @@ def install_shell_script(home: str) -> None:
 def prepare_shell(home: str, agent: Agent, kind: str, conversation: str) -> dict[str, str]:
     """Returns a warning for the person if the shims cannot be put there."""
     pid = os.environ.get(AGENT_PID_VARIABLE) or str(os.getppid())
+    if kind != "end":
+        os.makedirs(state.state_path(home, "starts"), 0o700, exist_ok=True)
+    else:
+        state.remove_state(home, "starts", conversation)
     for name in agent.script_names(conversation, pid) if agent.shell_keys else ():
         if kind == "end":
             state.remove_state(home, "shells", name)
@@ -64,7 +69,7 @@ def _script(home: str, conversation: str) -> str:
         del added[name]
     exports = "".join(f"export {name}={quote(value)}\n" for name, value in added.items())
     # The user's own BASH_ENV may be what reads this, and must not be read again from here.
-    return f'{exports}BACKOUT_BASH_ENV= . "$BASH_ENV"\n'
+    return f'{hook_start.script(home, conversation)}{exports}BACKOUT_BASH_ENV= . "$BASH_ENV"\n'
 
 
 def reaches_shims(home: str) -> bool:

@@ -52,6 +52,10 @@ class TicketTable(Table):
     def amend(self, ticket: str, order: Order) -> None:
         self.database.execute("UPDATE steps SET body = ? WHERE ticket = ?", pack(order), ticket)
 
+    def amend_before(self, ticket: str, before: Any) -> None:
+        sql = "UPDATE steps SET before = ? WHERE ticket = ? AND closed IS NULL"
+        self.database.execute(sql, pack(before), ticket)
+
     def number(self, start: StepStart) -> None:
         self.database.execute(
             "UPDATE steps SET number = ?, start = ? WHERE ticket = ? AND number IS NULL",

@@ -141,6 +141,11 @@ async def handle_event(engine: Engine, request: Request) -> Reply:
     return await (work if event.kind == "before" else engine.runtime.to_the_end(work))
 
 
+async def note_start(engine: Engine, request: Request) -> None:
+    if conversation := engine.hooks.conversations.find(request["conversation"]):
+        await asyncio.to_thread(engine.hooks.tools.shell_starts, conversation, request.get("text"))
+
+
 async def note_pause(engine: Engine, _: Request) -> None:
     await engine.runtime.to_the_end(engine.hooks.note_pause())
 
@@ -180,6 +185,7 @@ async def record_differences(engine: Engine, request: Request) -> None:
 OPERATIONS: dict[str, Operation] = {
     "status": status,
     "hook": handle_event,
+    "hook.start": note_start,
     "hook.pause": note_pause,
     "task.start": start_task,
     "task.env": set_task_environment,

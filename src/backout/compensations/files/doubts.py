@@ -7,9 +7,9 @@ import os
 import re
 import sys
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from backout.compensations.files.entry import is_folder
@@ -73,6 +73,10 @@ class Circumstances:
     callers: Collection[int] = ()
     """Processes whose writes are the step's."""
     project_ignores: Callable[[str], bool] = lambda _path: False
+    touched: Mapping[str, float] = field(default_factory=dict)
+    """When paths were first seen to change."""
+    early: Collection[str] = ()
+    """The paths that are known to have changed only before the command began."""
 
 
 class Doubts:
@@ -125,7 +129,10 @@ class Doubts:
 
     def _reason(self, record: FileRecord) -> str | None:
         path, named = record.path, self._reach.names(record.path)
-        if not self._reach.redirects_to(path) and saved_too_early(path, self._step, named=named):
+        if path in self._step.early:
+            return BEFORE_IT_BEGAN
+        may_be_early = path in self._step.touched or not self._reach.redirects_to(path)
+        if may_be_early and saved_too_early(path, self._step, named=named):
             return BEFORE_IT_BEGAN
         itself = self._reach.names(path, by_folder=False)
         if record.after is None:
@@ -273,6 +280,8 @@ def saved_too_early(path: str, step: Circumstances, *, named: bool) -> bool:
     if step.began is None:
         return False
     latest = step.began - (_LATE_IF_NAMED_SECONDS if named else _LATE_SECONDS)
+    if step.touched.get(path, latest) < latest:
+        return True
     # What came with a moved folder is older than the step.
     return latest > step.captured and step.captured - 0.1 <= _changed_at(path) < latest
 

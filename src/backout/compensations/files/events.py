@@ -101,14 +101,25 @@ class Watch:
         held = (self._watch_of.get(path, 0) for path in self._holders.paths())
         paths = {path for number in held for path in self._paths_of.get(number, ())}
         paths, self._again = paths | self._again, set()
+        paths |= self._events()
+        return None if "" in paths or self.exhausted else paths
+
+    def peek(self) -> set[str]:
+        """The paths that had events since it was last asked. `changed` still names them."""
+        paths = self._events()
+        self._again |= paths
+        return paths
+
+    def _events(self) -> set[str]:
+        paths = set()
         for number, mask, _, name in self._queue.read(timeout=0):
             if mask & (_OVERFLOW | _UNMOUNT):
-                return None
+                return {""}
             for path in self._paths_of.get(number, ()):
                 paths.add(os.path.join(path, name) if name else path)
                 if mask & _IGNORED:
                     self.forget(path)
-        return None if "" in paths or self.exhausted else paths
+        return paths
 
     def close(self) -> None:
         self._queue.close()
@@ -145,6 +156,12 @@ class Watches:
             raise
         if watch is not None:
             self._keep(watch)
+
+    def peek(self, root: str) -> set[str]:
+        """Empty if the workspace has no watch, or is being looked at."""
+        with self._lock:
+            watch = self._idle.get(root)
+            return set() if watch is None else watch.peek()
 
     def close(self) -> None:
         with self._lock:

@@ -90,6 +90,10 @@ class WorkspaceIndex:
             found[path] = (found[path][0] if path in found else _entry(old), _entry(new))
         return {path: states for path, states in found.items() if not unchanged(*states)}
 
+    def touched(self) -> list[str]:
+        """What was written since this was last asked, as far as events tell."""
+        return [os.path.join(self.root, path) for path in self.watches.peek(self.root)]
+
     def release(self, ticket: str) -> None:
         with self.database.transaction():
             self.database.execute("DELETE FROM marks WHERE ticket = ?", ticket)

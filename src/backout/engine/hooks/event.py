@@ -38,6 +38,8 @@ class ToolOutcome(Payload):
     error: Text | None = None
     background: bool = False
     began: float | None = None
+    found: Any = None
+    """An edited file's text as the tool found it, if it says."""
 
 
 class Event(Payload):

@@ -8,11 +8,13 @@ from dataclasses import dataclass
 
 from backout.compensations.files.names import is_inside
 from backout.compensations.files.paths import resolve
+from backout.compensations.files.rewrites import Rewrite, asked_of, patched
 from backout.compensations.manual.review import gate_for
 from backout.engine.hooks.conversations import Conversation, Conversations, digest
 from backout.engine.hooks.event import Caller, Event, ToolCall
 from backout.engine.runtime import Runtime
 from backout.engine.steps.runner import StepRunner
+from backout.engine.steps.unended import letters
 from backout.local.tool_input import commands, databases
 from backout.model.entries import StepResult, Turn
 from backout.model.errors import StepNotRun
@@ -82,6 +84,8 @@ class ToolSteps:
             self._edits[host].awaited.append(name)
             await self.steps.end(ticket, Ending())
             return None
+        if known := self.store.tickets.find(ticket):
+            self.steps.capture.prompts.watch(known, conversation.name, conversation.workspace)
         if call.group and call.paths:
             self._edits[ticket] = _Edit(call.group, [name])
         elif call.group:
@@ -95,6 +99,9 @@ class ToolSteps:
     ) -> StepResult | None:
         """None while it goes on in the background. Raises `NeverBegan`."""
         ticket, outcome = self._begun(conversation, call), event.outcome
+        if call.verb and ticket.result is None:
+            asked, failed = _rewrites(conversation, call), bool(outcome.error)
+            self.steps.capture.prompts.edited(ticket.id, asked, outcome.found, failed=failed)
         if (edit := self._edits.get(ticket.id)) and len(edit.awaited) > 1:
             edit.awaited.remove(self._ticket(conversation, call))
             return None
@@ -106,6 +113,13 @@ class ToolSteps:
             return None
         ending = Ending(exit_code=outcome.exit_code, error=outcome.error, began=outcome.began)
         return await self._end(ticket, ending)
+
+    def shell_starts(self, conversation: Conversation, text: str | None) -> None:
+        """`text` is what the shell was given to run, in which the agent has wrapped a command."""
+        prompts = self.steps.capture.prompts
+        ticket = prompts.waiting(conversation.name)
+        if ticket and (text is None or letters(ticket.order.command or "") in letters(text)):
+            prompts.starts(ticket, conversation.name, conversation.workspace)
 
     async def list_missed(
         self, conversation: Conversation, event: Event, call: ToolCall, env: Mapping[str, str]
@@ -227,6 +241,13 @@ def _captured(call: ToolCall) -> list[str] | None:
         return []
     # A file tool that names a folder is about to fail, and all that is under it must not be copied.
     return None if any(map(os.path.isdir, call.paths or ())) else call.paths
+
+
+def _rewrites(conversation: Conversation, call: ToolCall) -> list[Rewrite]:
+    given, agent = call.input if isinstance(call.input, dict) else {}, conversation.traits
+    if call.verb == "patch":
+        return patched(str(given.get(agent.file_tools[call.tool][1])))
+    return asked_of(given, agent.edit_fields)
 
 
 def _loss(call: ToolCall, workspace: str) -> str | None:

@@ -29,6 +29,7 @@ from backout.engine.path_locks import PathLocks
 from backout.engine.runtime import Runtime
 from backout.engine.steps.git_records import GitRecords
 from backout.engine.steps.outside import OutsideCapture
+from backout.engine.steps.prompts import Prompts
 from backout.model.change import INFERRED, Finding
 from backout.model.errors import Damaged
 from backout.model.order import Order
@@ -40,6 +41,8 @@ class Captured:
     findings: list[Finding] = field(default_factory=list)
     shared: set[str] = field(default_factory=set)
     """The ids of those that another step, running at the same time, may have made."""
+    early: dict[str, str] = field(default_factory=dict)
+    """By path, why its change may be a save from before the tool began."""
 
 
 class Capture:
@@ -48,6 +51,7 @@ class Capture:
         self._indexes: dict[str, WorkspaceIndex] = {}
         self._watches = Watches()
         self.locks = PathLocks()
+        self.prompts = Prompts(runtime, self.index)
         self.git_records = GitRecords(runtime)
         self.outside = OutsideCapture(runtime, self.git_records)
 
@@ -100,7 +104,7 @@ class Capture:
         lost = [each for each in lost if not each.id.startswith(whole)]
         if ticket.order.paths is None:
             shared |= self.outside.shared(ticket, files.findings)
-        return Captured(lost + files.findings, shared | files.shared)
+        return Captured(lost + files.findings, shared | files.shared, files.early)
 
     def _files(self, ticket: Ticket, workspace: str, tools: Collection[str]) -> Captured:
         settings, blobs, before = self.runtime.settings().files, self.store.blobs, ticket.before
@@ -109,12 +113,15 @@ class Capture:
                 discard_temporary(path)
             with self.store.database.transaction(sync=False):
                 differences = paths.compare(saved_states(before), blobs, settings)
+                early = self.prompts.narrow_edit(ticket, differences)
             overlapped = differences and self.locks.was_overlapped(ticket.id)
             shared = self._set_aside_others(ticket, workspace, differences) if overlapped else set()
-            return Captured(self._findings(ticket, workspace, differences), shared)
+            return Captured(self._findings(ticket, workspace, differences), shared, early)
         if "heads" not in before:
             return Captured()
-        differences = _without_state_folders(self.index(workspace).since(ticket.id, settings))
+        differences = self.index(workspace).since(ticket.id, settings)
+        early = self.prompts.narrow_command(ticket, differences)
+        differences = _without_state_folders(differences)
         root = revive(before.get("root")), read_entry(workspace, None, 0)
         if all(map(is_folder, root)) and not same(*root):
             differences[workspace] = root
@@ -125,7 +132,8 @@ class Capture:
             before.get("began", 0), order.command or "", order.cwd or workspace
         )
         more = {"notes": (INFERRED,), "tools": tools, "origins": origins}
-        return Captured(self._findings(ticket, workspace, differences, heads, **more), shared)
+        found = self._findings(ticket, workspace, differences, heads, **more)
+        return Captured(found, shared, early)
 
     def _findings(
         self,

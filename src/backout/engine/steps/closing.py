@@ -79,6 +79,8 @@ class Closing:
     ) -> tuple[list[Finding], list[tuple[Finding, bool]]]:
         """What its command's text lists, and what the disk shows with whether that is doubtful."""
         order, task, ended = ticket.order, self.store.tasks.get(ticket.order.task), time.time()
+        if order.loose:  # Its shell may since have said what it found.
+            ticket = self.store.tickets.find(ticket.id) or ticket
         try:
             captured = self.capture.after(ticket, task.workspace, tools)
         except StoreError:
@@ -86,7 +88,10 @@ class Closing:
         except Exception as error:
             why = f"Backout could not compare its files: {report(error)}"
             captured = Captured([manual(order.summary, why)])
-        found, reasons = self._doubts(ticket, task, ending, ended, captured.findings)
+        found, reasons = self._doubts(ticket, task, ending, ended, captured)
+        for finding in found if captured.early else ():  # Moves and edit tools' changes too.
+            for path in {each.path for each in records_of(finding)} & captured.early.keys():
+                reasons[finding.id] = captured.early[path]
 
         def judged(finding: Finding) -> tuple[Finding, bool]:
             shared = finding.id in captured.shared
@@ -98,17 +103,19 @@ class Closing:
         return _listed_by_hand(order, task, tools), list(map(judged, found))
 
     def _doubts(
-        self, ticket: Ticket, task: TaskRecord, ending: Ending, ended: float, found: list[Finding]
+        self, ticket: Ticket, task: TaskRecord, ending: Ending, ended: float, captured: Captured
     ) -> tuple[list[Finding], dict[str, str]]:
         """The findings with their folds, and by id why any may be someone else's work."""
-        order = ticket.order
+        order, found, started = ticket.order, captured.findings, ticket.before.get("started")
         step = Circumstances(
             root=task.workspace,
             command=order.command or "",
             cwd=os.path.realpath(order.cwd or task.workspace),
-            captured=ticket.before.get("began", 0) / 1e9 or ticket.claimed or ended,
+            captured=started or ticket.before.get("began", 0) / 1e9 or ticket.claimed or ended,
             ended=ended,
             began=ending.began,
+            early=captured.early,
+            touched=self.capture.prompts.touched(ticket.id),
             detached=order.detached or ending.detached,
             callers=[each.pid for each in order.processes],
             project_ignores=partial(is_ignored, task.header.limits),

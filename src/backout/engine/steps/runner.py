@@ -204,6 +204,7 @@ class StepRunner:
             return await self._see_through(start, active)
         finally:
             self.capture.locks.release(start.ticket)
+            self.capture.prompts.release(start.ticket)
             self.runtime.announce()
 
     async def _see_through(self, start: StepStart, active: ActiveStep) -> StepResult:

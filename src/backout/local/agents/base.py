@@ -33,6 +33,8 @@ class Agent:
     """Each, and the field of its input that names its folder, if it has one."""
     file_tools: dict[str, tuple[str, str]]
     """Each, with its verb and the field that holds its path, or its text if the verb is "patch"."""
+    edit_fields = ("old_string", "new_string", "content", "replace_all")
+    """Those of a file tool's old text, new text and whole content, and of its flag for all."""
     backout_tools = "mcp__backout__"
     """How the names of Backout's MCP tools start. They record their own steps."""
     background_field = ""
@@ -79,8 +81,9 @@ class Agent:
         return tool.rpartition("__")[2] if tool.startswith("mcp__") else ""
 
     def outcome(self, payload: Fields) -> Fields:
-        """Any of `exit_code`, `background`, `interrupted`, `failed` and `milliseconds`, which is
-        how long the tool ran, not counting a permission prompt."""
+        """Any of `exit_code`, `background`, `interrupted`, `failed`; `milliseconds`, which is how
+        long the tool ran, not counting a permission prompt; and `found`, an edited file's old text.
+        """
         return {"failed": payload.get("error")}
 
     def script_names(self, conversation: str, pid: str) -> list[str]:

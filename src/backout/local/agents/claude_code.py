@@ -55,6 +55,7 @@ class ClaudeCode(Agent):
             "interrupted": True in (payload.get("is_interrupt"), response.get("interrupted")),
             "failed": payload.get("error") or response.get("error"),
             "milliseconds": payload.get("duration_ms"),
+            "found": response.get("originalFile"),
         }
 
     def answer(self, event: str, reply: Fields) -> Fields:

@@ -28,6 +28,7 @@ class Copilot(Agent):
         "edit": ("edit", "path"),
         "apply_patch": ("patch", "input"),
     }
+    edit_fields = ("old_str", "new_str", "file_text", "")
     backout_tools = "backout-"
     has_call_ids = False
     # A subagent's commands have an id that no hook is told, but they are the agent's children.

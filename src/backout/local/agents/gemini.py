@@ -22,6 +22,7 @@ class Gemini(Agent):
     )
     shell_tools = {"run_shell_command": "dir_path"}
     file_tools = {"write_file": ("write", "file_path"), "replace": ("edit", "file_path")}
+    edit_fields = ("old_string", "new_string", "content", "allow_multiple")
     backout_tools = "mcp_backout_"
     background_field = "is_background"
     has_call_ids = False
@@ -38,6 +39,7 @@ class Gemini(Agent):
             "exit_code": exit_code(said[-200:].split("\n")[-4:], "Exit Code: "),
             "background": "Command moved to background (PID" in said[:200],
             "failed": response.get("error"),
+            "found": table(response, "returnDisplay").get("originalContent"),
         }
 
     def script_names(self, conversation: str, pid: str) -> list[str]:

@@ -27,6 +27,7 @@ class Opencode(Agent):
         "edit": ("edit", "filePath"),
         "apply_patch": ("patch", "patchText"),
     }
+    edit_fields = ("oldString", "newString", "content", "replaceAll")
     backout_tools = "backout_"
     call_variable = "BACKOUT_TOOL_CALL"
 
