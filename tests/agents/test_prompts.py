@@ -45,6 +45,7 @@ def save(path, text, *, seen=True):
     time.sleep(0.8 * seen)
 
 
+@pytest.mark.slow
 def test_an_edit_takes_back_only_its_own_part_in_every_agent(backout):
     for agent in ("claude-code", "gemini", "opencode", "copilot", "codex"):
         conversation, path = talk(backout, agent), backout.workspace / f"{agent}.py"
@@ -72,6 +73,7 @@ def test_what_an_edit_says_it_found_tells_a_last_moment_save_from_a_formatter(ba
     assert tree(backout.workspace) == {"saved.py": OLD + MINE, "formatted.py": OLD}
 
 
+@pytest.mark.slow
 def test_a_formatter_is_the_edits_and_a_mix_that_cannot_be_split_is_unticked(backout):
     opencode = talk(backout, "opencode")
     for name, first in (("formatted.py", OLD.replace("add(", "add2(")), ("mixed.py", OLD + MINE)):
@@ -122,6 +124,7 @@ def wait_at_the_prompt(conversation):
     return call
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", ["claude-code", "codex", "opencode"])
 def test_a_command_takes_back_only_its_own_part(backout, agent):
     conversation = talk(backout, agent)
@@ -139,6 +142,7 @@ def test_a_command_takes_back_only_its_own_part(backout, agent):
     assert tree(backout.workspace) == saved
 
 
+@pytest.mark.slow
 def test_a_command_whose_shell_cannot_say_that_it_starts_is_unticked(backout, claude):
     call = wait_at_the_prompt(claude)
     time.sleep(2)
