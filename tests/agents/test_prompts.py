@@ -1,6 +1,5 @@
 """A save while a permission prompt is open is not the step's, even if the step writes that file."""
 
-import os
 import subprocess
 import time
 
@@ -158,7 +157,7 @@ def test_a_command_whose_shell_cannot_say_that_it_starts_is_unticked(backout, cl
 def test_a_shell_that_starts_at_once_runs_no_program_for_it(backout, claude):
     mark = backout.home / "agents/starts" / claude.task
     traced = subprocess.run(["bash", "-x", claude.env_file], capture_output=True, env=backout.env)
-    assert b"hook_start" not in traced.stderr and os.path.getsize(mark) == 0
+    assert b"hook_start" not in traced.stderr and mark.read_text() == ""
 
 
 def test_which_version_a_tool_found():

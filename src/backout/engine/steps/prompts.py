@@ -36,8 +36,9 @@ class _Wait:
     touched: dict[str, float] = field(default_factory=dict)
     """When each path was first seen to change, while no shell said that it starts."""
     calls: list[Sequence[Rewrite]] = field(default_factory=list)
+    """What each of an edit's calls that has ended was asked to write."""
     found: str | None = None
-    failed: bool = False
+    succeeded: bool = False
 
 
 class Prompts:
@@ -84,7 +85,8 @@ class Prompts:
         """`found` is the file's text as the tool says that it found it."""
         wait = self._waits.setdefault(ticket, _Wait())
         wait.calls.append(asked)
-        wait.found, wait.failed = found if isinstance(found, str) else None, failed
+        wait.found = found if isinstance(found, str) else None
+        wait.succeeded |= not failed
 
     def touched(self, ticket: str) -> dict[str, float]:
         return dict(self._waits.get(ticket, _Wait()).touched)
@@ -110,11 +112,10 @@ class Prompts:
 
     def narrow_edit(self, ticket: Ticket, differences: Differences) -> dict[str, str]:
         """The same for an edit tool."""
-        wait, doubts = self._waits.get(ticket.id), {}
-        for path, (old, new) in differences.items() if wait and wait.calls else ():
-            assert wait is not None
+        wait, doubts = self._waits.get(ticket.id, _Wait()), {}
+        for path, (old, new) in differences.items() if wait.calls else ():
             seen = wait.versions.get(path, [old])[:]
-            if wait.failed and len(seen) > 1:
+            if not wait.succeeded and len(seen) > 1:
                 doubts[path] = BEFORE_IT_BEGAN
                 continue
             earlier = seen[:-1] if same(seen[-1], new) else seen
@@ -133,7 +134,9 @@ class Prompts:
     ) -> tuple[bool, Entry | None]:
         """Whether it is known which version the tool found, and that version."""
         asked, last = [each for call in wait.calls for each in call], earlier[-1]
-        is_alone = len(earlier) == 1 and bool(wait.watcher or not asked)
+        if not asked:  # With no text to go by, each call accounts for one write.
+            return len(earlier) <= len(wait.calls), earlier[0]
+        is_alone = len(earlier) == 1 and wait.watcher is not None
         if is_alone and not wait.found:
             return True, last
         if any(each and each.type != "file" for each in (*earlier, new)):
