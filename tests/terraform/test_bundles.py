@@ -7,6 +7,8 @@ import pytest
 from backout.compensations.context import Chosen
 from backout.compensations.registry import compensation_for
 from backout.model.errors import BackoutError, Conflict
+from backout.testing import plan_all
+from tests.support.terraform import commands
 from tests.terraform.conftest import data
 
 
@@ -107,3 +109,18 @@ def test_an_apply_that_says_yes_and_does_nothing_fails_when_read_back(either):
     with pytest.raises(BackoutError, match="reads back with another input"):
         either.undo(changes)
     assert either.inputs() == {"a": 2}
+
+
+def test_a_plan_is_read_again_only_if_it_differs(either):
+    either.watch()
+    either.apply(data("a", 1) + data("b", 1))
+    changes = either.apply(data("a", 2) + data("b", 2))
+    commands(either.log)
+    plan_all(changes, either.context)
+    plan_all(changes, either.context)
+    assert commands(either.log) == ["plan", "show", "plan"]
+    either.write(data("a", 7) + data("b", 2))
+    either.by_hand()
+    with pytest.raises(Conflict, match="changed since the step"):
+        either.undo(changes)
+    assert either.inputs()["a"] == 7

@@ -19,6 +19,7 @@ from backout.compensations.terraform.adapter import APPLY_TIMEOUT, TerraformProg
 from backout.compensations.terraform.configuration import SUFFIXES, Configuration
 from backout.compensations.terraform.location import LOCK_FILE, StateLocation, locked, read
 from backout.compensations.terraform.plan import TerraformPlan
+from backout.compensations.terraform.shown import read_once
 from backout.compensations.terraform.state import State, Values
 from backout.model.errors import BackoutError
 
@@ -55,7 +56,7 @@ class PlanRunner:
     def plan(self, addresses: Sequence[str], *, destroy: bool = False) -> SavedPlan:
         """Plan for these and whatever Terraform ties to them. With none, for everything."""
         self._save_a_plan(addresses, destroy)
-        plan = TerraformPlan.read(self.program, self.plan_file)
+        plan = read_once(self.program, self.plan_file)
         return SavedPlan(plan, self.plan_file.read_bytes(), self.configuration)
 
     def refreshed(self, addresses: Sequence[str]) -> dict[str, Values]:
