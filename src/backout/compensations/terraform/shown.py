@@ -29,9 +29,10 @@ def _fingerprint(file: Path) -> str:
     """Of all that it holds, but the time when it was made and the order of its changes."""
     with zipfile.ZipFile(file) as archive:
         parts = {name: archive.read(name) for name in archive.namelist()}
+    plan = UnknownFieldSet(Empty.FromString(parts.pop("tfplan")))
     fields = [
         repr((field.field_number, field.data))
-        for field in UnknownFieldSet(Empty.FromString(parts.pop("tfplan")))
+        for field in (plan[at] for at in range(len(plan)))
         if not (isinstance(field.data, bytes) and _TIME.fullmatch(field.data))
     ]
     return hashlib.sha256(repr((sorted(fields), sorted(parts.items()))).encode()).hexdigest()
