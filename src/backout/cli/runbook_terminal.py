@@ -1,13 +1,11 @@
 """The person at the terminal, as a runbook asks them."""
 
-import asyncio
-import os
-import signal
 import sys
 import termios
 
 import click
 
+from backout.cli.keyboard import listening
 from backout.model.text import one_line, printable
 
 
@@ -22,19 +20,12 @@ class Terminal:
         sys.stderr.buffer.flush()
 
     async def agrees(self, question: str) -> bool:
-        terminal, loop = sys.stdin.fileno(), asyncio.get_running_loop()
-        typed: asyncio.Queue[bytes] = asyncio.Queue()
-        termios.tcflush(terminal, termios.TCIFLUSH)  # What was typed before is no answer.
-        loop.add_reader(terminal, lambda: typed.put_nowait(os.read(terminal, 4096)))
-        before = signal.signal(
-            signal.SIGINT, lambda *_: loop.call_soon_threadsafe(typed.put_nowait, b"")
-        )
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)  # What was typed before is no answer.
         answer = b""
         try:
-            click.echo(f"{one_line(question)} (y/N) ", err=True, nl=False)
-            answer = await typed.get()
+            with listening() as typed:
+                click.echo(f"{one_line(question)} (y/N) ", err=True, nl=False)
+                answer = await typed.get()
             return answer.strip().lower() in (b"y", b"yes")
         finally:
-            signal.signal(signal.SIGINT, before)
-            loop.remove_reader(terminal)
             click.echo(err=True, nl=not answer.endswith(b"\n"))

@@ -1,8 +1,6 @@
 """`undo` and `redo` on the terminal: the plan, and one key."""
 
 import asyncio
-import os
-import signal
 import sys
 import termios
 import tty
@@ -10,6 +8,7 @@ from contextlib import suppress
 
 from backout.cli import rollback_view
 from backout.cli.common import print_json
+from backout.cli.keyboard import CTRL_C, listening
 from backout.cli.screen import BURST_SECONDS, is_interactive, line, paragraph
 from backout.client.approver import inside
 from backout.client.rollback import Rollback
@@ -18,7 +17,7 @@ from backout.model.text import quote
 from backout.planning.undoing import Proposal, why_unticked
 from backout.reports.proposals import heading, left_lines
 
-_CTRL_C, _INTERRUPTED = b"\x03", 130
+_INTERRUPTED = 130
 
 
 async def propose(
@@ -63,7 +62,7 @@ async def propose(
     code = rollback_view.present(state, as_json, titled=True, fresh=pressed == b"y")
     if verb == "undo" and state.phase == "done" and code:
         paragraph('The next undo tries the rest again. To go past an item: "backout keep ITEM".')
-    return _INTERRUPTED if pressed == _CTRL_C and state.phase == "cancelled" else code
+    return _INTERRUPTED if pressed == CTRL_C and state.phase == "cancelled" else code
 
 
 async def _answer(
@@ -80,26 +79,25 @@ async def _answer(
 
 async def _key(question: str, rollback: Rollback) -> bytes | None:
     """All that comes in one burst, so that a paste is no `y`. None if it stops waiting."""
-    terminal, loop = sys.stdin.fileno(), asyncio.get_running_loop()
-    pressed: asyncio.Queue[bytes] = asyncio.Queue()
-    before = termios.tcgetattr(terminal)
-    tty.setcbreak(terminal, termios.TCSAFLUSH)  # It drops whatever was typed ahead.
-    loop.add_reader(terminal, lambda: pressed.put_nowait(os.read(terminal, 4096)))
-    loop.add_signal_handler(signal.SIGINT, pressed.put_nowait, _CTRL_C)
+    before = termios.tcgetattr(sys.stdin)
+    tty.setcbreak(sys.stdin, termios.TCSAFLUSH)  # It drops whatever was typed ahead.
     try:
-        print(question, end="", flush=True)
-        while True:
-            try:
-                keys = await asyncio.wait_for(pressed.get(), 1)
-                break
-            except TimeoutError:
-                if not await rollback.is_waiting():
-                    return None
-        with suppress(TimeoutError):
-            while more := await asyncio.wait_for(pressed.get(), BURST_SECONDS):
-                keys += more
-        return keys
+        with listening() as pressed:
+            print(question, end="", flush=True)
+            return await _burst(pressed, rollback)
     finally:
-        loop.remove_signal_handler(signal.SIGINT)
-        loop.remove_reader(terminal)
-        termios.tcsetattr(terminal, termios.TCSAFLUSH, before)
+        termios.tcsetattr(sys.stdin, termios.TCSAFLUSH, before)
+
+
+async def _burst(pressed: asyncio.Queue[bytes], rollback: Rollback) -> bytes | None:
+    while True:
+        try:
+            keys = await asyncio.wait_for(pressed.get(), 1)
+            break
+        except TimeoutError:
+            if not await rollback.is_waiting():
+                return None
+    with suppress(TimeoutError):
+        while more := await asyncio.wait_for(pressed.get(), BURST_SECONDS):
+            keys += more
+    return keys
