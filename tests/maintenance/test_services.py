@@ -5,13 +5,14 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import psutil
 import pytest
 
 import backout as package
-from backout.connection.processes import identify, is_alive
+from backout.connection.processes import identify, is_alive, stop
 from tests.support.isolation import eventually, is_running
 from tests.team.test_starting import services_of
 
@@ -262,3 +263,17 @@ def test_a_home_whose_saved_ports_cannot_work_gets_new_ones(own_backout):
     (own_backout.home / "server.json").write_text(json.dumps(saved))
     own_backout.sh("echo 2 >> ran")
     assert (own_backout.workspace / "ran").read_text() == "1\n2\n"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux shows such a process as a zombie")
+def test_a_process_has_not_stopped_until_its_last_thread_has():
+    code = (
+        "import ctypes, signal, threading, time\n"
+        "signal.signal(signal.SIGTERM, signal.SIG_IGN)\n"
+        "threading.Thread(target=time.sleep, args=[60]).start()\n"
+        "ctypes.CDLL(None).pthread_exit(0)"
+    )
+    with subprocess.Popen([sys.executable, "-c", code]) as child:
+        eventually(lambda: psutil.Process(child.pid).status() == psutil.STATUS_ZOMBIE)
+        stop(identify(child.pid), patience=0)
+        assert child.poll() == -signal.SIGKILL

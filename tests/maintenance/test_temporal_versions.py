@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+from contextlib import suppress
 
 import pytest
 
@@ -64,6 +65,12 @@ def test_a_home_of_the_first_release_finds_the_one_that_fits(stopped, newer, tmp
     alone.sh("true")
 
 
+def overwritten(program, source):
+    """Linux refuses while it runs, as it may for a moment to tell the worker its version."""
+    with suppress(OSError):
+        return shutil.copyfile(source, program)
+
+
 def test_it_outlives_an_upgrade_in_place_and_a_removal(own_backout, newer, tmp_path):
     (program := tmp_path / "own/bin/temporal").parent.mkdir(parents=True)
     shutil.copy(need("temporal") / "bin/temporal", program)
@@ -71,7 +78,7 @@ def test_it_outlives_an_upgrade_in_place_and_a_removal(own_backout, newer, tmp_p
     product.sh("touch a")
     product("down")
 
-    shutil.copyfile(newer / "bin/temporal", program)
+    eventually(lambda: overwritten(program, newer / "bin/temporal"))
     product.sh("touch b")
     program.unlink()
     crashed = product.json("status")["pids"]["server"]

@@ -71,7 +71,8 @@ def _find(process: Process | None) -> psutil.Process | None:
             same = _birth(found) == process.birth
         else:
             same = abs(found.create_time() - process.started) < _CLOCK_STEP_SECONDS
-        if same and found.status() != psutil.STATUS_ZOMBIE:
+        # Linux calls it a zombie once its first thread has ended. The others still hold its files.
+        if same and (found.status() != psutil.STATUS_ZOMBIE or found.num_threads() > 1):
             return found
     return None
 
