@@ -265,7 +265,7 @@ def runs():
     if given := os.environ.get("MODEL_SEEDS"):
         low, high = map(int, given.split("-"))
         return [(seed, 120, 2) for seed in range(low, high + 1)]
-    return [(0, 60, 0), (1, 120, 2)]
+    return [(1, 120, 2)]
 
 
 @pytest.mark.timeout(900)

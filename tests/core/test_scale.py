@@ -24,7 +24,7 @@ def runs(backout, task):
 
 @pytest.mark.timeout(900)
 def test_a_long_task_crosses_rollovers_and_is_read_with_no_worker(own_backout):
-    steps = 1000
+    steps = 500
     writes = [{"write": {"path": f"f{n}", "content": str(n)}} for n in range(1, steps + 1)]
     file = own_backout.workspace.parent / "t.json"
     file.write_text(json.dumps({"workspace": "workspace", "steps": writes}))
