@@ -8,7 +8,10 @@ from tests.support import tools
 from tests.support.homes import own_home, product
 from tests.support.isolation import GO_TUNING, RefusingProxy, clean_env
 
-OTHER_SYSTEMS = {"moto", "kube", "plane", "project", "either", "engine", "gcloud", "az", "cluster"}
+OTHER_SYSTEMS = {
+    *("moto", "kube", "plane", "project", "either", "engine", "gcloud", "az", "cluster"),
+    "postgres_server",
+}
 """The fixtures that make a test slow, without its saying so."""
 LONGEST = "tests/terraform/test_aws_provider.py"
 """It goes first, or one core would idle while it ends."""
