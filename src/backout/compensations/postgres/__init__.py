@@ -1,0 +1,1 @@
+"""PostgreSQL: the rows and the schema of a registered database."""
