@@ -38,6 +38,8 @@ _LIBRARIES = {
 _RECORDED_BY = {tool.name: tool.family for tool in BUILT_IN.values()} | _LIBRARIES
 _FAMILIES = {"file": "files", "git": "git"} | {family: family for family in _RECORDED_BY.values()}
 """The package of each family, by the word that its kinds start with."""
+_DATABASES = {"sqlite:database": "sqlite", "postgres:database": "postgres"}
+"""By their whole kinds, since a plugin may already go by one of these names."""
 
 _TAKEN = {"manual", *_FAMILIES, *_RECORDED_BY}
 _PROGRAM = re.compile(r"[A-Za-z0-9][\w.+-]{0,63}", re.ASCII)
@@ -133,7 +135,7 @@ def add_action(action: type[BaseAction]) -> None:
 
 def compensation_for(kind: str) -> Compensation:
     missing = f"No compensation is registered for {kind}."
-    if family := _FAMILIES.get(kind.partition(":")[0]):
+    if family := _DATABASES.get(kind) or _FAMILIES.get(kind.partition(":")[0]):
         if found := _family(family).compensations.get(kind):
             return found
         raise BackoutError(f"{missing} Upgrade Backout.")
@@ -149,7 +151,8 @@ def recorder_for(tool: str) -> Recorder:
 
 def kinds() -> list[str]:
     """Every built-in kind."""
-    return [kind for family in _FAMILIES.values() for kind in _family(family).compensations]
+    families = (_FAMILIES | _DATABASES).values()
+    return [kind for family in families for kind in _family(family).compensations]
 
 
 def _from_plugins(pick: Callable[[_Offer], _Found | None], missing: str) -> _Found:

@@ -36,7 +36,7 @@ def read_task_file(path: str | os.PathLike[str]) -> TaskSpec:
 
 def read_document(path: str | os.PathLike[str], model: type[_Model]) -> _Model:
     name = one_line(os.fspath(path))
-    text = _text(Path(path), name)
+    text = read_text(Path(path), name)
     try:
         root, value = _parse(text)
         return model.model_validate({} if value is None else value)
@@ -55,7 +55,7 @@ def read_document(path: str | os.PathLike[str], model: type[_Model]) -> _Model:
         ) from None
 
 
-def _text(path: Path, name: str) -> str:
+def read_text(path: Path, name: str) -> str:
     try:
         with path.open("rb") as stream:
             raw = stream.read(MAX_FILE_BYTES + 1)

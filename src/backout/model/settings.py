@@ -33,6 +33,15 @@ class FileSettings(Input):
         return int(self.max_file_mb * 1e6)
 
 
+class DatabaseSettings(Input):
+    max_mb: PositiveFloat = 1_000
+    """A SQLite or PostgreSQL database with more data than this is not copied."""
+
+    @property
+    def max_bytes(self) -> int:
+        return int(min(self.max_mb, 1e12) * 1e6)
+
+
 class StoreSettings(Input):
     quota_mb: PositiveFloat = 20_000
     min_free_mb: float = Field(default=500, ge=0)
@@ -109,6 +118,7 @@ class Settings(Input):
     plugins: list[str] = Field(default_factory=list)
     """Modules that register actions, besides those that entry points name."""
     files: FileSettings = Field(default_factory=FileSettings)
+    databases: DatabaseSettings = Field(default_factory=DatabaseSettings)
     store: StoreSettings = Field(default_factory=StoreSettings)
     worker: WorkerSettings = Field(default_factory=WorkerSettings)
     history: HistorySettings = Field(default_factory=HistorySettings)
