@@ -1,0 +1,1 @@
+"""The rows and schema of a SQLite database in the workspace."""
