@@ -19,14 +19,8 @@ _URL = re.compile(
     r"(?:/(?P<dbname>[^?@]*))?(?:\?(?P<query>.*))?",
     re.IGNORECASE,
 )
-_VARIABLES = {
-    "dbname": "PGDATABASE",
-    **{
-        key: f"PG{key.upper()}"
-        for key in ("host", "port", "user", "password", "passfile")
-        + ("sslmode", "sslrootcert", "sslcert", "sslkey", "sslcrl")
-    },
-}
+_OPTIONS = "host port user password passfile sslmode sslrootcert sslcert sslkey sslcrl"
+_VARIABLES = {"dbname": "PGDATABASE"} | {key: f"PG{key.upper()}" for key in _OPTIONS.split()}
 _HOME_FILES = {
     "passfile": ".pgpass",
     "sslrootcert": ".postgresql/root.crt",
