@@ -35,6 +35,9 @@ class Reversal:
     preview: str = ""
     """A unified diff from what is there now to what the undo will leave, when that is not simply
     the earlier state. It stays in the home."""
+    left: str = ""
+    """What of the change this undo leaves in place, as `users: 2 rows`. The change then still
+    stands, and can be undone further. With `done`, nothing else is left to undo."""
 
 
 class LiveUser(NamedTuple):

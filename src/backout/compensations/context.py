@@ -54,6 +54,9 @@ class Context:
     chosen: Callable[[str], Sequence[Chosen]] = lambda _id: ()
     """In a rollback: the changes with this id that it has yet to undo, newest first. Those that
     are known to be held back are left out."""
+    keep_theirs: bool = False
+    """In a rollback: where the change conflicts with later work, that work is to stay and the
+    rest is to go back. `Reversal.left` then says what stays."""
 
     def made(self, change_id: str) -> bool:
         """Whether this task created the thing. Once it is deleted, its name may be anyone's."""

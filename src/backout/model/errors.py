@@ -52,6 +52,12 @@ class FirmConflict(Conflict):
     """A conflict that force does not settle, so the report does not suggest it."""
 
 
+class RowConflict(Conflict):
+    """A conflict in some of a change's rows. The others can go back if theirs are kept."""
+
+    manual_command = ""
+
+
 class HeldBack(Conflict):
     """Something that stays needs it. The item is skipped, unless it is forced, and the rollback
     does not count as a success."""

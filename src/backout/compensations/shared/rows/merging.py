@@ -1,0 +1,176 @@
+"""Working out the undo of a step's rows, beside all that was written since."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from backout.compensations.context import Context
+from backout.compensations.shared.drift import fingerprint
+from backout.compensations.shared.rows.constraints import EVICTED, Constraints
+from backout.compensations.shared.rows.differences import difference
+from backout.compensations.shared.rows.edits import Edits, Kind, State
+from backout.compensations.shared.rows.live import Live
+from backout.compensations.shared.rows.pages import PageWriter
+from backout.compensations.shared.rows.scratch import scratch_database
+from backout.compensations.shared.rows.table_merge import TableMerge
+from backout.compensations.shared.rows.tables import Pair, Table, TableChange, exact
+from backout.compensations.shared.rows.text import by_table, row_count
+from backout.model.errors import RowConflict
+from backout.store.blobs import Blobs
+
+Mode = Literal["refuse", "force", "keep"]
+"""What a conflict does. Nothing is written; the earlier rows win; or the later rows stay."""
+TABLE_GONE = "in a table that is gone or has lost its key"
+
+
+def mode_for(context: Context, *, force: bool) -> Mode:
+    return "force" if force else "keep" if context.keep_theirs else "refuse"
+
+
+@dataclass(frozen=True)
+class Merged:
+    """Nothing here but `writes` holds a value. Tables go by name, except in `needed`."""
+
+    mode: Mode
+    writes: tuple[TableChange, ...]
+    """From now to what is wanted, for each table that changes, and so also the redo. None if a
+    conflict is refused. A table that is dropped has all its rows here, as deleted."""
+    conflicts: Mapping[str, Mapping[str, int]]
+    """For each table, how many rows are in conflict for each reason."""
+    held: Mapping[str, int]
+    """The rows that do not go back: those in conflict and those that depend on them. Force leaves
+    only what it cannot mend, such as a row whose parent is gone."""
+    needed: frozenset[tuple[str, str | None]]
+    """The ids of a table and of a column, or None for the table itself, that the step added and
+    that must stay for later data. `writes` leave them in place."""
+    fingerprint: str
+    """For `Reversal.binds`: of the values that force destroys, and empty if it destroys none."""
+
+    @property
+    def whole(self) -> bool:
+        """The writes take back all that is left of the step."""
+        return not (self.held or self.needed)
+
+    @property
+    def problems(self) -> list[str]:
+        """The conflicts, as `users: 2 rows changed since`."""
+        return by_table(
+            {
+                name: ", ".join(f"{row_count(n)} {reason}" for reason, n in reasons.items())
+                for name, reasons in self.conflicts.items()
+            }
+        )
+
+    @property
+    def left(self) -> str:
+        """For `Reversal.left`: what stays as it is. Empty if the undo is whole."""
+        parts = by_table({name: row_count(n) for name, n in self.held.items()})
+        if any(column for _, column in self.needed):
+            parts.append("the added columns that hold later data")
+        return "; ".join(parts)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """For the plan: what becomes of the conflicts."""
+        verb = "force overrides this" if self.mode == "force" else "in conflict"
+        return (f"{verb}: {'; '.join(self.problems)}",) if self.conflicts else ()
+
+    def refuse(self) -> None:
+        """Raise the conflict, if there is one and no way on was chosen."""
+        if self.conflicts and self.mode == "refuse":
+            raise RowConflict("; ".join(self.problems))
+
+
+def merge(changes: Sequence[TableChange], live: Live, mode: Mode, blobs: Blobs) -> Merged:
+    """What takes `changes` back. It writes nothing to the database, and raises no conflict.
+
+    Under force, a row that is in the way is put back whole if the step changed it. Otherwise it
+    is deleted, with the rows that refer to it.
+    """
+    with scratch_database(blobs) as disk:
+        edits = Edits(disk, force=mode == "force")
+        tables: dict[str, TableMerge] = {}
+        held: Counter[str] = Counter()
+        for change in changes:
+            now = live.table(change.id)
+            if now is None and change.before is None:
+                continue
+            if not set(change.key) <= set(now.ids) if now else change.after:
+                if change.rows:
+                    held[change.id] = edits.conflicts[change.id][TABLE_GONE] = change.rows
+                continue
+            tables[change.id] = table = TableMerge(change, now, live, edits)
+            table.run(blobs)
+        Constraints(tables, live, edits).settle()
+        refused = mode == "refuse" and bool(edits.conflicts)
+        writes, needed = [], set[tuple[str, str | None]]()
+        for table in tables.values():
+            wanted = table.wanted(keeps=mode != "force")
+            needed.update((table.id, column) for column in table.used if mode != "force")
+            if count := _count(table, edits):
+                held[table.id] = count
+                if wanted is None:
+                    wanted = table.now
+                    needed.add((table.id, None))
+            if not refused and not (write := _write(table, wanted, edits, blobs)).empty:
+                writes.append(write)
+        names = {each.id: each.name for each in changes}
+        names.update((name, table.wide.name) for name, table in tables.items())
+        return Merged(
+            mode,
+            tuple(writes),
+            {names[name]: dict(reasons) for name, reasons in edits.conflicts.items()},
+            {names[name]: count for name, count in held.items()},
+            frozenset(needed),
+            fingerprint(edits.overridden) if edits.overridden else "",
+        )
+
+
+def _count(table: TableMerge, edits: Edits) -> int:
+    """How many of a table's rows are held back. Those that force deletes become conflicts."""
+    held = 0
+    for _, page in edits.pages(table=table.id) if edits.evicts or any(edits.states) else ():
+        for number, (now, wanted, _, kind) in page:
+            state = edits.states[number]
+            if kind == Kind.EVICT and state == State.GOES:
+                edits.contest(None, table.id, EVICTED, now)
+            held += state in (State.CONFLICT, State.HELD) and exact(now) != exact(wanted)
+    return held
+
+
+def _write(table: TableMerge, wanted: Table | None, edits: Edits, blobs: Blobs) -> TableChange:
+    writer = PageWriter(table.now, wanted, blobs)
+    change = writer.change
+    if change.key != table.change.key:
+        olds = (old for old, _ in _pairs(table, change, edits) if old is not None)
+        news = (new for _, new in _pairs(table, change, edits) if new is not None)
+        return difference(table.now, wanted, olds, news, blobs)
+    for pair in _pairs(table, change, edits):
+        writer.add(*pair)
+    return writer.finish()
+
+
+def _pairs(table: TableMerge, change: TableChange, edits: Edits) -> Iterator[Pair]:
+    narrow, key = change.table.adapt(table.wide), table.wide.pick(table.change.key)
+    states, have, drops, adds = edits.states, table.have, bool(change.dropped), bool(change.added)
+    for _, page in edits.pages(table=table.id):
+        for number, (now, wanted, _, kind) in page:
+            state = states[number]
+            if now is None:
+                if wanted is not None and not state:
+                    yield None, narrow(wanted)
+                continue
+            if state == State.VOID:
+                continue
+            wanted = now if state else wanted
+            if wanted is None:
+                yield now[:have], None
+            elif (
+                drops
+                or (adds and not state and kind != Kind.OTHER)
+                or exact(now) != exact(wanted)
+                or not (values := key(now))
+                or None in values
+            ):
+                yield now[:have], narrow(wanted)

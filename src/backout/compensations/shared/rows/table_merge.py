@@ -1,0 +1,295 @@
+"""The three-way merge of one table, row by row and column by column."""
+
+from collections.abc import Iterable, Iterator
+from itertools import zip_longest
+from typing import TypeVar
+
+from backout.compensations.shared.rows.edits import Edit, Edits, Kind, State
+from backout.compensations.shared.rows.live import Live
+from backout.compensations.shared.rows.pages import PAGE_BYTES, pairs
+from backout.compensations.shared.rows.scratch import Groups
+from backout.compensations.shared.rows.tables import (
+    Column,
+    Pair,
+    Picker,
+    Row,
+    Table,
+    TableChange,
+    exact,
+    identifier,
+    picker,
+    plain,
+)
+from backout.store.blobs import Blobs
+
+CHANGED = "changed since"
+DELETED = "deleted since"
+KEY_TAKEN = "whose key a later row has"
+LATER_ROW = "added to a table that would be dropped"
+LATER_DATA = "with later data in a column that would be dropped"
+UNMATCHED = "that cannot be told apart from later changes, as there is no key"
+_BATCH = 2000
+_FEW = 200_000
+T = TypeVar("T")
+
+
+def batches(items: Iterable[T]) -> Iterator[list[T]]:
+    batch, size = [], 0
+    for item in items:
+        batch.append(item)
+        size += len(exact(item))
+        if len(batch) == _BATCH or size > 8 * PAGE_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+class TableMerge:
+    """Works in `wide` rows: the columns that the table has now, then those that come back."""
+
+    def __init__(self, change: TableChange, now: Table | None, live: Live, edits: Edits) -> None:
+        self.change, self.now, self.live, self.edits = change, now, live, edits
+        self.id = change.id
+        before, after = change.before, change.after
+        have = now.ids if now else ()
+        later = after.ids if after else ()
+        back = [c for c in (before.columns if before else ()) if c.id not in later + have]
+        self.wide = wide = (now or change.table).model_copy(
+            update={"columns": (*(now.columns if now else ()), *back)}
+        )
+        self.have = len(have)
+        self.empty = now is None or live.is_empty(self.id)
+        self.widen, self._old, self._new = wide.adapt(now), wide.adapt(before), wide.adapt(after)
+        self._common = [each for each in change.shared if each in wide.ids]
+        self._shared = [wide.ids.index(each) for each in self._common]
+        self._of_shared = picker(self._shared)
+        self._back = [n for n, each in enumerate(wide.columns) if each.id in _ids(change.dropped)]
+        self._going = [n for n, each in enumerate(have) if each in _ids(change.added)]
+        self._others = [n for n, each in enumerate(have) if each not in later]
+        self._idle = [{exact(None), exact(column.fill)} for column in wide.columns]
+        self.used: set[str] = set()
+        """The added columns that hold later data."""
+
+    def run(self, blobs: Blobs) -> None:
+        change, add = self.change, self.edits.add
+        old, new = self._old, self._new
+        found = (
+            (None if a is None else old(a), None if b is None else new(b))
+            for a, b in pairs(change, blobs)
+        )
+        if self.empty and change.deleted == change.rows and change.key:
+            for earlier, _ in found:
+                add(self.id, (None, earlier, None, Kind.STEP))
+            return
+        identify = identifier(self.wide, change.key, self._common)
+        whole = bool(self._going) or change.before is None
+        wanted: set[int] | None = None if whole or change.rows > _FEW else set()
+        with Groups(blobs) as groups:
+            scans = whole
+            for batch in batches(found):
+                keyed = []
+                for pair in batch:
+                    identity = identify(pair[0] or pair[1] or ())
+                    if whole or identity[0] is None:
+                        scans = True
+                        groups.add(identity, 0, pair)
+                        if wanted is not None:
+                            wanted.add(hash(identity))
+                    else:
+                        keyed.append((identity, pair))
+                self._look_up(keyed)
+            for row in map(self.widen, self.live.scan(self.id)) if scans and not self.empty else ():
+                identity = identify(row)
+                if whole or (identity[0] is None and (wanted is None or hash(identity) in wanted)):
+                    groups.add(identity, 1, row)
+            self._groups(groups)
+
+    def wanted(self, *, keeps: bool) -> Table | None:
+        """The table once the undo is done. `keeps` leaves it the columns that hold later data."""
+        before, after, now = self.change.before, self.change.after, self.now
+        if not (before and now):
+            return before
+        was = {column.id: column for column in (after or before).columns}
+        columns = {column.id: column for column in self.wide.columns}
+        first = [
+            _revert(column, was.get(column.id, column), columns.pop(column.id))
+            for column in before.columns
+            if column.id in columns
+        ]
+        going = _ids(self.change.added) - (self.used if keeps else set())
+        rest = [column for column in columns.values() if column.id not in going]
+        return _revert(before, after or before, now).model_copy(update={"columns": (*first, *rest)})
+
+    def _look_up(self, keyed: list[tuple[Row, Pair]]) -> None:
+        probes = [identity for identity, _ in keyed]
+        found: dict[int, list[Row]] = {}
+        if probes and not self.empty:
+            for place, row in self.live.find(self.id, self.change.key, probes):
+                found.setdefault(place, []).append(self.widen(row))
+        key = self.wide.pick(self.change.key)
+        for place, (identity, pair) in enumerate(keyed):
+            # Under a collation a probe may find another spelling, which is another pair's row.
+            same = exact(plain(identity))
+            self._keyed(pair, [r for r in found.get(place, ()) if exact(plain(key(r))) == same])
+
+    def _groups(self, groups: Groups) -> None:
+        key = self.wide.pick(self.change.key)
+        loose: list[range] = []
+        missing = restores = False
+        for recorded, rows in groups:
+            if not recorded:
+                for row in rows:
+                    self._untouched(row)
+                continue
+            values = key(recorded[0][0] or recorded[0][1])
+            if values and None not in values and len(recorded) == 1:
+                self._keyed(recorded[0], rows)
+                continue
+            start = len(self.edits.states)
+            olds, news = (sum(pair[side] is not None for pair in recorded) for side in (0, 1))
+            missing |= olds < news and len(rows) < news
+            restores |= news < olds and len(rows) < olds
+            self._copies(recorded, rows, olds, news)
+            if olds != news:
+                start = loose.pop().start if loose and loose[-1].stop == start else start
+                loose.append(range(start, len(self.edits.states)))
+        # With no key an update is a delete and an insert. If the inserted row was changed again,
+        # any of the deleted rows may be its earlier self.
+        for numbers in loose if missing and restores else ():
+            for number in numbers:
+                now, wanted, _, kind = self.edits.get(number)
+                if kind == Kind.STEP and self.edits.states[number] == State.GOES:
+                    self.edits.contest(number, self.id, UNMATCHED, (now, wanted))
+
+    def _keyed(self, pair: Pair, rows: list[Row]) -> None:
+        if len(rows) < 2:
+            self._row(*pair, rows[0] if rows else None)
+            return
+        for row in rows:
+            self.edits.block(self._add((row, None, None, Kind.STEP)), self.id, UNMATCHED)
+
+    def _copies(self, recorded: list[Pair], rows: list[Row], olds: int, news: int) -> None:
+        """Rows with no key that are equal in all the columns that the step kept."""
+        have = len(rows)
+        earlier = [old for old, _ in recorded if old is not None]
+        later = {exact(picker(self._going)(new)): new for _, new in recorded if new is not None}
+        if self._back and self._back[0] < self.have:
+            earlier, rows = _aligned(earlier, rows, picker(self._back))
+        disputed = have < news < olds or olds < news < have or (have < news and bool(self._back))
+        for old, row in zip_longest(earlier, rows):
+            if row is not None:
+                self._note_data(row, later.get(exact(picker(self._going)(row))))
+            if row is None:
+                if olds <= news and not disputed:
+                    continue
+                number = self._add((None, old, None, Kind.STEP))
+            elif old is not None:
+                self._update(old, self._new_from(old), row)
+                continue
+            elif news <= olds:
+                self._add((row, row, None, Kind.OTHER))
+                continue
+            else:
+                number = self._add((row, None, None, Kind.STEP))
+            if disputed or (row is not None and self._holds(row, self._others)):
+                self.edits.contest(number, self.id, UNMATCHED, (row, have))
+
+    def _new_from(self, old: Row) -> Row:
+        return tuple(
+            column.fill if n in self._back else old[n] for n, column in enumerate(self.wide.columns)
+        )
+
+    def _untouched(self, row: Row) -> None:
+        if self.change.before is None:
+            self.edits.contest(self._add((row, None, None, Kind.STEP)), self.id, LATER_ROW, row)
+        else:
+            self._note_data(row, None)
+            self._add((row, row, None, Kind.OTHER))
+
+    def _row(self, old: Row | None, new: Row | None, now: Row | None) -> None:
+        shared, contest = self._of_shared, self.edits.contest
+        if now is None:
+            if old is not None and new is None:
+                self._add((None, old, None, Kind.STEP))
+            elif old is not None and new is not None and exact(shared(old)) != exact(shared(new)):
+                contest(self._add((None, old, None, Kind.STEP)), self.id, DELETED, old)
+            return
+        self._note_data(now, new)
+        if old is None:
+            number = self._add((now, None, None, Kind.STEP))
+            if exact(shared(now)) != exact(shared(new or ())) or self._holds(now, self._others):
+                contest(number, self.id, CHANGED, now)
+        elif new is not None:
+            self._update(old, new, now)
+        elif exact(shared(now)) == exact(shared(old)):
+            self._update(old, self._new_from(old), now)
+        else:
+            contest(self._add((now, old, None, Kind.REPLACE)), self.id, KEY_TAKEN, now)
+
+    def _update(self, old: Row, new: Row, now: Row) -> None:
+        wanted, whole, theirs, kind = list(now), list(now), [], Kind.CARRY
+        for n in self._shared:
+            whole[n] = old[n]
+            was, became = exact(old[n]), exact(new[n])
+            if was != became and (found := exact(now[n])) != was:
+                wanted[n], kind = old[n], Kind.STEP
+                if found != became:
+                    theirs.append((n, now[n]))
+        for n in self._back:
+            wanted[n] = whole[n] = old[n]
+            if n < self.have and exact(now[n]) != exact(old[n]) and self._holds(now, [n]):
+                theirs.append((n, now[n]))
+        earlier = None if exact(whole) == exact(wanted) else tuple(whole)
+        number = self._add((now, tuple(wanted), earlier, kind))
+        if theirs:
+            self.edits.contest(number, self.id, CHANGED, (old, theirs))
+
+    def _note_data(self, now: Row, new: Row | None) -> None:
+        theirs = [
+            (self.wide.columns[n].id, now[n])
+            for n in self._going
+            if self._holds(now, [n]) and (new is None or exact(now[n]) != exact(new[n]))
+        ]
+        if theirs:
+            self.used.update(column for column, _ in theirs)
+            self.edits.contest(None, self.id, LATER_DATA, theirs)
+
+    def _holds(self, row: Row, places: list[int]) -> bool:
+        """Whether someone put a value in any of these columns."""
+        return any(exact(row[n]) not in self._idle[n] for n in places)
+
+    def _add(self, edit: Edit) -> int:
+        return self.edits.add(self.id, edit)
+
+
+def _ids(columns: Iterable[Column]) -> set[str]:
+    return {column.id for column in columns}
+
+
+Shape = TypeVar("Shape", Table, Column)
+
+
+def _revert(before: Shape, after: Shape, now: Shape) -> Shape:
+    """`now`, with each field back that the step changed and nobody has since."""
+    back = {
+        name: value
+        for name, value in before
+        if getattr(now, name) == getattr(after, name) and name != "columns"
+    }
+    return now.model_copy(update=back)
+
+
+def _aligned(earlier: list[Row], rows: list[Row], pick: Picker) -> tuple[list[Row], list[Row]]:
+    """Both in a new order, with the rows that agree in some columns first, and side by side."""
+    waiting: dict[bytes, list[Row]] = {}
+    for old in earlier:
+        waiting.setdefault(exact(pick(old)), []).append(old)
+    olds, matched, rest = [], [], []
+    for row in rows:
+        if found := waiting.get(exact(pick(row))):
+            olds.append(found.pop())
+            matched.append(row)
+        else:
+            rest.append(row)
+    return olds + [old for left in waiting.values() for old in left], matched + rest
