@@ -59,6 +59,7 @@ class _Rule:
     holder: _End
     parent: _End | None = None
     enforced: bool = True
+    only_parent: bool = True
 
 
 def _as_reference(values: Row) -> Row:
@@ -78,7 +79,7 @@ class Constraints:
         for key in live.foreign_keys():
             fold = key.fold or _as_reference
             ends = _End(key.table, key.columns, fold), _End(key.parent, key.parent_columns, fold)
-            self.rules.append(_Rule(2 * len(self.rules), *ends, key.enforced))
+            self.rules.append(_Rule(2 * len(self.rules), *ends, key.enforced, key.only_parent))
         for unique in live.unique_keys():
             # Rows that are restored to an empty table were there together before.
             if unique.table in tables and not tables[unique.table].empty:
@@ -277,7 +278,7 @@ class Constraints:
 
     def _find_parents(self, rule: _Rule, parent: _End) -> None:
         """Block the rows that would refer to a parent which neither stays nor comes back."""
-        if rule.holder.table not in self.recorded:
+        if rule.holder.table not in self.recorded or not rule.only_parent:
             return
         self._index("values")
         if State.VOID in self.edits.states:

@@ -17,6 +17,8 @@ class ForeignKey(NamedTuple):
     """If it is not, as in SQLite, force restores a row even though its parent is gone."""
     fold: Picker | None = None
     """Makes values equal that the database takes for equal, as under a collation."""
+    only_parent: bool = True
+    """False if `parent` is one partition among several, so that a child may refer to another."""
 
 
 class UniqueKey(NamedTuple):
