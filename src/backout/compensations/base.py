@@ -127,6 +127,10 @@ class Compensation(ABC):
         if not self.check(change, context, force=False).done:
             raise BackoutError("The undo was accepted, but reading it back shows no such change.")
 
+    def remarks(self, reversal: Reversal) -> Sequence[str]:
+        """For the report: what only doing the undo showed. Never a secret."""
+        return ()
+
     def flush(self, context: Context) -> None:  # noqa: B027
         """Make a batch of undos durable. It runs before any of their results is recorded."""
 

@@ -48,6 +48,9 @@ class Context:
     """Scratch memory that lasts for one plan, one batch of undos or one recorded call."""
     started: Callable[[int], None] = lambda _pid: None
     """Told the process id of each program that `run` starts."""
+    intend: Callable[[Sequence[Finding]], None] = lambda _redo: None
+    """In `Compensation.undo`: durably replaces the stored redo. It is for an undo that knows
+    exactly what it writes only under its own lock, and calls this before it commits."""
     bundle: Sequence[Chosen] = ()
     """In a rollback: the changes that share this one's `Compensation.bundle` and its `memo`,
     itself included, newest first. Each has another id. If it is empty, the change is alone."""

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from backout.compensations.base import Reversal
@@ -192,8 +193,9 @@ class Executor:
         subject.compensation.dry_run(subject.finding, reversal, subject.context)
         if self.runtime.mirror:
             self.runtime.mirror.secure()
+        context = replace(subject.context, intend=partial(self._intend, attempt))
         try:
-            redo = subject.compensation.undo(subject.finding, reversal, subject.context)
+            redo = subject.compensation.undo(subject.finding, reversal, context)
         except (Conflict, LeftAlone, DependencyError, PartlyUndone):
             raise
         except Interrupted as error:
@@ -204,6 +206,14 @@ class Executor:
             attempt.failure = error
             return
         attempt.redo = attempt.planned_redo if redo is None else redo or _no_redo(item)
+
+    def _intend(self, attempt: _ItemAttempt, redo: Sequence[Finding]) -> None:
+        assert attempt.reversal is not None
+        attempt.reversal = replace(attempt.reversal, redo=redo)
+        with self.store.database.transaction():
+            self.store.rollbacks.intend(self.key, attempt.undo, redo)
+        if self.runtime.mirror:
+            self.runtime.mirror.secure()
 
     def _read_back(self, attempt: _ItemAttempt, memo: dict[str, Any], written: bool) -> None:
         """From a fresh look, since another item of the batch may have touched the same thing."""
@@ -219,7 +229,7 @@ class Executor:
             compensation.verify(subject.finding, reversal, context)
             change = subject.finding if item.chain else item
             lost = change.notes if change.reversibility == "lossy" else ()
-            attempt.end("ok", "; ".join([said, *lost]))
+            attempt.end("ok", "; ".join([said, *lost, *compensation.remarks(reversal)]))
         elif written and not compensation.check(subject.finding, context, force=item.forced).done:
             raise BackoutError("It was as before the step, and no longer is. Roll back again.")
         else:
