@@ -6,7 +6,15 @@ transaction that sets its own settings, so a pooler such as PgBouncer may stand 
 
 import asyncio
 import ssl
-from collections.abc import AsyncIterator, Awaitable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Generator,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from itertools import islice
@@ -163,7 +171,7 @@ class Link:
         """For a statement that no transaction may hold, such as `CREATE DATABASE`."""
         self._wait(self._connection.execute(sql), seconds)
 
-    def copy_out(self, query: str) -> Iterator[bytes]:
+    def copy_out(self, query: str) -> Generator[bytes, None, None]:
         """A query's result in COPY's text format, in pieces that may end anywhere.
 
         Read it to its end, or close it, before the next statement.

@@ -1,0 +1,135 @@
+"""The difference between two copies of a database. It reads only the home."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping
+
+from backout.compensations.postgres import copy_text, row_shapes
+from backout.compensations.postgres.catalog import Catalog, pair
+from backout.compensations.postgres.copy import LARGE_OBJECTS, Chunk, Copy, read_catalog
+from backout.compensations.postgres.record import DatabaseRecord
+from backout.compensations.postgres.registered import Address
+from backout.compensations.shared import rows
+from backout.model.text import listed
+from backout.store.blobs import Blobs
+
+_MEMORY_BYTES = 8 << 20
+Chunks = Mapping[int, Chunk]
+_Side = tuple[rows.Table, Chunks | None]
+"""A table and its rows, or None if they were left out."""
+
+
+def compare(address: Address, old: Copy | None, new: Copy | None, blobs: Blobs) -> DatabaseRecord:
+    """None is an absent database."""
+    before, after = (copy and read_catalog(blobs, copy.catalog) for copy in (old, new))
+    ids = pair(before, after) if before and after and before is not after else {}
+    same = _untouched(old, new)
+    olds, news = _sides(old, before, ids, same), _sides(new, after, {}, same)
+    changes, missed = [], _missed(old, new)
+    left_out = {each.name: str(each) for each in new.left_out.values()} if new else {}
+    for id in olds | news:
+        (was, old_chunks), (now, new_chunks) = (side.get(id, (None, {})) for side in (olds, news))
+        if old_chunks is not None and new_chunks is not None:
+            changes.append(_difference(was, now, old_chunks, new_chunks, blobs))
+        elif old_chunks is not None and now:
+            missed.append(left_out.get(now.name, now.name))
+    others = [each for each in left_out.values() if each not in missed]
+    return DatabaseRecord(
+        address=address,
+        before=before,
+        after=after,
+        tables=tuple(each for each in changes if not each.empty),
+        positions=old.positions if old else {},
+        remade=bool(old and new and old.oid != new.oid),
+        missed=tuple(f"Not recorded, and may have changed: {listed(missed)}." for _ in missed[:1]),
+        remarks=tuple(f"Backout does not copy {listed(others)}." for _ in others[:1]),
+    )
+
+
+def written(old: Copy | None, new: Copy | None) -> list[str]:
+    """The names of the tables that both have, with different rows."""
+    both = [(old.tables.get(oid), each) for oid, each in new.tables.items()] if old and new else []
+    return [now.name for was, now in both if was and any(_changed(was.chunks, now.chunks))]
+
+
+def _untouched(old: Copy | None, new: Copy | None) -> set[int]:
+    if not (old and new and old.catalog == new.catalog):
+        return set()
+    return {oid for oid, table in new.tables.items() if table == old.tables.get(oid)}
+
+
+def _sides(
+    copy: Copy | None, catalog: Catalog | None, ids: Mapping[str, str], skipped: Collection[int]
+) -> dict[str, _Side]:
+    found: dict[str, _Side] = {}
+    for table in catalog.tables if catalog else ():
+        if copy and not table.partitioned and table.oid not in skipped:
+            shape, held = row_shapes.shape(table, copy.fills, ids), copy.tables.get(table.oid)
+            found[shape.id] = shape, held.chunks if held else None
+    return found
+
+
+def _missed(old: Copy | None, new: Copy | None) -> list[str]:
+    """Of what `old` left out: what was written to, or is gone with its rows."""
+    was, now = (copy.left_out if copy else {} for copy in (old, new))
+    found = [
+        each
+        for oid, each in was.items()
+        if (each.mark != now[oid].mark if oid in now else not each.derived)
+    ]
+    if LARGE_OBJECTS in now.keys() - was.keys():
+        found.append(now[LARGE_OBJECTS])
+    return list(map(str, found))
+
+
+def _difference(
+    before: rows.Table | None, after: rows.Table | None, old: Chunks, new: Chunks, blobs: Blobs
+) -> rows.TableChange:
+    olds, news = _lines(old.values(), blobs), _lines(new.values(), blobs)
+    if before and after and before.ids == after.ids:
+        gone, come = _surplus(old, new, blobs), _surplus(new, old, blobs)
+        if not rows.needs_all_rows(before, after):
+            olds, news = gone, come
+        elif (few := _few(gone, come)) is not None:
+            # With no key, the equal rows that stayed are counted too, wherever they are.
+            olds, news = (filter(few.__contains__, each if few else ()) for each in (olds, news))
+    return rows.difference(before, after, _decoded(olds, before), _decoded(news, after), blobs)
+
+
+def _changed(these: Chunks, others: Chunks) -> Iterator[tuple[Chunk | None, Chunk | None]]:
+    for number in sorted(these.keys() | others.keys()):
+        this, other = these.get(number), others.get(number)
+        if not (this and other and this.pieces == other.pieces):
+            yield this, other
+
+
+def _surplus(these: Chunks, others: Chunks, blobs: Blobs) -> Iterator[bytes]:
+    """The lines of `these`, less some that `others` has too. It drops the same both ways round."""
+    for this, other in _changed(these, others):
+        if this and other and max(this.size, other.size) < _MEMORY_BYTES:
+            mine, theirs = (list(_lines([each], blobs)) for each in (this, other))
+            known = set(theirs)
+            if len(known) == len(theirs) and len(set(mine)) == len(mine):
+                yield from (line for line in mine if line not in known)
+            else:
+                yield from (Counter(mine) - Counter(theirs)).elements()
+        elif this:
+            yield from _lines([this], blobs)
+
+
+def _few(*sources: Iterable[bytes]) -> set[bytes] | None:
+    """The distinct lines, unless they are too many for memory."""
+    found, size = set(), 0
+    for source in sources:
+        for line in source:
+            found.add(line)
+            if (size := size + len(line) + 100) > _MEMORY_BYTES:
+                return None
+    return found
+
+
+def _lines(chunks: Iterable[Chunk], blobs: Blobs) -> Iterator[bytes]:
+    return copy_text.lines_in(blobs.get(piece) for chunk in chunks for piece in chunk.pieces)
+
+
+def _decoded(lines: Iterable[bytes], table: rows.Table | None) -> Iterable[rows.Row]:
+    return map(copy_text.decode, lines) if table and table.columns else (() for _ in lines)

@@ -1,0 +1,131 @@
+"""Telling which parts of a database changed, without reading its rows.
+
+A row never changes in place: each write makes a version whose `xmin` is the writing transaction.
+A version that a later snapshot adds therefore has an `xmin` that no version in the earlier one had,
+and the `xmin`s in a range of pages differ exactly when its rows do. Freezing keeps `xmin`.
+That holds while the table keeps its file and its columns, which is what `Relation.layout` says.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from backout.compensations.postgres.link import Link, identifier
+
+CHUNK_PAGES = 64
+SETTINGS = {"enable_seqscan": "off", "max_parallel_workers_per_gather": "0"}
+"""Otherwise the planner may read a whole table for each of its chunks."""
+_TABLES_AT_ONCE = 100
+_LARGE_OBJECT_BYTES = 32_000_000
+
+_RELATIONS = """
+SELECT c.oid, n.nspname::text, c.relname::text, c.relkind::text,
+  concat_ws(' ', c.relfilenode, a.columns), coalesce(a.by_catalog, false),
+  CASE WHEN c.relkind = 'f' THEN 'a foreign table'
+    WHEN c.relkind = 'm' THEN 'a materialized view'
+    WHEN EXISTS (SELECT FROM pg_depend WHERE deptype = 'e' AND (classid, objid)
+        IN (('pg_class'::regclass, c.oid), ('pg_namespace'::regclass, n.oid)))
+      THEN 'an extension''s table'
+    WHEN NOT (has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT'))
+      THEN 'the role may not read it'
+    WHEN row_security_active(c.oid) THEN 'row-level security hides its rows'
+    WHEN c.relam <> 2 THEN 'not a heap table'
+    ELSE '' END
+FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace, LATERAL (
+  SELECT md5(string_agg(
+      concat_ws(':', attnum, atttypid, atttypmod, attgenerated), ' ' ORDER BY attnum)),
+    bool_or(atttypid >= 16384 OR t.typname ~ '^_?(reg|aclitem)')
+  FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
+  WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped) a(columns, by_catalog)
+WHERE c.oid >= 16384 AND c.relkind IN ('r', 'm', 'f') AND c.relpersistence <> 't'
+  AND n.nspname <> 'information_schema'
+ORDER BY c.oid
+"""
+# Before version 18 no function hashes an `xid`, and this is faster than hashing it as text.
+_FINGERPRINT = "count(*), sum(hashint8extended((SELECT age('3'::xid)::int8) - age(xmin), 0))"
+
+
+class Relation(NamedTuple):
+    """A table, a partition, a materialized view or a foreign table."""
+
+    oid: int
+    schema: str
+    name: str
+    kind: str
+    layout: str
+    """Its file and its columns' types. TRUNCATE, CLUSTER and every rewrite give it a new file."""
+    by_catalog: bool
+    """Its values can read differently after a change elsewhere, such as a renamed enum value."""
+    left_out: str
+    """Why its rows are not copied, if so."""
+
+    @property
+    def sql(self) -> str:
+        return "ONLY " + identifier(self.schema, self.name)
+
+
+def relations(link: Link) -> list[Relation]:
+    """It takes no lock on any of them."""
+    return [Relation(*row) for row in link.rows(_RELATIONS)]
+
+
+def lock(link: Link, tables: Iterable[Relation]) -> None:
+    """Waiting for one table while holding another could deadlock a migration, so it never waits."""
+    if names := ", ".join(each.sql for each in tables):
+        link.execute(f"LOCK {names} IN ACCESS SHARE MODE NOWAIT")
+
+
+def sizes(link: Link, oids: Iterable[int]) -> dict[int, tuple[int, int]]:
+    """For each: its pages, and its bytes with long values and without indexes."""
+    found = link.rows(
+        "SELECT oid, pg_relation_size(oid) / current_setting('block_size')::int, pg_table_size(oid)"
+        " FROM unnest($1::oid[]) oid",
+        list(oids),
+    )
+    return {oid: (pages or 0, size or 0) for oid, pages, size in found}
+
+
+def in_chunk(number: int | str) -> str:
+    """The condition on a chunk's rows. `number` may be an expression."""
+    start, end = (f"format('(%s,0)', ({number} + {n}) * {CHUNK_PAGES})::tid" for n in (0, 1))
+    return f"ctid >= {start} AND ctid < {end}"
+
+
+def of_chunks(link: Link, pages: Sequence[tuple[Relation, int]]) -> dict[int, dict[int, str]]:
+    """By table, the fingerprint of each chunk that has rows."""
+    parts = [
+        f"SELECT {table.oid}::oid, 0, {_FINGERPRINT} FROM {table.sql}"
+        if count <= CHUNK_PAGES
+        else f"SELECT {table.oid}::oid, n, f.* FROM generate_series(0, {count // CHUNK_PAGES}) n,"
+        f" LATERAL (SELECT {_FINGERPRINT} FROM {table.sql} WHERE {in_chunk('n')}) f"
+        for table, count in pages
+        if count
+    ]
+    found: dict[int, dict[int, str]] = defaultdict(dict)
+    for start in range(0, len(parts), _TABLES_AT_ONCE):
+        query = " UNION ALL ".join(parts[start : start + _TABLES_AT_ONCE])
+        for oid, number, rows, total in link.rows(query):
+            if rows:
+                found[oid][number] = f"{rows} {total}"
+    return found
+
+
+def of_left_out(link: Link, oids: Iterable[int]) -> dict[int, str]:
+    """The server's counts of writes. They can run seconds late."""
+    found = link.rows(
+        "SELECT oid, concat_ws(' ', pg_stat_get_tuples_inserted(oid),"
+        " pg_stat_get_tuples_updated(oid), pg_stat_get_tuples_deleted(oid))"
+        " FROM unnest($1::oid[]) oid",
+        list(oids),
+    )
+    return dict(map(tuple, found))
+
+
+def of_large_objects(link: Link) -> str | None:
+    """None if there are none. Their contents count only while there is little to read."""
+    found: str | None = link.value(
+        "SELECT sum(hashtextextended(concat(oid, CASE WHEN pg_has_role(lomowner, 'USAGE')"
+        f" AND (SELECT pg_relation_size('pg_largeobject')) < {_LARGE_OBJECT_BYTES}"
+        " THEN md5(lo_get(oid)) END), 0))::text FROM pg_largeobject_metadata"
+    )
+    return found

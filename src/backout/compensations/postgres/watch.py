@@ -1,0 +1,284 @@
+"""A registered database around a step: a look before it, a look after, and what differs.
+
+Neither raises for the database's sake, and neither leaves a connection open.
+"""
+
+import json
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+from backout.compensations.manual import manual
+from backout.compensations.postgres import comparing, sessions
+from backout.compensations.postgres.copy import SNAPSHOT, Copier, Copy, GaveUp, TooLarge
+from backout.compensations.postgres.link import (
+    Link,
+    NoDatabase,
+    Unreachable,
+    connect,
+    connect_beside,
+)
+from backout.compensations.postgres.registered import Address
+from backout.compensations.postgres.sessions import Activity
+from backout.model.base import Payload
+from backout.model.change import Finding
+from backout.model.errors import BackoutError, StoreError, TargetUnavailable
+from backout.store.blobs import Blobs
+
+RECENT_SECONDS = 10
+"""Writes that are known to be no older than this came just before the step."""
+_REST_SECONDS = 600
+"""After it has given up on a copy, so that not every step waits for another try."""
+_GROWTH = 2
+"""A step that takes its database over the limit is still recorded, up to this many times it."""
+_LINGER_SECONDS = 0.1
+_GLANCE = f"""
+SELECT system_identifier::text AS system, d.oid, {SNAPSHOT} AS snapshot,
+  concat_ws(' ', d.oid, pg_postmaster_start_time(),
+    -- A crash resets it, empties unlogged tables, and may give transaction ids out again.
+    CASE WHEN current_setting('server_version_num')::int >= 150000
+      THEN pg_stat_get_bgwriter_stat_reset_time() END) AS era,
+  {sessions.COLUMNS}
+FROM pg_control_system(), pg_database d WHERE datname = current_database()
+"""
+
+
+class Glance(Payload):
+    """What one cheap query tells."""
+
+    oid: int
+    era: str
+    snapshot: str | None
+    activity: Activity
+
+    def sees_the_same(self, other: "Glance | None") -> bool:
+        """Whether nothing at all was committed between the two."""
+        same = other and (self.era, self.snapshot) == (other.era, other.snapshot)
+        return bool(self.snapshot and same)
+
+
+class Before(Payload):
+    """JSON for the ticket. While a record holds it, `gc` keeps the copy."""
+
+    address: Address
+    max_bytes: int = 0
+    why: str = ""
+    """Why there is no copy, and what to do, in sentences."""
+    saved: str | None = None
+    """The reference of the copy. None also if the database is absent."""
+    left_out: tuple[str, ...] = ()
+    """What the copy lacks, for people: `audit (the role may not read it)`."""
+    glance: Glance | None = None
+    just_before: tuple[str, ...] = ()
+    """The tables that others wrote to shortly before."""
+    steadily: tuple[str, ...] = ()
+    """Those of them that others wrote to shortly before the previous step too."""
+
+    @property
+    def kept(self) -> bool:
+        """Whether what the step does to the copied tables will be recorded."""
+        return not self.why
+
+
+class After(NamedTuple):
+    findings: list[Finding]
+    """None if nothing changed. Else one: of the database, or manual if it was not recorded."""
+    why_doubtful: str | None = None
+
+
+class _Latest(Payload):
+    """The home's note of a database's newest copy."""
+
+    saved: str | None = None
+    glance: Glance | None = None
+    left_out: tuple[str, ...] = ()
+    just_before: tuple[str, ...] = ()
+    undone: bool = False
+    """Backout itself has written since."""
+    gave_up: tuple[float, int, str] | None = None
+    """When, under which limit, and why."""
+
+
+def before(address: Address, url: str, blobs: Blobs, max_bytes: int) -> Before:
+    """Brings the home's copy up to date. With no commit since the last look it costs one query."""
+    look, start = (
+        _Look(address, url, blobs, max_bytes),
+        {"address": address, "max_bytes": max_bytes},
+    )
+    try:
+        earlier, now = look.latest, look.take(lambda _: False)
+        recent = look.written_since(earlier, now)
+        _remember(address, blobs, now.model_copy(update={"just_before": recent}))
+    except BackoutError as error:
+        return Before.model_validate(start | {"why": str(error), "glance": look.glance})
+    steadily = tuple(each for each in recent if each in earlier.just_before)
+    found = {"saved": now.saved, "left_out": now.left_out, "glance": now.glance}
+    return Before.model_validate(start | found | {"just_before": recent, "steadily": steadily})
+
+
+def after(start: Before, url: str, blobs: Blobs) -> After:
+    """What changed since `start`, whoever changed it. It may run in another process."""
+    address = start.address
+    look = _Look(address, url, blobs, _GROWTH * start.max_bytes)
+    if not start.kept:
+        with suppress(BackoutError):
+            if start.glance and look.only_glance().sees_the_same(start.glance):
+                return After([])
+        return After([unrecorded(address, start.why)])
+    try:
+        now = look.take(lambda glance: glance.sees_the_same(start.glance))
+        if look.glance and look.glance.sees_the_same(start.glance):
+            if now.saved == start.saved:
+                _remember(address, blobs, now.model_copy(update={"glance": look.glance}))
+            return After([])
+        _remember(address, blobs, now)
+        if now.saved == start.saved:
+            return After([])
+        record = comparing.compare(address, look.load(start.saved), look.load(now.saved), blobs)
+    except BackoutError as error:
+        if isinstance(error, StoreError):
+            with suppress(StoreError):
+                forget(address, blobs)
+        return After([unrecorded(address, str(error))])
+    if record.empty:
+        return After([unrecorded(address, why, part=True) for why in record.missed])
+    changed = [each.name for each in record.tables]
+    return After([record.finding()], look.why_doubtful(start, changed))
+
+
+def unrecorded(address: Address, why: str, *, part: bool = False) -> Finding:
+    return manual(
+        f"database {address.database} was {'not wholly' if part else 'not'} recorded",
+        why,
+        "If the step changed that, put it right by hand or from a backup.",
+        change_id=f"manual:{address.id}",
+        target=address.target,
+    )
+
+
+def note_undo(address: Address, blobs: Blobs) -> None:
+    """Call it after an undo has written, so that the next step does not take it for a client."""
+    with blobs.database.transaction(sync=False):
+        _remember(address, blobs, _recall(address, blobs).model_copy(update={"undone": True}))
+
+
+def forget(address: Address, blobs: Blobs) -> None:
+    """Let `gc` have the newest copy, as when the database is no longer registered."""
+    blobs.remember(_key(address), None)
+
+
+def _key(address: Address) -> str:
+    """By role too, since roles may see different tables."""
+    return f"{address.id} as {address.user!a}"
+
+
+def _recall(address: Address, blobs: Blobs) -> _Latest:
+    return _Latest.model_validate(blobs.recall(_key(address)) or {})
+
+
+def _remember(address: Address, blobs: Blobs, latest: _Latest) -> None:
+    with blobs.database.transaction(sync=False):
+        blobs.remember(_key(address), latest.model_dump(mode="json"))
+
+
+class _Look:
+    def __init__(self, address: Address, url: str, blobs: Blobs, max_bytes: int) -> None:
+        self.address, self.url, self.blobs, self.max_bytes = address, url, blobs, max_bytes
+        self.latest = _recall(address, blobs)
+        self.glance: Glance | None = None
+        self._copies: dict[str, Copy] = {}
+
+    def take(self, is_enough: Callable[[Glance], bool]) -> _Latest:
+        """The database as it is now, or the latest copy if the first glance is enough."""
+        latest = self.latest
+        try:
+            with connect(self.url) as link:
+                self.glance = glance = self._glance(link)
+                if is_enough(glance):
+                    return latest
+                held = latest.saved if latest.saved and self.blobs.renew(latest.saved) else None
+                if held and glance.sees_the_same(latest.glance):
+                    return latest.model_copy(update={"glance": glance, "undone": False})
+                return self._copy(link, glance, held)
+        except NoDatabase:
+            # The role may have no other database to ask. An undo checks the server again.
+            with suppress(Unreachable), connect_beside(self.url) as link:
+                self._check(link.identity().system)
+            return _Latest()
+
+    def only_glance(self) -> Glance:
+        with connect(self.url) as link:
+            return self._glance(link)
+
+    def load(self, ref: str | None) -> Copy | None:
+        if ref and ref not in self._copies:
+            self._copies[ref] = Copy.model_validate_json(self.blobs.get(ref))
+        return self._copies[ref] if ref else None
+
+    def written_since(self, earlier: _Latest, now: _Latest) -> tuple[str, ...]:
+        """The tables that others wrote to between two looks, if those were close together."""
+        if earlier.glance and now.glance and earlier.saved != now.saved and not earlier.undone:
+            gap = now.glance.activity.at - earlier.glance.activity.at
+            with suppress(StoreError):
+                if gap < RECENT_SECONDS:
+                    return tuple(comparing.written(self.load(earlier.saved), self.load(now.saved)))
+        return ()
+
+    def why_doubtful(self, start: Before, changed: list[str]) -> str | None:
+        first, last = start.glance, self.glance
+        if not (first and last and first.era == last.era):
+            return None
+        end, ends = last.activity, [int((e.snapshot or ":0").split(":")[1]) for e in (first, last)]
+        if newcomers := sessions.newcomers(first.activity, end):
+            time.sleep(_LINGER_SECONDS)
+            with suppress(BackoutError):
+                alive = {each.pid for each in self.only_glance().activity.sessions}
+                left = [each for each in end.sessions if each not in newcomers or each.pid in alive]
+                end = end.model_copy(update={"sessions": tuple(left)})
+        return sessions.why_doubtful(
+            first.activity,
+            end,
+            commits=ends[1] - ends[0],
+            changed=changed,
+            just_before=start.just_before,
+            steadily=start.steadily,
+        )
+
+    def _glance(self, link: Link) -> Glance:
+        with link.transaction(read_only=True, lock_seconds=1, statement_seconds=5):
+            (row,) = link.rows(_GLANCE)
+        self._check(row["system"])
+        activity = {**row, "sessions": json.loads(row["sessions"])}
+        return Glance.model_validate({**row, "activity": activity})
+
+    def _check(self, system: str) -> None:
+        if system != self.address.system:
+            raise TargetUnavailable(
+                f"The server at {self.address.host}:{self.address.port} is not the one that was"
+                f' registered. If it should be, run "backout db add --env {self.address.variable}".'
+            )
+
+    def _copy(self, link: Link, glance: Glance, held: str | None) -> _Latest:
+        when, limit, why = self.latest.gave_up or (0, 0, "")
+        if limit == self.max_bytes and 0 <= time.time() - when < _REST_SECONDS:
+            raise GaveUp(why)
+        base = None
+        with suppress(StoreError):
+            base = self.load(held)
+        copier = Copier(link, self.blobs, glance.oid, glance.era, self.max_bytes)
+        try:
+            copy, snapshot = copier.update(base)
+        except TooLarge as error:
+            rest = (time.time(), self.max_bytes, str(error)) if isinstance(error, GaveUp) else None
+            _remember(self.address, self.blobs, _Latest(gave_up=rest))
+            raise
+        with self.blobs.database.transaction(sync=False):
+            ref = self.blobs.put(copy.model_dump_json().encode())
+        self._copies[ref] = copy
+        return _Latest(
+            saved=ref,
+            glance=glance.model_copy(update={"snapshot": snapshot}),
+            left_out=tuple(map(str, copy.left_out.values())),
+            just_before=self.latest.just_before,
+        )
