@@ -40,6 +40,12 @@ force_option = click.option(
     metavar="ITEM",
     help="Select the item and override its conflict, or empty its bucket. Repeatable.",
 )
+keep_theirs_option = click.option(
+    "--keep-theirs",
+    multiple=True,
+    metavar="ITEM",
+    help="Select a database's change, and leave its rows that are in conflict. Repeatable.",
+)
 
 
 def home() -> Path:

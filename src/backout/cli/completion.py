@@ -99,6 +99,7 @@ _BY_NAME: dict[str | None, _Offers] = {
     "rollback": _rollbacks,
     "items": _items,
     "force": _items,
+    "keep_theirs": _items,
     "wanted": _paths,
     "thing": _paths,
 }

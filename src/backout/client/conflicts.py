@@ -33,15 +33,16 @@ class PlannedConflict:
         self._conflicts.offer(self.item, Versions(seen.path, *refs), content)
 
 
-def selection_of(state: RollbackState) -> tuple[list[str], list[str]]:
-    """The items and the forced items that give this plan again."""
+def selection_of(state: RollbackState) -> tuple[list[str], list[str], list[str]]:
+    """The items, the forced ones and those that keep theirs, which give this plan again."""
 
     def names(items: list[Item]) -> list[str]:
         whole = pack_items(item.item for item in items if not item.leaves_hunks)
         return [*whole, *(name for item in items if item.leaves_hunks for name in item.names)]
 
     chosen = [item for item in state.items if item.selected]
-    return names(chosen), names([item for item in chosen if item.forced])
+    forced, keeping = [i for i in chosen if i.forced], [i for i in chosen if i.keeps_theirs]
+    return names(chosen), names(forced), names(keeping)
 
 
 def _item(state: RollbackState, name: str) -> Item:

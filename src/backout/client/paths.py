@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Awaitable, Callable, Sequence
 from itertools import product
+from typing import Any
 
 from backout.model.ledger import Ledger
 from backout.model.text import one_line
@@ -76,6 +77,13 @@ class Paths:
         if not isinstance(names, list | tuple) or not all(isinstance(n, str) for n in names):
             return names
         return [n if _is_exact(n) else item_in(await self._known(), n) for n in names]
+
+    async def selection(
+        self, items: Sequence[str], force: Sequence[str], keep_theirs: Sequence[str]
+    ) -> dict[str, Any]:
+        """The keys of a `select` signal."""
+        given = {"items": items, "force": force, "keep_theirs": keep_theirs}
+        return {key: await self.items(names) for key, names in given.items()}
 
     async def filter(self, typed: str | None) -> str | None:
         """Text that a change or its command holds stays text."""

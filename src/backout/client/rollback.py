@@ -60,12 +60,13 @@ class Rollback:
         """Whether it still needs a person."""
         return (await self._read()).phase in WAITING
 
-    async def select(self, items: Sequence[str], force: Sequence[str] = ()) -> RollbackState:
+    async def select(
+        self, items: Sequence[str], force: Sequence[str] = (), keep_theirs: Sequence[str] = ()
+    ) -> RollbackState:
         """Returns the plan. An empty selection cancels."""
-        paths = Paths(self._ledger)
-        items, force = await paths.items(items), await paths.items(force)
+        given = await Paths(self._ledger).selection(items, force, keep_theirs)
         await self._hand_over_environment()
-        return await self._send("select", checked(signals.Select, {"items": items, "force": force}))
+        return await self._send("select", checked(signals.Select, given))
 
     async def conflict(self, item: str) -> "Sides":
         """The three sides of a planned item that has `can_settle`."""
@@ -204,8 +205,8 @@ class Rollback:
     async def _start(cls, session: Session, request: RollbackRequest) -> "Rollback | None":
         ledger = await read_ledger(session, request.task)
         if not ledger.unended and not any(step.omitted for step in ledger.steps):
-            named = signals.Select(items=request.items, force=request.force)
-            if not (chosen_items(ledger, request, named)[0] or candidates(ledger, request)):
+            chosen = chosen_items(ledger, request, request.selection)[0]
+            if not (chosen or candidates(ledger, request)):
                 return None
         queue = await session.queue_of(request.task)
         known = 0
@@ -228,7 +229,7 @@ class Rollback:
             except WorkflowAlreadyStartedError:
                 continue
             break
-        if any("@" in name for name in (*request.items, *request.force)):
+        if any("@" in name for name in request.selection.names):
             # Only the worker can count a change's hunks.
             state = await rollback._settled()
             if state.phase == "selecting" and state.rejected:

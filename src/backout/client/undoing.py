@@ -28,56 +28,81 @@ class Undoing:
         *,
         items: Sequence[str] = (),
         force: Sequence[str] = (),
+        keep_theirs: Sequence[str] = (),
         turn: int | str | None = None,
     ) -> Rollback | None:
-        """Propose a rollback. `turn` is a request's number, a range such as "2-4", or "last"."""
+        """Propose a rollback. `turn` is a request's number, a range such as "2-4", or "last".
+
+        In the databases of `keep_theirs`, the rows in conflict stay and the others go back.
+        """
         paths = Paths(self.ledger)
-        filter = await paths.filter(filter)
-        items, force = await paths.items(items), await paths.items(force)
-        given = {"task": self.id, "filter": filter, "items": items, "force": force, "turn": turn}
+        given = {"task": self.id, "filter": await paths.filter(filter), "turn": turn}
+        given |= await paths.selection(items, force, keep_theirs)
         return await Rollback._start(self._session, checked(RollbackRequest, given))
 
     async def undo(
-        self, to: int | None = None, *, items: Sequence[str] = (), force: Sequence[str] = ()
+        self,
+        to: int | None = None,
+        *,
+        items: Sequence[str] = (),
+        force: Sequence[str] = (),
+        keep_theirs: Sequence[str] = (),
     ) -> Rollback | None:
         """Plan the undo of the last request that has anything ticked, or of `to` and all after.
 
-        Where there are no requests, it takes steps. `items` and `force` add to the selection.
+        Where there are no requests, it takes steps. The lists of items add to the selection.
         """
-        return (await self._undo(to, items, force))[1]
+        return (await self._undo(to, items, force, keep_theirs))[1]
 
     async def redo(
-        self, *, items: Sequence[str] = (), force: Sequence[str] = ()
+        self,
+        *,
+        items: Sequence[str] = (),
+        force: Sequence[str] = (),
+        keep_theirs: Sequence[str] = (),
     ) -> Rollback | None:
         """Plan the undo of the newest rollback that has not been redone."""
-        return (await self._redo(items, force))[1]
+        return (await self._redo(items, force, keep_theirs))[1]
 
     async def _undo(
-        self, to: int | None, items: Sequence[str], force: Sequence[str]
+        self,
+        to: int | None,
+        items: Sequence[str],
+        force: Sequence[str],
+        keep_theirs: Sequence[str] = (),
     ) -> tuple[Proposal, Rollback | None]:
         ledger = await self.ledger()
-        return await self._propose(to_undo(ledger, to, self._stepless(ledger)), items, force)
+        return await self._propose(
+            to_undo(ledger, to, self._stepless(ledger)), items, force, keep_theirs
+        )
 
     async def _redo(
-        self, items: Sequence[str], force: Sequence[str]
+        self, items: Sequence[str], force: Sequence[str], keep_theirs: Sequence[str] = ()
     ) -> tuple[Proposal, Rollback | None]:
-        return await self._propose(to_redo(await self.ledger()), items, force)
+        return await self._propose(to_redo(await self.ledger()), items, force, keep_theirs)
 
     async def _about_last_turn(self) -> Proposal:
         ledger = await self.ledger()
         return about_last_turn(ledger, self._stepless(ledger))
 
     async def _propose(
-        self, proposal: Proposal, items: Sequence[str], force: Sequence[str]
+        self,
+        proposal: Proposal,
+        items: Sequence[str],
+        force: Sequence[str],
+        keep_theirs: Sequence[str] = (),
     ) -> tuple[Proposal, Rollback | None]:
-        if not (proposal.items or items or force):
+        if not (proposal.items or items or force or keep_theirs):
             return proposal, None
-        checked(RollbackRequest, {"task": self.id, "items": items, "force": force})
-        paths = Paths(self.ledger)
-        items, force = await paths.items(items), await paths.items(force)
-        chosen = [*proposal.items, *items]
-        rollback = await self.rollback(items=chosen, force=force, turn=proposal.offer)
-        return proposal.including([*items, *force]), rollback
+        given = await Paths(self.ledger).selection(items, force, keep_theirs)
+        named = checked(RollbackRequest, {"task": self.id, **given}).selection
+        rollback = await self.rollback(
+            items=[*proposal.items, *named.items],
+            force=named.force,
+            keep_theirs=named.keep_theirs,
+            turn=proposal.offer,
+        )
+        return proposal.including(named.names), rollback
 
     def _stepless(self, ledger: Ledger) -> str | None:
         """The last request to the task's agent, if it led to no step. History never hears of it."""

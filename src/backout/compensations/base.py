@@ -61,6 +61,8 @@ class Compensation(ABC):
     if someone with more rights could succeed."""
     leads_bundle = False
     """The rest of its `bundle` is undone right after it, wherever those changes stand."""
+    has_rows = False
+    """Its diff is of rows, which a plan does not quote. The report repeats `Reversal.notes`."""
 
     def preflight(self, target: Target, context: Context) -> str:
         """Really call the service, and return who the undo will run as.

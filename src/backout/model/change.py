@@ -43,6 +43,7 @@ class Hunks(Payload):
 
 
 SomeHunks = Annotated[Hunks | None, Field(exclude_if=lambda hunks: hunks is None)]
+Flag = Annotated[bool, Field(exclude_if=lambda flag: not flag)]
 
 
 class Described(Payload):
@@ -128,6 +129,10 @@ class Change(Described):
     """On a rollback's own change: the hunks that it took out, unless it took all at once."""
     undone_hunks: SomeHunks = None
     """The hunks that are undone, while the others still stand."""
+    undid_part: Flag = False
+    """On a rollback's own change: its undo left some rows, so the item that it undid stands."""
+    partly_undone: Flag = False
+    """Such an undo of it holds."""
     record: ItemNumber | None = None
     """The item whose record undoes this change, when that is not its own. See `renews`."""
     settles: ItemNumber | None = None
@@ -149,6 +154,7 @@ class Change(Described):
         found = (self.reversibility, self.state, "doubtful" * self.doubtful, "backup" * self.backup)
         marks = [mark for mark in found if mark not in ("exact", "applied", "")]
         marks += [f"{self.undone_hunks} undone"] if self.undone_hunks else []
+        marks += ["partly undone"] * self.partly_undone
         return marks + ["outside"] * (OUTSIDE in self.notes)
 
     @property

@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from backout.model.base import Payload, Text
-from backout.model.change import Change, Effect, ItemNumber, SomeHunks
+from backout.model.change import Change, Effect, Flag, ItemNumber, SomeHunks
 from backout.model.entries import Header, Note, Rejected
 from backout.model.signals import Scope, Select
 
@@ -47,6 +47,12 @@ class Item(Change):
 
     selected: bool = False
     forced: bool = False
+    keeps_theirs: Flag = False
+    """Its rows that are in conflict stay, and the others go back."""
+    can_keep_theirs: Flag = False
+    """The plan found a conflict in some of its rows."""
+    left: Text = Field(default="", exclude_if=lambda left: not left)
+    """What its undo leaves in place, as `users: 2 rows`. It then ends as skipped and `held`."""
     hunks: SomeHunks = None
     """The hunks that its undo takes out, unless it takes all at once."""
     can_settle: bool = False
@@ -111,9 +117,8 @@ class Item(Change):
         """How much an approver needs to see it, when not every item can be shown."""
         if self.result:
             return {"failed": 4, "in_doubt": 4, "skipped": 2, "ok": 1}[self.result]
-        return (
-            4 if self.forced else 3 if self.trouble else 2 if self.forecast else int(self.selected)
-        )
+        warned = self.trouble or self.left
+        return 4 if self.forced else 3 if warned else 2 if self.forecast else int(self.selected)
 
 
 class TakenBack(Payload):

@@ -17,6 +17,8 @@ def _whole_number_as_text(value: Any) -> Any:
 
 
 Items = list[Annotated[str, BeforeValidator(_whole_number_as_text)]]
+KeptItems = Annotated[Items, Field(exclude_if=lambda items: not items)]
+"""Left out when there are none, since an earlier worker would reject the key."""
 
 
 def _turn(value: Any) -> Any:
@@ -78,6 +80,12 @@ class ForcePass(Signed, Explained):
 class Select(Input):
     items: Items
     force: Items = Field(default_factory=list)
+    keep_theirs: KeptItems = Field(default_factory=list)
+
+    @property
+    def names(self) -> list[str]:
+        """All that it selects."""
+        return [*self.items, *self.force, *self.keep_theirs]
 
 
 class Confirm(Signed):
@@ -91,3 +99,8 @@ class Scope(Input):
     turn: Annotated[Literal["last"] | int | str | None, BeforeValidator(_turn)] = None
     items: Items = Field(default_factory=list)
     force: Items = Field(default_factory=list)
+    keep_theirs: KeptItems = Field(default_factory=list)
+
+    @property
+    def selection(self) -> Select:
+        return Select(items=self.items, force=self.force, keep_theirs=self.keep_theirs)

@@ -150,6 +150,10 @@ class _Fold:
             self.ledger.left_alone |= dict.fromkeys(unpack_items(result.left_alone), result.step)
             for item, hunks in result.undone_hunks.items():
                 self._toggle(item, hunks)
+        for part in [c for c in self.changes.values() if c.undid_part and c.state != "undone"]:
+            for item in (part.undoes or "", *part.also_undoes):
+                if item in self.changes and self.changes[item].state != "undone":
+                    self._set(item, partly_undone=True)
         renewing = [item for item, change in self.changes.items() if change.renews]
         for item in sorted(renewing, key=position):
             change = self.changes[item]
@@ -175,6 +179,7 @@ class _Fold:
                     (earlier, not out, change.undid_hunks)
                     for earlier in (change.undoes, *change.also_undoes)
                     if position(earlier) < change.position
+                    if out or not change.undid_part
                 )
 
     def _turn(self, item: str, hunks: Hunks | None, *, out: bool) -> Change:

@@ -55,7 +55,7 @@ def remaining(
 def taken_back(ledger: Ledger, items: Sequence[Item]) -> tuple[TakenBack, ...]:
     """The requests that the selected items belong to, oldest first."""
     chosen = {item.item for item in items if item.selected}
-    entire = chosen - {item.item for item in items if item.leaves_hunks}
+    entire = chosen - {item.item for item in items if item.leaves_hunks or item.left}
     made: dict[int | None, list[Change]] = defaultdict(list)
     for step in ledger.steps:
         made[step.turn] += (change for change in step.changes if change.stands)

@@ -36,7 +36,7 @@ def outcome_of(ledger: Ledger) -> Outcome | None:
     if last.state != "done":
         return "undo-failed"
     own = [change for change in ledger.changes() if not change.undoes]
-    if all(change.stands and not change.undone_hunks for change in own):
+    if all(change.stands and not (change.undone_hunks or change.partly_undone) for change in own):
         return None
     left = any(change.stands and change.reversible and not change.backup for change in own)
     return "partly-undone" if left else "undone"

@@ -10,6 +10,7 @@ from backout.model.errors import BadInput
 from backout.model.ledger import Ledger, Step
 from backout.model.rollback import Item
 from backout.model.signals import Scope, Select
+from backout.model.text import listed
 from backout.planning.items import position, resolve, without_hunks
 from backout.planning.paths import MOVE as MOVE
 from backout.planning.paths import changes_at, is_path
@@ -57,13 +58,20 @@ def starts_ticked(change: Change, scope: Scope) -> bool:
     return is_all(scope) or (change.reversible and not change.doubtful)
 
 
-def chosen_items(ledger: Ledger, scope: Scope, selection: Select) -> tuple[set[str], set[str]]:
-    """The selected items, and the forced ones among them. Forcing an item selects it."""
+def chosen_items(
+    ledger: Ledger, scope: Scope, selection: Select
+) -> tuple[set[str], set[str], set[str]]:
+    """The selected items, the forced ones, and those that keep theirs. Either of those selects."""
     every = list(ledger.changes())
     own = [change for change in every if change.undoes and change.state != "undone"]
     offered = [*candidates(ledger, scope), *own]
-    forced = resolve(without_hunks(selection.force), offered, every)
-    return resolve(without_hunks(selection.items), offered, every) | forced, forced
+    items, forced, keeping = (
+        resolve(without_hunks(names), offered, every)
+        for names in (selection.items, selection.force, selection.keep_theirs)
+    )
+    if both := sorted(forced & keeping, key=position):
+        raise BadInput(f"Choose either force or keeping theirs for {listed(both)}, not both.")
+    return items | forced | keeping, forced, keeping
 
 
 def dependents(changes: Iterable[Change], selected: set[str]) -> dict[str, list[str]]:

@@ -165,7 +165,8 @@ def _holds_undone(change: Change, changes: dict[str, Change]) -> list[Change]:
     chain = [change]
     while (earlier := changes.get(chain[-1].undoes or "")) and earlier not in chain:
         chain.append(earlier)
-    holds = len(chain) == 2 or chain[-1].state == "undone" or chain[-1].undone_hunks
+    own = chain[-1]
+    holds = len(chain) == 2 or own.state == "undone" or own.undone_hunks or own.partly_undone
     if change.state == "undone" or len(chain) % 2 or not holds:
         return []
     return [chain[-1], *(changes[item] for item in chain[-2].also_undoes if item in changes)]

@@ -17,7 +17,7 @@ STYLES = {
     "undone": "magenta",
 }
 _GAP = "  "
-_WORD = r'"backout [^"\n]*"|--force \d|\d{4}-\d\d-\d\d \d\d:|[^ \n]'
+_WORD = r'"backout [^"\n]*"|--(?:force|keep-theirs) \d|\d{4}-\d\d-\d\d \d\d:|[^ \n]'
 
 
 def text(value: object, style: str = "") -> Text:

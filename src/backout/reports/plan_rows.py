@@ -117,6 +117,7 @@ class Rows:
 
     def _tags(self, items: Sequence[Item]) -> list[Text]:
         tags = [word("forced")] * any(item.forced for item in items)
+        tags += [text("only partly", "yellow")] * any(item.left for item in items)
         tags += [word("lossy")] * any(item.reversibility == "lossy" for item in items)
         if any(INFERRED in item.notes and not item.result for item in items):
             self._inferred = True

@@ -12,6 +12,7 @@ from backout.model.approvals import proofs_of
 from backout.model.rollback import NOTHING_REMAINS, Item, Remaining, RollbackState
 from backout.model.text import count, listed, one_line
 from backout.planning.remaining import concerns
+from backout.planning.selection import is_of_files
 from backout.planning.things import Fate, Thing, things
 from backout.planning.values import IS_DELETED
 from backout.reports.lines import diff_lines, text, word
@@ -136,6 +137,7 @@ def _forecast(
     for what, style, numbers in (
         ("Deleting some of their objects", "bold red", partly),
         ("Forced", "bold red", [item.item for item in chosen if item.forced]),
+        (f"Only partly {_undone(state)}", "yellow", [i.item for i in chosen if i.left]),
         (
             f"Will not be {_undone(state)} as things stand",
             "red",
@@ -153,7 +155,8 @@ def _previews(chosen: Sequence[Item], rows: Rows) -> Iterator[Text]:
     merges = sorted((item for item in chosen if item.preview), key=lambda item: not item.settled)
     for item in merges[:_SHORT_LIST]:
         how = "is settled, and " if item.settled else "" if item.hunks else "merges, and "
-        yield from rows.heading(f"{item.item} {how}makes this change to the file as it is now:")
+        what = "file as it is" if is_of_files(item) else "rows as they are"
+        yield from rows.heading(f"{item.item} {how}makes this change to the {what} now:")
         yield from diff_lines(item.preview)
     if rest := merges[_SHORT_LIST:]:
         yield from rows.say(
@@ -217,13 +220,14 @@ def _not_undone(state: RollbackState, items: Sequence[Item], rows: Rows) -> Iter
     leads = sorted((item for item in items if not item.undone_with), key=lambda i: -i.urgency)
     ended = [item for item in leads if item.result]
     if ended:
-        yield from rows.heading(
-            f"Not {_undone(state)}", "red" if any(i.reversible for i in ended) else "yellow"
-        )
+        title = f"Not {'wholly ' * any(map(_is_partial, ended))}{_undone(state)}"
+        yield from rows.heading(title, "red" if any(i.reversible for i in ended) else "yellow")
     for item in ended[:ROWS]:
         others = listed(each for each in item.chain if each != item.item)
         words = f"{item.label} (with {others})" if others else item.label
-        yield from rows.row(item, words, word(item.result or ""))
+        yield from rows.row(
+            item, words, word("held back" if _is_partial(item) else item.result or "")
+        )
         yield from rows.under(item.detail) if item.detail else ()
         if item.manual_command and not item.reversible:
             yield from rows.command("By hand", item.manual_command)
@@ -236,6 +240,10 @@ def _not_undone(state: RollbackState, items: Sequence[Item], rows: Rows) -> Iter
             yield from rows.row(item, item.reverse)
             yield from rows.under(item.detail, "dim") if item.detail else ()
         yield from rows.more(len(waiting) - _SHORT_LIST)
+
+
+def _is_partial(item: Item) -> bool:
+    return bool(item.left and item.held)
 
 
 def _remaining(state: RollbackState, left: Remaining, rows: Rows) -> Iterator[Text]:

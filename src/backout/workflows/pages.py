@@ -332,6 +332,7 @@ _DONE = {"create": "created", "update": "changed", "delete": "deleted", "other":
 
 def _undo(item: Item) -> str:
     marks = [item.reversibility] * (item.reversibility != "exact") + ["forced"] * item.forced
+    marks += ["only partly"] * bool(item.left)
     said = filter(None, (item.reverse, *item.notes, *item.forecast, item.detail))
     return "; ".join(
         [*(f"**{m}**" for m in marks), *(shown(safe_part(s).rstrip(".")) for s in said)]

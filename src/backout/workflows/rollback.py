@@ -155,7 +155,7 @@ class RollbackWorkflow:
         match given:
             case Rejected():
                 return given
-            case signals.Select(items=[], force=[]):
+            case signals.Select(names=[]):
                 self._enter("cancelled", "nothing was selected")
             case signals.Select():
                 await self._plan(given)

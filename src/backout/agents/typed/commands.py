@@ -25,6 +25,7 @@ from backout.reports.plans import plan_lines, report_lines
 from backout.reports.proposals import heading, left_lines
 
 _ITEM = re.compile(r"[0-9]{1,9}(\.[0-9]{1,9})?(-[0-9]{1,9}|@[0-9]{1,9})?")
+_WAYS = {"force": 1, "--force": 1, "keep-theirs": 2, "--keep-theirs": 2}
 _LETTERS = "23456789abcdefghjkmnpqrstuvwxyz"
 """Those that cannot be taken for one another."""
 _UNDO_SECONDS = 15
@@ -93,10 +94,11 @@ class Commands:
                 return [f'Backout cannot read that "/rollback {verb}". It takes:', *HELP]
         ledger = await task.ledger()
         is_an_id = any(change.id in words for change in ledger.changes())
-        if not (is_an_id or _ITEM.fullmatch(verb.partition(",")[0]) or _is_force(verb)):
+        if not (is_an_id or _ITEM.fullmatch(verb.partition(",")[0]) or verb in _WAYS):
             return offer(ledger, " ".join(words))
-        items, force = _selection(words)
-        return await self._propose(Proposal(), await task.rollback(items=items, force=force), "")
+        items, force, keeping = _selection(words)
+        proposed = await task.rollback(items=items, force=force, keep_theirs=keeping)
+        return await self._propose(Proposal(), proposed, "")
 
     async def _propose(
         self, proposal: Proposal, rollback: Rollback | None, again: str
@@ -215,19 +217,13 @@ class Commands:
         hook_state.write_state(self.home, "plans", self.typed.conversation, text=text)
 
 
-def _selection(words: Sequence[str]) -> tuple[list[str], list[str]]:
-    """The items, and the forced ones. Each of those has its own `force` before it."""
-    items, force, rest = [], [], iter(" ".join(words).replace(",", " ").split())
+def _selection(words: Sequence[str]) -> tuple[list[str], list[str], list[str]]:
+    """The items, the forced ones and those that keep theirs, each with its own word before it."""
+    lists: tuple[list[str], list[str], list[str]] = [], [], []
+    rest = iter(" ".join(words).replace(",", " ").split())
     for word in rest:
-        if _is_force(word):
-            force.append(next(rest, ""))
-        else:
-            items.append(word)
-    return items, force
-
-
-def _is_force(word: str) -> bool:
-    return word in ("force", "--force")
+        lists[_WAYS.get(word, 0)].append(next(rest, "") if word in _WAYS else word)
+    return lists
 
 
 def _is_number(word: str) -> bool:

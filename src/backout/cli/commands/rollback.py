@@ -2,7 +2,14 @@
 
 import click
 
-from backout.cli.common import by_option, force_option, key_option, tell, with_task
+from backout.cli.common import (
+    by_option,
+    force_option,
+    keep_theirs_option,
+    key_option,
+    tell,
+    with_task,
+)
 from backout.cli.rollback_view import present, see_through
 from backout.client.task import Task
 from backout.model.rollback import RollbackState
@@ -19,6 +26,7 @@ from backout.reports.proposals import heading
     help="Select it, or one hunk as 3.2@1. Repeatable.",
 )
 @force_option
+@keep_theirs_option
 @click.option("--turn", metavar="last|N|N-M", help="Only what an agent did for those requests.")
 @click.option("--no-wait", is_flag=True, help="Print the state and the next command, and return.")
 @by_option
@@ -29,6 +37,7 @@ async def command(
     wanted: str | None,
     items: tuple[str, ...],
     force: tuple[str, ...],
+    keep_theirs: tuple[str, ...],
     turn: str | None,
     no_wait: bool,
     by: str | None,
@@ -42,7 +51,9 @@ async def command(
     change's id or a path. Without a terminal it prints the next command and returns.
     """
     which = int(turn) if turn and turn.isdecimal() else turn
-    rollback = await task.rollback(wanted, items=items, force=force, turn=which)
+    rollback = await task.rollback(
+        wanted, items=items, force=force, keep_theirs=keep_theirs, turn=which
+    )
     remark = ""
     if turn == "last" and (about := await task._about_last_turn()).remarks:
         tell(remark := " ".join(heading(about)))

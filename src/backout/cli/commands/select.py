@@ -6,7 +6,7 @@ from typing import BinaryIO
 
 import click
 
-from backout.cli.common import force_option, json_option, tell, with_client
+from backout.cli.common import force_option, json_option, keep_theirs_option, tell, with_client
 from backout.cli.rollback_view import present
 from backout.client.api import Client
 from backout.model.errors import BackoutError
@@ -28,6 +28,7 @@ def _numbers(_context: object, _option: object, given: str | None) -> list[int] 
 @click.argument("rollback")
 @click.argument("items", metavar="[ITEM]...", nargs=-1)
 @force_option
+@keep_theirs_option
 @click.option("--settle", metavar="ITEM", help=f"Settle this planned conflict, with {_WAYS}.")
 @click.option(
     "--take",
@@ -44,6 +45,7 @@ async def command(
     rollback: str,
     items: tuple[str, ...],
     force: tuple[str, ...],
+    keep_theirs: tuple[str, ...],
     settle: str | None,
     take: list[int] | None,
     tool: bool,
@@ -59,8 +61,8 @@ async def command(
     if sum([take is not None, tool, content is not None]) != (settle is not None):
         raise click.UsageError(f"--settle ITEM goes with exactly {_WAYS}.")
     if settle is None:
-        return present(await found.select(items, force), as_json)
-    if items or force:
+        return present(await found.select(items, force, keep_theirs), as_json)
+    if items or force or keep_theirs:
         raise click.UsageError("--settle keeps the selection. Select the items first.")
     from backout.cli import merge_tool
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from backout.cli.common import by_option, force_option, key_option, with_task
+from backout.cli.common import by_option, force_option, keep_theirs_option, key_option, with_task
 from backout.cli.screen import line
 from backout.cli.undo_view import propose
 from backout.client.paths import here
@@ -22,19 +22,25 @@ _MOST_TASKS = 10
 @click.option("--to", type=int, metavar="N", help="Take back request N and all after it.")
 @click.option("--item", "items", multiple=True, metavar="ITEM", help="Include it. Repeatable.")
 @force_option
+@keep_theirs_option
 @click.option("--no-wait", is_flag=True, help="Print the plan and the next command, and return.")
 @by_option
 @key_option
 @with_task
 async def command(
-    task: Task, to: int | None, items: tuple[str, ...], force: tuple[str, ...], **options: Any
+    task: Task,
+    to: int | None,
+    items: tuple[str, ...],
+    force: tuple[str, ...],
+    keep_theirs: tuple[str, ...],
+    **options: Any,
 ) -> int:
     """Take back the last request. Repeat it to go further back.
 
     It shows the plan, and "y" confirms it. In a task with no requests, it takes back steps.
     Without a terminal it prints the next command and returns.
     """
-    proposal, rollback = await task._undo(to, items, force)
+    proposal, rollback = await task._undo(to, items, force, keep_theirs)
     again = "undo" if to is None else f"undo --to {to}"
     code = await propose(task.id, proposal, rollback, again, **options)
     if rollback is None and to is None and not options["as_json"] and (other := _other(task)):

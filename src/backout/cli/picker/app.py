@@ -110,8 +110,8 @@ class Picker(App[Ending | Exception]):
                 return
             page = Plan(self.state, self._footnote, self._remark, back=self._choosing is not None)
             answer, self._remark = await self._ask_while_it_waits(page), ""
-            if answer in ("force", "leave out"):
-                answer = await self._amend(page.troubled.item, force=answer == "force")
+            if answer in ("force", "keep theirs", "leave out"):
+                answer = await self._amend(page.troubled.item, answer)
             elif answer == "settle":
                 await self._settle(page.troubled)
         if self._signs:
@@ -129,7 +129,9 @@ class Picker(App[Ending | Exception]):
         while True:
             await self._ask_while_it_waits(page)
             try:
-                return await self._plan(page.outline.selection())
+                ticked = page.outline.selection()
+                keeping = {*self._selection.keep_theirs} & {*ticked.items} - {*ticked.force}
+                return await self._plan(ticked.model_copy(update={"keep_theirs": sorted(keeping)}))
             except BadInput as error:
                 page.remark = str(error)
                 page.show_status()
@@ -148,14 +150,19 @@ class Picker(App[Ending | Exception]):
         unlisted = f" ({state.omitted:,} more are not listed)" if state.omitted else ""
         return Choosing(f"Undo which changes?  {title}{unlisted}", outline, read)
 
-    async def _amend(self, item: str, *, force: bool) -> str:
-        """Plan again with that item forced or left out. Returns `change` if nothing is left."""
-        items, forced = self._selection.items, self._selection.force
-        its = {name for name in items if name.partition("@")[0] == item}
-        if force:
-            selection = Select(items=items, force=sorted({*forced, *its}))
-        else:
-            selection = Select(items=sorted({*items} - its), force=sorted({*forced} - its))
+    async def _amend(self, item: str, remedy: str) -> str:
+        """Plan again with that remedy for that item. Returns `change` if nothing is left."""
+        now = self._selection
+        its = {name for name in now.items if name.partition("@")[0] == item}
+
+        def amended(names: list[str], *, has_it: bool) -> list[str]:
+            return sorted({*names} | its if has_it else {*names} - its)
+
+        selection = Select(
+            items=amended(now.items, has_it=remedy != "leave out"),
+            force=amended(now.force, has_it=remedy == "force"),
+            keep_theirs=amended(now.keep_theirs, has_it=remedy == "keep theirs"),
+        )
         if not selection.items:
             self._selection = selection
             return "change"
@@ -188,7 +195,9 @@ class Picker(App[Ending | Exception]):
         return sides.taking(page.taken) if answer == "take" else None
 
     async def _plan(self, selection: Select) -> None:
-        planning = self.rollback.select(packed(selection.items), packed(selection.force))
+        planning = self.rollback.select(
+            *map(packed, (selection.items, selection.force, selection.keep_theirs))
+        )
         self.state = await self._wait("Working out the plan", planning)
         self._selection = selection
 
@@ -244,6 +253,7 @@ def _selection_of(state: RollbackState) -> Select:
     return Select(
         items=[name for item in chosen for name in item.names],
         force=[name for item in chosen if item.forced for name in item.names],
+        keep_theirs=[item.item for item in chosen if item.keeps_theirs],
     )
 
 

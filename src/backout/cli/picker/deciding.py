@@ -21,6 +21,7 @@ _KEYS = {
     "↑ ↓  j k": "scroll; also PgUp, PgDn, Home and End",
     "c": "change the selection",
     "s": "settle the conflict of the item in trouble",
+    "t": "keep their rows in the item in trouble, and take back the rest",
     "f": "force the item in trouble",
     "u": "leave out the item in trouble",
     "Tab": "go to the next item in trouble",
@@ -30,7 +31,7 @@ _KEYS = {
 
 
 class Plan(Page):
-    """Only `y` confirms. `force`, `settle` and `leave out` are about `troubled`."""
+    """Only `y` confirms. The remedies are about `troubled`."""
 
     ANSWERS: ClassVar = {"n": "cancel", "q": "cancel", "c": "change"}
 
@@ -96,7 +97,8 @@ class Plan(Page):
         if not self._troubles:
             return {}
         settle = {"s": "settle"} if self.troubled.can_settle else {}
-        return settle | ({} if self.troubled.forced else {"f": "force"}) | {"u": "leave out"}
+        keep = {"t": "keep theirs"} if self.troubled.can_keep_theirs else {}
+        return settle | keep | ({} if self.troubled.forced else {"f": "force"}) | {"u": "leave out"}
 
     def _show_trouble(self) -> None:
         hints = {"y": f"undo {count(self._state.selected, 'item')}", **self._remedies()}

@@ -21,6 +21,10 @@ def undone_since(store: Store, task: str, step: int) -> tuple[str, int]:
                 break
             items.update(unpack_items(ticket.result.undone))
             partly.update(ticket.result.undone_hunks)
+            for own in store.changes.of_step(task, number):
+                partly.update(
+                    (own.undoes, *own.also_undoes) if own.undoes and own.undid_part else ()
+                )
         step = max(step, number)
     items, partly = items | partly, partly - items
     if not items:
@@ -30,7 +34,8 @@ def undone_since(store: Store, task: str, step: int) -> tuple[str, int]:
     lines = (
         f"- {change.label}"
         + (" (an earlier undo, so that work is back)" if change.undoes else "")
-        + " (only some of its hunks)" * (change.item in partly)
+        + f" (only some of its {'hunks' if change.kind == 'file' else 'rows'})"
+        * (change.item in partly)
         for change in changes
     )
     shown = listed(lines, _LISTED, "\n")

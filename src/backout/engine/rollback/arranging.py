@@ -96,8 +96,11 @@ def _chains(items: Sequence[Item], context: UndoContext) -> Iterator[list[Item]]
             while len(left) > 1:
                 length, creates = _joinable(left)
                 chain, left = left[:length], left[length:]
-                if length > 1:
-                    yield _marked([item for item, _ in chain], creates=creates)
+                members = [item for item, _ in chain]
+                # One write cannot both override others' rows and keep them.
+                torn = any(i.forced for i in members) and any(i.keeps_theirs for i in members)
+                if length > 1 and not torn:
+                    yield _marked(members, creates=creates)
 
 
 def _recorded(item: Item, context: UndoContext) -> RecordedChange | None:
@@ -123,7 +126,11 @@ def _joinable(changes: list[tuple[Item, RecordedChange]]) -> tuple[int, bool]:
 def _marked(chain: list[Item], *, creates: bool) -> list[Item]:
     """A thing is deleted after all that came later, and otherwise put back before all that."""
     lead, numbers = chain[-1 if creates else 0], tuple(item.item for item in chain)
-    leads = {"chain": numbers, "forced": any(item.forced for item in chain)}
+    leads = {
+        "chain": numbers,
+        "forced": any(item.forced for item in chain),
+        "keeps_theirs": any(item.keeps_theirs for item in chain),
+    }
     follows = {"undone_with": lead.item}
     return [
         item.model_copy(update={**(leads if item is lead else follows), "manual_command": None})

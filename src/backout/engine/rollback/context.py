@@ -14,7 +14,14 @@ from backout.compensations.registry import compensation_for
 from backout.engine.environments import with_credentials
 from backout.engine.runtime import Runtime, describe
 from backout.model.change import Change, Finding
-from backout.model.errors import BackoutError, Conflict, FirmConflict, HeldBack, TargetUnavailable
+from backout.model.errors import (
+    BackoutError,
+    Conflict,
+    FirmConflict,
+    HeldBack,
+    RowConflict,
+    TargetUnavailable,
+)
 from backout.model.rollback import Item
 from backout.model.text import command_line, redact
 from backout.planning.selection import is_all
@@ -144,7 +151,7 @@ class UndoContext:
             finding = narrowed(finding, item.hunks, item.undone_hunks, self.copies)
         env = with_credentials(self._env, self._credentials, finding.target)
         blobs = self.copies if is_file_kind(finding.kind) else self.store.blobs
-        context = replace(self._context, env=env, blobs=blobs)
+        context = replace(self._context, env=env, blobs=blobs, keep_theirs=item.keeps_theirs)
         return RecordedChange(finding, compensation_for(finding.kind), context)
 
     def shown(self, item: Item, text: str) -> str:
@@ -164,6 +171,12 @@ class UndoContext:
             show = command_line(["backout", "show", self.rollback, "--conflict", item.item])
             how = f'with "{show}"' if self.planned else "in the plan of a new rollback"
             return f"conflict: {text}. Settle it {how}, or select it with {force}."
+        if isinstance(error, RowConflict) and not (item.forced or item.keeps_theirs):
+            return (
+                f'conflict: {text.rstrip(".")}. Compare with "backout diff {item.item}". Select it '
+                f"with --keep-theirs {item.item} to leave those rows and take back the rest, "
+                f"or with {force} to override them."
+            )
         if isinstance(error, Conflict) and not (item.forced or isinstance(error, FirmConflict)):
             return (
                 f"conflict: {text.removeprefix('conflict: ').rstrip('.')}. Compare with "

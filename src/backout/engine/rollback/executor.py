@@ -226,14 +226,25 @@ class Executor:
             raise PartlyUndone(describe(failure, self.context.secrets)) from failure
         said = self.context.shown(item, reversal.summary)
         if not reversal.done:
-            compensation.verify(subject.finding, reversal, context)
+            # Even force may leave rows, and they are still in conflict when read back.
+            keeps = context.keep_theirs or bool(reversal.left)
+            compensation.verify(subject.finding, reversal, replace(context, keep_theirs=keeps))
             change = subject.finding if item.chain else item
             lost = change.notes if change.reversibility == "lossy" else ()
-            attempt.end("ok", "; ".join([said, *lost, *compensation.remarks(reversal)]))
+            found = reversal.notes if compensation.has_rows else ()
+            notes = [*lost, *(self.context.shown(item, note) for note in found)]
+            notes += compensation.remarks(reversal)
+            said = "; ".join([said, *dict.fromkeys(notes)])
         elif written and not compensation.check(subject.finding, context, force=item.forced).done:
             raise BackoutError("It was as before the step, and no longer is. Roll back again.")
+        elif attempt.undo.redo:
+            said = item.reverse
+        if left := shorten(printable(reversal.left), 1000):
+            what = f"partly undone: {said}" if attempt.redo else "nothing more could go back"
+            then = "A later rollback can finish it"
+            attempt.end("skipped", f"{what}. Held back: {left}. {then}.", held=True, left=left)
         else:
-            attempt.end("ok", item.reverse if attempt.undo.redo else said)
+            attempt.end("ok", said, left="")
 
     def _guarded(
         self, stage: Callable[[_ItemAttempt], None], attempt: _ItemAttempt, number: int

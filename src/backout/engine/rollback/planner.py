@@ -21,7 +21,7 @@ from backout.engine.rollback.context import (
 )
 from backout.engine.runtime import describe
 from backout.model.change import Change
-from backout.model.errors import Conflict, LeftAlone, TargetUnavailable
+from backout.model.errors import Conflict, LeftAlone, RowConflict, TargetUnavailable
 from backout.model.rollback import Access, Item
 from backout.model.text import hide_values, listed, printable, redact, shorten
 from backout.planning.selection import is_of_files
@@ -39,6 +39,7 @@ class Planner:
         self._newer: dict[str, str] = {}
         self._going: set[str] = set()
         self._troubled: set[str] = set()
+        self._partial: set[str] = set()
         self._bundles: dict[str, list[Chosen]] = defaultdict(list)
 
     @property
@@ -69,7 +70,8 @@ class Planner:
         found = dict(self.binds)
         for item in items:
             settled = self.conflicts[item.item] if item.settled else ()
-            if more := [*item.held_by, *item.users, *(item.names if item.hunks else ()), *settled]:
+            more = [*item.held_by, *item.users, *(item.names if item.hunks else ()), *settled]
+            if more := more + ["keeps theirs"] * item.keeps_theirs:
                 found[item.item] = " ".join([found.get(item.item, ""), *more])
         return found
 
@@ -98,7 +100,7 @@ class Planner:
             return item
         if lead := item.undone_with:
             how = {"reverse": f"goes back with {lead}, in one write"}
-            return item.model_copy(update=how | {"trouble": lead in self._troubled})
+            return item.model_copy(update=how | {"trouble": lead in self._troubled - self._partial})
         fields: dict[str, Any] = {}
         tell(f"checking {item.item}: {item.label}")
         try:
@@ -116,14 +118,19 @@ class Planner:
             fields["reverts"] = self._reverts(item, subject)
             hold_behind(item, [move for move in item.behind if move not in self._going])
             notes = [*item.forecast, *self._check(item, subject, fields)]
-            self._going.add(item.item)
+            if not fields.get("left"):
+                self._going.add(item.item)
         except TargetUnavailable as error:
             notes, fields["trouble"] = [f"will be skipped: {error}"], True
         except LeftAlone as error:
             notes = [f"will be skipped: {describe(error)}"]
         except Exception as error:
             notes, fields["trouble"] = [self.context.explain(item, error)], True
-        if fields.get("trouble"):
+            fields["can_keep_theirs"] = isinstance(error, RowConflict) and not item.keeps_theirs
+        if fields.get("left"):
+            self._troubled.add(item.item)
+            self._partial.add(item.item)
+        elif fields.get("trouble"):
             self._troubled.add(item.item)
             if (newer := self._newer.get(item.id)) in self._going:
                 notes.append(f"{newer} is still undone, which leaves it as this step made it")
@@ -164,7 +171,11 @@ class Planner:
         if reversal.done:
             fields["net_effect"] = "none"
         fields["preview"] = printable(reversal.preview)
-        return notes + [redact(note, self.context.secrets) for note in reversal.notes]
+        notes += (redact(note, self.context.secrets) for note in reversal.notes)
+        if reversal.left:
+            fields["left"] = shorten(printable(reversal.left), 1000)
+            notes.append(f"held back: {fields['left']}")
+        return notes
 
     def _reversal(self, item: Item, subject: RecordedChange, fields: dict[str, Any]) -> Reversal:
         check = subject.compensation.check
@@ -179,7 +190,8 @@ class Planner:
         return check(subject.settled(versions).finding, subject.context, force=False)
 
     def _reverts(self, item: Item, subject: RecordedChange) -> tuple[str, ...]:
-        if subject.finding.effect == "update" and not is_of_files(item):
+        has_values = not (is_of_files(item) or subject.compensation.has_rows)
+        if subject.finding.effect == "update" and has_values:
             with suppress(Exception):  # An undo does not need its diff.
                 diff = subject.compensation.diff(subject.finding, subject.context)
                 return values_going_back(hide_values(diff, self.context.secrets))

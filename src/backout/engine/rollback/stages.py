@@ -242,12 +242,11 @@ class RollbackStages:
         *,
         plan: bool,
     ) -> ItemList:
-        request, rejection = record.request, None
+        request, named, rejection = record.request, record.request.selection, None
         offered = selection.candidates(ledger, request)
         ticked = {change.item for change in offered if selection.starts_ticked(change, request)}
         everything = selection.is_all(request) and not request.items
-        if plan and (request.items or request.force or (everything and ticked)):
-            named = Select(items=request.items, force=request.force)
+        if plan and (named.names or (everything and ticked)):
             try:
                 return self._plan(
                     record, ledger, unrecorded, named, ticked if everything else set()
@@ -269,7 +268,7 @@ class RollbackStages:
         also: set[str],
     ) -> ItemList:
         self._follow(record)
-        chosen, forced = selection.chosen_items(ledger, record.request, named)
+        chosen, forced, keeping = selection.chosen_items(ledger, record.request, named)
         chosen |= also
         shown = chosen | {change.item for change in selection.candidates(ledger, record.request)}
         every = list(ledger.changes())
@@ -279,6 +278,7 @@ class RollbackStages:
                 **vars(change),
                 selected=change.item in chosen,
                 forced=change.item in forced,
+                keeps_theirs=change.item in keeping,
                 behind=behind.get(change.item, ()),
             )
             for change in reversed(every)
@@ -286,7 +286,7 @@ class RollbackStages:
         ]
         ids = frozenset(item.id for item in items if item.selected)
         context = UndoContext(self.runtime, record, self._handed.get(record.id), ids, unrecorded)
-        hunks = hunks_named([*named.items, *also], every, named.force)
+        hunks = hunks_named([*named.items, *named.keep_theirs, *also], every, named.force)
         items = [with_hunks(item, hunks.get(item.item, ()), context) for item in items]
         planner = Planner(context, selection.dependents(every, chosen))
         items = planner.of(items, every)

@@ -23,7 +23,7 @@ _BEFORE_A_NAME = re.compile(
 _QUOTED = re.compile(r"(?<= )(?:'[^']*+'?|\"'\")++")
 _OWN_OPTIONS = (["--key", "auto"], ["--reason", "TEXT"])
 """In the commands that Backout suggests."""
-_NO_VALUE = ("--force", "-r")
+_NO_VALUE = ("--force", "--keep-theirs", "-r")
 _RUNS = re.compile(f"{LEFT_OUT}(?:\\s+{LEFT_OUT})+")
 _MAX_CHARACTERS = 6000
 

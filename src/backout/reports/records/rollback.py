@@ -151,6 +151,7 @@ def _asked(request: RollbackRequest | None) -> str:
         "turn": request.turn,
         "items": " ".join(request.items),
         "forcing": " ".join(request.force),
+        "keeping theirs in": " ".join(request.keep_theirs),
     }
     named = ", ".join(f"{name} {value}" for name, value in parts.items() if value)
     return summarize("a rollback was requested" + (named and f" with {named}"), limit=500)
