@@ -12,7 +12,7 @@ import time
 import weakref
 import zlib
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -23,6 +23,11 @@ from backout.store.database import Database, pack, unpack
 
 CHUNK = 1 << 20
 """Content up to this size lives in the database, where many copies share one sync."""
+DATABASE_HEADER = b"SQLite format 3\0"
+_OF_PAGES = (DATABASE_HEADER, b"\x37\x7f\x06\x82", b"\x37\x7f\x06\x83")
+"""How a SQLite database and its log start. A write changes few pages of one, so a larger one than
+`CHUNK` is stored in parts, which its versions share. Its own row then lists their references."""
+_PART, _PARTS_AT_ONCE = 1 << 17, 64
 ADOPTED = "adopted:"
 """Starts the key of the note that marks an adopted file. Its hash follows."""
 _USUAL = 1 << 16
@@ -63,10 +68,8 @@ class Blobs:
     def put(self, content: bytes) -> str:
         if len(content) > CHUNK:
             return self._put_file([content])
-        ref = reference([content])
-        # The format is zlib's, made in a third of the time.
-        self._insert((ref, len(content), isal_zlib.compress(content, 1)))
-        return ref
+        self._insert(row := _row(content))
+        return row[0]
 
     def put_stream(self, stream: BinaryIO) -> str:
         """Store content of any size in constant memory."""
@@ -75,6 +78,8 @@ class Blobs:
             head += stream.read(CHUNK + 1 - _USUAL)
         if len(head) <= CHUNK:
             return self.put(head)
+        if head.startswith(_OF_PAGES):
+            return self._put_parts(head, stream)
         return self._put_file(chain([head], chunks_of(stream)))
 
     def adopt(self, path: Path) -> str:
@@ -158,14 +163,39 @@ class Blobs:
         self.database.execute(_INSERT, *row)
 
     def _stored(self, ref: str) -> Iterator[bytes]:
-        row = self.database.row("SELECT body FROM blobs WHERE ref = ?", ref)
+        row = self.database.row("SELECT body, size FROM blobs WHERE ref = ?", ref)
         if row is None:
             raise _lost(ref, "is missing")
+        if row[0] is not None and row[1] > CHUNK:
+            for part in parts_in(row[0]):
+                yield from self._stored(part)
+            return
         if row[0] is not None:
             yield zlib.decompress(row[0])
             return
         with self.path(ref).open("rb") as stream:
             yield from chunks_of(stream)
+
+    def _put_parts(self, head: bytes, stream: BinaryIO) -> str:
+        def write(rows: list[_Row]) -> None:
+            with self.database.transaction(sync=False):
+                self.touched.update((row[0], time.monotonic()) for row in rows)
+                # A copy that is a file already stays one.
+                self.database.execute_many(f"{_INSERT} AND body IS NOT NULL", rows)
+
+        head += stream.read(-len(head) % _PART)
+        first = (head[at : at + _PART] for at in range(0, len(head), _PART))
+        parts = chain(first, iter(lambda: stream.read(_PART), b""))
+        digest, size, names = hashlib.sha256(), 0, list[str]()
+        while batch := list(islice(parts, _PARTS_AT_ONCE)):
+            for part in batch:
+                digest.update(part)
+                size += len(part)
+            write(rows := list(map(_row, batch)))
+            names += (row[0] for row in rows)
+        ref = f"sha256:{digest.hexdigest()}"
+        write([(ref, size, zlib.compress(" ".join(names).encode()))])
+        return ref
 
     def _put_file(self, chunks: Iterable[bytes]) -> str:
         digest = hashlib.sha256()
@@ -217,6 +247,16 @@ class PendingBlobs(Blobs):
     def _stored(self, ref: str) -> Iterator[bytes]:
         held = self._rows.get(ref)
         return iter([zlib.decompress(held[2])]) if held else super()._stored(ref)
+
+
+def parts_in(body: bytes) -> list[str]:
+    """The references in the row of a copy that is stored in parts."""
+    return zlib.decompress(body).decode(errors="replace").split()
+
+
+def _row(content: bytes) -> _Row:
+    # The format is zlib's, made in a third of the time.
+    return reference([content]), len(content), isal_zlib.compress(content, 1)
 
 
 def sync_folder(folder: str | Path) -> None:

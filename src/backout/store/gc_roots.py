@@ -8,12 +8,15 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 from backout.model.errors import StoreError
-from backout.store.blobs import CHUNK, Blobs
+from backout.store.blobs import CHUNK, Blobs, parts_in
 from backout.store.database import Database
 
 _REFERENCE = re.compile(rb"sha256:[0-9a-f]{64}")
 _FILE_STATE = re.compile(rb'\["file",\d+,"(sha256:[0-9a-f]{64})"')
 _REFERENCE_LENGTH = len("sha256:") + 64
+_OF_ROWS = b'"sqlite:database"'
+"""The kind of a change that has a file's id, and whose record names pages of rows."""
+_BODY = "SELECT body FROM blobs WHERE ref = ?"
 
 TASK_NOTES = "substr(key, 1, length(?1) + 6) = 'task:' || ?1 || ' '"
 """The notes that expire with a task."""
@@ -74,10 +77,13 @@ class Surveyor:
         self.blobs, self.rows = blobs, blobs.database.rows
         self.sizes: dict[str, int] = {}
         self._inside: dict[str, set[str]] = {}
+        self._parted: set[str] = set()
 
     def survey(self) -> Survey:
         """Call it inside a `snapshot`."""
         self.sizes = dict(self.rows("SELECT ref, coalesce(length(body), size) FROM blobs"))
+        parted = self.rows("SELECT ref FROM blobs WHERE size > ? AND length(body)", CHUNK)
+        self._parted = {ref for (ref,) in parted}
         home = Root("the home")
         shared = (
             "SELECT 'note ' || key, body FROM notes WHERE key NOT GLOB 'task:* *'"
@@ -121,8 +127,8 @@ class Surveyor:
             holder.record_bytes += len(data)
             text += _opened(holder, place, data)
             if change_id.startswith("file:"):
-                _add_files(holder, place, text)
-            else:
+                self._add_files(holder, place, text)
+            if not change_id.startswith("file:") or _OF_ROWS in text:
                 self.follow(holder, place, _references(text))
         return holder
 
@@ -135,12 +141,16 @@ class Surveyor:
         )
         for name, text in self.rows(states, number):
             holder.record_bytes += len(name) + len(text)
-            _add_files(holder, os.fsdecode(name), text.encode())
+            self._add_files(holder, os.fsdecode(name), text.encode())
         return holder
 
     def _named_by(self, ref: str) -> set[str]:
         if ref not in self._inside:
             found = self._inside[ref] = set()
+            if ref in self._parted:
+                with suppress(zlib.error):
+                    found.update(parts_in(self.rows(_BODY, ref)[0][0]))
+                return found
             with suppress(StoreError):
                 tail = b""
                 for chunk in self.blobs.stream(ref) if ref in self.sizes else ():
@@ -150,12 +160,12 @@ class Surveyor:
                     tail = chunk[-_REFERENCE_LENGTH:]
         return self._inside[ref]
 
-
-def _add_files(holder: Root, place: str, text: bytes) -> None:
-    """A file's content names no other copy, so it is not read."""
-    for ref in _references(text):
-        holder.copies.setdefault(ref, place)
-    holder.required.update(match.decode() for match in _FILE_STATE.findall(text))
+    def _add_files(self, holder: Root, place: str, text: bytes) -> None:
+        """A file's content names no other copy, so it is not read."""
+        for ref in _references(text):
+            for each in (ref, *(self._named_by(ref) if ref in self._parted else ())):
+                holder.copies.setdefault(each, place)
+        holder.required.update(match.decode() for match in _FILE_STATE.findall(text))
 
 
 def _references(text: bytes) -> set[str]:

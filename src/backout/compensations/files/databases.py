@@ -1,22 +1,27 @@
 """A SQLite database and the logs beside it are one thing: apart, each loses or corrupts rows."""
 
 import os
+import re
 import sqlite3
 import tempfile
-from collections.abc import Mapping
-from contextlib import closing
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
 from pathlib import Path
 
+from backout.compensations.files.database_files import LOGS as LOGS
+from backout.compensations.files.database_files import WITH_ROWS, has_header, has_pages
 from backout.compensations.files.entry import COPIED, Differences, Entry, read_entry, same
-from backout.store.blobs import Blobs, chunks_of, reference
+from backout.compensations.files.names import is_inside
+from backout.compensations.files.record import FileRecord
+from backout.store.blobs import DATABASE_HEADER, Blobs, chunks_of, reference
 
-LOGS = ("-wal", "-journal")
 SIDECARS = (*LOGS, "-shm")
 """SQLite rebuilds the last from the first."""
 Files = Mapping[str, Entry | None]
 """A database's files by the ends of their names, its own being empty."""
-_HEADER = b"SQLite format 3\0"
 _READ_AT_MOST = 100_000_000
+_OF_A_TOOL = re.compile(r"/\.(coverage|testmondata|[^/]*cache|(hypothesis|nx|vs|idea|vscode)/)")
+"""A tool's cache, which is not worth reading by rows."""
 
 
 def is_database(path: str | None) -> bool:
@@ -25,7 +30,9 @@ def is_database(path: str | None) -> bool:
         return False
     try:
         with open(path, "rb") as stream:
-            return stream.read(len(_HEADER)) == _HEADER or os.path.lexists(f"{path}-wal")
+            return stream.read(len(DATABASE_HEADER)) == DATABASE_HEADER or os.path.lexists(
+                f"{path}-wal"
+            )
     except OSError:
         return False
 
@@ -33,6 +40,29 @@ def is_database(path: str | None) -> bool:
 def database_of(path: str) -> str | None:
     """The database that a file with this name would belong to."""
     return next((path.removesuffix(end) for end in SIDECARS if path.endswith(end)), None)
+
+
+def holding_rows(path: str, size: int) -> str | None:
+    """The database on disk that the path is, or is a log of."""
+    if has_pages(size) and has_header(path):
+        return path
+    main = database_of(path)
+    return main if main and has_header(main) and not is_other_than_a_file(path) else None
+
+
+def is_other_than_a_file(path: str) -> bool:
+    return os.path.islink(path) or (os.path.exists(path) and not os.path.isfile(path))
+
+
+def is_copy(entry: Entry | None) -> bool:
+    return entry is not None and entry.type == "file"
+
+
+def completed(changed: Differences, state: Callable[[str], Entry | None]) -> Differences:
+    """With the unchanged files of each database that has a changed one, each in its `state`."""
+    mains = {holding_rows(path, new.size if new else 0) for path, (_, new) in changed.items()}
+    paths = (main + end for main in mains if main for end in ("", *SIDECARS))
+    return changed | {path: (entry := state(path), entry) for path in paths if path not in changed}
 
 
 def take_sidecars(differences: Differences, blobs: Blobs) -> dict[str, Differences]:
@@ -51,7 +81,7 @@ def take_sidecars(differences: Differences, blobs: Blobs) -> dict[str, Differenc
         logs = {end: both for end in SIDECARS if any(both := states(path + end))}
         kinds = {entry.type for entry in main if entry}
         only_by_name = logs.keys() == {"-journal"} and not _has_header(path, main, blobs)
-        if not kinds or kinds - {"file", "large"} or only_by_name:
+        if not kinds or kinds - {"file", "large", "locked"} or only_by_name:
             continue
         for end in logs:
             differences.pop(path + end, None)
@@ -61,9 +91,40 @@ def take_sidecars(differences: Differences, blobs: Blobs) -> dict[str, Differenc
     return found
 
 
+def may_have_rows(record: FileRecord, blobs: Blobs) -> bool:
+    """Whether it changed a database in the workspace that was there before, and still is."""
+    states, name = (record.before, record.after), record.path.removeprefix(record.root)
+    if not all(each and has_pages(each.size) for each in states) or _OF_A_TOOL.search(name):
+        return False
+    if record.clean or record.only_copy or not is_inside(record.path, record.root):
+        return False
+    before, after = sides(record.files)
+    if not (is_whole(before) and is_whole(after)) or _same_bytes(before, after):
+        return False
+    return bool(record.sidecars) or _has_header("", states, blobs)
+
+
+def sides(files: Differences) -> tuple[Files, Files]:
+    """Before and after."""
+    return {end: old for end, (old, _) in files.items()}, {e: new for e, (_, new) in files.items()}
+
+
+def hold_the_same(one: Files, other: Files, blobs: Blobs) -> bool:
+    """`same_rows`, or the same tables and rows in other pages, as after an undo by rows."""
+    if same_rows(one, other, blobs):
+        return True
+    from backout.compensations.sqlite import comparing  # Few undos need apsw loaded.
+
+    return comparing.hold_the_same(one, other, blobs)
+
+
+def _same_bytes(one: Files, other: Files) -> bool:
+    return all(_content(one.get(end)) == _content(other.get(end)) for end in WITH_ROWS)
+
+
 def same_rows(one: Files, other: Files, blobs: Blobs) -> bool:
     """Closing a database moves its log into it, which changes both files and no row."""
-    if all(_content(one.get(end)) == _content(other.get(end)) for end in ("", *LOGS)):
+    if _same_bytes(one, other):
         return True
     logged = any(_content(files.get(end)) for files in (one, other) for end in LOGS)
     return (
@@ -77,16 +138,28 @@ def is_torn(files: Files, blobs: Blobs) -> bool:
     return logged and _has_header("", (main, None), blobs) and _closed(files, blobs) is None
 
 
-def _closed(files: Files, blobs: Blobs) -> str | None:
-    """A reference for the database as SQLite would leave it. None if it cannot be read."""
-    present = {end: entry for end in ("", *LOGS) if (entry := files.get(end))}
-    if "" not in present or any(entry.type != "file" for entry in present.values()):
-        return None
+def is_whole(files: Files) -> bool:
+    """Whether there is a copy of each file that holds rows."""
+    return is_copy(files.get("")) and all(is_copy(e) for end in LOGS if (e := files.get(end)))
+
+
+@contextmanager
+def restored(files: Files, blobs: Blobs) -> Iterator[Path]:
+    """A private database made of the copies."""
     with tempfile.TemporaryDirectory(dir=blobs.temporary) as folder:
         path = Path(folder, "copy")
-        for end, entry in present.items():
-            with open(f"{path}{end}", "wb") as copy:
-                copy.writelines(blobs.stream(entry.content))
+        for end in WITH_ROWS:
+            if entry := files.get(end):
+                with open(f"{path}{end}", "wb") as copy:
+                    copy.writelines(blobs.stream(entry.content))
+        yield path
+
+
+def _closed(files: Files, blobs: Blobs) -> str | None:
+    """A reference for the database as SQLite would leave it. None if it cannot be read."""
+    if not is_whole(files):
+        return None
+    with restored(files, blobs) as path:
         try:
             with closing(sqlite3.connect(path)) as database:
                 if database.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
@@ -101,7 +174,9 @@ def _closed(files: Files, blobs: Blobs) -> str | None:
 
 def _has_header(path: str, states: tuple[Entry | None, Entry | None], blobs: Blobs) -> bool:
     copies = (entry.content for entry in states if entry and entry.type == "file")
-    return is_database(path) or any(next(blobs.stream(c), b"").startswith(_HEADER) for c in copies)
+    return is_database(path) or any(
+        next(blobs.stream(c), b"").startswith(DATABASE_HEADER) for c in copies
+    )
 
 
 def _content(entry: Entry | None) -> str | None:

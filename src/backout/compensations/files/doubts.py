@@ -12,12 +12,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from backout.compensations.files.database_writers import other_writer, written_after
 from backout.compensations.files.entry import is_folder
 from backout.compensations.files.ignoring import IGNORED_FILES, Ignored
 from backout.compensations.files.names import folders_above, is_inside, is_litter
 from backout.compensations.files.open_files import OpenFiles
 from backout.compensations.files.reach import Reach, Writes
-from backout.compensations.files.record import FileRecord, file_id
+from backout.compensations.files.record import ROWS, FileRecord, file_id
 from backout.model.change import Finding
 from backout.planning.policy import PROJECT_FILE
 from backout.store.blobs import Blobs
@@ -77,6 +78,8 @@ class Circumstances:
     """When paths were first seen to change."""
     early: Collection[str] = ()
     """The paths that are known to have changed only before the command began."""
+    written: Mapping[str, int] = field(default_factory=dict)
+    """How much each process that had a database open had written before the step."""
 
 
 class Doubts:
@@ -99,7 +102,8 @@ class Doubts:
             for folder in folders_above(record.path) if not is_litter(record.path) else ():
                 if self._is_new(folder):
                     found.setdefault(file_id(folder), "it holds what may be someone else's work")
-        return found
+        rows = (each for each in self._findings if each.kind == ROWS)
+        return found | {e.id: why for e in rows if (why := self._others_rows(e.data["path"]))}
 
     def folded(self) -> list[Finding]:
         """The findings, with a `fold` on those that share a row, and build output marked as
@@ -157,6 +161,19 @@ class Doubts:
             return "an editor was writing it at the time"
         if is_log and (record.before or not named):
             return "it is a log, and the command does not name it"
+        return None
+
+    def _others_rows(self, path: str) -> str | None:
+        """An app that only has its database open is no sign, and nor is being ignored by git."""
+        step, named = self._step, self._reach.names(path)
+        if writer := other_writer(path, self._open_files, step.written, step.callers):
+            return f"{writer} has the database open, and was writing while the step ran"
+        if written_after(path, step.ended):
+            return "another program was still writing to the database when the step ended"
+        if step.command and not named and self._reach.writes == Writes.NOTHING:
+            return "the command writes only what it names, and does not name it"
+        if not named and step.project_ignores(path.removeprefix(step.root.rstrip("/"))[1:]):
+            return f"it is under ignore in {PROJECT_FILE}, and the command does not name it"
         return None
 
     def _saved_meanwhile(self, records: list[FileRecord]) -> dict[str, str]:

@@ -35,16 +35,19 @@ class ReversalDraft:
         self.redo: list[Finding] = []
         self.preview = ""
         self.merged = False
+        self.destroys_nothing = False
+        """A database holds just what its step left, so the plan is not bound to its bytes."""
         self._overruled: list[str] = []
         self._staged = ""
 
     def reversal(self, summary: str, nothing: str = "already as before") -> Reversal:
         if not self.writes:
             return Reversal(nothing, done=True)
+        seen = () if self.destroys_nothing else filter(None, map(_seen, self.writes))
         return Reversal(
             summary=summary + ", keeping later changes" * self.merged + self._staged,
             notes=tuple(self.notes),
-            binds=fingerprint([self._overruled, *filter(None, map(_seen, self.writes))]),
+            binds=fingerprint([self._overruled, *seen]),
             redo=self.redo,
             data=self.writes,
             preview=self.preview,

@@ -11,7 +11,7 @@ from backout.store.blobs import Blobs, chunks_of, reference
 COPIED = ("file", "link", "folder")
 """The types that can be put back. Any other is known only by a fingerprint."""
 UNCOPIED_FILES = ("large", "state")
-_CLOCK_TICK_NS = 20_000_000
+CLOCK_TICK_NS = 20_000_000
 _COARSE_TICK_NS = 2_000_000_000
 
 
@@ -60,7 +60,7 @@ def differs(one: Entry | None, other: Entry | None) -> bool:
 
 def is_earlier(file_time: int, moment: int) -> bool:
     """Certainly so, though a file system's clock moves in ticks."""
-    return file_time <= moment - (_CLOCK_TICK_NS if file_time % 1_000_000_000 else _COARSE_TICK_NS)
+    return file_time <= moment - (CLOCK_TICK_NS if file_time % 1_000_000_000 else _COARSE_TICK_NS)
 
 
 def in_words(entry: Entry | None) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 
 from backout.compensations.files import databases, git
 from backout.compensations.files.by_hand import by_hand
+from backout.compensations.files.database_files import has_header
 from backout.compensations.files.entry import COPIED, Differences, Entry, is_folder, same
 from backout.compensations.files.names import in_version_control, is_inside, is_terraform_state
 from backout.compensations.files.only_copies import OnlyCopyFinder, note_losses
@@ -22,6 +23,8 @@ from backout.store.blobs import Blobs
 _NOT_COPIED = {
     "regenerable": "regenerable folders are not copied; rebuild it with its own tool",
     "large": "no copy was kept: it is over files.max_file_mb, or the store had no room",
+    "large database": "no copy was kept: it is over databases.max_mb, or the store had no room",
+    "locked": "no copy was kept: another program held the database locked",
     "git": "Backout has no copy of these records of git or another version control tool",
     "deep": "it is nested too deeply to be copied",
     "many": "no copy was kept: it holds too much",
@@ -190,9 +193,12 @@ def _uncopied(record: FileRecord, kind: str) -> Finding:
     path, old, new = record.path, record.before, record.after
     verb = "created" if old is None else "deleted" if new is None else "changed"
     label = f"{verb} {record.name}"
-    if old and old.type == "file" and not record.sidecars:
+    if kind == "large" and has_header(path):
+        kind = "large database"
+    if old and old.type == "file" and not record.sidecars and kind != "locked":
         why = "what is there now was not copied; the command sets it aside for the earlier file"
         why = _NOT_COPIED[kind] if new is None else why
+        why += " (it is over databases.max_mb, or the store is full)" * (kind == "large database")
         command = by_hand(record)
         return manual(label, why, command=command, change_id=file_id(path), details=old.content)
     # Anything else that appears may be the only copy of something that was moved.

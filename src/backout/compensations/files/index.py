@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
+from backout.compensations.files import database_files, databases
 from backout.compensations.files.entry import (
     COPIED,
     UNCOPIED_FILES,
@@ -25,10 +26,16 @@ from backout.compensations.files.entry import (
     unchanged,
 )
 from backout.compensations.files.events import Watch, Watches
-from backout.compensations.files.scan import OVER_THE_CAP, Scan, SuspectPath, TooLarge
+from backout.compensations.files.scan import (
+    OVER_THE_CAP,
+    Scan,
+    SuspectPath,
+    TooLarge,
+    indexed_stamp,
+)
 from backout.local.wire import dumps
 from backout.model.errors import StoreError
-from backout.model.settings import FileSettings
+from backout.model.settings import DatabaseSettings, FileSettings
 from backout.store.blobs import CHUNK, Blobs, PendingBlobs
 
 _KEY = "workspace = ? AND folder = ? AND name = ?"
@@ -45,17 +52,20 @@ class WorkspaceIndex:
         blobs: Blobs,
         make_room: Callable[[int], None],
         watches: Watches | None = None,
+        database_settings: Callable[[], DatabaseSettings] = DatabaseSettings,
     ) -> None:
         """`make_room` raises if the store cannot take that many more bytes. Without `watches`,
         every look is a full scan."""
         self.root, self.blobs, self.make_room = root, blobs, make_room
         self.watches = watches or Watches(budget=0)
+        self.database_settings = database_settings
         self.database = blobs.database
         self.lock = threading.Lock()
         self._home = os.path.realpath(self.database.folder.parent)
         self._rules: object = None
         self._size, self._filled = (0, 0), False
         self._uncopied: set[str] | None = None
+        self._databases: set[str] | None = None
         self.id = self._register()
 
     def warm(self, settings: FileSettings) -> None:
@@ -74,7 +84,10 @@ class WorkspaceIndex:
                 )
 
     def since(self, ticket: str, settings: FileSettings) -> Differences:
-        """What differs now from the step's before-state, or is another file than it was."""
+        """What differs now from the step's before-state, or is another file than it was.
+
+        With any file of a database come all its others, as they were at the same two moments.
+        """
         # The step has run, so no limit may keep what it did out of the ledger.
         unlimited = {"max_workspace_files": sys.maxsize, "max_workspace_mb": sys.maxsize}
         with self.lock:
@@ -84,11 +97,25 @@ class WorkspaceIndex:
                 " AND seq > (SELECT seq FROM marks WHERE ticket = ?) ORDER BY seq",
                 *(self.id, ticket),
             )
-        found: Differences = {}
-        for raw, old, new in rows:
-            path = os.path.join(self.root, os.fsdecode(raw))
-            found[path] = (found[path][0] if path in found else _entry(old), _entry(new))
-        return {path: states for path, states in found.items() if not unchanged(*states)}
+            found: Differences = {}
+            for raw, old, new in rows:
+                path = os.path.join(self.root, os.fsdecode(raw))
+                found[path] = (found[path][0] if path in found else _entry(old), _entry(new))
+            found = {path: states for path, states in found.items() if not unchanged(*states)}
+            return databases.completed(found, self.entry)
+
+    def entry(self, path: str) -> Entry | None:
+        """The path's state at the last look."""
+        folder, _, name = os.fsencode(os.path.relpath(path, self.root)).rpartition(b"/")
+        row = self.database.row(f"SELECT entry FROM files WHERE {_KEY}", self.id, folder, name)
+        return _entry(row and row[0])
+
+    def has_database(self, path: str, settings: FileSettings) -> bool:
+        """Take a fresh look, and say whether the database at this real path has a whole copy."""
+        with self.lock:
+            self._refresh(settings, self.make_room)
+            files = {end: self.entry(path + end) for end in database_files.WITH_ROWS}
+        return databases.is_whole(files)
 
     def touched(self) -> list[str]:
         """What was written since this was last asked, as far as events tell."""
@@ -111,6 +138,22 @@ class WorkspaceIndex:
             self.id,
         )
         return [os.path.normpath(os.path.join(self.root, os.fsdecode(row[0]))) for row in rows]
+
+    def database_paths(self) -> list[str]:
+        """The paths of the workspace's SQLite databases."""
+        with self.lock:
+            if self._databases is None:
+                rows = self.database.rows(
+                    "SELECT folder, name FROM files WHERE workspace = ?"
+                    " AND nullif(json_extract(entry, '$[5]'), 0) % 512 = 0",
+                    self.id,
+                )
+                self._databases = {
+                    os.path.join(self.root, os.fsdecode(os.path.join(*r))) for r in rows
+                }
+                self._databases = set(filter(database_files.has_header, self._databases))
+            self._databases = set(filter(os.path.lexists, self._databases))
+            return list(self._databases)
 
     def uncopied_files(self) -> list[str]:
         """The large ones, and Terraform state."""
@@ -137,6 +180,7 @@ class WorkspaceIndex:
         began = time.time_ns()
         with self.watches.look(self.root, afresh=afresh) as (watch, paths):
             suspects = self._scan(settings, watch, paths)
+            mains, suspects = self._without_databases(suspects)
             cap = settings.max_file_bytes
             needed = sum(each.size for each in suspects if each.size <= cap and not each.entry)
             if make_room:
@@ -144,7 +188,56 @@ class WorkspaceIndex:
             elif not self._has_room(needed):
                 cap = min(cap, CHUNK)
             self._store(suspects, cap, began, watch)
+            for main in mains:
+                self._store_database(main, settings.max_file_bytes, watch)
             self._filled = self._has_rows()
+
+    def _without_databases(self, suspects: list[SuspectPath]) -> tuple[set[str], list[SuspectPath]]:
+        """The databases that any of them belongs to, and the others."""
+        mains, others, prefix = set(), [], os.path.join(self.root, "")
+        for each in suspects:
+            main = None if each.entry else databases.holding_rows(prefix + each.path, each.size)
+            if main and not each.path.endswith("-shm"):
+                mains.add(main.removeprefix(prefix))
+            else:
+                others.append(each)
+        return mains, others
+
+    def _store_database(self, main: str, cap: int, watch: Watch | None) -> None:
+        """Its files enter the index together, as they were at one moment."""
+        (folder, name), ends = os.path.split(main), database_files.WITH_ROWS
+        known, path = (
+            self._known(folder, [name + end for end in ends]),
+            os.path.join(self.root, main),
+        )
+        edits, copies = _RowBatch(), PendingBlobs(self.blobs)
+        if self._databases is not None:
+            self._databases.add(path)
+        found = database_files.read(
+            path,
+            copies,
+            lambda size: (
+                size <= self.database_settings().max_bytes
+                and (size <= CHUNK or self._has_room(size))
+            ),
+            lambda end, status: (
+                known.get(name + end) == indexed_stamp(status, cap)
+                and databases.is_copy(self.entry(path + end))
+            ),
+        )
+        for end in ends:
+            suspect = SuspectPath(main + end, None)
+            if member := found.get(end):
+                stamp = indexed_stamp(member.status, cap) if member.settled else None
+                if member.entry:
+                    self._put(suspect, stamp, member.entry, edits)
+                if watch is not None and not stamp:
+                    watch.look_again(suspect.path)
+            elif name + end in known and not databases.is_other_than_a_file(path + end):
+                self._put(suspect, None, None, edits)
+                if watch is not None:
+                    watch.forget(suspect.path)
+        self._write(edits, copies)
 
     def _has_rows(self) -> bool:
         return bool(self.database.row("SELECT 1 FROM files WHERE workspace = ? LIMIT 1", self.id))

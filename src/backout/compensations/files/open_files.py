@@ -38,14 +38,16 @@ class OpenFiles:
 
     def holder(self, path: str, *, readers: bool = False) -> HoldingProcess | None:
         """A process that has the file open for writing, or with `readers`, at all."""
+        return next((each for each in self.holders(path) if each.writes or readers), None)
+
+    def holders(self, path: str) -> list[HoldingProcess]:
         try:
             status = os.lstat(path)
         except OSError:
-            return None
+            return []
         if not stat.S_ISREG(status.st_mode) or _is_certainly_closed(path):
-            return None
-        holders = self._by_file.get((status.st_dev, status.st_ino), ())
-        return next((each for each in holders if each.writes or readers), None)
+            return []
+        return self._by_file.get((status.st_dev, status.st_ino), [])
 
     def writer_under(self, folder: str) -> HoldingProcess | None:
         every = (each for holders in self._by_file.values() for each in holders)

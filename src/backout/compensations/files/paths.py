@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable
 
+from backout.compensations.files import database_files, databases
 from backout.compensations.files.entry import (
     Differences,
     Entry,
@@ -68,7 +69,7 @@ def capture(
                 continue
             size = os.lstat(path).st_size if os.path.lexists(path) else 0
             make_room(size if size <= settings.max_file_bytes else 0)
-            states[path] = _read(path, blobs, settings)
+            states |= _with_logs(path, blobs, settings)
             if is_folder(states[path]):
                 pending += (child.path for child in listing(path))
             parent = os.path.dirname(path)
@@ -79,8 +80,20 @@ def capture(
 
 def compare(before: States, blobs: Blobs, settings: FileSettings) -> Differences:
     with blobs.database.transaction():
-        after = {path: _read(path, blobs, settings) for path in before}
-    return {path: (old, after[path]) for path, old in before.items() if not same(old, after[path])}
+        after: States = {}
+        for path in before:
+            after |= {} if path in after else _with_logs(path, blobs, settings)
+    changed = {p: (before.get(p), new) for p, new in after.items() if not same(before.get(p), new)}
+    return databases.completed(changed, after.get)
+
+
+def _with_logs(path: str, blobs: Blobs, settings: FileSettings) -> States:
+    """A database's newest rows may be only in its log."""
+    if not database_files.has_header(path):
+        return {path: _read(path, blobs, settings)}
+    found = database_files.read(path, blobs, lambda size: size <= settings.max_file_bytes)
+    states: States = {path + end: None for end in database_files.WITH_ROWS}
+    return states | {path + end: each.entry for end, each in found.items()}
 
 
 def _read(path: str, blobs: Blobs, settings: FileSettings) -> Entry | None:

@@ -12,6 +12,8 @@ from backout.model.text import count, one_line
 from backout.planning.selection import MOVE
 
 FOLLOWERS = "file:followers"
+ROWS = "sqlite:database"
+"""The kind of a change to a database's rows. It has the id of the database's file."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,11 @@ class FileRecord:
     @property
     def name(self) -> str:
         return display(self.root, self.path)
+
+    @property
+    def files(self) -> Differences:
+        """Its own states and its logs', by the ends of their names."""
+        return {"": (self.before, self.after), **(self.sidecars or {})}
 
     def finding(self, *notes: str) -> Finding:
         effect, label, reverse = self._words()
@@ -175,16 +182,20 @@ def records_of(finding: Finding) -> list[FileRecord]:
             *(FileRecord(move.root, path, entry, None) for path, entry in move.at(move.source)),
             *(FileRecord(move.root, path, None, entry) for path, entry in move.at(move.path)),
         ]
-    if finding.kind != "file":
+    if finding.kind == ROWS and (logs := _differences(finding.data["files"])):
+        main = logs.pop("")
+        record = FileRecord(finding.data["root"], finding.data["path"], *main, sidecars=logs)
+    elif finding.kind == "file":
+        record = FileRecord.of(finding)
+    else:
         return []
-    record = FileRecord.of(finding)
     beside = (record.sidecars or {}).items()
     return [record, *(FileRecord(record.root, record.path + end, *both) for end, both in beside)]
 
 
 def paths_of(finding: Finding) -> list[str]:
     """Undoing it writes to these, and to what is under them."""
-    data = finding.data if is_file_kind(finding.kind) else {}
+    data = finding.data if is_file_kind(finding.kind) or finding.kind == ROWS else {}
     return [data[name] for name in ("source", "path") if name in data]
 
 

@@ -28,7 +28,7 @@ from backout.model.text import one_line
 Known = Callable[[str, list[str] | None], dict[str, str | None]]
 """For a folder, the index's stamp of each of those names, or of all its names. A stamp of None
 means that the path must be read again."""
-OVER_THE_CAP = " large"
+OVER_THE_CAP = " over"
 """Ends the stamp of a file that is too large to copy, so that a change of the cap takes effect."""
 _Children = Iterable[tuple[str, bool]]
 """Each name, and whether it is a folder."""
@@ -111,10 +111,7 @@ class Scan:
             size = status.st_size if stat.S_ISREG(status.st_mode) else 0
             entry = self._uncopied(path, name, status)
             entry = entry and entry.of(self._prefix + path, status)
-            now = f"{entry.type} {entry.content} {entry.born}" if entry else stamp(status)
-            now = f"{status.st_ino} {now}"  # So a row without an inode is read again.
-            if size > self._cap:
-                now += OVER_THE_CAP
+            now = indexed_stamp(status, self._cap, entry)
             indexed = name in known
             differs = known.pop(name, None) != now
             if differs:
@@ -200,6 +197,13 @@ class Scan:
 
 class TooLarge(BackoutError):
     """The workspace is over a limit."""
+
+
+def indexed_stamp(status: os.stat_result, cap: int, uncopied: Entry | None = None) -> str:
+    now = f"{uncopied.type} {uncopied.content} {uncopied.born}" if uncopied else stamp(status)
+    over = stat.S_ISREG(status.st_mode) and status.st_size > cap
+    # With the inode, so that a row without one is read again.
+    return f"{status.st_ino} {now}{OVER_THE_CAP * over}"
 
 
 def deep_folder(top: str) -> Entry:

@@ -4,21 +4,32 @@ import os
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
+from itertools import takewhile
 
 from backout.compensations.base import LiveUser, Reversal
 from backout.compensations.context import Context
 from backout.compensations.files import databases
 from backout.compensations.files.by_hand import by_hand
+from backout.compensations.files.database_files import has_pages
+from backout.compensations.files.databases import Files
 from backout.compensations.files.draft import ReversalDraft
 from backout.compensations.files.entry import in_words, is_folder, same
 from backout.compensations.files.hunks import Edit, Indivisible, read_text
 from backout.compensations.files.names import in_version_control, is_real_folder, spelled
 from backout.compensations.files.open_files import OpenFiles
-from backout.compensations.files.record import FOLLOWERS, FileRecord, FollowersRecord
+from backout.compensations.files.record import (
+    FOLLOWERS,
+    ROWS,
+    FileRecord,
+    FollowersRecord,
+    file_id,
+    records_of,
+)
 from backout.compensations.files.wanted import Overlap, content_diff
 from backout.compensations.files.writes import DiskCompensation
 from backout.model.change import Finding
 from backout.model.errors import Conflict, FirmConflict, LeftAlone
+from backout.store.blobs import Blobs
 
 
 class FileCompensation(DiskCompensation):
@@ -28,8 +39,8 @@ class FileCompensation(DiskCompensation):
         record, draft = FileRecord.of(change), ReversalDraft(context, force=force)
         _refuse_a_part(record, draft)
         draft.check_branch(record)
-        if record.sidecars or _has_logs_now(record, draft):
-            _take_out_of_database(record, draft)
+        if record.sidecars or _has_logs_now(record, draft) or _had_rows_changed(record, context):
+            _take_out_of_database(record, draft, _rows_going_first(change, context))
         else:
             draft.take_out(record)
         draft.mind_the_index(record)
@@ -106,17 +117,43 @@ def _has_logs_now(record: FileRecord, draft: ReversalDraft) -> bool:
     return databases.is_database(real) or os.path.lexists(f"{real}-wal")
 
 
-def _take_out_of_database(record: FileRecord, draft: ReversalDraft) -> None:
+def _had_rows_changed(record: FileRecord, context: Context) -> bool:
+    """An undo by rows brings back what a step left in a database, but not the same bytes."""
+    before, after = record.before, record.after
+    if not (after and has_pages(after.size)) or (before and before.content == after.content):
+        return False
+    return any(each.kind == ROWS for each in context.recorded(file_id(record.path)))
+
+
+def _rows_going_first(change: Finding, context: Context) -> list[Finding]:
+    """While a plan is made: the changes of rows that will be undone just before, newest first."""
+    chosen = [each.change for each in context.chosen(change.id)]
+    newer = chosen[: chosen.index(change)] if change in chosen else []
+    return list(takewhile(lambda each: each.kind == ROWS, reversed(newer)))[::-1]
+
+
+def _will_be(found: Files, wanted: Files, rows: list[Finding], blobs: Blobs) -> bool:
+    for each in rows:
+        if not (records := records_of(each)):
+            return True  # It is checked again once they are undone.
+        earlier, later = databases.sides(records[0].files)
+        if databases.hold_the_same(found, later, blobs):
+            found = earlier
+    return databases.hold_the_same(found, wanted, blobs)
+
+
+def _take_out_of_database(record: FileRecord, draft: ReversalDraft, rows: list[Finding]) -> None:
     ends, blobs = (*databases.SIDECARS, ""), draft.blobs
-    states = {"": (record.before, record.after), **(record.sidecars or {})}
-    before, after = ({end: both[side] for end, both in states.items()} for side in (0, 1))
+    before, after = databases.sides(record.files)
     for end in reversed(ends):
         draft.refuse_if_open(record.path + end)
     found = {end: draft.look(record, end) for end in ends}
     main, old = found[""], record.before
     if databases.same_rows(found, before, blobs) and (main and main.mode) == (old and old.mode):
         return
-    if not databases.same_rows(found, after, blobs):
+    if _will_be(found, after, rows, blobs):
+        draft.destroys_nothing = True
+    else:
         draft.overrule("changed since the step, and a database cannot be merged", main)
     if any(entry and entry.type != "file" for entry in found.values()):
         raise FirmConflict("No copy of what is there now can be kept. Move it away first.")

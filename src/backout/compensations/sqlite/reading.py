@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import groupby, islice
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
@@ -16,6 +17,7 @@ from backout.model.base import Payload
 Row = tuple[Any, ...]
 ROWID = "rowid"
 _WORD = re.compile(r"""--.*|/\*(?s:.*?)\*/|(?:"[^"]*")+|(?:'[^']*')+|(?:`[^`]*`)+|\[.*?]|\w+|\S""")
+_CONSTANT = re.compile(r"[-+]?[\d.]+(e[-+]?\d+)?|x?('[^']*')+|\"[^\"]*\"|true|false", re.IGNORECASE)
 _FOLD = str.maketrans("ABCDEFGHIJKLMNOPQRSTUVWXYZ", "abcdefghijklmnopqrstuvwxyz")
 _TEXT_SEARCH, _TREES = ("fts3", "fts4", "fts5"), ("rtree", "rtree_i32")
 
@@ -62,7 +64,8 @@ class ForeignKey(NamedTuple):
 
 
 class UniqueKey(NamedTuple):
-    index: str
+    name: str
+    """Its index's."""
     columns: tuple[str | None, ...]
     """None stands for an expression."""
     collations: tuple[str, ...]
@@ -186,6 +189,18 @@ def bound(value: Any, encoding: str) -> tuple[str, Any]:
     if isinstance(value, str) and not value.isascii() and re.search("[\ud800-\udfff]", value):
         return f"CAST(x'{value.encode(encoding, _errors(encoding)).hex()}' AS TEXT) || ?", ""
     return "?", value
+
+
+@lru_cache(1000)
+def fill(column: Column) -> Any:
+    """What a row that gives the column no value has there, if that is a constant. Else None."""
+    if not _CONSTANT.fullmatch(column.default or ""):
+        return None
+    with private(":memory:") as model, suppress(apsw.SQLError, UnicodeError):
+        declared = quoted(column.type) if column.type else ""
+        model.execute(f"CREATE TABLE t (c {declared} DEFAULT {column.default})")
+        return model.execute("INSERT INTO t DEFAULT VALUES; SELECT c FROM t").get
+    return None
 
 
 def _errors(encoding: str) -> str:

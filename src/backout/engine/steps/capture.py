@@ -1,5 +1,6 @@
 """A step's files: their state before it runs, and what it changed."""
 
+import os
 import time
 from collections import defaultdict
 from collections.abc import Collection, Mapping
@@ -8,7 +9,9 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
-from backout.compensations.files import git, paths
+from backout.compensations.files import databases, git, paths
+from backout.compensations.files.database_files import WITH_ROWS
+from backout.compensations.files.database_writers import bytes_written
 from backout.compensations.files.entry import (
     Differences,
     States,
@@ -22,7 +25,8 @@ from backout.compensations.files.findings import file_findings, marked_if_outsid
 from backout.compensations.files.index import WorkspaceIndex
 from backout.compensations.files.names import is_inside
 from backout.compensations.files.only_copies import OnlyCopyFinder
-from backout.compensations.files.record import FileRecord, file_id, records_of
+from backout.compensations.files.open_files import OpenFiles
+from backout.compensations.files.record import ROWS, FileRecord, file_id, records_of
 from backout.compensations.files.repository import REPOSITORY
 from backout.compensations.files.write import discard_temporary
 from backout.engine.path_locks import PathLocks
@@ -58,6 +62,12 @@ class Capture:
     def warm(self, workspace: str) -> None:
         self.index(workspace).warm(self.runtime.settings().files)
 
+    def has_database(self, workspace: str, path: str) -> bool:
+        """Whether a shell step that began now would have a copy of the SQLite database there."""
+        return self.index(workspace).has_database(
+            os.path.realpath(path), self.runtime.settings().files
+        )
+
     @property
     def is_scanning(self) -> bool:
         return any(index.lock.locked() for index in self._indexes.copy().values())
@@ -87,6 +97,7 @@ class Capture:
             "heads": heads,
             "git": self.git_records.before(repositories, heads),
             "places": places,
+            "written": bytes_written(index.database_paths(), OpenFiles()),
         }
         return {**records, "root": read_entry(workspace, None, 0), "began": began}
 
@@ -147,10 +158,26 @@ class Capture:
         whole = {each.path for each in repositories}
         heads = {each: head for each, head in (heads or {}).items() if f"{each}/.git" not in whole}
         found = file_findings(workspace, differences, heads, self.store.blobs, **more)
+        found = [each for change in found for each in self._by_rows(ticket, workspace, change)]
         kept = [marked_if_outside(workspace, each.finding()) for each in repositories]
         ids = {each.id for each in kept}
         # Undone last, once the folder around it is back.
         return kept + [each for each in found if each.reversible or each.id not in ids]
+
+    def _by_rows(self, ticket: Ticket, workspace: str, change: Finding) -> list[Finding]:
+        blobs = self.store.blobs
+        if change.kind != "file" or not databases.may_have_rows(FileRecord.of(change), blobs):
+            return [change]
+        from backout.compensations.sqlite import watch  # Few steps need apsw loaded.
+
+        found, others = watch.by_rows(change, blobs), list[Finding]()
+        for other in self._neighbours(ticket, workspace):
+            with suppress(Damaged):
+                known = self._changes(other, inferred=self._is_detached(ticket))
+                others += (each for each in known if (each.kind, each.id) == (ROWS, change.id))
+        if others and found and found[0].kind == ROWS:
+            found[:1] = watch.without_others(found[0], others, blobs)
+        return found
 
     def release(self, ticket: str, order: Order, workspace: str) -> None:
         self.git_records.release(ticket, order.task)
@@ -160,7 +187,11 @@ class Capture:
     def index(self, workspace: str) -> WorkspaceIndex:
         if workspace not in self._indexes:
             made = WorkspaceIndex(
-                workspace, self.store.blobs, self.runtime.make_room, self._watches
+                workspace,
+                self.store.blobs,
+                self.runtime.make_room,
+                self._watches,
+                lambda: self.runtime.settings().databases,
             )
             self._indexes.setdefault(workspace, made)
         return self._indexes[workspace]
@@ -171,8 +202,7 @@ class Capture:
         """Drop what other steps are known to have done meanwhile, and say what they may have."""
         exact: dict[str, list[FileRecord]] = defaultdict(list)
         suspect: set[str] = set()
-        # A background step outlasts later steps, and is known to be one only after its claim.
-        detached = (self.store.tickets.find(ticket.id) or ticket).order.detached
+        detached = self._is_detached(ticket)
         for other in self._neighbours(ticket, workspace):
             inferring = other.order.paths is None and not other.order.rollback
             if inferring and not (detached and other.result):
@@ -180,31 +210,27 @@ class Capture:
             elif other.result is None:
                 suspect.update(other.order.paths or ())
             try:
-                for record in self._records(other, inferred=detached):
-                    exact[record.path].append(record)
+                for change in self._changes(other, inferred=detached):
+                    suspect.update([change.data["path"]] if change.kind == ROWS else ())
+                    for record in records_of(change):
+                        exact[record.path].append(record)
             except Damaged:
                 suspect |= differences.keys()
         for path in exact.keys() & differences.keys():
-            old, new = differences[path]
-            theirs = exact[path]
-            if not all(same(one.after, next.before) for one, next in pairwise(theirs)):
-                continue
-            came_first, came_last = same(old, theirs[0].before), same(new, theirs[-1].after)
-            if came_first and came_last:
-                del differences[path]
-            elif came_first or came_last:
-                differences[path] = (
-                    (theirs[-1].after, new) if came_first else (old, theirs[0].before)
-                )
+            if path in differences and databases.database_of(path) not in differences:
+                _take_out(path, differences, exact[path])
         return {file_id(path) for path in (suspect | exact.keys()) & differences.keys()}
 
-    def _records(self, other: Ticket, *, inferred: bool) -> list[FileRecord]:
+    def _is_detached(self, ticket: Ticket) -> bool:
+        """A background step outlasts later steps, and is known to be one only after its claim."""
+        return (self.store.tickets.find(ticket.id) or ticket).order.detached
+
+    def _changes(self, other: Ticket, *, inferred: bool) -> list[Finding]:
         task, changes = other.order.task, self.store.changes
         return [
-            record
+            changes.finding(task, change.item)
             for change in changes.of_step(task, other.start.step if other.start else 0)
             if change.id.startswith("file:") and (inferred or INFERRED not in change.notes)
-            for record in records_of(changes.finding(task, change.item))
         ]
 
     def _neighbours(self, ticket: Ticket, workspace: str) -> list[Ticket]:
@@ -217,6 +243,27 @@ class Capture:
                 if is_inside(theirs, workspace) or is_inside(workspace, theirs):
                     found.append(other)
         return sorted(found, key=lambda other: other.claimed or 0)
+
+
+def _take_out(path: str, differences: Differences, theirs: list[FileRecord]) -> None:
+    """Leave only what came before or after their changes. A database's files go together."""
+
+    def alike(one: databases.Files, other: databases.Files) -> bool:
+        return all(same(one.get(end), other.get(end)) for end in WITH_ROWS)
+
+    ends = [end for end in ("", *databases.SIDECARS) if path + end in differences]
+    old, new = databases.sides({end: differences[path + end] for end in ends})
+    states = [databases.sides(each.files) for each in theirs]
+    if not all(alike(one[1], next[0]) for one, next in pairwise(states)):
+        return
+    first, last = states[0][0], states[-1][1]
+    came_first, came_last = alike(old, first), alike(new, last)
+    if came_first and came_last:
+        for end in ends:
+            del differences[path + end]
+    elif came_first or came_last:
+        start, finish = (last, new) if came_first else (old, first)
+        differences |= {path + e: (start.get(e), finish.get(e)) for e in {*start, *finish}}
 
 
 def _without_state_folders(differences: Differences) -> Differences:

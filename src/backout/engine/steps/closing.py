@@ -115,6 +115,7 @@ class Closing:
             ended=ended,
             began=ending.began,
             early=captured.early,
+            written=ticket.before.get("written", {}),
             touched=self.capture.prompts.touched(ticket.id),
             detached=order.detached or ending.detached,
             callers=[each.pid for each in order.processes],

@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from backout.compensations.files import paths
+from backout.compensations.files.databases import database_of
 from backout.compensations.files.doubts import BEFORE_IT_BEGAN
 from backout.compensations.files.entry import Differences, Entry, revive, same, stamp, unchanged
 from backout.compensations.files.index import WorkspaceIndex
@@ -100,15 +101,15 @@ class Prompts:
 
     def narrow_command(self, ticket: Ticket, differences: Differences) -> dict[str, str]:
         """Starts each change from what the command found. Returns why any path is doubtful."""
-        doubts = {}
-        for path, states in ticket.before.get("early", {}).items():
+        since = dict(differences)
+        for path, states in (early := ticket.before.get("early", {})).items():
             old, found = map(revive, states)
-            now = differences[path][1] if path in differences else old
-            if unchanged(found, now):
-                doubts[path] = BEFORE_IT_BEGAN
-            else:
-                differences[path] = found, now
-        return doubts
+            since[path] = found, differences[path][1] if path in differences else old
+        # A database's files make sense only as they were at one moment.
+        written = {database_of(path) or path for path in since if not unchanged(*since[path])}
+        own = {path for path in early if (database_of(path) or path) in written}
+        differences |= {path: since[path] for path in own}
+        return dict.fromkeys(early.keys() - own, BEFORE_IT_BEGAN)
 
     def narrow_edit(self, ticket: Ticket, differences: Differences) -> dict[str, str]:
         """The same for an edit tool."""
