@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks import commands, report, tasks, terraform
+from benchmarks import commands, databases, report, tasks, terraform
 from benchmarks.bench import FULL, QUICK, TINY, Bench
 
 ROWS = {
@@ -24,17 +24,21 @@ ROWS = {
     "undo": tasks.undo,
     "terraform": terraform.updates,
     "terraform-aws": terraform.aws_updates,
+    "postgres": databases.postgres,
+    "sqlite": databases.sqlite,
     "step": tasks.step,
     "log": tasks.log,
     "store": tasks.store,
     "memory": commands.memory,
 }
+IF_NAMED = ("terraform", "postgres", "sqlite")
+"""Rows that `--tiny` leaves out by itself."""
 PAGE = Path(__file__).parents[1] / "docs/reference/performance.md"
 
 
 def main():
     options = _options()
-    usual = [name for name in ROWS if not name.startswith("terraform") or options.sizes != TINY]
+    usual = [name for name in ROWS if not name.startswith(IF_NAMED) or options.sizes != TINY]
     chosen = [ROWS[name] for name in options.rows or ([] if options.module else usual)]
     if options.module:
         chosen.append(partial(terraform.module, source=options.module, inputs=options.inputs))
@@ -50,7 +54,10 @@ def _options():
     size = {"dest": "sizes", "action": "store_const", "default": FULL}
     parser.add_argument("--quick", **size, const=QUICK, help="at about a tenth of the sizes")
     parser.add_argument(
-        "--tiny", **size, const=TINY, help="only to see that it works; terraform only if named"
+        "--tiny",
+        **size,
+        const=TINY,
+        help="only to see that it works; terraform and databases only if named",
     )
     parser.add_argument(
         "--docs",

@@ -33,11 +33,12 @@ class Sizes:
     long_task: int
     large_file_mb: int
     applies: int
+    database_rows: int
 
 
-FULL = Sizes((1_000, 10_000, 100_000), 30, 5, 3, 1_000, 5_000, 1_000, 5)
-QUICK = Sizes((100, 1_000, 10_000), 10, 2, 1, 100, 300, 100, 3)
-TINY = Sizes((5, 10, 20), 1, 1, 1, 3, 10, 2, 1)
+FULL = Sizes((1_000, 10_000, 100_000), 30, 5, 3, 1_000, 5_000, 1_000, 5, 2_000_000)
+QUICK = Sizes((100, 1_000, 10_000), 10, 2, 1, 100, 300, 100, 3, 200_000)
+TINY = Sizes((5, 10, 20), 1, 1, 1, 3, 10, 2, 1, 2_000)
 
 
 def once(measure):

@@ -162,7 +162,8 @@ def test_partitions_heirs_unlogged_and_odd_tables(db):
         """INSERT INTO "a b"."q""t" VALUES (repeat('long', 600000))"""
     )
     found = db.step(
-        'UPDATE p SET n = 2; DELETE FROM base; TRUNCATE "a b"."q""t"; INSERT INTO bare DEFAULT VALUES'
+        'UPDATE p SET n = 2; DELETE FROM base; TRUNCATE "a b"."q""t";'
+        "INSERT INTO bare DEFAULT VALUES"
     )
     assert db.rows(found) == {
         "p1": once((("1",), None)),
@@ -225,7 +226,7 @@ def test_what_cannot_be_copied_is_said(db):
     )
     db.database.admin.sql(
         "CREATE TABLE theirs AS SELECT 1 n; CREATE FOREIGN DATA WRAPPER none;"
-        "CREATE SERVER nowhere FOREIGN DATA WRAPPER none; CREATE FOREIGN TABLE far () SERVER nowhere;"
+        "CREATE SERVER away FOREIGN DATA WRAPPER none; CREATE FOREIGN TABLE far () SERVER away;"
         "CREATE EXTENSION citext; CREATE TABLE extra (); ALTER EXTENSION citext ADD TABLE extra"
     )
     assert db.before().left_out == (

@@ -20,7 +20,7 @@ _Side = tuple[rows.Table, Chunks | None]
 
 def compare(address: Address, old: Copy | None, new: Copy | None, blobs: Blobs) -> DatabaseRecord:
     """None is an absent database."""
-    before, after = (copy and read_catalog(blobs, copy.catalog) for copy in (old, new))
+    before, after = (read_catalog(blobs, copy.catalog) if copy else None for copy in (old, new))
     ids = pair(before, after) if before and after and before is not after else {}
     same = _untouched(old, new)
     olds, news = _sides(old, before, ids, same), _sides(new, after, {}, same)

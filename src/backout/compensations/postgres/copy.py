@@ -154,7 +154,8 @@ class Copier:
             ref, schema = self._schema()
             fills = row_shapes.read_fills(link, schema)
         found = fingerprints.of_chunks(link, [(each, sizes[each.oid][0]) for each in copied])
-        self._text, tables, queries = 0, {}, {}
+        queries: dict[int, str] = {}
+        self._text, tables = 0, {}
         for each in copied:
             layout = f"{each.layout} {ref[7:] if each.by_catalog else ''}"
             earlier = base.tables.get(each.oid) if base else None

@@ -318,6 +318,7 @@ async def _open(url: Url) -> Any:
 
 async def _attempt(url: Url, encrypted: bool) -> Any:
     import asyncpg
+    from asyncpg.connect_utils import SessionAttribute
 
     # For any of these that is left out, asyncpg would read this process's environment.
     return await asyncpg.connect(
@@ -328,7 +329,7 @@ async def _attempt(url: Url, encrypted: bool) -> Any:
         database=url.database,
         ssl=encrypted and _tls(url.tls),
         direct_tls=encrypted and url.tls.get("sslnegotiation") == "direct",
-        target_session_attrs="any",
+        target_session_attrs=SessionAttribute.any,
         statement_cache_size=0,
         server_settings={"application_name": APPLICATION},
     )
