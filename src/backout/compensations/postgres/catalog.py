@@ -15,6 +15,8 @@ from backout.model.base import Payload
 
 KEYS = ("primary key", "unique constraint", "exclusion constraint")
 CONSTRAINTS = (*KEYS, "foreign key", "check")
+OPTION = "option "
+"""Starts the name of a fact that is a storage option."""
 
 
 class Thing(Payload):
@@ -40,6 +42,8 @@ class Thing(Payload):
     """A function's types, or the role that a setting is for."""
 
     def with_ids(self, ids: Mapping[str, str]) -> "Thing":
+        if ids.keys().isdisjoint((self.id, self.parent, *self.needs, *self.columns)):
+            return self
         update: dict[str, Any] = {"id": ids.get(self.id, self.id)}
         update["parent"] = ids.get(self.parent, self.parent)
         for key in ("needs", "columns", "references"):
@@ -125,6 +129,7 @@ class Catalog(Payload):
         return Catalog.model_construct(**fields | {"things": tuple(things)})
 
     def with_ids(self, ids: Mapping[str, str]) -> "Catalog":
+        ids = {old: new for old, new in ids.items() if old != new}
         return self.of(thing.with_ids(ids) for thing in self.things)
 
     @cached_property
@@ -245,6 +250,9 @@ def read(link: Link) -> Catalog:
         for query in (*catalog_sql.THINGS, catalog_sql.others(link.version)):
             for (text,) in link.rows(query):
                 thing = json.loads(text)
+                for option in json.loads(thing["facts"].pop("options", "[]")):
+                    key, _, value = option.partition("=")
+                    thing["facts"][OPTION + key] = value
                 found.setdefault(thing["id"], thing)
         dependencies = link.rows(catalog_sql.DEPENDENCIES)
         comments = link.rows(catalog_sql.COMMENTS)
@@ -283,12 +291,16 @@ def _linked(found: dict[str, dict[str, Any]], dependencies: list[Any]) -> Iterat
         if how in "na" and (user := resolve(id)) and (used := resolve(other)):
             kind = found[user]["kind"]
             owns = how == "a" and kind == "sequence"
-            if not owns and not (kind == "extension" and id != user):
+            # A foreign key has a part for each partition that it refers to.
+            if not owns and not (kind in ("extension", "foreign key") and id != user):
                 # A type's columns come and go with it.
                 is_part = kind == "field"
                 needs[found[user]["parent"] if is_part else user].add(used)
     for id, thing in found.items():
         wanted = needs[id] | {resolve(each) for each in thing.get("references", ())}
+        if thing["kind"] in ("primary key", "identity"):
+            filled = (*thing.get("columns", ()), *thing.get("references", ()))
+            wanted |= {rule for each in filled if (rule := f"not null:{each}") in found}
         own = {each for each in wanted if found.get(each, {}).get("parent") == id}
         yield thing | {"needs": sorted(wanted - own - {id, thing.get("parent"), ""})}
 
@@ -306,7 +318,7 @@ def pair(before: Catalog, after: Catalog) -> dict[str, str]:
         parent = "" if thing.kind == "extension" else ids.get(thing.parent, thing.parent)
         if thing.kind == "identity":
             return (thing.kind, *(ids.get(id, id) for id in thing.references))
-        detail: object = thing.arguments, thing.hints.get("noun")
+        detail: object = thing.arguments, thing.hints.get("noun"), thing.hints.get("generated")
         if thing.kind == "table":
             detail = thing.definition
         elif thing.kind == "inheritance":

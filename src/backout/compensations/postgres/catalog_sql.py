@@ -55,7 +55,8 @@ def _shape(row: str, *but: str) -> str:
 
 
 def _column_ids(table: str, numbers: str) -> str:
-    return f"ARRAY(SELECT format('pg_class:%s:%s', {table}, n) FROM unnest({numbers}) n)"
+    id = f"format('pg_class:%s:%s', {table}, n)"
+    return f"ARRAY(SELECT {id} FROM unnest({numbers}) n WHERE n > 0)"
 
 
 def _collation(own: str, usual: str) -> str:
@@ -160,7 +161,8 @@ THINGS = [
                 CASE relreplident WHEN 'f' THEN 'FULL' WHEN 'n' THEN 'NOTHING' END END,
             'access method', (SELECT amname FROM pg_am WHERE oid = relam AND amname <> 'heap'),
             'row type', nullif(reloftype, 0)::regtype::text""",
-        hints=f"'populated', {_flag('''relkind = 'm' AND relispopulated''')}",
+        hints=f"""'populated', {_flag("relkind = 'm' AND relispopulated")},
+            'tidy', CASE WHEN relkind IN ('v', 'm') THEN md5(pg_get_viewdef(oid, true)) END""",
     ),
     _things(
         f"{_COLUMNS} WHERE relkind IN ('r', 'p', 'v', 'm', 'c') ORDER BY attrelid, attnum",
@@ -175,9 +177,10 @@ THINGS = [
         facts=f"""{_grants("relowner", "attacl")},
             'statistics', nullif(attstattarget, -1)::text, 'options', to_json(attoptions)::text,
             'storage', CASE WHEN relkind <> 'v' THEN nullif(attstorage, typstorage)::text END,
-            'compression', CASE attcompression WHEN 'p' THEN 'pglz' WHEN 'l' THEN 'lz4' END""",
+            'compression', CASE attcompression WHEN 'p' THEN 'pglz' WHEN 'l' THEN 'lz4' END,
+            'inherited', {_flag("attinhcount > 0")}""",
         hints=f"""'type', format_type(atttypid, atttypmod), 'storage', typstorage::text,
-            'generated', {_flag("attgenerated <> ''")}, 'inherited', {_flag("attinhcount > 0")},
+            'generated', {_flag("attgenerated <> ''")},
             'local', {_flag("attinhcount > 0 AND attislocal")}""",
     ),
     _things(
@@ -191,9 +194,8 @@ THINGS = [
         f"'not null:' || {_COLUMN_ID}", "'not null'", _COLUMN_ID, "''",
         facts=f"""'constraint name', conname, 'not valid', {_flag("NOT convalidated")},
             'no inherit', {_flag("connoinherit")},
-            'comment', CASE WHEN k.oid IS NOT NULL THEN obj_description(k.oid, 'pg_constraint') END
-            """,
-        hints=f"""'inherited', {_flag('''EXISTS (SELECT FROM pg_inherits JOIN pg_attribute p
+            'comment', CASE WHEN k.oid IS NOT NULL THEN obj_description(k.oid, 'pg_constraint') END,
+            'inherited', {_flag('''EXISTS (SELECT FROM pg_inherits JOIN pg_attribute p
             ON p.attrelid = inhparent WHERE inhrelid = c.oid AND p.attname = a.attname
             AND p.attnotnull)''')}""",
     ),
@@ -240,9 +242,10 @@ THINGS = [
             "coninhcount"),
         columns=_column_ids("conrelid", "conkey"), references=_column_ids("confrelid", "confkey"),
         facts=f"""{_storage("x")}, {_INDEX_FACTS}, 'not valid', {_flag("NOT convalidated")},
-            'index comment', CASE WHEN x.oid IS NOT NULL THEN obj_description(x.oid, 'pg_class') END
-            """,
-        hints=f"'inherited', {_flag('coninhcount > 0')}",
+            'index comment', CASE WHEN x.oid IS NOT NULL THEN obj_description(x.oid, 'pg_class') END,
+            'inherited', {_flag("coninhcount > 0")}""",
+        hints="""'tidy', CASE contype WHEN 'c'
+            THEN md5(regexp_replace(pg_get_constraintdef(k.oid, true), ' NOT VALID$', '')) END""",
     ),
     _things(
         f"""pg_index i JOIN pg_class c ON c.oid = indexrelid WHERE {_RELATION} AND NOT EXISTS (
@@ -252,11 +255,11 @@ THINGS = [
         definition="pg_get_indexdef(c.oid)",
         shape=f"md5(concat(reloptions, {_shape('i', 'indisclustered', 'indisreplident')}))",
         columns=_column_ids("indrelid", "(indkey::int2[])[0:indnkeyatts - 1]"),
-        facts=f"""{_INDEX_FACTS},
+        facts=f"""{_INDEX_FACTS}, 'inherited', {_flag("relispartition")},
             'tablespace', (SELECT spcname FROM pg_tablespace WHERE oid = reltablespace)""",
-        hints=f"""'inherited', {_flag("relispartition")},
-            'unique', {_flag("indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL")}
-            """,
+        hints="'tidy', CASE WHEN indpred IS NOT NULL THEN md5(pg_get_indexdef(c.oid, 0, true)) END,"
+        " 'unique', "
+        + _flag("indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL"),
     ),
     _things(
         f"""pg_proc p WHERE oid >= {_FIRST_OID} AND pronamespace IN {_OURS} AND prokind <> 'a'
