@@ -14,8 +14,12 @@ _SECRET_WORD = (
 _VALUE = r"""(?:"(?:[^"\\]|\\.)*"|'[^']*'|[^\s"';&|]+)+"""
 _SECRET_NAME = re.compile(rf"{_SECRET_WORD}|(?:^|_)(?:key|pass|pwd|auth|dsn)(?:_|$)", re.I)
 _PUBLIC_NAME = re.compile(r"^(?:PWD|SSH_AUTH_SOCK)$|_(?:FILE|PATH|DIR|URI|CREDENTIALS)$")
-_URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,200}:)[^\s/@]+(?=@)")
+_URL_PASSWORD = re.compile(r"""(://[^\s/:]{0,200}:)[^\s/@]+(?:@[^\s/@"',;]*)*(?=@)""")
+_UNESCAPED_PASSWORD = re.compile(r"(\bpostg[\w+]{1,30}://[^\s/:]{0,200}:)(?!\d+/)\S{1,200}(?=@)")
+_PASSWORD_OPTION = re.compile(r"(?:^|[?&;\s])(?:ssl)?password\s*=", re.I)
+"""In a URL's query, or in a connection string."""
 _SECRETS = [
+    _UNESCAPED_PASSWORD,
     _URL_PASSWORD,
     re.compile(
         rf"((?<![\w-])--?[\w-]{{0,40}}{_SECRET_WORD}(?:-string|-binary|-value)?[= ]+)(?!-){_VALUE}",
@@ -49,7 +53,8 @@ _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u20
 def is_secret_variable(name: str, value: str) -> bool:
     """Whether an environment variable looks like it holds a secret."""
     named = _SECRET_NAME.search(name) and not _PUBLIC_NAME.search(name)
-    return bool(named or _URL_PASSWORD.search(value))
+    forms = _URL_PASSWORD, _UNESCAPED_PASSWORD, _PASSWORD_OPTION
+    return bool(named) or any(form.search(value) for form in forms)
 
 
 def hide_values(text: str, env: Mapping[str, str] | None) -> str:

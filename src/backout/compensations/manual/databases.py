@@ -2,14 +2,17 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterator
 from itertools import chain
 
 from backout.compensations.manual.inputs import Source
 from backout.compensations.manual.rules import ProgramUse, Rule, SideEffect
 from backout.local.sql_text import TEST_DATABASE, SqlReader
 
-_NO_COPY = "Backout copies a database only if it is a file in the workspace."
+_NO_COPY = (
+    "Backout copies only SQLite files in the workspace and registered PostgreSQL databases, "
+    "and could not show that this was one."
+)
 _NOISE = re.compile(r"'[^']*'|--[^\n]*|/\*[^*]*\*/")
 _SQL_READ = re.compile(
     r"\s*(?:$|select\b|show\b|desc(?:ribe)?\b|explain\b|with\b|table\b|use\b|pragma\s+\w+\s*(?:\(|$)"
@@ -25,7 +28,9 @@ _INCLUDE = re.compile(
     re.I | re.M,
 )
 _INCLUDE_HINT = re.compile(r"\\i|\\\. |source |\.read |:r ")
-_IN_A_FILE = ("sqlite3", "duckdb")
+IN_A_FILE = ("sqlite3", "duckdb")
+FILE_CLIENT_OPTIONS = "-init -f -cmd -separator -newline -nullvalue -vfs -c -s"
+"""Their options that take a value."""
 _FILE_OPTIONS = {
     "psql": ("-f", "--file"),
     "cqlsh": ("-f", "--file"),
@@ -100,24 +105,14 @@ def _changed(use: ProgramUse, *, destroys: bool, suggestion: list[str] | None = 
 def _sql(use: ProgramUse) -> SideEffect | None:
     if use.has("-readonly") or (use.name == "psql" and use.has("-l --list")):
         return None
-    place, command = use.place, use.command
-    files = use.values(*_FILE_OPTIONS.get(use.name, ()))
-    if use.name in _IN_A_FILE:
-        texts = use.operands("-init -f")[1:]
-    elif use.name == "psql":
-        texts = use.values("-c", "--command") + use.values_after("-[1AabeqtwXx]+c")
-        files += use.values_after("-[1AabeqtwXx]+f")
-    else:
-        texts = use.values("-e", "--execute", "-q", "-Q", "--query") + use.values_after("-[BNsv]+e")
-    piped = command.piped_text()
+    texts, files = _given(use)
+    piped = use.command.piped_text()
     spelled = texts if piped is None else [*texts, piped]
-    if _is_copied(use):
-        destroys = SqlReader().destroys(";".join(spelled))
-    else:
-        sources = [each for text in texts for each in place.texts(command, text)]
-        sources += [each for name in files for each in place.files(command, name)]
-        fed = place.stdin(command) if piped is not None or not (texts or files) else []
-        destroys = _destroys(use, sources + fed, [os.path.dirname(name) for name in files[:1]])
+    reader = SqlReader(
+        backslashes=use.name in ("mysql", "mariadb", "clickhouse-client"),
+        spares_tests=use.place.within == "container",
+    )
+    destroys = any(map(reader.destroys, filter(None, pieces(use))))
     sql = _NOISE.sub(" ", ";".join(spelled)[:1_000_000])
     reads = all(map(_SQL_READ.match, sql.split(";"))) and not _SQL_WRITE.search(sql)
     if spelled and reads and not (files or destroys) and sum(map(len, spelled)) < 1_000_000:
@@ -125,34 +120,47 @@ def _sql(use: ProgramUse) -> SideEffect | None:
     return _changed(use, destroys=destroys)
 
 
-def _is_copied(use: ProgramUse) -> bool:
-    """Whether the database is a file in the workspace, or only in memory."""
-    if use.name not in _IN_A_FILE:
-        return False
-    name = [*use.operands("-init -f -cmd -separator"), ":memory:"][0]
-    return name == ":memory:" or use.place.is_in_workspace(use.command, name)
+def _given(use: ProgramUse) -> tuple[list[str], list[str]]:
+    """The SQL among a client's arguments, and the files that they name."""
+    files = use.values(*_FILE_OPTIONS.get(use.name, ()))
+    if use.name in IN_A_FILE:
+        return use.values_after("-(?:cmd|c|s)") + use.operands(FILE_CLIENT_OPTIONS)[1:], files
+    if use.name == "psql":
+        texts = use.values("-c", "--command") + use.values_after("-[1AabeqtwXx]+c")
+        return texts, files + use.values_after("-[1AabeqtwXx]+f")
+    texts = use.values("-e", "--execute", "-q", "-Q", "--query")
+    return texts + use.values_after("-[BNsv]+e"), files
 
 
-def _destroys(use: ProgramUse, sources: list[Source], folders: list[str]) -> bool:
-    """`folders` are where else a file that the SQL includes may be."""
-    reader = SqlReader(
-        backslashes=use.name in ("mysql", "mariadb", "clickhouse-client"),
-        spares_tests=use.place.within == "container",
-    )
+def pieces(use: ProgramUse) -> Iterator[str | None]:
+    """All the SQL that a client would run, with None for what cannot be read."""
+    place, command = use.place, use.command
+    texts, files = _given(use)
+    folders = ["", *(os.path.dirname(name) for name in files[:1])]
 
-    def read(pieces: Iterable[str], depth: int) -> bool:
-        for piece in pieces:
-            if reader.destroys(piece):
-                return True
-            may_include = depth < 4 and _INCLUDE_HINT.search(piece.lower())
-            for spellings in _INCLUDE.findall(piece)[:100] if may_include else ():
-                paths = {os.path.join(folder, "".join(spellings)) for folder in ("", *folders)}
-                included = (each for path in paths for each in use.place.files(use.command, path))
-                if read(chain.from_iterable(included), depth + 1):
-                    return True
-        return False
+    def read(sources: list[Source], depth: int) -> Iterator[str | None]:
+        if not sources or depth > 4:
+            yield None
+            return
+        for piece in chain.from_iterable(sources):
+            yield piece
+            includes = _INCLUDE.findall(piece) if _INCLUDE_HINT.search(piece.lower()) else []
+            for spellings in includes[:100]:
+                paths = {os.path.join(folder, "".join(spellings)) for folder in folders}
+                found = [each for path in paths for each in place.files(command, path)]
+                yield from read(found, depth + 1)
+            if len(includes) > 100:
+                yield None
 
-    return read(chain.from_iterable(sources), 0)
+    for text in texts:
+        yield from read(place.texts(command, text), 0)
+    for name in files:
+        yield from read(place.files(command, name), 0)
+    fed = command.upstream or command.input_file or command.input is not None
+    if (fed and use.name in IN_A_FILE) or command.piped_text() is not None or not (texts or files):
+        yield from read(place.stdin(command), 0)
+    if place.budget.is_spent:
+        yield None
 
 
 def _redis(use: ProgramUse) -> SideEffect | None:

@@ -42,6 +42,10 @@ class Budget:
     names: int = 10_000
     until: float = field(default_factory=lambda: time.thread_time() + _MOST_SECONDS)
 
+    @property
+    def is_spent(self) -> bool:
+        return min(self.files, self.names) <= 0 or time.thread_time() >= self.until
+
 
 @dataclass(frozen=True)
 class Place:
@@ -76,12 +80,6 @@ class Place:
         return os.path.normpath(
             os.path.join(self.folder or "", *(_HERE.sub(".", w) for w in words))
         )
-
-    def is_in_workspace(self, command: Command, name: str) -> bool:
-        path = self.path(command, name.removeprefix("file:"))
-        if self.within != "here" or not self.workspace:
-            return False
-        return os.path.realpath(path).startswith(os.path.realpath(self.workspace) + "/")
 
     def texts(self, command: Command, word: str) -> list[Source]:
         """An argument, and any file that it takes in with `$(cat FILE)`."""

@@ -39,10 +39,18 @@ _UNREAD = SideEffect(
 )
 
 
-def gate_for(command: str, cwd: str | None = None, workspace: str | None = None) -> str | None:
-    """Why a person must approve the command before it runs, if they must."""
-    place = Place(cwd, workspace or cwd)
-    gates = (effect.gate for _, effect in _effects(parse(command), place) if effect.gate)
+def gate_for(
+    command: str,
+    cwd: str | None = None,
+    workspace: str | None = None,
+    captured: Collection[int] = (),
+) -> str | None:
+    """Why a person must approve the command before it runs, if they must.
+
+    `captured` has the positions of the commands that reach only databases with a copy.
+    """
+    effects = _effects(parse(command), Place(cwd, workspace or cwd), captured=captured)
+    gates = (effect.gate for _, effect in effects if effect.gate)
     return "; ".join(list(dict.fromkeys(map(_public, gates)))[:5]) or None
 
 
@@ -73,14 +81,21 @@ def _may_be(typed: Command, argv: Sequence[str]) -> bool:
 
 
 def review(
-    command: str, cwd: str, seen: Collection[str], workspace: str | None = None
+    command: str,
+    cwd: str,
+    seen: Collection[str],
+    workspace: str | None = None,
+    captured: Collection[int] = (),
 ) -> list[Finding]:
     """The manual changes for a command that ran. `seen` names the tools whose calls a shim saw."""
     script = parse(command)
     scripts.note_python_path(command, script)
     place = Place(cwd, workspace or cwd)
     found: dict[str, Finding] = {}
-    for source, effect in [*_effects(script, place, cwd, seen), *_left_running(script)]:
+    for source, effect in [
+        *_effects(script, place, cwd, seen, captured=captured),
+        *_left_running(script),
+    ]:
         if len(found) == MAX_ITEMS:
             script.cut = True
             break
@@ -95,11 +110,12 @@ def _effects(
     cwd: str | None = None,
     seen: Collection[str] = (),
     depth: int = 0,
+    captured: Collection[int] = (),
 ) -> Iterator[tuple[Command, SideEffect]]:
     """Without `cwd`, it leaves out what only the list after a step needs."""
-    for command in script.commands:
+    for position, command in enumerate(script.commands):
         place.note_variables(command)
-        if command.words:
+        if command.words and position not in captured:
             use = ProgramUse.of(command, place)
             applies = place.within != "container" or use.name in _IN_CONTAINERS | _TASK_RUNNERS
             effect = _effect(use, cwd, seen) if applies else None

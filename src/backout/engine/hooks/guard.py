@@ -43,7 +43,8 @@ def _answers(command: Command) -> bool:
     if {"--help", "-h"} & set(arguments):
         return False
     if name == "backout":
-        return bool(arguments and _COMMANDS.fullmatch(arguments[0]))
+        registers = arguments[:2] in (["db", "add"], ["db", "remove"])
+        return registers or bool(arguments and _COMMANDS.fullmatch(arguments[0]))
     if name in ("temporal", "tctl"):
         signals = any(word.startswith("signal") for word in arguments)
         return signals and any(map(_NAME_OPTION.fullmatch, _options(arguments)))
