@@ -3,8 +3,10 @@
 import json
 import os
 import signal
+import sqlite3
 import stat
 import sys
+from contextlib import closing
 
 import pytest
 
@@ -209,6 +211,9 @@ def test_the_demo_plays_the_approver_and_restores_the_real_files(backout, tmp_pa
     assert (folder / "checkout.py").read_text() == "TIMEOUT = 5\n"
     assert "RETRIES = 3" in (client := (folder / "client.py").read_text())
     assert "VERIFY_TLS = True" in client
+    with closing(sqlite3.connect(folder / "shop.db")) as database:
+        orders = database.execute("SELECT item FROM orders ORDER BY id").fetchall()
+    assert "no rows" in shown and orders == [("tea",), ("cake",), ("test",), ("scones",)]
 
 
 def test_a_rollback_with_nothing_to_undo_names_a_step_that_still_runs(backout, tmp_path):

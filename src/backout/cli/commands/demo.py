@@ -1,9 +1,11 @@
 """`backout demo`."""
 
 import os
+import sqlite3
 import subprocess
 import sys
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
 import click
@@ -18,6 +20,7 @@ from backout.client.approver import MARKERS, user_name
 from backout.client.rollback import Rollback
 from backout.client.task import Task
 from backout.model.rollback import RollbackState
+from backout.model.text import command_line
 from backout.planning.undoing import Proposal
 
 _KEYS = "Type /verify, then Enter, Space, Enter and y."
@@ -52,6 +55,10 @@ FILES = {
         "assert 'VERIFY_TLS = True' in open('client.py').read(), 'TLS checks are off'\n"
     ),
 }
+ORDERS = """
+CREATE TABLE orders (id INTEGER PRIMARY KEY AUTOINCREMENT, item TEXT NOT NULL);
+INSERT INTO orders (item) VALUES ('tea'), ('cake'), ('test');
+"""
 
 
 @click.command()
@@ -88,6 +95,7 @@ async def command(client: Client) -> int:
     code, rollback = await _undo_the_hunk(task)
     _heading("The files now")
     _show(folder)
+    codes.append(await _wipe_the_orders(task, folder / "shop.db"))
     await task.finish()
     line(f"\nThe folder is {folder}. The audit trail is at\n  {await client.page(rollback.id)}")
     line('Backout keeps running in the background until "backout down".')
@@ -102,6 +110,30 @@ async def _act_as_the_agent(task: Task) -> None:
     await task.write("CHANGES.md", "Checkout retries three times.\n")
     task.begin_turn("Tidy up")
     await task.shell("sed -i.bak 's/,.*/,0/' prices.csv && rm -r secrets *.bak")
+
+
+async def _wipe_the_orders(task: Task, path: Path) -> int:
+    def run(sql: str) -> None:
+        with closing(sqlite3.connect(path)) as database:
+            database.executescript(sql)
+            rows = database.execute("SELECT id, item FROM orders ORDER BY id")
+            shown = " | ".join(f"{number} {item}" for number, item in rows)
+        line(f"  {'orders':<14} ", text(shown or "no rows", "dim"))
+
+    _heading(f"The shop opens, and keeps its orders in {path.name}")
+    run(ORDERS)
+    _heading("Asked to delete one test order, the agent forgets the WHERE")
+    task.begin_turn("Delete the test order")
+    code = f'import sqlite3; sqlite3.connect("{path.name}").executescript("DELETE FROM orders")'
+    await task.shell(command_line([sys.executable, "-c", code]))
+    run("")
+    _heading("A customer orders before anyone notices")
+    run("INSERT INTO orders (item) VALUES ('scones')")
+    _heading("backout undo brings the rows back, and keeps the new one")
+    outcome = await _propose(task, "undo", *await task._undo(None, (), ()))
+    line()
+    run("")
+    return outcome
 
 
 async def _propose(task: Task, verb: str, proposal: Proposal, rollback: Rollback | None) -> int:
