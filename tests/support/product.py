@@ -17,7 +17,7 @@ FORKED = {
     *("log", "diff", "tasks", "status", "note", "record", "eval", "quality", "gc", "snapshot"),
     *("undo", "redo", "rollback", "select", "confirm", "show", "cancel", "keep"),
     *("start", "submit", "approve", "deny", "finish", "abort", "blame"),
-    *("up", "down", "doctor", "cat", "runbook"),
+    *("up", "down", "doctor", "cat", "runbook", "db"),
 }
 """Commands that only ask and print, for which Python's start is most of the time."""
 

@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
 
 from backout.agents import health as agents
+from backout.cli.databases import check_databases
 from backout.cli.workspace_check import check_workspace
 from backout.compensations.registry import load_tools, use_plugins
 from backout.connection.endpoint import Endpoint, connect_temporal, quiet_runtime
@@ -81,6 +82,7 @@ async def diagnose(home: Path, *, copies: bool) -> list[Check]:
         if worker_is_alive(str(home)) and not _failed(checks, "worker"):
             await run("step", lambda: _trial(home))
         await run("workspace", lambda: check_workspace(home, settings))
+        await run("database", lambda: check_databases(home, settings))
     await run("agents", lambda: agents.checks(home))
     return checks
 

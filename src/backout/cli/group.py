@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 SECTIONS = {
     "Every day": "install log diff undo redo rollback",
-    "Record": "demo run start submit uninstall pause resume mcp",
+    "Record": "demo run start submit db uninstall pause resume mcp",
     "Read": "blame tasks note prompt record eval ui",
     "Steer": "approve deny keep widen abort finish quality force-pass sign",
     "Undo": "select confirm object cancel show runbook snapshot",

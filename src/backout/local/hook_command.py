@@ -10,7 +10,7 @@ from backout.local.agents.base import Agent
 from backout.local.hook_input import Fields, required
 
 NOT_YOURS = (
-    "Backout: only a person may approve, confirm, widen limits or stop recording. "
+    "Backout: only a person may approve, confirm, widen limits, or change what is recorded. "
     "Tell the user what you need, and wait for them."
 )
 

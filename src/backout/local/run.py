@@ -35,7 +35,8 @@ def run(argv: list[str], task: str | None = None, irreversible: str | None = Non
     child.start(argv, without_store_secrets({**os.environ, **added, "BACKOUT_TASK": begun["task"]}))
     code = child.wait()
     try:
-        result = ask(home, {"op": "step.end", "ticket": ticket, "exit_code": code})
+        ending = {"ticket": ticket, "exit_code": code, "env": dict(os.environ)}
+        result = ask(home, {"op": "step.end", **ending})
     except WorkerError as error:
         say(f"The command ran, but step {begun['step']} is not closed yet. {error}")
         return code

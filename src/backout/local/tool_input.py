@@ -10,12 +10,16 @@ from backout.local.hook_input import Fields
 from backout.local.http_text import is_deleting_mutation, is_loopback
 from backout.local.sql_text import SqlReader
 
+DISCARDS_DATA = "it discards data in a database"
 _CODE_FIELD = re.compile(
     r"(?:\w+_)?(?:sqls?|statements?|stmt|ddl|cql|graphql|mutation)(?:_(?:query|text|string))?"
 )
 _QUERY_FIELD = re.compile(r"(?:\w+_)?quer(?:y|ies)(?:_(?:text|string))?|q|commands?|script")
 _COMMAND_FIELD = re.compile(r"(?:shell_)?commands?|cmd|script")
-_DATABASE_FIELD = re.compile(r"(?:db|database|sqlite)(?:_(?:path|file|name))?")
+_DATABASE_FIELD = re.compile(
+    r"(?:db|database|sqlite)(?:_(?:path|file|name))?|(?:\w+_)?(?:url|uri|dsn|host|project(?:_id)?)"
+    r"|connection(?:_\w+)?"
+)
 _ADDRESS_FIELD = re.compile(r"(?:\w+_)?(?:url|uri|endpoint|host)")
 _NEVER_RUNS = re.compile(r"explain|validate|lint|format|translate|save|memory|comment|issues?")
 _LOOKS_UP = re.compile(r"search|find|grep|docs?|documentation|ask|logs?|resolve")
@@ -35,16 +39,11 @@ def loss(tool: str, given: Fields) -> str | None:
     name, fields = _words(tool.rpartition("__")[2]), list(_fields(given))
     if any(map(_NEVER_RUNS.fullmatch, name)) or given.get("dry_run") is True:
         return None
-    looks_up = any(map(_LOOKS_UP.fullmatch, name))
-    code = [
-        text
-        for key, text in fields
-        if _CODE_FIELD.fullmatch(key) or (_QUERY_FIELD.fullmatch(key) and not looks_up)
-    ]
+    code = _code(given, looks_up=any(map(_LOOKS_UP.fullmatch, name)))
     # Nothing says which database it is, so either way of reading a backslash may be right.
     for reader in (SqlReader(), SqlReader(backslashes=True)):
         if any(reader.destroys(text) for text in code if _STARTS_AS_SQL.match(text)):
-            return "it discards data in a database"
+            return DISCARDS_DATA
     addresses = [text for key, text in fields if _ADDRESS_FIELD.fullmatch(key)]
     if addresses and all(map(is_loopback, addresses)):
         return None
@@ -65,8 +64,22 @@ def commands(given: Fields) -> list[str]:
 
 
 def databases(given: Fields) -> list[str]:
-    """The arguments that may name a database's file."""
+    """The arguments that say, or may say, which database it reaches."""
     return [text for key, text in _fields(given) if _DATABASE_FIELD.fullmatch(key)]
+
+
+def statements(given: Fields) -> list[str]:
+    """The arguments that are run, if all of them are SQL."""
+    code = _code(given)
+    return code if all(map(_STARTS_AS_SQL.match, code)) else []
+
+
+def _code(given: Fields, *, looks_up: bool = False) -> list[str]:
+    return [
+        text
+        for key, text in _fields(given)
+        if _CODE_FIELD.fullmatch(key) or (_QUERY_FIELD.fullmatch(key) and not looks_up)
+    ]
 
 
 def _fields(value: object, key: str = "") -> Iterator[tuple[str, str]]:

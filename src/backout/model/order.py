@@ -53,6 +53,11 @@ class Order(Payload):
     """The reference of the caller's environment, without its secrets."""
     accepted: bool = False
     """It came through the cluster, so its output is kept for whoever sent it."""
+    edits: bool = False
+    """It is an agent's file tool, so it reaches no database server."""
+    databases: tuple[Any, ...] | None = None
+    """The only databases that a tool's SQL reaches: paths, and ids of registered ones. Once they
+    are copied, `irreversible` and `manual` no longer apply."""
 
     @classmethod
     def executing(

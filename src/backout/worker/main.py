@@ -42,6 +42,7 @@ from backout.model.text import one_line
 from backout.store.store import Store
 from backout.worker import attributes, cluster, storage
 from backout.worker.broker import Broker
+from backout.worker.database_operations import DATABASE_OPERATIONS
 from backout.worker.edition import PACKAGE, edition
 from backout.worker.health import Health
 from backout.worker.logs import start_logging
@@ -152,7 +153,9 @@ async def _serve(occupancy: Occupancy, options: Options, shared: ClusterSettings
             await plugins.refresh()
             return await upgrade.admits()
 
-        operations = workload.counting({**OPERATIONS, **RUNBOOK_OPERATIONS, "trial": try_a_step})
+        operations = workload.counting(
+            {**OPERATIONS, **RUNBOOK_OPERATIONS, **DATABASE_OPERATIONS, "trial": try_a_step}
+        )
         warm = WarmProcess(runtime.home)
         running.callback(warm.stop)
         upkeep = {"gc": maintenance.gc, "storage": storage.check_storage, "warm": warm.start}

@@ -94,6 +94,7 @@ async def end_step(engine: Engine, request: Request) -> StepResult:
     known = engine.runtime.store.tickets.find(request["ticket"])
     if known and (env := request.get("env")):
         await engine.calls.offer(known.order.task, env)
+        engine.capture.database_records.offer(known, env)
     ending = Ending(exit_code=request.get("exit_code"), error=request.get("error"))
     return await engine.steps.end(request["ticket"], ending)
 

@@ -8,6 +8,7 @@ from backout.agents.base import setup_of
 from backout.agents.health import agent_checks
 from backout.agents.install import install
 from backout.cli.common import acknowledge, home, json_option
+from backout.cli.databases import suggestions
 from backout.compensations.files.git import repository_of
 from backout.local.agents import AGENTS
 from backout.local.hook_state import is_paused
@@ -40,7 +41,7 @@ def command(agent: str, workspace: str | None, as_json: bool) -> int:
             f"New {AGENTS[agent]} conversations in {folder} are recorded. "
             'See them with "backout log", and undo with "backout rollback".'
         )
-    acknowledge(
-        as_json, "\n".join(lines), agent=agent, workspace=folder, changed=changed, warnings=warnings
-    )
+    advice = suggestions(home(), folder)
+    fields = {"agent": agent, "workspace": folder, "changed": changed, "warnings": warnings}
+    acknowledge(as_json, "\n".join(lines + advice), **fields, suggestions=advice)
     return int(failed)

@@ -82,7 +82,7 @@ def in_postgres(url: Url, pieces: Iterable[str]) -> list[Aim]:
 
 
 def of_call(names: Iterable[str], texts: list[str], folder: str) -> list[Aim]:
-    """For an MCP call whose arguments give these databases. `texts` are all its arguments."""
+    """For an MCP call whose arguments give these databases. `texts` are its SQL."""
     found: list[Aim] = []
     for name in names:
         if "://" in name and not _FILE_URL.fullmatch(name):

@@ -16,6 +16,7 @@ from backout.local.shell_text import parse
 
 _RULES = {name: rule for names, rule in databases.RULES.items() for name in names.split()}
 _RUNNERS = ("npm", "yarn", "pnpm", "bun")
+_PROGRAMS = re.compile("|".join(map(re.escape, [*_RULES, *_RUNNERS])))
 _BESIDE_THE_TOOL = re.compile(
     r"(?:echo|true|sleep|rm|mkdir|cd|set|export|source|\.)(?: .*)?"
     r"|(?:prisma|drizzle-kit) generate.*|(?:node|tsx|ts-node|bun) \S*seed\S*"
@@ -26,7 +27,6 @@ _BESIDE_THE_TOOL = re.compile(
 class DatabaseUse:
     position: int
     """Among the commands of the parsed text."""
-    program: str
     destroys: bool
     aims: list[Aim] | None
     """None if that is in doubt."""
@@ -34,14 +34,16 @@ class DatabaseUse:
 
 def database_uses(text: str, cwd: str, workspace: str, env: Mapping[str, str]) -> list[DatabaseUse]:
     """`env` is the step's. An empty one is taken to be unknown."""
-    found = []
+    found: list[DatabaseUse] = []
+    if not _PROGRAMS.search(text):
+        return found
     for position, use, variables in _commands(text, Place(cwd, workspace), Variables(env)):
         if effect := _effect(use):
             try:
                 reached: list[Aim] | None = _aims(use, variables, 0)
             except Exception:  # Settings may be wrong in any way, and then show nothing.
                 reached = None
-            found.append(DatabaseUse(position, use.name, bool(effect.gate), reached))
+            found.append(DatabaseUse(position, bool(effect.gate), reached))
     return found
 
 

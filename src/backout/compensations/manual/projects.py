@@ -27,7 +27,8 @@ _ENV_FILE = re.compile(r"""["']([\w./-]*\.env[\w.-]*)["']""")
 _COMMENT = re.compile(r"^\s*(?://|#).*|\s//\s.*|^\s*/\*(?s:.*?)\*/", re.M)
 _URL_KEY = re.compile(r"\b(url|directUrl|connectionString)\b\s*([:=]?)\s*([^\n,}]*)")
 _JS_VALUE = re.compile(
-    r"""(?:(?:process\.)?env(?:\.(\w+)|[\[(]["'](\w+)["'][\])])|["']([^"']+)["'])!?(?: as string)?"""
+    r"""(?:(?:process\.)?env(?:\.(\w+)|[\[(]["'](\w+)["'][\])])|["']([^"']+)["'])"""
+    r"!?(?: as string)?"
 )
 _ERB = re.compile(r"<%=(.*?)%>")
 _RUBY_VARIABLE = re.compile(
@@ -77,7 +78,7 @@ class _Project:
         return Module(path, self.variables.read(path), self.variable)
 
     def urls(self, text: str) -> list[str]:
-        """Those in a Prisma schema or a JavaScript configuration. Migrations take the direct one."""
+        """Those in a Prisma schema or a JavaScript file. Migrations take the direct one."""
         found = [each for each in _URL_KEY.findall(text) if each[1] or not each[2].strip()]
         direct = [each for each in found if each[0] == "directUrl"]
         return [self._js_value(value) for _, _, value in direct or found]

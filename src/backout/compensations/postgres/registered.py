@@ -17,7 +17,7 @@ from backout.model.base import Payload
 from backout.model.change import Target
 from backout.model.errors import BadInput, TargetUnavailable
 from backout.model.reading import read_text
-from backout.model.text import one_line
+from backout.model.text import command_line, one_line
 from backout.store.blobs import Blobs
 
 ENV_FILES = (".env.local", ".env")
@@ -47,6 +47,11 @@ class Address(Payload):
     def id(self) -> str:
         """The id of its changes, by whichever name its server is reached."""
         return one_line(f"postgres:database:{self.database}:{self.system}")
+
+    @property
+    def command(self) -> str:
+        """The one that registers it."""
+        return command_line(["backout", "db", "add", "--env", self.variable])
 
     @property
     def target(self) -> Target:
@@ -114,7 +119,11 @@ def url_for(address: Address, env: Mapping[str, str]) -> str:
     """`find_url`, or `TargetUnavailable`. In a rollback, `env` is `Context.env`."""
     if url := find_url(address, env):
         return url
-    raise TargetUnavailable(
+    raise TargetUnavailable(without_url(address))
+
+
+def without_url(address: Address) -> str:
+    return (
         f"{address.variable} does not lead to {address.label}, in the environment or in "
         f"{one_line(os.path.join(address.workspace, '.env'))}. Set it to that database's URL."
     )
@@ -129,6 +138,21 @@ def registered(blobs: Blobs, workspace: str | None = None) -> list[Address]:
         or is_inside(workspace, each["workspace"])
         or is_inside(each["workspace"], workspace)
     ]
+
+
+def unregistered(blobs: Blobs | None, workspace: str, env: Mapping[str, str]) -> list[Address]:
+    """The PostgreSQL databases whose URLs are in sight, and that nobody has registered."""
+    values: dict[str, str] = {}
+    for name in reversed(ENV_FILES):
+        with suppress(BadInput):
+            values |= read_env_file(os.path.join(workspace, name), env)
+    known, found = registered(blobs, workspace) if blobs else [], []
+    for variable, value in (values | dict(env)).items():
+        with suppress(BadInput):
+            url = Url.parse(value, env)
+            if not any(each.is_reached_by(url) for each in [*known, *found]):
+                found.append(Address.of(url, workspace, variable))
+    return found
 
 
 def register(blobs: Blobs, address: Address) -> None:

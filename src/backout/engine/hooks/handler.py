@@ -89,7 +89,7 @@ class Hooks:
         self, conversation: Conversation, event: Event, call: ToolCall, caller: Caller
     ) -> Reply:
         try:
-            result = await self.tools.end(conversation, event, call)
+            result = await self.tools.end(conversation, event, call, caller.env)
             ran = result and result.count and not call.verb
             loss = (
                 briefing.destroyed(self.store, conversation.task, result.step)

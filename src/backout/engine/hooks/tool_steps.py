@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from backout.compensations.files.names import is_inside
 from backout.compensations.files.paths import resolve
@@ -15,7 +16,7 @@ from backout.engine.hooks.event import Caller, Event, ToolCall
 from backout.engine.runtime import Runtime
 from backout.engine.steps.runner import StepRunner
 from backout.engine.steps.unended import letters
-from backout.local.tool_input import commands, databases
+from backout.local.tool_input import DISCARDS_DATA, commands
 from backout.model.entries import StepResult, Turn
 from backout.model.errors import StepNotRun
 from backout.model.order import Ending, Order
@@ -57,6 +58,10 @@ class ToolSteps:
         ticket = name + ("" if call.id else f".{caller.request}")
         is_known = call.command or call.verb
         loss = None if is_known else await asyncio.to_thread(_loss, call, conversation.workspace)
+        reached = None
+        if not (is_known or call.remote) and loss in (None, DISCARDS_DATA):
+            find = self.steps.admission.databases.of_call
+            reached = await asyncio.to_thread(find, _given(call), call.cwd, conversation.workspace)
         order = Order(
             task=conversation.task,
             summary=_summary(call, conversation.workspace, caller.env),
@@ -71,6 +76,8 @@ class ToolSteps:
             loose=True,
             grant=digest(conversation.task, call.tool, call.cwd, call.command or call.input),
             processes=caller.processes,
+            edits=bool(call.verb),
+            databases=reached,
         )
         try:
             await self.steps.begin(ticket, order, caller.notice, caller.env)
@@ -95,10 +102,11 @@ class ToolSteps:
         return None
 
     async def end(
-        self, conversation: Conversation, event: Event, call: ToolCall
+        self, conversation: Conversation, event: Event, call: ToolCall, env: Mapping[str, str]
     ) -> StepResult | None:
         """None while it goes on in the background. Raises `NeverBegan`."""
         ticket, outcome = self._begun(conversation, call), event.outcome
+        self.steps.capture.database_records.offer(ticket, env)
         if call.verb and ticket.result is None:
             asked, failed = _rewrites(conversation, call), bool(outcome.error)
             self.steps.capture.prompts.edited(ticket.id, asked, outcome.found, failed=failed)
@@ -243,8 +251,12 @@ def _captured(call: ToolCall) -> list[str] | None:
     return None if any(map(os.path.isdir, call.paths or ())) else call.paths
 
 
+def _given(call: ToolCall) -> dict[str, Any]:
+    return call.input if isinstance(call.input, dict) else {}
+
+
 def _rewrites(conversation: Conversation, call: ToolCall) -> list[Rewrite]:
-    given, agent = call.input if isinstance(call.input, dict) else {}, conversation.traits
+    given, agent = _given(call), conversation.traits
     if call.verb == "patch":
         return patched(str(given.get(agent.file_tools[call.tool][1])))
     return asked_of(given, agent.edit_fields)
@@ -252,11 +264,7 @@ def _rewrites(conversation: Conversation, call: ToolCall) -> list[Rewrite]:
 
 def _loss(call: ToolCall, workspace: str) -> str | None:
     """What a tool that is neither a shell nor an editor would destroy, with no copy kept."""
-    given = call.input if isinstance(call.input, dict) else {}
-    files = [os.path.join(call.cwd, name) for name in databases(given)]
-    if any(os.path.isfile(file) and is_inside(os.path.realpath(file), workspace) for file in files):
-        return None
-    gates = (gate_for(text, call.cwd, workspace) for text in commands(given)[:20])
+    gates = (gate_for(text, call.cwd, workspace) for text in commands(_given(call))[:20])
     return call.loss or next(filter(None, gates), None)
 
 

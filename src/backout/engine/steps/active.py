@@ -11,6 +11,17 @@ from backout.model.order import Ending, Order
 Notice = Callable[[str], None]
 
 
+@dataclass(frozen=True)
+class Reach:
+    """A command that changes only databases which Backout copies."""
+
+    position: int
+    """Among the commands of the step's text."""
+    databases: tuple[str, ...]
+    """Paths, and ids of registered ones."""
+    skips_gate: bool = False
+
+
 @dataclass
 class ActiveStep:
     """All of it may be lost in a crash. The ticket in the store says how far the step got."""
@@ -37,6 +48,7 @@ class ActiveStep:
     """A hook's step of which nothing was seen to run when a rollback began."""
     tools: set[str] = field(default_factory=set)
     """The tools whose shims were called."""
+    reaches: list[Reach] = field(default_factory=list)
 
     def end(self, ending: Ending) -> None:
         """The first ending stands."""

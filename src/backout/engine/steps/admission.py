@@ -7,12 +7,12 @@ from collections.abc import Iterable, Sequence
 
 from backout.compensations.files.keeping import Keeping
 from backout.compensations.files.paths import confine, resolve, with_contents
-from backout.compensations.manual.review import gate_for
 from backout.connection.standing import LOST, takes_steps
 from backout.engine.runtime import Runtime
 from backout.engine.steps.active import ActiveStep
+from backout.engine.steps.capture import Capture
+from backout.engine.steps.database_gates import DatabaseGates
 from backout.engine.steps.gates import CALLER_GONE, Gates
-from backout.engine.steps.outside import OutsideCapture
 from backout.local.shell_text import parse
 from backout.model.approvals import key_option
 from backout.model.entries import Answer, Layer, StepStart
@@ -25,9 +25,10 @@ from backout.store.tickets import Ticket
 
 
 class Admission:
-    def __init__(self, runtime: Runtime, gates: Gates, outside: OutsideCapture) -> None:
+    def __init__(self, runtime: Runtime, gates: Gates, capture: Capture) -> None:
         self.runtime, self.store, self.gates = runtime, runtime.store, gates
-        self.outside = outside
+        self.outside = capture.outside
+        self.databases = DatabaseGates(runtime, capture)
 
     async def admit(self, ticket: Ticket, start: StepStart, active: ActiveStep) -> Order:
         """Returns the order with its paths resolved, or raises. It waits at any gate."""
@@ -40,6 +41,12 @@ class Admission:
         if task.closed and not await takes_steps(self.runtime.link, task.id):
             raise Denied(LOST)
         order, reasons = await asyncio.to_thread(_judge, task, order)
+        if order.action:
+            active.env = self.runtime.environments.known(order.env)
+        # A question that was put before a restart still needs its answer.
+        asked = self.store.gates.deadline(ticket.id) is not None
+        losses = await asyncio.to_thread(self.databases.losses, order, task, active, asked=asked)
+        reasons += [*losses, *filter(None, [order.gate])]
         keeping = await self._keep_from_text(ticket, task, active)
         reasons += [keeping.describe_loss()] if keeping and keeping.lost else []
         if reasons or task.held_by:
@@ -59,7 +66,8 @@ class Admission:
                 raise BackoutError("its path came to lead somewhere else while it waited")
             agreed = keeping.lost if keeping else set()
             keeping = await self._keep_from_text(ticket, self.store.tasks.get(task.id), active)
-            if keeping and not keeping.lost <= agreed:
+            are_copied = await asyncio.to_thread(self.databases.still_hold, order, task, active)
+            if not are_copied or (keeping and not keeping.lost <= agreed):
                 raise BackoutError("what it would destroy changed while it waited. Run it again")
         if keeping:
             await asyncio.to_thread(keeping.commit)
@@ -68,8 +76,6 @@ class Admission:
     async def _keep_from_text(
         self, ticket: Ticket, task: TaskRecord, active: ActiveStep
     ) -> Keeping | None:
-        if ticket.order.action:
-            active.env = self.runtime.environments.known(ticket.order.env)
         if not ticket.order.command:
             return None
         return await asyncio.to_thread(self.outside.keep_from_text, ticket, task, active.env)
@@ -146,7 +152,7 @@ def judge_paths(task: TaskRecord, paths: Iterable[str]) -> dict[str, Verdict]:
 
 
 def _judge(task: TaskRecord, order: Order) -> tuple[Order, list[str]]:
-    """The order with its real paths, and why a person must be asked."""
+    """The order with its real paths, and why its limits ask for a person."""
     if task.aborted:
         raise Denied("the task was aborted")
     action, named = order.action, list(order.paths or ())
@@ -170,14 +176,7 @@ def _judge(task: TaskRecord, order: Order) -> tuple[Order, list[str]]:
         verdicts += _judge_text(task.header.limits, text)
     if blocked := [verdict.reason for verdict in verdicts if verdict.kind == "block"]:
         raise Denied(blocked[0])
-    reasons = [verdict.reason for verdict in verdicts][:5]
-    if order.irreversible:
-        reasons.append(f"it cannot be undone ({order.irreversible})")
-    elif order.command and (
-        reason := gate_for(order.command, order.cwd or task.workspace, task.workspace)
-    ):
-        reasons.append(reason)
-    return order, [*reasons, *filter(None, [order.gate])]
+    return order, [verdict.reason for verdict in verdicts][:5]
 
 
 def _judge_text(limits: Sequence[Layer], text: str) -> Iterable[Verdict]:

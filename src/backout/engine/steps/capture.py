@@ -31,6 +31,8 @@ from backout.compensations.files.repository import REPOSITORY
 from backout.compensations.files.write import discard_temporary
 from backout.engine.path_locks import PathLocks
 from backout.engine.runtime import Runtime
+from backout.engine.steps.active import ActiveStep
+from backout.engine.steps.database_records import DatabaseRecords
 from backout.engine.steps.git_records import GitRecords
 from backout.engine.steps.outside import OutsideCapture
 from backout.engine.steps.prompts import Prompts
@@ -57,6 +59,7 @@ class Capture:
         self.locks = PathLocks()
         self.prompts = Prompts(runtime, self.index)
         self.git_records = GitRecords(runtime)
+        self.database_records = DatabaseRecords(runtime)
         self.outside = OutsideCapture(runtime, self.git_records)
 
     def warm(self, workspace: str) -> None:
@@ -73,7 +76,7 @@ class Capture:
         return any(index.lock.locked() for index in self._indexes.copy().values())
 
     def before(
-        self, ticket: str, order: Order, workspace: str, env: Mapping[str, str]
+        self, ticket: str, order: Order, workspace: str, active: ActiveStep
     ) -> dict[str, Any]:
         """JSON for the ticket. The copies that it refers to become durable with the claim."""
         settings = self.runtime.settings().files
@@ -85,9 +88,11 @@ class Capture:
                 blobs, make_room = self.store.blobs, self.runtime.make_room
                 return paths.capture(order.paths or (), blobs, settings, make_room)
 
-        places = self.outside.places(env)
+        places = self.outside.places(active.env)
         if order.paths is not None:
             return {"paths": self.runtime.with_room(named), "places": places}
+        # First, so that a file which is saved while a database is copied is not the step's.
+        databases = self.database_records.before(order, workspace, active)
         index, began = self.index(workspace), time.time_ns()
         index.mark(ticket, settings)
         self.outside.write_filter(order, index, places)
@@ -99,7 +104,7 @@ class Capture:
             "places": places,
             "written": bytes_written(index.database_paths(), OpenFiles()),
         }
-        return {**records, "root": read_entry(workspace, None, 0), "began": began}
+        return {**records, **databases, "root": read_entry(workspace, None, 0), "began": began}
 
     def after(self, ticket: Ticket, workspace: str, tools: Collection[str]) -> Captured:
         files, (lost, shared) = (

@@ -93,6 +93,11 @@ class Closing:
             for path in {each.path for each in records_of(finding)} & captured.early.keys():
                 reasons[finding.id] = captured.early[path]
 
+        # Apart from the files, so that trouble with one does not cost the step the other.
+        for finding, doubt in self.capture.database_records.after(ticket):
+            found.append(finding)
+            reasons |= {finding.id: doubt} if doubt else {}
+
         def judged(finding: Finding) -> tuple[Finding, bool]:
             shared = finding.id in captured.shared
             why = _UNENDED if unended else _UNSURE if shared else reasons.get(finding.id)
@@ -100,7 +105,7 @@ class Closing:
                 return finding, False
             return finding.model_copy(update={"notes": (*finding.notes, why)}), True
 
-        return _listed_by_hand(order, task, tools), list(map(judged, found))
+        return _listed_by_hand(ticket, task, tools), list(map(judged, found))
 
     def _doubts(
         self, ticket: Ticket, task: TaskRecord, ending: Ending, ended: float, captured: Captured
@@ -193,10 +198,13 @@ def _result(step: int, order: Order, ending: Ending, active: ActiveStep) -> Step
     )
 
 
-def _listed_by_hand(order: Order, task: TaskRecord, tools: Collection[str]) -> list[Finding]:
+def _listed_by_hand(ticket: Ticket, task: TaskRecord, tools: Collection[str]) -> list[Finding]:
+    order, captured = ticket.order, ticket.before.get("captured", ())
+    if order.databases and captured:
+        return []
     try:
-        folder = order.cwd or task.workspace
-        found = review(order.command, folder, tools, task.workspace) if order.command else []
+        text, folder = order.command, order.cwd or task.workspace
+        found = review(text, folder, tools, task.workspace, captured) if text else []
     except Exception as error:
         found = [manual(order.summary, f"Backout could not read its command: {report(error)}")]
     if order.irreversible:

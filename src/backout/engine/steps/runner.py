@@ -42,7 +42,7 @@ class StepRunner:
 
     def __init__(self, runtime: Runtime, gates: Gates, capture: Capture, calls: Calls) -> None:
         self.runtime, self.store, self.capture, self.calls = runtime, runtime.store, capture, calls
-        self.admission = Admission(runtime, gates, capture.outside)
+        self.admission = Admission(runtime, gates, capture)
         self.admit: Callable[[Ticket, StepStart, ActiveStep], Awaitable[Order]]
         self.admit = self.admission.admit
         self.left_behind: Callable[[Ticket], Ending] = lambda _ticket: UNREPORTED
@@ -255,7 +255,9 @@ class StepRunner:
         if self.runtime.mirror is None and self.runtime.settings().store.url:
             raise BackoutError("store.url was set after the worker started. Restart the worker")
         task = self.store.tasks.get(order.task)
-        before, now = self.capture.before(ticket.id, order, task.workspace, active.env), time.time()
+        before = self.capture.before(ticket.id, order, task.workspace, active)
+        before |= self.admission.databases.captured(before, task.workspace, active)
+        now = time.time()
         if active.caller_is_gone(order):
             raise BackoutError(CALLER_GONE)
         with self.store.database.transaction():
