@@ -72,7 +72,7 @@ def connect(
     `files.database_files.copied` copy.
     """
     ours, theirs = Pipe()
-    command = [sys.executable, "-P", "-m", __name__, str(theirs.fileno())]
+    command = [sys.executable, "-P", __file__, str(theirs.fileno())]
     with theirs:
         child = subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()])
     try:

@@ -16,7 +16,7 @@ from backout.model.base import Payload
 
 Row = tuple[Any, ...]
 ROWID = "rowid"
-_WORD = re.compile(r"""--.*|/\*(?s:.*?)\*/|(?:"[^"]*")+|(?:'[^']*')+|(?:`[^`]*`)+|\[.*?]|\w+|\S""")
+WORD = re.compile(r"""--.*|/\*(?s:.*?)\*/|(?:"[^"]*")+|(?:'[^']*')+|(?:`[^`]*`)+|\[.*?]|\w+|\S""")
 _CONSTANT = re.compile(r"[-+]?[\d.]+(e[-+]?\d+)?|x?('[^']*')+|\"[^\"]*\"|true|false", re.IGNORECASE)
 _FOLD = str.maketrans("ABCDEFGHIJKLMNOPQRSTUVWXYZ", "abcdefghijklmnopqrstuvwxyz")
 _TEXT_SEARCH, _TREES = ("fts3", "fts4", "fts5"), ("rtree", "rtree_i32")
@@ -105,7 +105,7 @@ def folded(name: str) -> str:
 
 def words(sql: str | None) -> list[str]:
     """A statement's tokens, without comments or the quotes of names, which a rename rewrites."""
-    tokens = (each for each in _WORD.findall(sql or "") if not each.startswith(("--", "/*")))
+    tokens = (each for each in WORD.findall(sql or "") if not each.startswith(("--", "/*")))
     return [t if t[0] == "'" else folded(t[1:-1] if t[0] in '"`[' else t) for t in tokens]
 
 

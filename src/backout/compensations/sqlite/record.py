@@ -39,7 +39,10 @@ class DatabaseRecord(Payload):
     pairs: tuple[TablePair, ...] = ()
     """Every table that `reading.tables` lists, changed or not."""
     files: dict[str, tuple[Entry | None, Entry | None]] = {}  # noqa: RUF012
-    """Copies of its files before and after, by the ends of their names. A redo has none."""
+    """Copies of its files before and after, by the ends of their names. A redo borrows those of
+    the change that it undid, which hold no later write."""
+    exact: bool = True
+    """Whether the copies' virtual tables differ by this change and by nothing else."""
 
     @classmethod
     def of(cls, finding: Finding) -> Self:
