@@ -114,12 +114,15 @@ async def _rows(bench, name, steps, *, size, dump, register=lambda: None, elsewh
         rows.append(Row(work, less(busy, bare), "a step with no database", with_none))
 
     stored = home.store_bytes()
-    ten, dumps = await interleave(rounds, change_ten, dump_all, warm_up=0)
+    client, ten, dumps = await interleave(
+        rounds, lambda _: home.run(*steps.client, "SELECT 1"), change_ten, dump_all, warm_up=0
+    )
+    ten = less(ten, client)
     stored = (home.store_bytes() - stored) / rounds / 1e6
     steps.expect("10 rows updated")
 
     steps.limit(0.9 * size)
-    over = [await timed(partial(change_ten, number)) for number in range(rounds)]
+    over = less([await timed(partial(change_ten, number)) for number in range(rounds)], client)
     steps.expect("max_mb")
     steps.limit(2 * size)
     steps.run("true")

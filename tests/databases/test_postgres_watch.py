@@ -23,7 +23,7 @@ MANY = (
     "CREATE TABLE users (id int PRIMARY KEY, name text) WITH (fillfactor = 10);"
     "INSERT INTO users SELECT n, 'user ' || n FROM generate_series(1, 6000) n;"
 )
-"""Six chunks, with room for HOT updates."""
+"""Ten chunks, with room for HOT updates."""
 
 
 class Watched:
@@ -110,6 +110,22 @@ def test_only_changed_chunks_are_read_and_upkeep_is_no_change(db, copied, monkey
     assert db.rows(moved) == {"users": once((("2", "user 2"), None))}
     monkeypatch.setattr(copy.Copier, "update", None)
     assert db.step("SELECT count(*) FROM users").findings == []
+
+
+@pytest.mark.parametrize("connections", [1, 2])
+def test_a_second_connection_shares_the_snapshot_or_is_done_without(db, monkeypatch, connections):
+    db.sql(MANY)
+    monkeypatch.setattr(fingerprints, "_SHARED_PAGES", 1)
+    monkeypatch.setattr(fingerprints, "_CHUNKS_IN_A_PART", 1)
+    real, waiting = fingerprints.connect, ["DELETE FROM users WHERE id % 500 = 0"]
+
+    def late(url):
+        if waiting:
+            db.sql(waiting.pop())
+        return real(url if connections == 2 else replace(url, port=free_port()))
+
+    monkeypatch.setattr(fingerprints, "connect", late)
+    assert db.after(db.before()).findings[0].notes == ("users: 12 rows deleted",)
 
 
 def test_a_rewrite_that_only_moves_rows_does_not_spoil_later_steps(db):

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from itertools import filterfalse
 
 from backout.compensations.postgres import copy_text, row_shapes
 from backout.compensations.postgres.catalog import Catalog, pair
@@ -14,6 +15,7 @@ from backout.store.blobs import Blobs
 
 _MEMORY_BYTES = 8 << 20
 Chunks = Mapping[int, Chunk]
+_Lines = tuple[Iterable[bytes], Iterable[bytes]]
 _Side = tuple[rows.Table, Chunks | None]
 """A table and its rows, or None if they were left out."""
 
@@ -84,14 +86,19 @@ def _missed(old: Copy | None, new: Copy | None) -> list[str]:
 def _difference(
     before: rows.Table | None, after: rows.Table | None, old: Chunks, new: Chunks, blobs: Blobs
 ) -> rows.TableChange:
-    olds, news = _lines(old.values(), blobs), _lines(new.values(), blobs)
+    olds: Iterable[bytes] = _lines(old.values(), blobs)
+    news: Iterable[bytes] = _lines(new.values(), blobs)
     if before and after and before.ids == after.ids:
-        gone, come = _surplus(old, new, blobs), _surplus(new, old, blobs)
-        if not rows.needs_all_rows(before, after):
-            olds, news = gone, come
-        elif (few := _few(gone, come)) is not None:
-            # With no key, the equal rows that stayed are counted too, wherever they are.
-            olds, news = (filter(few.__contains__, each if few else ()) for each in (olds, news))
+        few, keyless = _few(_surpluses(old, new, blobs)), rows.needs_all_rows(before, after)
+        if few and keyless:
+            # The equal rows that stayed are counted too, wherever they are.
+            changed = {*few[0], *few[1]}
+            olds, news = (filter(changed.__contains__, e if changed else ()) for e in (olds, news))
+        elif few:
+            olds, news = few
+        elif not keyless:
+            olds = (line for gone, _ in _surpluses(old, new, blobs) for line in gone)
+            news = (line for _, come in _surpluses(old, new, blobs) for line in come)
     return rows.difference(before, after, _decoded(olds, before), _decoded(news, after), blobs)
 
 
@@ -102,28 +109,33 @@ def _changed(these: Chunks, others: Chunks) -> Iterator[tuple[Chunk | None, Chun
             yield this, other
 
 
-def _surplus(these: Chunks, others: Chunks, blobs: Blobs) -> Iterator[bytes]:
-    """The lines of `these`, less some that `others` has too. It drops the same both ways round."""
-    for this, other in _changed(these, others):
-        if this and other and max(this.size, other.size) < _MEMORY_BYTES:
-            mine, theirs = (list(_lines([each], blobs)) for each in (this, other))
-            known = set(theirs)
-            if len(known) == len(theirs) and len(set(mine)) == len(mine):
-                yield from (line for line in mine if line not in known)
-            else:
-                yield from (Counter(mine) - Counter(theirs)).elements()
-        elif this:
-            yield from _lines([this], blobs)
+def _surpluses(old: Chunks, new: Chunks, blobs: Blobs) -> Iterator[_Lines]:
+    """For each changed chunk, its lines on each side, less those on both if memory allows."""
+    for was, now in _changed(old, new):
+        gone, come = (_lines([each] if each else [], blobs) for each in (was, now))
+        if was and now and max(was.size, now.size) < _MEMORY_BYTES:
+            yield _cancelled(list(gone), list(come))
+        else:
+            yield gone, come
 
 
-def _few(*sources: Iterable[bytes]) -> set[bytes] | None:
-    """The distinct lines, unless they are too many for memory."""
-    found, size = set(), 0
-    for source in sources:
-        for line in source:
-            found.add(line)
-            if (size := size + len(line) + 100) > _MEMORY_BYTES:
-                return None
+def _cancelled(olds: list[bytes], news: list[bytes]) -> _Lines:
+    had, has = set(olds), set(news)
+    if len(had) == len(olds) and len(has) == len(news):
+        return filterfalse(has.__contains__, olds), filterfalse(had.__contains__, news)
+    return (Counter(olds) - Counter(news)).elements(), (Counter(news) - Counter(olds)).elements()
+
+
+def _few(surpluses: Iterable[_Lines]) -> tuple[list[bytes], list[bytes]] | None:
+    """All of each side, unless that is too much for memory."""
+    found: tuple[list[bytes], list[bytes]] = [], []
+    size = 0
+    for sides in surpluses:
+        for kept, lines in zip(found, sides, strict=True):
+            for line in lines:
+                kept.append(line)
+                if (size := size + len(line) + 100) > _MEMORY_BYTES:
+                    return None
     return found
 
 

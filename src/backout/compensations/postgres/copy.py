@@ -2,14 +2,14 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, closing
+from contextlib import closing
 from functools import lru_cache
 
 from pydantic import Field
 
 from backout.compensations.postgres import catalog, fingerprints, row_shapes
 from backout.compensations.postgres.catalog import Catalog
-from backout.compensations.postgres.fingerprints import Relation
+from backout.compensations.postgres.fingerprints import COPY_SECONDS, Relation
 from backout.compensations.postgres.link import Link, Locked, ServerError
 from backout.model.base import Payload
 from backout.model.errors import BackoutError
@@ -18,7 +18,6 @@ from backout.store.blobs import CHUNK, Blobs
 
 LOCK_SECONDS = 2.0
 """How long it keeps trying while a table is locked."""
-COPY_SECONDS = 120.0
 _ATTEMPTS = 4
 _LONGEST_TEXT = 4
 """The server compresses long values, so rows may be this many times the limit as text."""
@@ -102,7 +101,7 @@ class Copier:
         patience, attempts = time.monotonic() + LOCK_SECONDS, _ATTEMPTS
         while attempts:
             try:
-                with self._transaction():
+                with fingerprints.reading(self.link):
                     snapshot = self.link.value(f"SELECT {SNAPSHOT}")
                     relations = fingerprints.relations(self.link)
                     base = self._read(relations, base)
@@ -122,19 +121,10 @@ class Copier:
             attempts -= 1
         raise BackoutError("Its schema kept changing while it was read. Let the migration end.")
 
-    def _transaction(self) -> AbstractContextManager[None]:
-        return self.link.transaction(
-            "repeatable read",
-            read_only=True,
-            lock_seconds=0.2,
-            statement_seconds=COPY_SECONDS,
-            settings=fingerprints.SETTINGS,
-        )
-
     def _still_holds(self, copy: Copy, snapshot: str | None, relations: list[Relation]) -> bool:
         """A snapshot does not protect against TRUNCATE, a rewrite or a rename that commits after
         it, so what was read counts only if there was none."""
-        with self._transaction():
+        with fingerprints.reading(self.link):
             if snapshot and snapshot == self.link.value(f"SELECT {SNAPSHOT}"):
                 return True
             return fingerprints.relations(self.link) == relations and (

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
 TextRow = tuple[str | None, ...]
 
@@ -12,13 +13,17 @@ _ESCAPES = str.maketrans({plain: "\\" + letter for letter, plain in _ESCAPED.ite
 
 def lines_in(pieces: Iterable[bytes]) -> Iterator[bytes]:
     """Each line, without its end, wherever the pieces were cut."""
+    return chain.from_iterable(_whole_lines(pieces))
+
+
+def _whole_lines(pieces: Iterable[bytes]) -> Iterator[list[bytes]]:
     begun: list[bytes] = []
     for piece in pieces:
         *lines, rest = piece.split(b"\n")
         if lines:
             lines[0] = b"".join([*begun, lines[0]])
             begun = []
-            yield from lines
+            yield lines
         begun.append(rest)
 
 

@@ -8,14 +8,21 @@ That holds while the table keeps its file and its columns, which is what `Relati
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, suppress
+from typing import Any, NamedTuple
 
-from backout.compensations.postgres.link import Link, identifier
+from backout.compensations.postgres.link import Link, connect, identifier, literal
+from backout.model.errors import BackoutError
 
-CHUNK_PAGES = 64
-SETTINGS = {"enable_seqscan": "off", "max_parallel_workers_per_gather": "0"}
+CHUNK_PAGES = 32
+_SETTINGS = {"enable_seqscan": "off", "max_parallel_workers_per_gather": "0"}
 """Otherwise the planner may read a whole table for each of its chunks."""
-_TABLES_AT_ONCE = 100
+_SHARED_PAGES = 4096
+"""From here on, a second connection takes half of the chunks."""
+_CHUNKS_IN_A_PART = 64
+_PARTS_AT_ONCE = 100
+COPY_SECONDS = 120.0
 _LARGE_OBJECT_BYTES = 32_000_000
 
 _RELATIONS = """
@@ -41,8 +48,6 @@ WHERE c.oid >= 16384 AND c.relkind IN ('r', 'm', 'f') AND c.relpersistence <> 't
   AND n.nspname <> 'information_schema'
 ORDER BY c.oid
 """
-# Before version 18 no function hashes an `xid`, and this is faster than hashing it as text.
-_FINGERPRINT = "count(*), sum(hashint8extended((SELECT age('3'::xid)::int8) - age(xmin), 0))"
 
 
 class Relation(NamedTuple):
@@ -62,6 +67,17 @@ class Relation(NamedTuple):
     @property
     def sql(self) -> str:
         return "ONLY " + identifier(self.schema, self.name)
+
+
+def reading(link: Link) -> AbstractContextManager[None]:
+    """The transaction that the functions here run in."""
+    return link.transaction(
+        "repeatable read",
+        read_only=True,
+        lock_seconds=0.2,
+        statement_seconds=COPY_SECONDS,
+        settings=_SETTINGS,
+    )
 
 
 def relations(link: Link) -> list[Relation]:
@@ -93,21 +109,47 @@ def in_chunk(number: int | str) -> str:
 
 def of_chunks(link: Link, pages: Sequence[tuple[Relation, int]]) -> dict[int, dict[int, str]]:
     """By table, the fingerprint of each chunk that has rows."""
-    parts = [
-        f"SELECT {table.oid}::oid, 0, {_FINGERPRINT} FROM {table.sql}"
-        if count <= CHUNK_PAGES
-        else f"SELECT {table.oid}::oid, n, f.* FROM generate_series(0, {count // CHUNK_PAGES}) n,"
-        f" LATERAL (SELECT {_FINGERPRINT} FROM {table.sql} WHERE {in_chunk('n')}) f"
-        for table, count in pages
-        if count
-    ]
+    mark = "sum(hashxidextended(xmin, 0))"
+    if link.version < 18:
+        mark = "hash_array_extended(array_agg(xmin), 0)"
+    parts = []
+    for table, count in pages:
+        last = (count - 1) // CHUNK_PAGES
+        if last == 0:
+            parts.append(f"SELECT {table.oid}::oid, 0, {mark}::text FROM {table.sql}")
+        for first in range(0, last + 1, _CHUNKS_IN_A_PART) if last else ():
+            numbers = f"generate_series({first}, {min(first + _CHUNKS_IN_A_PART - 1, last)})"
+            parts.append(
+                f"SELECT {table.oid}::oid, n, mark::text FROM {numbers} n,"
+                f" LATERAL (SELECT {mark} FROM {table.sql} WHERE {in_chunk('n')}) chunk(mark)"
+            )
+    if sum(count for _, count in pages) < _SHARED_PAGES:
+        marks = _run(link, parts)
+    else:
+        snapshot = link.value("SELECT pg_export_snapshot()")
+        with ThreadPoolExecutor(1) as pool:
+            other = pool.submit(_run_beside, link, snapshot, parts[1::2])
+            marks = _run(link, parts[::2]) + (other.result() or _run(link, parts[1::2]))
     found: dict[int, dict[int, str]] = defaultdict(dict)
-    for start in range(0, len(parts), _TABLES_AT_ONCE):
-        query = " UNION ALL ".join(parts[start : start + _TABLES_AT_ONCE])
-        for oid, number, rows, total in link.rows(query):
-            if rows:
-                found[oid][number] = f"{rows} {total}"
+    for oid, number, fingerprint in marks:
+        if fingerprint:
+            found[oid][number] = fingerprint
     return found
+
+
+def _run(link: Link, parts: Sequence[str]) -> list[Any]:
+    batches = (parts[at : at + _PARTS_AT_ONCE] for at in range(0, len(parts), _PARTS_AT_ONCE))
+    return [row for batch in batches for row in link.rows(" UNION ALL ".join(batch))]
+
+
+def _run_beside(first: Link, snapshot: str, parts: Sequence[str]) -> list[Any] | None:
+    """None if it fails, as when the server has no connection to spare."""
+    with suppress(BackoutError), connect(first.url) as link:
+        first.companions += 1
+        with reading(link):
+            link.execute(f"SET TRANSACTION SNAPSHOT {literal(snapshot)}")
+            return _run(link, parts)
+    return None
 
 
 def of_left_out(link: Link, oids: Iterable[int]) -> dict[int, str]:

@@ -104,6 +104,8 @@ class Link:
     def __init__(self, url: Url, loop: asyncio.AbstractEventLoop, connection: Any) -> None:
         self.url, self._loop, self._connection = url, loop, connection
         self.version: int = connection.get_server_version().major
+        self.companions = 0
+        """How many more connections were opened to help this one."""
         self._depth = 0
         self._patience = CONNECT_SECONDS
 
@@ -266,8 +268,7 @@ def connect(url: str | Url, env: Mapping[str, str] | None = None) -> Iterator[Li
                 )
             yield link
         finally:
-            with suppress(Exception):
-                loop.run_until_complete(connection.close(timeout=1))
+            # It says goodbye, and does not wait for the server's process to end.
             connection.terminate()
 
 

@@ -52,6 +52,10 @@ class Activity(Payload):
     """How many it has ever had, where the server counts them promptly."""
     sessions: tuple[Session, ...] = ()
 
+    def after_own(self, more: int) -> "Activity":
+        """With the connections that Backout has made since, which are not the step's."""
+        return self.model_copy(update={"connections": self.connections and self.connections + more})
+
 
 def newcomers(start: Activity, end: Activity) -> list[Session]:
     """Those that connected during the step. One may be its own, and about to end."""

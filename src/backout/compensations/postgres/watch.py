@@ -276,9 +276,10 @@ class _Look:
         with self.blobs.database.transaction(sync=False):
             ref = self.blobs.put(copy.model_dump_json().encode())
         self._copies[ref] = copy
+        activity = glance.activity.after_own(link.companions)
         return _Latest(
             saved=ref,
-            glance=glance.model_copy(update={"snapshot": snapshot}),
+            glance=glance.model_copy(update={"snapshot": snapshot, "activity": activity}),
             left_out=tuple(map(str, copy.left_out.values())),
             just_before=self.latest.just_before,
         )
