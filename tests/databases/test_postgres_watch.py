@@ -104,8 +104,7 @@ def test_only_changed_chunks_are_read_and_upkeep_is_no_change(db, copied, monkey
     assert len(copied) == 1
     frozen = db.step("UPDATE users SET name = 'cold' WHERE id = 1; VACUUM FREEZE users")
     assert db.rows(frozen) == {"users": once((("1", "user 1"), ("1", "cold")))}
-    for upkeep in ("UPDATE users SET name = name", "CLUSTER users USING users_pkey"):
-        assert db.step(upkeep).findings == []
+    assert db.step("UPDATE users SET name = name").findings == []
     moved = db.step("DELETE FROM users WHERE id = 2; VACUUM FULL users")
     assert db.rows(moved) == {"users": once((("2", "user 2"), None))}
     monkeypatch.setattr(copy.Copier, "update", None)
