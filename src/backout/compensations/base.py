@@ -62,7 +62,7 @@ class Compensation(ABC):
     leads_bundle = False
     """The rest of its `bundle` is undone right after it, wherever those changes stand."""
     has_rows = False
-    """Its diff is of rows, which a plan does not quote. The report repeats `Reversal.notes`."""
+    """Its diff is of rows, which a plan does not quote."""
 
     def preflight(self, target: Target, context: Context) -> str:
         """Really call the service, and return who the undo will run as.
@@ -130,8 +130,8 @@ class Compensation(ABC):
             raise BackoutError("The undo was accepted, but reading it back shows no such change.")
 
     def remarks(self, reversal: Reversal) -> Sequence[str]:
-        """For the report: what only doing the undo showed. Never a secret."""
-        return ()
+        """For the report: the plan's notes, or what only doing the undo showed. Never a secret."""
+        return reversal.notes if self.has_rows else ()
 
     def flush(self, context: Context) -> None:  # noqa: B027
         """Make a batch of undos durable. It runs before any of their results is recorded."""

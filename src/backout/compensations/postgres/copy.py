@@ -168,7 +168,7 @@ class Copier:
             stamp=stamp,
             catalog=ref,
             fills=fills,
-            positions=_positions(link),
+            positions=read_positions(link),
             tables=tables,
             left_out=dict(_left_out(link, [each for each in relations if each.left_out])),
         )
@@ -210,7 +210,7 @@ def _queries(schema: Catalog) -> dict[int, str]:
     return {table.oid: row_shapes.select(table) for table in schema.tables}
 
 
-def _positions(link: Link) -> dict[str, int]:
+def read_positions(link: Link) -> dict[str, int]:
     found = link.rows(
         "SELECT 'pg_class:' || oid, CASE WHEN has_sequence_privilege(oid, 'SELECT, USAGE')"
         " AND NOT pg_is_in_recovery() THEN pg_sequence_last_value(oid) END"

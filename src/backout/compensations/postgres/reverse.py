@@ -30,9 +30,9 @@ def reverse(
         if after:
             gone = SchemaConflict("The database was dropped since. Undo that first.", False)
             return SchemaPlan(Catalog(), conflicts=(gone,))
-        now, create = _empty(before), create_database(before.by_id["database"])
-    after = after or _empty(now)
-    merge = Merge(before or _empty(after), after, now)
+        now, create = empty(before), create_database(before.by_id["database"])
+    after = after or empty(now)
+    merge = Merge(before or empty(after), after, now)
     starts = {merge.ids[id]: value for id, value in (positions or {}).items() if id in merge.ids}
     migration = Migration(merge, starts)
     first, second = migration.halves()
@@ -56,7 +56,7 @@ def reverse(
     )
 
 
-def _empty(catalog: Catalog) -> Catalog:
+def empty(catalog: Catalog) -> Catalog:
     """What CREATE DATABASE gives."""
     given = (("database", catalog.by_id["database"].name), ("schema", "public"))
     return catalog.of(each for each in catalog.things if (each.kind, each.name) in given)

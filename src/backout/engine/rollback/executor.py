@@ -231,9 +231,8 @@ class Executor:
             compensation.verify(subject.finding, reversal, replace(context, keep_theirs=keeps))
             change = subject.finding if item.chain else item
             lost = change.notes if change.reversibility == "lossy" else ()
-            found = reversal.notes if compensation.has_rows else ()
+            found = compensation.remarks(reversal)
             notes = [*lost, *(self.context.shown(item, note) for note in found)]
-            notes += compensation.remarks(reversal)
             said = "; ".join([said, *dict.fromkeys(notes)])
         elif written and not compensation.check(subject.finding, context, force=item.forced).done:
             raise BackoutError("It was as before the step, and no longer is. Roll back again.")

@@ -142,7 +142,7 @@ class TableMerge:
                 for row in rows:
                     self._untouched(row)
                 continue
-            values = key(recorded[0][0] or recorded[0][1])
+            values = key(recorded[0][0] or recorded[0][1] or ())
             if values and None not in values and len(recorded) == 1:
                 self._keyed(recorded[0], rows)
                 continue

@@ -1,0 +1,196 @@
+"""The compensation for a step's changes to a PostgreSQL database."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import NamedTuple
+
+from backout.compensations.base import Compensation, Reversal
+from backout.compensations.context import Context
+from backout.compensations.postgres import catalog, reverse, undo_database, watch
+from backout.compensations.postgres.link import Link, Locked, NoDatabase, connect, connect_beside
+from backout.compensations.postgres.record import KIND, DatabaseRecord
+from backout.compensations.postgres.registered import Address, url_for
+from backout.compensations.postgres.undo_forecast import constraint_notes, require_rights
+from backout.compensations.postgres.undo_locks import await_earlier_undo
+from backout.compensations.postgres.undo_plan import is_bare, plan_undo, with_ids
+from backout.compensations.postgres.undo_transaction import Transaction, Undoing, snapshot
+from backout.compensations.shared import rows
+from backout.model.change import Finding, Target
+from backout.model.errors import BackoutError, DependencyError, PartlyUndone, TargetUnavailable
+from backout.model.text import listed
+
+
+class _Reached(NamedTuple):
+    link: Link
+    exists: bool
+    """If the database does not, the link is to another on its server."""
+
+
+@contextmanager
+def _reach(address: Address, context: Context) -> Iterator[_Reached]:
+    url = url_for(address, context.env)
+    with ExitStack() as stack:
+        try:
+            reached = _Reached(stack.enter_context(connect(url)), True)
+        except NoDatabase:
+            reached = _Reached(stack.enter_context(connect_beside(url)), False)
+        if reached.link.identity().system != address.system:
+            raise TargetUnavailable(
+                f"The server at {address.host}:{address.port} is not the one on which the step"
+                f" ran. Make {address.variable} lead to that one, and roll back again."
+            )
+        yield reached
+
+
+@contextmanager
+def _look(change: Finding, context: Context, mode: rows.Mode) -> Iterator[tuple[Link, Undoing]]:
+    """Plans in one read-only transaction, which the caller may go on reading in."""
+    record = DatabaseRecord.of(change)
+    with _reach(record.address, context) as (link, exists):
+        if exists:
+            await_earlier_undo(link)
+        try:
+            with link.transaction("repeatable read", read_only=True):
+                seen = snapshot(link)
+                now = catalog.read(link) if exists else None
+                yield link, Undoing(plan_undo(record, now, link, mode, context.blobs), seen)
+        except Locked as error:
+            raise DependencyError(
+                f"Another session keeps a table of {record.address.database} locked. End its"
+                " transaction, and roll back again.",
+                patience=30,
+            ) from error
+
+
+class Database(Compensation):
+    kind = KIND
+    has_rows = True
+
+    def preflight(self, target: Target, context: Context) -> str:
+        address = Address.of_target(target)
+        with _reach(address, context) as (link, exists):
+            ((role, standby, may_stage),) = link.rows(
+                "SELECT current_user::text, pg_is_in_recovery(),"
+                " has_database_privilege(current_database(), 'TEMPORARY')"
+            )
+        if standby:
+            raise TargetUnavailable(f"{address.label} is a standby. Roll back once it can write.")
+        if exists and not may_stage:
+            raise TargetUnavailable(
+                f"The role {role} may not create temporary tables in {address.label}. Grant it"
+                f" TEMPORARY, or set {address.variable} to a URL of the database's owner."
+            )
+        return f"role {role}"
+
+    def join(
+        self, older: Finding, newer: Finding, context: Context, *, force: bool
+    ) -> Finding | None:
+        first, second = DatabaseRecord.of(older), DatabaseRecord.of(newer)
+        if not (first.after and second.before):
+            return None
+        ends = (
+            first.before or reverse.empty(first.after),
+            second.after or reverse.empty(second.before),
+        )
+        if not (joined := reverse.join((ends[0], first.after), (second.before, ends[1]))):
+            return None
+        sides = (first, joined.older_ids), (second, joined.newer_ids)
+        earlier, later = ([with_ids(each, ids) for each in side.tables] for side, ids in sides)
+        tables = rows.compose(earlier, later, context.blobs, force=force)
+        # A database that both steps together made must hold nothing of anyone else's.
+        if tables is None or not (first.before or (second.after and is_bare(joined.before))):
+            return None
+        positions: dict[str, int] = {}
+        for side, ids in sides:
+            for id, value in side.positions.items():
+                own = ids.get(id, id)
+                positions[own] = max(value, positions.get(own, value), key=abs)
+        return DatabaseRecord(
+            address=second.address,
+            before=first.before and joined.before,
+            after=second.after and joined.after,
+            tables=tables,
+            positions=positions,
+            missed=first.missed + second.missed,
+        ).finding()
+
+    def check(self, change: Finding, context: Context, *, force: bool) -> Reversal:
+        with _look(change, context, rows.mode_for(context, force=force)) as (link, undoing):
+            plan = undoing.plan
+            if plan.schema.create_database:
+                undo_database.require_createdb(link, plan.record.address.database)
+            require_rights(link, plan)
+            notes = [note for note in plan.notes if note not in change.notes]
+            notes += constraint_notes(link, plan, context.blobs)
+        if plan.drops_database:
+            with _reach(plan.record.address, context) as (link, _):
+                undo_database.require_alone(link)
+        merged = plan.merged
+        return Reversal(
+            plan.summary,
+            done=plan.done,
+            notes=tuple(notes),
+            binds=plan.binds,
+            data=undoing,
+            preview=rows.diff_text(merged.writes, context.blobs) if merged.conflicts else "",
+            left=plan.left,
+        )
+
+    def keep(self, change: Finding, reversal: Reversal, context: Context) -> Sequence[Finding]:
+        """A forecast. The transaction stores the true one before it commits."""
+        undoing: Undoing = reversal.data
+        return [undoing.plan.redo({}).finding()]
+
+    def undo(
+        self, change: Finding, reversal: Reversal, context: Context
+    ) -> Sequence[Finding] | None:
+        undoing: Undoing = reversal.data
+        address, created = undoing.plan.record.address, False
+        url = url_for(address, context.env)
+        if statement := undoing.plan.schema.create_database:
+            with _reach(address, context) as (link, exists):
+                created = not exists and undo_database.create(link, statement)
+        try:
+            with _reach(address, context) as (link, exists):
+                if not exists:
+                    raise DependencyError(f"Database {address.database} has just been dropped.")
+                Transaction(link, undoing, context, created=created).run()
+        except BackoutError:
+            with suppress(BackoutError):
+                if created:
+                    undo_database.drop_if_bare(url)
+            raise
+        watch.note_undo(address, context.blobs)
+        if undoing.plan.drops_database:
+            try:
+                undo_database.drop_if_bare(url)
+            except BackoutError as error:
+                raise PartlyUndone(f"The database was emptied, but not dropped. {error}") from error
+        return undoing.redo
+
+    def verify(self, change: Finding, reversal: Reversal, context: Context) -> None:
+        """A row that the app has changed since is in conflict now, and is no failure: each value
+        was compared as it was written."""
+        undoing: Undoing = reversal.data
+        with _look(change, context, "keep") as (_, fresh):
+            plan = fresh.plan
+        meant = undoing.plan
+        excused = {each.thing for each in meant.statements if each.id in undoing.unfinished}
+        open_ones = [e.thing for e in plan.statements if e.id and e.thing not in excused]
+        differs = open_ones + rows.counts(plan.writes)
+        if plan.drops_database or plan.schema.create_database:
+            differs.append("the database itself")
+        if differs:
+            raise BackoutError(
+                "The undo was committed, but another client may have written since. This would"
+                f" still have to change: {listed(differs, 5, '; ')}."
+            )
+
+    def remarks(self, reversal: Reversal) -> Sequence[str]:
+        undoing: Undoing = reversal.data
+        return [*undoing.plan.notes, *undoing.unfinished.values()]
+
+    def diff(self, change: Finding, context: Context) -> str:
+        record = DatabaseRecord.of(change)
+        schema = reverse.schema_diff(record.before, record.after)
+        return schema + rows.diff_text(record.tables, context.blobs)

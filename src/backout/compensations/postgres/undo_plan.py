@@ -1,0 +1,218 @@
+"""What an undo would do to a database as it is now: its schema's plan and its rows' merge."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from backout.compensations.postgres import row_shapes
+from backout.compensations.postgres.catalog import Catalog, Thing, pair
+from backout.compensations.postgres.link import Link
+from backout.compensations.postgres.record import DatabaseRecord
+from backout.compensations.postgres.reverse import describe, reverse
+from backout.compensations.postgres.reverse_plan import SchemaPlan, Statement
+from backout.compensations.postgres.undo_live import LiveRows
+from backout.compensations.shared import rows
+from backout.compensations.shared.drift import fingerprint
+from backout.compensations.shared.rows import Merged, Mode, TableChange
+from backout.model.errors import Conflict, FirmConflict
+from backout.model.text import listed
+from backout.store.blobs import Blobs
+
+_HOLD_DATA = ("table", "column")
+
+
+@dataclass(frozen=True)
+class UndoPlan:
+    """Its ids are those of `now`, and of `schema.result` for what comes back."""
+
+    record: DatabaseRecord
+    now: Catalog | None
+    schema: SchemaPlan
+    merged: Merged
+
+    @property
+    def statements(self) -> tuple[Statement, ...]:
+        return self.schema.before_rows + self.schema.after_rows
+
+    @property
+    def writes(self) -> list[TableChange]:
+        return [each for each in self.merged.writes if each.rows]
+
+    @property
+    def drops_database(self) -> bool:
+        return bool(self.now and not self.record.before and is_bare(self.schema.result))
+
+    @property
+    def done(self) -> bool:
+        whole = self.schema.create_database or self.drops_database
+        return not (whole or self.statements or self.writes)
+
+    @property
+    def binds(self) -> str:
+        seen = [self.schema.binds, self.merged.fingerprint]
+        return fingerprint(seen) if any(seen) else ""
+
+    @property
+    def left(self) -> str:
+        stays = self.now and not self.record.before and not self.drops_database
+        return listed(filter(None, [self.merged.left, stays and "the database itself"]), 2, "; ")
+
+    @property
+    def summary(self) -> str:
+        name = f"database {self.record.address.database}"
+        if self.done:
+            return f"{name} is already as it was" if self.now else f"{name} is already gone"
+        if self.drops_database:
+            return f"drop {name}"
+        if self.schema.create_database:
+            return f"create {name} again, with its rows"
+        parts = ["schema"] * bool(self.statements) + ["rows"] * bool(self.writes)
+        return f"restore the {' and '.join(parts)} of {name}"
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What the undo does, overrides and cannot bring back. Only names and counts."""
+        changes = rows.counts(self.writes)
+        if self.statements and self.now and not self.drops_database:
+            changes += describe(self.now, self.schema.result)
+        forced = [f"force overrides this: {each.message}" for each in self.schema.conflicts]
+        does = [f"the undo's own changes: {listed(changes, 12, '; ')}"] if changes else []
+        return (*forced, *self.merged.notes, *does, *self.schema.losses)
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        """The sequences' last values before the step."""
+        ids = self.schema.ids
+        return {ids[id]: value for id, value in self.record.positions.items() if id in ids}
+
+    def redo(self, positions: dict[str, int], final: Catalog | None = None) -> DatabaseRecord:
+        """`final` is the schema as it was read once the statements had run."""
+        result = self.schema.result
+        ids = pair(result, final) if final else {}
+        return DatabaseRecord(
+            address=self.record.address,
+            before=self.now,
+            after=None if self.drops_database else final or result,
+            tables=tuple(with_ids(each, ids) for each in self.merged.writes),
+            positions=positions,
+        )
+
+
+def plan_undo(
+    record: DatabaseRecord, now: Catalog | None, link: Link, mode: Mode, blobs: Blobs
+) -> UndoPlan:
+    """Call it in the transaction that read `now`. Raises for a conflict that `mode` leaves open."""
+    schema = reverse(record.before, record.after, now, record.positions)
+    if firm := [each.message for each in schema.conflicts if not each.forcible]:
+        raise _without_command(FirmConflict(listed(firm, 5, " ")))
+    live = now or Catalog()
+    fills = row_shapes.read_fills(link, live)
+    shapes = {t.id: row_shapes.shape(t, fills) for t in live.tables if not t.partitioned}
+    changes = [with_ids(each, schema.ids) for each in record.tables]
+    changes += _unrecorded(shapes, {each.id for each in changes}, schema.result)
+    merged = rows.merge(changes, LiveRows(link, live, schema.result, shapes), mode, blobs)
+    if schema.conflicts and mode != "force":
+        told = [each.message for each in schema.conflicts] + merged.problems
+        raise _without_command(Conflict(listed(told, 8, " ")))
+    merged.refuse()
+    if merged.needed and record.after:
+        needed = {column or table for table, column in merged.needed}
+        after = _sparing(record.after, needed, schema)
+        schema = reverse(record.before, after, now, record.positions)
+        if schema.conflicts:
+            told = [each.message.partition(" Force ")[0] for each in schema.conflicts]
+            raise _without_command(
+                Conflict(
+                    f"What holds later data cannot stay beside the rest: {listed(told, 5, ' ')}"
+                )
+            )
+    _agree(shapes, merged, schema.result)
+    return UndoPlan(record, now, schema, merged)
+
+
+def is_bare(catalog: Catalog) -> bool:
+    """Whether it has only what a new database has."""
+    return all(
+        each.kind in ("database", "setting") or (each.kind, each.name) == ("schema", "public")
+        for each in catalog.things
+    )
+
+
+def with_ids(change: TableChange, ids: Mapping[str, str]) -> TableChange:
+    def renamed(table: rows.Table | None) -> rows.Table | None:
+        if table is None:
+            return None
+        columns = tuple(c.model_copy(update={"id": ids.get(c.id, c.id)}) for c in table.columns)
+        key = tuple(ids.get(id, id) for id in table.key)
+        own = ids.get(table.id, table.id)
+        return table.model_copy(update={"id": own, "columns": columns, "key": key})
+
+    return change.model_copy(
+        update={"before": renamed(change.before), "after": renamed(change.after)}
+    )
+
+
+def _unrecorded(
+    shapes: Mapping[str, rows.Table], recorded: Collection[str], result: Catalog
+) -> Iterator[TableChange]:
+    """For tables that the record does not have, and that lose or gain a column all the same, as a
+    later partition does. Whatever is in a place that goes is later data."""
+    wanted = {each.id: row_shapes.shape(each, {}) for each in result.tables}
+    for id, now in shapes.items():
+        before = wanted.get(id)
+        if id not in recorded and not (before and set(before.ids) == set(now.ids)):
+            yield TableChange(before=before, after=now)
+
+
+def _agree(shapes: Mapping[str, rows.Table], merged: Merged, result: Catalog) -> None:
+    """The statements must drop no table or column but those whose rows the merge has looked at."""
+    by_rows: dict[str, rows.Table | None] = {**shapes, **{e.id: e.after for e in merged.writes}}
+    wanted = {each.id: row_shapes.shape(each, {}) for each in result.tables}
+    for id, table in by_rows.items():
+        other = wanted.get(id)
+        if (table and set(table.ids)) != (other and set(other.ids)):
+            name = next(each.name for each in (shapes.get(id), table, other) if each)
+            raise _without_command(
+                FirmConflict(
+                    f"The saved rows of {name} do not fit the columns that it would have, so"
+                    ' nothing was changed. "backout diff" shows what to put back by hand.'
+                )
+            )
+
+
+def _sparing(after: Catalog, needed: set[str], schema: SchemaPlan) -> Catalog:
+    """Without the tables and columns that must stay, and all that those need. The schema's merge
+    then takes them for later work."""
+    step, result = after.with_ids(schema.ids), schema.result.by_id
+    going = {each.id: each for each in step.things if each.id not in result}
+    spared = needed & going.keys()
+    spared |= {each.id for id in needed for each in step.children(id, "column")}
+
+    def belongs(thing: Thing) -> bool:
+        holders = thing.references if thing.kind in ("identity", "ownership") else (thing.parent,)
+        # The rows that come back have no value for a column that stays.
+        in_the_way = thing.kind == "not null" and thing.parent in needed
+        lost = (id for id in thing.needs if id in going and id not in spared)
+        whole = thing.kind == "partition" or all(going[id].kind not in _HOLD_DATA for id in lost)
+        return whole and not in_the_way and not spared.isdisjoint(holders)
+
+    while (
+        more := (
+            {id for id, thing in going.items() if belongs(thing)}
+            | {
+                id
+                for each in spared
+                for id in (going[each].parent, *going[each].needs)
+                if id in going
+            }
+            | {each.id for id in spared for each in step.children(id, "column", "field")}
+        )
+        - spared
+    ):
+        spared |= more
+    return after.of(each for each in after.things if schema.ids[each.id] not in spared)
+
+
+def _without_command(conflict: Conflict) -> Conflict:
+    conflict.manual_command = ""
+    return conflict
