@@ -17,6 +17,8 @@ CREATE FUNCTION shout(t text) RETURNS text IMMUTABLE LANGUAGE sql AS 'SELECT upp
 CREATE FUNCTION cheer(m mood, more mood[] = '{}') RETURNS mood LANGUAGE sql RETURN m;
 CREATE FUNCTION touch() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN RETURN NEW; END$$;
 REVOKE ALL ON FUNCTION shout FROM PUBLIC;
+CREATE AGGREGATE joined(text) (SFUNC = textcat, STYPE = text, INITCOND = '', FINALFUNC = shout);
+CREATE COLLATION plain (LOCALE = 'C');
 CREATE SEQUENCE tickets AS int START 5 INCREMENT 5 CYCLE;
 CREATE TABLE users (
     id serial PRIMARY KEY WITH (fillfactor = 80), email citext NOT NULL UNIQUE,
@@ -36,7 +38,7 @@ ALTER TABLE users ALTER note SET STORAGE EXTERNAL, ALTER note SET STATISTICS 5,
     REPLICA IDENTITY USING INDEX users_email_key;
 CREATE INDEX by_name ON users (shout(name) DESC) INCLUDE (id) WHERE mood <> 'sad';
 CREATE STATISTICS related ON who, total FROM orders;
-CREATE UNLOGGED TABLE "Sales; ""x"."a.b" ("c ""d" int, "select" text);
+CREATE UNLOGGED TABLE "Sales; ""x"."a.b" ("c ""d" int, "select" text COLLATE plain);
 CREATE TABLE theirs (n serial);
 ALTER TABLE theirs OWNER TO "Odd ""one";
 CREATE TABLE events (at date PRIMARY KEY, who int REFERENCES users, n int CHECK (n > 0))

@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 
 from pydantic import Field
 
-from backout.compensations.postgres import catalog_sql
+from backout.compensations.postgres import catalog_digests, catalog_sql
 from backout.compensations.postgres.link import Link, identifier
 from backout.model.base import Payload
 
 KEYS = ("primary key", "unique constraint", "exclusion constraint")
 CONSTRAINTS = (*KEYS, "foreign key", "check")
+LINKS = ("partition", "inheritance")
 OPTION = "option "
 """Starts the name of a fact that is a storage option."""
 
@@ -125,8 +126,8 @@ class Catalog(Payload):
 
     def of(self, things: Iterable[Thing]) -> "Catalog":
         """The same database with other things. `model_copy` would keep the cached indexes."""
-        fields = {key: getattr(self, key) for key in Catalog.model_fields}
-        return Catalog.model_construct(**fields | {"things": tuple(things)})
+        fields: dict[str, Any] = {key: getattr(self, key) for key in Catalog.model_fields}
+        return Catalog(**fields | {"things": tuple(things)})
 
     def with_ids(self, ids: Mapping[str, str]) -> "Catalog":
         ids = {old: new for old, new in ids.items() if old != new}
@@ -240,14 +241,14 @@ _NOUNS = {
 
 def stamp(link: Link) -> str:
     """Cheap. It changes if the schema did, and now and then, as after TRUNCATE, if it did not."""
-    return str(link.value(catalog_sql.stamp(link.version)))
+    return str(link.value(catalog_digests.stamp(link.version)))
 
 
 def read(link: Link) -> Catalog:
     """The schema, in the caller's transaction if there is one. It waits for tables' locks."""
     with link.transaction("repeatable read", read_only=True):
         found: dict[str, dict[str, Any]] = {}
-        for query in (*catalog_sql.THINGS, catalog_sql.others(link.version)):
+        for query in (*catalog_sql.THINGS, catalog_digests.others(link.version)):
             for (text,) in link.rows(query):
                 thing = json.loads(text)
                 for option in json.loads(thing["facts"].pop("options", "[]")):

@@ -3,10 +3,10 @@
 A column that only some versions have is read from the row as JSON.
 """
 
-_FIRST_OID = 16384
+FIRST_OID = 16384
 """Lower ones are `initdb`'s."""
-_OURS = "(SELECT oid FROM pg_namespace WHERE nspname !~ '^pg_' AND nspname <> 'information_schema')"
-_RELATION = f"c.oid >= {_FIRST_OID} AND c.relnamespace IN {_OURS}"
+OURS = "(SELECT oid FROM pg_namespace WHERE nspname !~ '^pg_' AND nspname <> 'information_schema')"
+_RELATION = f"c.oid >= {FIRST_OID} AND c.relnamespace IN {OURS}"
 _COLUMNS = (
     "pg_attribute a JOIN pg_class c ON c.oid = a.attrelid AND a.attnum > 0"
     f" AND NOT a.attisdropped AND {_RELATION}"
@@ -14,14 +14,14 @@ _COLUMNS = (
     " JOIN pg_type t ON t.oid = a.atttypid"
 )
 _COLUMN_ID = "format('pg_class:%s:%s', a.attrelid, a.attnum)"
-_CREATED_OPTIONS = (
+_SEQUENCE_OPTIONS = (
     "format('INCREMENT %s MINVALUE %s MAXVALUE %s START %s CACHE %s %sCYCLE', seqincrement,"
     " seqmin, seqmax, seqstart, seqcache, CASE WHEN NOT seqcycle THEN 'NO ' END)"
 )
-_THIS_DATABASE = "(SELECT oid FROM pg_database WHERE datname = current_database())"
+THIS_DATABASE = "(SELECT oid FROM pg_database WHERE datname = current_database())"
 
 
-def _things(source: str, id: str, kind: str, parent: str, name: str, **more: str) -> str:
+def things(source: str, id: str, kind: str, parent: str, name: str, **more: str) -> str:
     """A query for `Thing`s as JSON. An empty fact or hint is left out."""
     for key in ("facts", "hints"):
         more[key] = f"json_build_object({more.get(key, '')})"
@@ -78,9 +78,17 @@ _INDEX_FACTS = f"""'clustered', {_flag("i.indisclustered")},
     'replica index', {_flag("i.indisreplident")},
     'statistics targets', (SELECT string_agg(attnum || '=' || attstattarget, ',' ORDER BY attnum)
         FROM pg_attribute WHERE attrelid = i.indexrelid AND attstattarget >= 0)"""
+_AGGREGATE = """format('CREATE OR REPLACE AGGREGATE %s.%I(%s) (%s)', pronamespace::regnamespace,
+    proname, pg_get_function_arguments(oid), concat_ws(', ', 'SFUNC = ' || aggtransfn::regproc,
+    'STYPE = ' || aggtranstype::regtype, 'SSPACE = ' || nullif(aggtransspace, 0),
+    'INITCOND = ' || quote_literal(agginitval), 'FINALFUNC = ' || nullif(aggfinalfn, 0)::regproc,
+    CASE WHEN aggfinalextra THEN 'FINALFUNC_EXTRA' END, 'FINALFUNC_MODIFY = ' ||
+    CASE aggfinalmodify WHEN 's' THEN 'SHAREABLE' WHEN 'w' THEN 'READ_WRITE' END,
+    'COMBINEFUNC = ' || nullif(aggcombinefn, 0)::regproc,
+    'PARALLEL = ' || CASE proparallel WHEN 's' THEN 'SAFE' WHEN 'r' THEN 'RESTRICTED' END))"""
 
 THINGS = [
-    _things(
+    things(
         "pg_database d, to_jsonb(d) j WHERE datname = current_database()",
         "'database'", "'database'", "''", "datname",
         definition="""concat_ws(' ',
@@ -98,29 +106,41 @@ THINGS = [
             'tablespace', (SELECT spcname FROM pg_tablespace
                 WHERE oid = dattablespace AND spcname <> 'pg_default')""",
     ),
-    _things(
-        f"pg_db_role_setting, unnest(setconfig) s WHERE setdatabase = {_THIS_DATABASE}",
+    things(
+        f"pg_db_role_setting, unnest(setconfig) s WHERE setdatabase = {THIS_DATABASE}",
         "format('setting:%s:%s', setrole, split_part(s, '=', 1))", "'setting'", "'database'",
         "split_part(s, '=', 1)",
         definition="substr(s, strpos(s, '=') + 1)",
         arguments="ARRAY(SELECT rolname FROM pg_roles WHERE oid = setrole)",
     ),
-    _things(
-        f"pg_namespace WHERE oid IN {_OURS}",
+    things(
+        f"pg_namespace WHERE oid IN {OURS}",
         "'pg_namespace:' || oid", "'schema'", "''", "nspname",
         facts=_owned("nspowner", "nspacl", "n"),
     ),
-    _things(
-        f"pg_extension e WHERE oid >= {_FIRST_OID}",
+    things(
+        f"pg_extension e WHERE oid >= {FIRST_OID}",
         "'pg_extension:' || oid", "'extension'",
-        f"CASE WHEN extnamespace IN {_OURS} THEN 'pg_namespace:' || extnamespace END", "extname",
+        f"CASE WHEN extnamespace IN {OURS} THEN 'pg_namespace:' || extnamespace END", "extname",
         facts="'version', extversion",
         hints=f"""'untrusted', {_flag('''current_setting('is_superuser') = 'off' AND NOT EXISTS (
             SELECT FROM pg_available_extension_versions v WHERE (v.name, v.version)
                 = (extname, extversion) AND (trusted OR NOT superuser))''')}""",
     ),
-    _things(
-        f"""pg_type t WHERE oid >= {_FIRST_OID} AND typnamespace IN {_OURS} AND (typtype
+    things(
+        f"pg_collation c, to_jsonb(c) j WHERE collnamespace IN {OURS}",
+        "'pg_collation:' || c.oid", "'collation'", "'pg_namespace:' || collnamespace", "collname",
+        definition="""format('(%s)', concat_ws(', ', 'PROVIDER = ' ||
+            CASE collprovider WHEN 'i' THEN 'icu' WHEN 'b' THEN 'builtin' ELSE 'libc' END,
+            'DETERMINISTIC = ' || collisdeterministic, CASE collprovider
+                WHEN 'c' THEN format('LC_COLLATE = %L, LC_CTYPE = %L', collcollate, collctype)
+                ELSE format('LOCALE = %L',
+                    coalesce(j->>'colllocale', j->>'colliculocale', collcollate)) END,
+            'RULES = ' || quote_literal(j->>'collicurules')))""",
+        facts="'owner', pg_get_userbyid(collowner)",
+    ),
+    things(
+        f"""pg_type t WHERE oid >= {FIRST_OID} AND typnamespace IN {OURS} AND (typtype
             IN ('e', 'd') OR typrelid IN (SELECT oid FROM pg_class WHERE relkind = 'c'))""",
         "'pg_type:' || oid",
         "CASE typtype WHEN 'e' THEN 'enum' WHEN 'd' THEN 'domain' ELSE 'type' END",
@@ -144,7 +164,7 @@ THINGS = [
         hints="""'labels', (SELECT json_object_agg(oid, enumlabel)::text
             FROM pg_enum WHERE enumtypid = t.oid)""",
     ),
-    _things(
+    things(
         f"pg_class c WHERE {_RELATION} AND relkind IN ('r', 'p', 'v', 'm') ORDER BY oid",
         "'pg_class:' || oid",
         "CASE relkind WHEN 'v' THEN 'view' WHEN 'm' THEN 'materialized view' ELSE 'table' END",
@@ -164,7 +184,7 @@ THINGS = [
         hints=f"""'populated', {_flag("relkind = 'm' AND relispopulated")},
             'tidy', CASE WHEN relkind IN ('v', 'm') THEN md5(pg_get_viewdef(oid, true)) END""",
     ),
-    _things(
+    things(
         f"{_COLUMNS} WHERE relkind IN ('r', 'p', 'v', 'm', 'c') ORDER BY attrelid, attnum",
         _COLUMN_ID, "CASE WHEN relkind IN ('r', 'p') THEN 'column' ELSE 'field' END",
         "CASE relkind WHEN 'c' THEN 'pg_type:' || reltype ELSE 'pg_class:' || c.oid END", "attname",
@@ -183,23 +203,23 @@ THINGS = [
             'generated', {_flag("attgenerated <> ''")},
             'local', {_flag("attinhcount > 0 AND attislocal")}""",
     ),
-    _things(
+    things(
         f"{_COLUMNS} WHERE d.oid IS NOT NULL AND attgenerated = '' AND relkind <> 'f'",
         "'pg_attrdef:' || d.oid", "'default'", _COLUMN_ID, "''",
         definition="pg_get_expr(adbin, adrelid)", shape="md5(d.oid || adbin::text)",
     ),
-    _things(
+    things(
         f"""{_COLUMNS} LEFT JOIN pg_constraint k ON k.conrelid = c.oid AND k.contype = 'n'
             AND k.conkey[1] = attnum WHERE attnotnull AND relkind IN ('r', 'p')""",
         f"'not null:' || {_COLUMN_ID}", "'not null'", _COLUMN_ID, "''",
         facts=f"""'constraint name', conname, 'not valid', {_flag("NOT convalidated")},
             'no inherit', {_flag("connoinherit")},
-            'comment', CASE WHEN k.oid IS NOT NULL THEN obj_description(k.oid, 'pg_constraint') END,
+            'comment', obj_description(k.oid, 'pg_constraint'),
             'inherited', {_flag('''EXISTS (SELECT FROM pg_inherits JOIN pg_attribute p
             ON p.attrelid = inhparent WHERE inhrelid = c.oid AND p.attname = a.attname
             AND p.attnotnull)''')}""",
     ),
-    _things(
+    things(
         f"pg_inherits JOIN pg_class c ON c.oid = inhrelid WHERE {_RELATION}"
         " AND relkind IN ('r', 'p') ORDER BY inhrelid, inhseqno",
         "format('pg_inherits:%s:%s', inhrelid, inhparent)",
@@ -208,28 +228,28 @@ THINGS = [
         definition="pg_get_expr(relpartbound, c.oid)",
         references="ARRAY['pg_class:' || inhparent]",
     ),
-    _things(
+    things(
         f"""pg_sequence JOIN pg_class c ON c.oid = seqrelid AND {_RELATION} LEFT JOIN pg_depend d
             ON (d.classid, d.objid, d.deptype) = ('pg_class'::regclass, c.oid, 'i')
             LEFT JOIN pg_attribute a ON (a.attrelid, a.attnum) = (refobjid, refobjsubid)""",
         "'pg_class:' || c.oid", "CASE WHEN deptype IS NULL THEN 'sequence' ELSE 'identity' END",
         "'pg_namespace:' || relnamespace", "relname",
         definition="concat(CASE WHEN deptype IS NULL THEN format('AS %s ', seqtypid::regtype) END,"
-        f" {_CREATED_OPTIONS})",
+        f" {_SEQUENCE_OPTIONS})",
         references=f"CASE WHEN deptype = 'i' THEN ARRAY[{_COLUMN_ID}] END",
         facts=f"""{_owned("relowner", "relacl", "s")}, 'unlogged', {_flag("relpersistence = 'u'")},
             'generated', CASE attidentity WHEN 'a' THEN 'ALWAYS' WHEN 'd' THEN 'BY DEFAULT' END""",
     ),
-    _things(
+    things(
         f"""pg_depend JOIN pg_class c ON c.oid = objid AND relkind = 'S' AND {_RELATION}
             WHERE classid = 'pg_class'::regclass AND refclassid = classid AND deptype = 'a'""",
         "'ownership:' || objid", "'ownership'", "'pg_class:' || objid", "''",
         references="ARRAY[format('pg_class:%s:%s', refobjid, refobjsubid)]",
     ),
-    _things(
+    things(
         f"""pg_constraint k LEFT JOIN pg_index i ON indexrelid = conindid AND contype <> 'f'
             LEFT JOIN pg_class x ON x.oid = indexrelid
-            WHERE k.oid >= {_FIRST_OID} AND connamespace IN {_OURS} AND contype NOT IN ('n', 't')
+            WHERE k.oid >= {FIRST_OID} AND connamespace IN {OURS} AND contype NOT IN ('n', 't')
             AND NOT EXISTS (SELECT FROM pg_constraint p
                 WHERE p.oid = k.conparentid AND p.conrelid = k.conrelid) ORDER BY k.oid""",
         "'pg_constraint:' || k.oid",
@@ -242,12 +262,12 @@ THINGS = [
             "coninhcount"),
         columns=_column_ids("conrelid", "conkey"), references=_column_ids("confrelid", "confkey"),
         facts=f"""{_storage("x")}, {_INDEX_FACTS}, 'not valid', {_flag("NOT convalidated")},
-            'index comment', CASE WHEN x.oid IS NOT NULL THEN obj_description(x.oid, 'pg_class') END,
+            'index comment', obj_description(x.oid, 'pg_class'),
             'inherited', {_flag("coninhcount > 0")}""",
         hints="""'tidy', CASE contype WHEN 'c'
             THEN md5(regexp_replace(pg_get_constraintdef(k.oid, true), ' NOT VALID$', '')) END""",
     ),
-    _things(
+    things(
         f"""pg_index i JOIN pg_class c ON c.oid = indexrelid WHERE {_RELATION} AND NOT EXISTS (
             SELECT FROM pg_constraint WHERE conrelid = indrelid AND conindid = c.oid
             AND contype <> 'f') ORDER BY c.oid""",
@@ -257,23 +277,27 @@ THINGS = [
         columns=_column_ids("indrelid", "(indkey::int2[])[0:indnkeyatts - 1]"),
         facts=f"""{_INDEX_FACTS}, 'inherited', {_flag("relispartition")},
             'tablespace', (SELECT spcname FROM pg_tablespace WHERE oid = reltablespace)""",
-        hints="'tidy', CASE WHEN indpred IS NOT NULL THEN md5(pg_get_indexdef(c.oid, 0, true)) END,"
-        " 'unique', "
+        hints="'tidy', CASE WHEN indpred IS NOT NULL"
+        " THEN md5(pg_get_indexdef(c.oid, 0, true)) END, 'unique', "
         + _flag("indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL"),
     ),
-    _things(
-        f"""pg_proc p WHERE oid >= {_FIRST_OID} AND pronamespace IN {_OURS} AND prokind <> 'a'
-            AND (current_setting('is_superuser') = 'on'
-                OR prolang IN (SELECT oid FROM pg_language WHERE lanpltrusted)) ORDER BY oid""",
+    things(
+        f"""pg_proc p LEFT JOIN pg_aggregate g ON aggfnoid = oid
+            WHERE oid >= {FIRST_OID} AND pronamespace IN {OURS} AND CASE prokind
+                WHEN 'a' THEN aggkind = 'n' AND pronargs > 0
+                    AND aggmtransfn = 0 AND aggserialfn = 0 AND aggsortop = 0
+                ELSE current_setting('is_superuser') = 'on'
+                    OR prolang IN (SELECT oid FROM pg_language WHERE lanpltrusted) END
+            ORDER BY oid""",
         "'pg_proc:' || oid", "'function'", "'pg_namespace:' || pronamespace", "proname",
-        definition="pg_get_functiondef(oid)",
-        shape=_shape("p", "proname", "pronamespace", "proowner", "proacl"),
+        definition=f"CASE prokind WHEN 'a' THEN {_AGGREGATE} ELSE pg_get_functiondef(oid) END",
+        shape=f"md5(concat(g, {_shape('p', 'proname', 'pronamespace', 'proowner', 'proacl')}))",
         arguments="ARRAY(SELECT format_type(n, NULL) FROM unnest(proargtypes::oid[]) n)",
         facts=_owned("proowner", "proacl", "f"),
         hints="""'head',
             concat(prokind, pg_get_function_arguments(oid), pg_get_function_result(oid))""",
     ),
-    _things(
+    things(
         f"pg_trigger g JOIN pg_class c ON c.oid = tgrelid AND {_RELATION}"
         " WHERE NOT tgisinternal AND tgparentid = 0",
         "'pg_trigger:' || g.oid", "'trigger'", "'pg_class:' || tgrelid", "tgname",
@@ -282,14 +306,14 @@ THINGS = [
             SELECT string_agg(tgenabled::text, '' ORDER BY tgenabled) FROM pg_trigger x
             WHERE x.tgparentid = g.oid AND x.tgenabled <> g.tgenabled)""",
     ),
-    _things(
+    things(
         f"pg_rewrite r JOIN pg_class c ON c.oid = ev_class AND {_RELATION}"
         " WHERE rulename <> '_RETURN'",
         "'pg_rewrite:' || r.oid", "'rule'", "'pg_class:' || ev_class", "rulename",
         definition="rtrim(pg_get_ruledef(r.oid), ';')", shape=_shape("r", "rulename", "ev_enabled"),
         facts="'enabled', nullif(ev_enabled, 'O')::text",
     ),
-    _things(
+    things(
         f"pg_policy p JOIN pg_class c ON c.oid = polrelid AND {_RELATION}",
         "'pg_policy:' || p.oid", "'policy'", "'pg_class:' || polrelid", "polname",
         definition="""concat_ws(' ', CASE WHEN NOT polpermissive THEN 'AS RESTRICTIVE' END,
@@ -301,8 +325,8 @@ THINGS = [
             'WITH CHECK (' || pg_get_expr(polwithcheck, polrelid) || ')')""",
         shape=_shape("p", "polname"),
     ),
-    _things(
-        f"pg_statistic_ext s WHERE stxnamespace IN {_OURS}",
+    things(
+        f"pg_statistic_ext s WHERE stxnamespace IN {OURS}",
         "'pg_statistic_ext:' || oid", "'statistics'", "'pg_namespace:' || stxnamespace", "stxname",
         definition="pg_get_statisticsobjdef(oid)",
         shape=_shape("s", "stxname", "stxnamespace", "stxowner", "stxstattarget"),
@@ -311,58 +335,6 @@ THINGS = [
     ),
 ]  # fmt: skip
 
-_OTHER_CATALOGS = """pg_am pg_cast pg_collation pg_conversion pg_default_acl
-    pg_event_trigger pg_foreign_data_wrapper pg_foreign_server pg_language pg_opclass pg_operator
-    pg_opfamily pg_publication pg_publication_rel pg_transform pg_ts_config pg_ts_dict
-    pg_ts_parser pg_ts_template""".split()  # noqa: SIM905
-_KNOWN_CATALOGS = """pg_attrdef pg_class pg_constraint pg_enum pg_extension pg_policy pg_proc
-    pg_rewrite pg_statistic_ext pg_trigger pg_type""".split()  # noqa: SIM905
-
-
-def _other_catalogs(version: int) -> list[str]:
-    return _OTHER_CATALOGS + ["pg_publication_namespace"] * (version >= 15)
-
-
-def _digest(row: str, source: str) -> str:
-    return f"(SELECT sum(hashtextextended({row}::text, 0)) FROM {source})"
-
-
-def others(version: int) -> str:
-    """Things that are only noticed: `kind` is "other", and the definition is a digest."""
-    parts = {
-        "pg_ts_config": _digest("y", "pg_ts_config_map y WHERE mapcfg = x.oid"),
-        "pg_opfamily": _digest("y", "pg_amop y WHERE amopfamily = x.oid")
-        + f", {_digest('y', 'pg_amproc y WHERE amprocfamily = x.oid')}",
-        "pg_foreign_server": _digest("y", "pg_user_mappings y WHERE srvid = x.oid"),
-    }
-    rows = [
-        f"SELECT tableoid, oid, concat(x, {parts.get(name, 'NULL')}) FROM {name} x"
-        f" WHERE oid >= {_FIRST_OID}"
-        for name in _other_catalogs(version)
-    ] + [
-        f"""SELECT tableoid, oid, concat(x, {_digest("y", "pg_aggregate y WHERE aggfnoid = x.oid")})
-            FROM pg_proc x WHERE oid >= {_FIRST_OID} AND pronamespace IN {_OURS}""",
-        f"""SELECT tableoid, oid, x::text FROM pg_type x WHERE oid >= {_FIRST_OID}
-            AND typnamespace IN {_OURS} AND typtype NOT IN ('c', 'd', 'e') AND typelem = 0""",
-        f"""SELECT c.tableoid, oid, concat(f, relname, relnamespace, relowner, relacl, relpartbound,
-            {_digest("y", "pg_attribute y WHERE attrelid = c.oid")})
-            FROM pg_foreign_table f JOIN pg_class c ON c.oid = ftrelid""",
-        f"""SELECT 'pg_subscription'::regclass::oid, oid, concat(subname, subowner, subenabled,
-            subpublications) FROM pg_subscription WHERE subdbid = {_THIS_DATABASE}""",
-    ]
-    named = _things(
-        f"({' UNION ALL '.join(rows)}) x(class, oid, state), pg_identify_object(class, oid, 0) o",
-        "class::regclass || ':' || oid", "'other'", "''", "o.identity",
-        definition="md5(state)", hints="'noun', o.type",
-    )  # fmt: skip
-    wholes = _things(
-        f"""(VALUES ('large objects', {_digest("x", "pg_largeobject_metadata x")}),
-            ('security labels', {_digest("x", "pg_seclabel x")})) x(name, state)
-            WHERE state IS NOT NULL""",
-        "name", "'other'", "''", "name", definition="state::text", hints="'noun', 'the set of'",
-    )  # fmt: skip
-    return f"{named} UNION ALL {wholes}"
-
 
 def _id(catalog: str, oid: str, part: str) -> str:
     return f"concat({catalog}::regclass, ':', {oid}, ':' || nullif({part}, 0))"
@@ -370,41 +342,9 @@ def _id(catalog: str, oid: str, part: str) -> str:
 
 DEPENDENCIES = f"""SELECT {_id("classid", "objid", "objsubid")},
     {_id("refclassid", "refobjid", "refobjsubid")}, deptype::text FROM pg_depend
-    WHERE objid >= {_FIRST_OID} AND (refobjid >= {_FIRST_OID} OR refobjid IN {_OURS})"""
+    WHERE objid >= {FIRST_OID} AND (refobjid >= {FIRST_OID} OR refobjid IN {OURS})"""
 COMMENTS = f"""SELECT {_id("classoid", "objoid", "objsubid")}, description FROM pg_description
-    WHERE objoid >= {_FIRST_OID} OR classoid = 'pg_namespace'::regclass"""
+    WHERE objoid >= {FIRST_OID} OR classoid = 'pg_namespace'::regclass"""
 ROLES = """SELECT current_user::text, ARRAY(SELECT rolname::text FROM pg_roles ORDER BY 1),
     ARRAY(SELECT DISTINCT pg_get_userbyid(grantee)::text
         FROM pg_default_acl, aclexplode(nullif(defaclacl, '{}')) WHERE grantee <> 0 ORDER BY 1)"""
-
-
-def stamp(version: int) -> str:
-    """Writing a catalog's row gives it a new `xmin` or a new place."""
-    keys = dict.fromkeys(_KNOWN_CATALOGS + _other_catalogs(version), "oid") | {
-        "pg_aggregate": "aggfnoid::oid",
-        "pg_amop": "oid",
-        "pg_amproc": "oid",
-        "pg_attribute": "attrelid",
-        "pg_depend": "objid",
-        "pg_description": "objoid",
-        "pg_foreign_table": "ftrelid",
-        "pg_index": "indexrelid",
-        "pg_inherits": "inhrelid",
-        "pg_sequence": "seqrelid",
-        "pg_ts_config_map": "mapcfg",
-    }
-    written = [f"{name} WHERE {key} >= {_FIRST_OID}" for name, key in keys.items()] + [
-        "pg_description WHERE (objoid, classoid) = (2200, 'pg_namespace'::regclass)",
-        "pg_largeobject_metadata",
-        "pg_namespace",
-        "pg_seclabel",
-        f"pg_database WHERE oid = {_THIS_DATABASE}",
-        f"pg_db_role_setting WHERE setdatabase = {_THIS_DATABASE}",
-        f"pg_shdescription WHERE objoid = {_THIS_DATABASE}",
-    ]
-    sums = [_digest("(xmin, ctid)", source) for source in written] + [
-        _digest("(oid, rolname)", "pg_roles"),
-        _digest("x", "pg_user_mappings x"),
-        _digest("(oid, subname, subowner, subenabled, subpublications)", "pg_subscription"),
-    ]
-    return f"SELECT md5(ARRAY[{', '.join(sums)}]::text)"

@@ -14,10 +14,9 @@ _LIST_SETTINGS = ("search_path", "temp_tablespaces", "_preload_libraries")
 _STORAGE = {"p": "PLAIN", "e": "EXTERNAL", "m": "MAIN", "x": "EXTENDED"}
 _ENABLED = {None: "ENABLE", "D": "DISABLE", "R": "ENABLE REPLICA", "A": "ENABLE ALWAYS"}
 _GO_BY_THEMSELVES = ("default acl", "publication relation", "publication namespace")
-_VARCHAR_LIST = re.compile(
-    r"\((ARRAY\[(?:'(?:[^']|'')+'::character varying(?:, )?)+\])\)::text\[\]"
-)
-"""How `IN ('a', 'b')` on a varchar is printed. Read back as it is, it would be printed otherwise."""
+_VARCHAR = r"'(?:[^']|'')*'::character varying"
+_VARCHAR_LIST = re.compile(rf"\((ARRAY\[{_VARCHAR}(?:, {_VARCHAR})*\])\)::text\[\]")
+"""How `IN ('a', 'b')` on a varchar is printed. Read back as it is, it is printed otherwise."""
 _UNSETTABLE = (
     "access method",
     "grantors",
@@ -36,7 +35,8 @@ def can_make(thing: Thing) -> bool:
 
 
 def can_set(thing: Thing, fact: str) -> bool:
-    return fact not in _UNSETTABLE and (thing.kind, fact) != ("database", "tablespace")
+    fixed = fact in _UNSETTABLE or (thing.kind, fact) == ("database", "tablespace")
+    return can_make(thing) and not fixed
 
 
 def create_database(thing: Thing) -> str:
@@ -193,7 +193,8 @@ class Ddl:
             case "identity":
                 return (
                     f"{self.alter_column(thing.references[0])} ADD GENERATED"
-                    f" {thing.facts['generated']} AS IDENTITY (SEQUENCE NAME {self.name(id)} {text})"
+                    f" {thing.facts['generated']} AS IDENTITY"
+                    f" (SEQUENCE NAME {self.name(id)} {text})"
                 )
             case "ownership":
                 return f"{self.alter(parent)} OWNED BY {self.name(thing.references[0])}"

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 
-from backout.compensations.postgres.catalog import CONSTRAINTS, KEYS, Catalog, Thing, pair
+from backout.compensations.postgres.catalog import CONSTRAINTS, KEYS, LINKS, Catalog, Thing, pair
 from backout.compensations.postgres.reverse_compare import (
     DEFINITION,
     GRANTS,
@@ -40,6 +40,10 @@ class Merge:
         """For each enum, the values that get their earlier names again."""
         every = dict.fromkeys([*now.by_id, *self.before.by_id])
         self._wanted = {id: thing for id in every if (thing := self._merge(id))}
+        self._copies: set[str] = set()
+        for thing in now.things:
+            if thing.kind == "column" and thing.id not in self.after.by_id:
+                self._follow_parent(thing)
         while self._remove_orphans():
             pass
         named = now.of(self._wanted.values())
@@ -150,6 +154,25 @@ class Merge:
                 del facts[GRANTS]
         return thing if facts == thing.facts else thing.model_copy(update={"facts": facts})
 
+    def _follow_parent(self, column: Thing) -> None:
+        """What is done to a table's column is done to its copy in a partition that came later."""
+        origin = self._origin(column)
+        if origin is column or column.id in self.before.by_id:
+            return
+        if wanted := self._wanted.get(origin.id):
+            keys = ["name", *(() if same_definition(origin, wanted) else _WORDING)]
+            self._wanted[column.id] = _taking(column, wanted, *keys)
+        elif "local" not in column.hints and origin.parent in self._wanted:
+            del self._wanted[column.id]
+            self._copies.add(column.id)
+
+    def _origin(self, column: Thing) -> Thing:
+        for link in self.now.children(column.parent, *LINKS):
+            for each in self.now.children(link.references[0], "column"):
+                if each.name == column.name and link.id in self._wanted:
+                    return self._origin(each)
+        return column
+
     def _remove_orphans(self) -> bool:
         """Deal with things that need what will be absent. True if there were any."""
         found = False
@@ -164,10 +187,10 @@ class Merge:
                 if each and now and (each is now or same_definition(each, now))
                 if not self._missing(choice := _taking(thing, each, *_WORDING))
             )
-            if choice := next(usable, None):
-                if not same_definition(choice, thing):
+            if substitute := next(usable, None):
+                if not same_definition(substitute, thing):
                     self._cannot_return(thing.id, missing, "keeps its present definition")
-                self._wanted[thing.id] = choice
+                self._wanted[thing.id] = substitute
             elif now:
                 del self._wanted[thing.id]
                 self._drop_dependent(now, missing)
@@ -197,7 +220,8 @@ class Merge:
         self.lose(id, f"{outcome}, for lack of {self.title(missing)}")
 
     def _drop_dependent(self, thing: Thing, missing: str) -> None:
-        if thing.kind == "field":
+        copied = thing.kind == "default" or "inherited" in thing.facts
+        if thing.kind == "field" or (copied and missing in self._copies):
             return
         if not can_make(thing) and self._is_the_steps(thing.id):
             self.lose(thing.id, f"goes with {self.title(missing)}, and a redo cannot make it again")

@@ -4,50 +4,38 @@ First things are dropped under their present names, then renamed, then made unde
 """
 
 import heapq
-import json
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from graphlib import CycleError, TopologicalSorter
 
 from backout.compensations.postgres import reverse_cast
-from backout.compensations.postgres.catalog import CONSTRAINTS, KEYS, Catalog, Thing
+from backout.compensations.postgres.catalog import CONSTRAINTS, KEYS, LINKS, Catalog, Thing
 from backout.compensations.postgres.link import identifier, literal
 from backout.compensations.postgres.reverse_compare import (
     DEFINITION,
     GRANTS,
-    differences,
     grants,
+    usual_grants,
 )
-from backout.compensations.postgres.reverse_ddl import PART_OF_MAKING, Ddl, can_make, can_set
+from backout.compensations.postgres.reverse_ddl import Ddl, can_set
 from backout.compensations.postgres.reverse_merge import Merge
 from backout.compensations.postgres.reverse_plan import Statement
+from backout.compensations.postgres.reverse_work import Work
 
-_EARLY = ("database", "schema", "extension", "enum", "domain", "type", "sequence", "function")
-_EARLY += ("table", "column", "field")
-_LATE = ("default", "not null", "identity", "check", *KEYS, "index", "partition", "inheritance")
-_LATE += ("foreign key", "view", "materialized view", "statistics", "trigger", "rule", "policy")
+_TYPES = ("extension", "collation", "enum", "domain", "type")
+_EARLY = ("database", "schema", *_TYPES, "sequence", "function", "table", "column", "field")
+_RULES = ("default", "not null", "identity", "check", *KEYS, "index", *LINKS, "foreign key")
+_LATE = (*_RULES, "view", "materialized view", "statistics", "trigger", "rule", "policy")
 _RANK = {kind: n for n, kind in enumerate((*_EARLY, *_LATE, "setting", "ownership", "other"))}
-_LINKS = ("partition", "inheritance")
 _BROKEN_BY_ROWS = (*CONSTRAINTS, "not null", "index", "identity")
 _OPTIONAL_FACTS = ("owner", "tablespace", "not null", "constraint name", "compression", "comment")
 
 
-class Migration:
+class Migration(Work):
     def __init__(self, merge: Merge, positions: Mapping[str, int]) -> None:
-        self._merge, self._positions = merge, positions
-        self.now, self.wanted = now, wanted = merge.now, merge.wanted
-        self._ddl = Ddl(now, wanted)
-        self._changes = {
-            id: differences(thing, wanted.by_id[id], now.version)
-            for id, thing in now.by_id.items()
-            if id in wanted.by_id
-        }
-        self.dropped = now.by_id.keys() - wanted.by_id.keys()
-        self.made = wanted.by_id.keys() - now.by_id.keys()
-        """What is made again is in both."""
-        self.staged: dict[str, str] = {}
-        self._replaced: set[str] = set()
-        self._find_work()
+        super().__init__(merge)
+        self._positions = positions
+        self._ddl = Ddl(self.now, self.wanted)
         self._late = self._find_late()
 
     def halves(self) -> tuple[list[Statement], list[Statement]]:
@@ -77,74 +65,6 @@ class Migration:
     def _say(self, id: str, sql: str, *, optional: bool = False, about: str = "") -> Statement:
         catalog = self.wanted if id in self.wanted.by_id else self.now
         return Statement(sql, about + catalog.title(id), id, optional)
-
-    def _find_work(self) -> None:
-        users = defaultdict(list)
-        for thing in self.now.things:
-            for id in (thing.parent, *thing.needs):
-                users[id].append(thing)
-        disturbed = sorted(self.dropped)
-        for id, changes in self._changes.items():
-            now, wanted = self.now.by_id[id], self.wanted.by_id[id]
-            if DEFINITION in changes and self._changes_in_place(now, wanted):
-                self._replaced |= {id} if now.kind != "enum" else set()
-            elif changes & {DEFINITION, *PART_OF_MAKING} and self._disturb(now):
-                disturbed.append(id)
-        for id, changes in self._changes.items():
-            # A partition's own index, once taken into its table's, goes when that does.
-            now = self.now.by_id[id]
-            taken_in = "inherited" in changes and "inherited" in now.facts
-            if taken_in and now.kind in ("index", *KEYS, "foreign key") and self._follows(now):
-                disturbed += [id] * self._disturb(now)
-        for id in disturbed:
-            for user in users[id]:
-                bears = ("not null", "ownership", *["identity"] * (self.staged.get(id) == "bigint"))
-                spared = self.now.by_id[id].kind == "schema" or (
-                    id in self.staged and user.kind in bears
-                )
-                if not spared and self._disturb(user):
-                    disturbed.append(user.id)
-        for id in sorted((self.made | self._replaced | set(self.staged)) & self._merge.stale):
-            if self.wanted.by_id[id].kind not in ("ownership", "identity", "field", *_LINKS):
-                self._merge.conflict(id, "uses a name that was changed since. Undo that first")
-
-    def _changes_in_place(self, now: Thing, wanted: Thing) -> bool:
-        if now.kind == "enum":
-            renamed = self._merge.relabels.get(now.id, {})
-            labels = [renamed.get(each, each) for each in json.loads(now.definition or "[]")]
-            return bool(labels == json.loads(wanted.definition or "[]"))
-        same_head = now.kind == "function" and now.hints == wanted.hints
-        return same_head or now.kind in ("sequence", "identity", "setting")
-
-    def _disturb(self, thing: Thing) -> bool:
-        """Have a thing that stays made again, or a column converted. False if that is no news."""
-        id = thing.id
-        if id in self.dropped or id in self.staged:
-            return False
-        if thing.kind == "column" and "generated" not in thing.hints:
-            self.staged[id] = reverse_cast.interim_type(thing, self.wanted.by_id[id])
-        elif thing.kind in ("table", "extension") or not can_make(thing):
-            self._merge.conflict(id, "depends on something that the undo must make again")
-            return False
-        else:
-            self.dropped.add(id)
-            self.made.add(id)
-            self._replaced.discard(id)
-            for fact in (key for key in thing.facts if not can_set(thing, key)):
-                self._merge.lose(id, f"is made again without its {fact}")
-        return True
-
-    def _follows(self, thing: Thing, *, making: bool = False) -> bool:
-        """Whether it comes and goes with its like in the table from which its own inherits."""
-        if "inherited" not in thing.facts:
-            return False
-        catalog = self.wanted if making else self.now
-        table = catalog.lineage(thing.id)[1].id
-        return any(
-            (link.id not in self.made and link.id not in self.dropped)
-            or (making and link.kind == "inheritance" and table in self.made)
-            for link in catalog.children(table, *_LINKS)
-        )
 
     def _needs(self, catalog: Catalog, thing: Thing, whole: set[str]) -> set[str]:
         """`whole` has the tables that are made or dropped with their columns."""
@@ -244,9 +164,10 @@ class Migration:
 
         def turn(thing: Thing) -> int:
             own_key = thing.kind == "foreign key" and "inherited" not in thing.facts
-            return 0 if own_key else 1 if thing.kind in _LINKS else 2
+            return 0 if own_key else 1 if thing.kind in LINKS else 2
 
-        for thing in sorted(reversed(order), key=turn):
+        order.reverse()
+        for thing in sorted(order, key=turn):
             id = thing.id
             table = self.now.lineage(id)[1:2]
             with_table = thing.kind in ("column", "not null") and table[0].id in self.dropped
@@ -323,7 +244,7 @@ class Migration:
         ):
             finish = f"{ddl.alter(thing.parent)} VALIDATE CONSTRAINT {identifier(thing.name)}"
             yield statement._replace(fallback=f"{sql} NOT VALID", finish=finish)
-        elif kind in (*_BROKEN_BY_ROWS, *_LINKS) and not statement.optional:
+        elif kind in (*_BROKEN_BY_ROWS, *LINKS) and not statement.optional:
             yield statement._replace(refusal=f"Later rows would break {statement.thing}.")
         else:
             yield statement
@@ -374,7 +295,7 @@ class Migration:
                 if sql := self._ddl.adjust(thing, fact, had.get(fact)):
                     optional = fact in _OPTIONAL_FACTS or self._is_optional(thing)
                     yield self._say(id, sql, optional=optional, about=f"the {fact} of ")
-            defaults = made and "owner" in thing.facts and thing.kind != "statistics"
+            defaults = made and usual_grants(thing.kind, self.now.version)
             if GRANTS in changed or (defaults and self.now.default_grantees):
                 holders = [*self.now.default_grantees]
                 if not made:
