@@ -69,6 +69,8 @@ CLIENTS = {
     "psql $URL -c 'drop/**/database live'": None,
     "psql $URL -c 'drop role app; drop table a'": None,
     f"psql $URL {WIPE} -f missing.sql": None,
+    "psql $URL <<END\n$FIRST\ndrop table a;\nEND": None,
+    "psql $URL <<'END'\ndo\n$body$ begin drop table a; end $body$;\nEND": HERE,
     "pg_dump -C live | psql $URL": None,
     "pg_restore --clean --create -d $URL dump": None,
     "mysql shop -e 'drop table a'": None,
@@ -166,6 +168,7 @@ TOOLS = [
     (RESET, DOTENV | schema('env("DATABASE_URL")\n directUrl = env("D")'), {"D": OTHER}, PROD),
     (RESET, schema('"file:./dev.db"'), {}, ["dev.db", "prisma/dev.db"]),
     (RESET, DOTENV, {}, None),
+    (RESET, schema('"postgres://db.test/shop"'), {"PGPORT": "5433"}, ["db.test:5432/shop", *HERE]),
     (
         RESET,
         DOTENV | {"prisma.config.ts": "import 'dotenv/config'\n{ url: env('DATABASE_URL'), }"},
@@ -196,6 +199,9 @@ TOOLS = [
     (FLUSH, django(FROM_URL), SET, HERE),
     (FLUSH, django(FROM_URL), {}, ["local.db"]),  # Nothing loads .env.
     (FLUSH, django(FROM_URL, "from dotenv import load_dotenv"), {}, HERE),
+    (FLUSH, django(FROM_URL, "load_dotenv(f'.env.{stage}')"), {}, None),
+    (FLUSH, django(FROM_URL, "load_dotenv(chosen)"), {}, None),
+    (FLUSH, django(FROM_URL, "os.environ.setdefault('DATABASE_URL', live)"), {}, None),
     (FLUSH, django(LITE, "DATABASES['default'] = live"), {}, None),
     (FLUSH, django(LITE, "from .local import *"), {}, None),
     (f"{FLUSH} --settings=site.live", django(LITE), {}, None),

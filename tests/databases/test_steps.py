@@ -150,3 +150,20 @@ def test_a_wipe_of_a_sqlite_file_waits_only_if_it_has_no_copy(lite):
     assert "does not copy" in gate(lite, "sqlite3 link.db 'DROP TABLE users'")
     (lite.home / "settings.toml").write_text("files.max_file_mb = 0.001\ndatabases.max_mb = 0.001")
     assert "too large" in gate(lite, "sqlite3 app.db 'DROP TABLE users'")
+
+
+def test_a_step_that_skipped_its_gate_does_not_run_if_its_copy_then_fails(lite):
+    """It waits behind another gate, and meanwhile the database outgrows the limit."""
+    step = lite.spawn("run", "--irreversible", "mail", "sqlite3", "app.db", "DROP TABLE users")
+    try:
+        number = lite.waiting_step()["step"]
+        (lite.home / "settings.toml").write_text(
+            "files.max_file_mb = 1e-3\ndatabases.max_mb = 1e-3"
+        )
+        lite("approve", number)
+        error = step.communicate(timeout=60)[1]
+    finally:
+        step.kill()
+    assert step.returncode == 125 and "app.db is too large" in error
+    with closing(sqlite3.connect(lite.workspace / "app.db")) as database:
+        assert database.execute("SELECT count(*) FROM users").fetchone() == (2,)

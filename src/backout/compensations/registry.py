@@ -152,7 +152,6 @@ def recorder_for(tool: str) -> Recorder:
 def kinds() -> list[str]:
     """Every built-in kind."""
     families = (_FAMILIES | _DATABASES).values()
-    families = [each for each in families if (Path(__file__).parent / each).is_dir()]  # type: ignore[assignment]
     return [kind for family in families for kind in _family(family).compensations]
 
 

@@ -47,7 +47,8 @@ _LEAVES_FILE = re.compile(r"\battach\b|(?<![\w\"])\.(?:op|sh|sy|cd|conn|sa|ba|cl
 _WHOLE_DATABASE = re.compile(
     r'\b(?:drop|create)\s+database\s+(?:if\s+exists\s+)?(?:"([^"]+)"|(\w+))[\w\s()=]*(?:;|\Z)', re.I
 )
-_ONLY_DISCONNECTS = re.compile(r"(?:[\s;]|select\s+pg_terminate_backend\b[^;]*)*", re.I)
+_ONLY_DISCONNECTS = re.compile(r"(?:[\s;]|select\s+pg_terminate_backend\b[^;]*+)*+", re.I)
+_FROM_THE_SHELL = re.compile(r"(?:^|;)[ \t]*+(?:\$[({]|\$[A-Za-z_]\w*+(?!\$)|`)", re.M)
 _FILE_URL = re.compile(r"(?:file:(?://)?|sqlite3?(?:\+\w+)?:(?:///)?)([^?]*)(?:\?.*)?")
 
 
@@ -108,7 +109,8 @@ def of_url(url: str, variables: Variables, *folders: str) -> list[Aim]:
     """A URL in a tool's settings. A file's name starts from one of the folders."""
     if found := _FILE_URL.fullmatch(url):
         return [os.path.realpath(os.path.join(each, unquote(found[1]))) for each in folders]
-    return [Url.parse(url, _libpq(variables))]
+    # Some drivers fill its gaps from PGHOST and the like, and others do not.
+    return [Url.parse(url, _libpq(variables)), Url.parse(url)]
 
 
 def of_options(options: Mapping[str, str], variables: Variables) -> Url:
@@ -149,6 +151,6 @@ def _connection(use: ProgramUse, variables: Variables, own: Variables) -> Url:
 
 def _sql(use: ProgramUse) -> Iterable[str]:
     for piece in databases.pieces(use):
-        if piece is None or re.match(r"\s*(?:\$[({]?\w|`)", piece):
+        if piece is None or _FROM_THE_SHELL.search(piece):
             raise Unsure
         yield piece

@@ -24,7 +24,11 @@ _STEERS = re.compile(r"(?:^|_)(?:DB|ENV|URL|URI|DSN)(?:_|$)|DATABASE|POSTGRES|SQ
 _MODES = ("NODE_ENV", "RAILS_ENV", "RACK_ENV", "APP_ENV")
 _LOADS_ENV = re.compile(r"dotenv|read_env|decouple")
 _ENV_FILE = re.compile(r"""["']([\w./-]*\.env[\w.-]*)["']""")
-_COMMENT = re.compile(r"^\s*(?://|#).*|\s//\s.*|^\s*/\*(?s:.*?)\*/", re.M)
+_LOADS_ONE = re.compile(
+    r"(?:load_dotenv|read_env)\(\s*+(?!\)|override)|\bconfig\(\s*\{[^}]*\bpath\b"
+)
+_COMPUTED_NAME = re.compile(r"""\.env[._-]?(?:[{$%#]|["'`]\s*\+)|\}\.env\b""")
+_COMMENT = re.compile(r"^[ \t]*(?://|#).*|\s//\s.*|^[ \t]*/\*(?s:.*?)\*/", re.M)
 _URL_KEY = re.compile(r"\b(url|directUrl|connectionString)\b\s*([:=]?)\s*([^\n,}]*)")
 _JS_VALUE = re.compile(
     r"""(?:(?:process\.)?env(?:\.(\w+)|[\[(]["'](\w+)["'][\])])|["']([^"']+)["'])"""
@@ -56,6 +60,10 @@ class _Project:
         path = os.path.join(self.folder, *names)
         text = _COMMENT.sub("", self.variables.read(path))
         if _LOADS_ENV.search(text):
+            if _COMPUTED_NAME.search(text) or (
+                _LOADS_ONE.search(text) and not _ENV_FILE.search(text)
+            ):
+                raise Unsure
             self.load_env(self.folder, os.path.dirname(self.folder), os.path.dirname(path))
             self._env_files += (os.path.join(self.folder, name) for name in _ENV_FILE.findall(text))
             self._files_win |= bool(re.search("over(?:ride|write|load)", text))
@@ -109,6 +117,8 @@ def _prisma(project: _Project) -> list[Aim]:
     _, config = project.read("prisma.config.*", ".config/prisma.*")
     named = re.findall(r"""\bschema\s*:\s*["']([^"']+\.prisma)["']""", config)
     if re.search(r'"prisma"\s*:\s*\{[^}]*"schema"', project.read("package.json")[1]):
+        raise Unsure
+    if re.search(r"\bschema\s*:", config) and not (named or project.urls(config)):
         raise Unsure
     usual = ("prisma/schema.prisma", "schema.prisma", "prisma/schema/schema.prisma")
     path, schema = project.read(*named or usual)

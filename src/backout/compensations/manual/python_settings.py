@@ -2,6 +2,7 @@
 
 import ast
 import os
+import re
 from collections.abc import Callable
 
 from backout.compensations.manual.variables import Unsure
@@ -9,10 +10,13 @@ from backout.compensations.manual.variables import Unsure
 _GETTERS = {"environ.get", "getenv", "env", "env.str", "env.int", "config"}
 _URL_GETTERS = {"env.db", "env.db_url", "dj_database_url.config"}
 _PASS_ON = {"str", "int", "Path", "pathlib.Path", "dj_database_url.parse", "path.abspath"}
+_SETS_VARIABLES = re.compile(r"environ(?:\[[^]]*\]\s*=[^=]|\.setdefault|\.update)|putenv")
 
 
 class Module:
     def __init__(self, path: str, text: str, variable: Callable[[str], str]) -> None:
+        if _SETS_VARIABLES.search(text):
+            raise Unsure
         self.path, self.tree, self._variable = path, ast.parse(text), variable
 
     def nodes(self) -> list[ast.AST]:
@@ -77,6 +81,8 @@ class Module:
         key = next(iter(call.args), named.get("env") or named.get("var"))
         default = next(iter(call.args[1:]), named.get("default"))
         value = self._variable(self.text(key) if key else "DATABASE_URL")
+        if not (value or default or name in ("environ.get", "getenv")):
+            raise Unsure  # Its library may have been given a default elsewhere.
         return value or (self.text(default) if default else "")
 
 

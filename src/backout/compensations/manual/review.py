@@ -54,7 +54,9 @@ def gate_for(
     return "; ".join(list(dict.fromkeys(map(_public, gates)))[:5]) or None
 
 
-def gate_for_call(argv: Sequence[str], cwd: str, pid: int | None, step: Order) -> str | None:
+def gate_for_call(
+    argv: Sequence[str], cwd: str, pid: int | None, step: Order, captured: Collection[int] = ()
+) -> str | None:
     """The same for what a shim's call runs in a container, unless its step was asked about it."""
     if step.irreversible or not argv:
         return None
@@ -65,7 +67,7 @@ def gate_for_call(argv: Sequence[str], cwd: str, pid: int | None, step: Order) -
         return None
     text = step.command or ""
     place = Place(step.cwd or cwd)
-    asked = (typed for typed, its in _effects(parse(text), place) if its.gate)
+    asked = (typed for typed, its in _effects(parse(text), place, captured=captured) if its.gate)
     return None if any(_may_be(typed, argv) for typed in asked) else _public(effect.gate or "")
 
 

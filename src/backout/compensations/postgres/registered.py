@@ -146,7 +146,8 @@ def unregistered(blobs: Blobs | None, workspace: str, env: Mapping[str, str]) ->
     for name in reversed(ENV_FILES):
         with suppress(BadInput):
             values |= read_env_file(os.path.join(workspace, name), env)
-    known, found = registered(blobs, workspace) if blobs else [], []
+    known = registered(blobs, workspace) if blobs else []
+    found: list[Address] = []
     for variable, value in (values | dict(env)).items():
         with suppress(BadInput):
             url = Url.parse(value, env)

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from backout.compensations.files.databases import LOGS, is_whole
 from backout.compensations.files.names import is_inside
 from backout.compensations.manual import aims
 from backout.compensations.manual.database_uses import DatabaseUse, database_uses
@@ -125,8 +126,9 @@ class DatabaseGates:
         skipped = (settings.regenerable | settings.ignored).intersection(name.split("/"))
         if skipped or not is_inside(path, workspace):
             return f"Backout does not copy {one_line(path)}"
-        entry = self.capture.index(workspace).entry_of(path)
-        if entry.type == "file" if entry else not os.path.lexists(path):
+        entry_of = self.capture.index(workspace).entry_of
+        files = {end: entry_of(path + end) for end in ("", *LOGS)}
+        if is_whole(files) or not os.path.lexists(path):
             return None
         return f"{one_line(name)} is too large to copy, or is locked"
 
