@@ -66,15 +66,11 @@ class LiveRows:
         return ((int(row[0] or 0) - 1, row[1:]) for row in self._link.copy_rows(query))
 
     def foreign_keys(self) -> Iterator[ForeignKey]:
-        for tables in (self._result, self._now):
-            for table in (each for each in tables.values() if not each.partitioned):
-                for key in table.foreign_keys:
-                    far = tables[key.table]
-                    for parent in _leaves(far, tables):
-                        if tables is self._result or parent.id not in self._result:
-                            ends = _ids(table, key.columns), parent.id, _ids(parent, key.references)
-                            fold = _fold(parent, key.references)
-                            yield ForeignKey(table.id, *ends, fold=fold, only_parent=parent is far)
+        yield from _foreign_keys(self._result)
+        # A table that is to be dropped may have to stay, for its later rows.
+        for key in _foreign_keys(self._now):
+            if not {key.table, key.parent} <= self._result.keys():
+                yield key
 
     def unique_keys(self) -> Iterator[UniqueKey]:
         for id in sorted(self._shapes.keys() & self._result.keys()):
@@ -110,6 +106,17 @@ class LiveRows:
 def is_about_data(error: ServerError) -> bool:
     """A value does not fit its type, or a row breaks a constraint."""
     return error.sqlstate.startswith(("22", "23"))
+
+
+def _foreign_keys(tables: Mapping[str, catalog.Table]) -> Iterator[ForeignKey]:
+    """Between the tables that hold the rows: a partition has its own copy of each."""
+    for table in (each for each in tables.values() if not each.partitioned):
+        for key in table.foreign_keys:
+            far = tables[key.table]
+            for parent in _leaves(far, tables):
+                ends = _ids(table, key.columns), parent.id, _ids(parent, key.references)
+                fold = _fold(parent, key.references)
+                yield ForeignKey(table.id, *ends, fold=fold, only_parent=parent is far)
 
 
 def _leaves(table: catalog.Table, tables: Mapping[str, catalog.Table]) -> Iterator[catalog.Table]:
