@@ -41,8 +41,8 @@ class PageWriter:
             self._counts["deleted"] += 1
         elif exact(self._old(old)) != exact(self._new(new)):
             self._counts["updated"] += 1
-        elif self._reshaped:
-            self._counts["carried"] += 1
+        else:
+            self._counts["carried" if self._reshaped else "stayed"] += 1
         pair = old, new
         self._page.append(pair)
         self._size += len(exact(pair))
@@ -50,7 +50,7 @@ class PageWriter:
             self._turn()
 
     def finish(self) -> TableChange:
-        if not self._counts:
+        if not self._counts.keys() - {"stayed"}:
             return self.change
         self._turn()
         return self.change.model_copy(update={**self._counts, "pages": tuple(self._pages)})

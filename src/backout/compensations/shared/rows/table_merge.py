@@ -78,7 +78,7 @@ class TableMerge:
             (None if a is None else old(a), None if b is None else new(b))
             for a, b in pairs(change, blobs)
         )
-        if self.empty and change.deleted == change.rows and change.key:
+        if self.empty and change.deleted == change.rows and not change.stayed:
             for earlier, _ in found:
                 add(self.id, (None, earlier, None, Kind.STEP))
             return
@@ -173,13 +173,13 @@ class TableMerge:
         """Rows with no key that are equal in all the columns that the step kept."""
         have = len(rows)
         earlier = [old for old, _ in recorded if old is not None]
-        later = {exact(picker(self._going)(new)): new for _, new in recorded if new is not None}
+        going = picker(self._going)
+        later = {exact(going(new)): new for _, new in recorded if new is not None}
         if self._back and self._back[0] < self.have:
             earlier, rows = _aligned(earlier, rows, picker(self._back))
         disputed = have < news < olds or olds < news < have or (have < news and bool(self._back))
         for old, row in zip_longest(earlier, rows):
-            if row is not None:
-                self._note_data(row, later.get(exact(picker(self._going)(row))))
+            used = row is not None and self._note_data(row, later.get(exact(going(row))))
             if row is None:
                 if olds <= news and not disputed:
                     continue
@@ -192,7 +192,7 @@ class TableMerge:
                 continue
             else:
                 number = self._add((row, None, None, Kind.STEP))
-            if disputed or (row is not None and self._holds(row, self._others)):
+            if disputed or used or (row is not None and self._holds(row, self._others)):
                 self.edits.contest(number, self.id, UNMATCHED, (row, have))
 
     def _new_from(self, old: Row) -> Row:
@@ -215,11 +215,14 @@ class TableMerge:
             elif old is not None and new is not None and exact(shared(old)) != exact(shared(new)):
                 contest(self._add((None, old, None, Kind.STEP)), self.id, DELETED, old)
             return
-        self._note_data(now, new)
+        used = self._note_data(now, new)
         if old is None:
             number = self._add((now, None, None, Kind.STEP))
-            if exact(shared(now)) != exact(shared(new or ())) or self._holds(now, self._others):
+            changed = exact(shared(now)) != exact(shared(new or ()))
+            if changed or used or self._holds(now, self._others):
                 contest(number, self.id, CHANGED, now)
+        elif exact(now) == exact(old):
+            self._add((now, now, None, Kind.CARRY))
         elif new is not None:
             self._update(old, new, now)
         elif exact(shared(now)) == exact(shared(old)):
@@ -245,7 +248,8 @@ class TableMerge:
         if theirs:
             self.edits.contest(number, self.id, CHANGED, (old, theirs))
 
-    def _note_data(self, now: Row, new: Row | None) -> None:
+    def _note_data(self, now: Row, new: Row | None) -> bool:
+        """Whether the row has later data in a column that the step added."""
         theirs = [
             (self.wide.columns[n].id, now[n])
             for n in self._going
@@ -254,6 +258,7 @@ class TableMerge:
         if theirs:
             self.used.update(column for column, _ in theirs)
             self.edits.contest(None, self.id, LATER_DATA, theirs)
+        return bool(theirs)
 
     def _holds(self, row: Row, places: list[int]) -> bool:
         """Whether someone put a value in any of these columns."""

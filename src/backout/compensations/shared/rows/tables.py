@@ -106,9 +106,10 @@ class TableChange(Payload):
     deleted: int = 0
     carried: int = 0
     """Rows that are stored only for their values in a column that was added or dropped."""
+    stayed: int = 0
+    """Unchanged rows with no key, stored so that an undo can count a changed row's copies."""
     pages: tuple[str, ...] = ()
-    """References to JSON lists of pairs. Where a row has no key and the number of its copies
-    changed, the copies that stayed are there too, so that an undo can count them."""
+    """References to JSON lists of pairs."""
 
     @property
     def table(self) -> Table:

@@ -1,9 +1,13 @@
 """Rows for people: counts that history may hold, and a diff that stays in the home."""
 
+import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import islice
+from typing import Any
 
+from backout.compensations.shared.masking import Names, mask_values
 from backout.compensations.shared.rows.pages import pairs
 from backout.compensations.shared.rows.tables import Row, Table, TableChange, Value, exact
 from backout.model.text import REDACTED, count, redact
@@ -11,6 +15,7 @@ from backout.store.blobs import Blobs
 
 _TABLES = 8
 _VALUE_LENGTH = 120
+_NAMING = re.compile(r"(\w+_)?(name|key)|setting", re.IGNORECASE)
 _SECRET = re.compile(
     r"passw|passphrase|(?<![a-z])(pass|pwd|pw|otp|salt)(?![a-z])|secret|token|credential"
     r"|(api|private|access|session|signing|encryption)_?key",
@@ -78,11 +83,28 @@ def _rows(change: TableChange, blobs: Blobs) -> Iterator[list[str]]:
 
 
 def _row(table: Table, row: Row, hidden: set[str]) -> str:
+    names = [column.name for column in table.columns]
+    # In a table of settings, one column says what the other holds.
+    setting = " ".join(str(v) for n, v in zip(names, row, strict=True) if _NAMING.fullmatch(n))
     return ", ".join(
-        f"{_name(column.name)}={_value(column.name, value)}"
-        for column, value in zip(table.columns, row, strict=True)
-        if column.id not in hidden
+        f"{_name(name)}={_value(name + f' {setting}' * name.lower().endswith('value'), value)}"
+        for column, name, value in zip(table.ids, names, row, strict=True)
+        if column not in hidden
     )
+
+
+def _masked(names: Names, value: Any) -> Any:
+    return REDACTED if value is not None and _SECRET.search(" ".join(names)) else value
+
+
+def _masked_text(text: str) -> str:
+    with suppress(ValueError, RecursionError):
+        if text.startswith(("{", "[")):
+            parsed = json.loads(text)
+            if (masked := mask_values(parsed, _masked)) != parsed:
+                text = json.dumps(masked, ensure_ascii=False)
+    # It is cut short only afterwards, or a secret could be cut to what is not known as one.
+    return redact(text[: 40 * _VALUE_LENGTH])
 
 
 def _value(column: str, value: Value) -> str:
@@ -94,8 +116,7 @@ def _value(column: str, value: Value) -> str:
         start = value[: _VALUE_LENGTH // 4]
         return f"x'{start.hex()}'" + f"… ({len(value):,} bytes)" * (start != value)
     if isinstance(value, str):
-        # Cut afterwards, so that no secret is cut to a length at which it is not known as one.
-        text = redact(value[: 40 * _VALUE_LENGTH])
+        text = _masked_text(value)
         cut = len(text) > _VALUE_LENGTH or len(value) > 40 * _VALUE_LENGTH
         return repr(text[:_VALUE_LENGTH]) + f"… ({len(value):,} characters)" * cut
     return repr(value)
