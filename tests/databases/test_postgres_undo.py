@@ -10,6 +10,7 @@ import pytest
 from backout.compensations.postgres import undo_database, undo_locks, undo_transaction
 from backout.compensations.postgres.link import Link, Unreachable, connect
 from backout.model.errors import (
+    BackoutError,
     Conflict,
     DependencyError,
     FirmConflict,
@@ -124,18 +125,20 @@ def test_a_write_between_the_check_and_the_lock_is_a_conflict(db):
 
 def test_an_app_that_keeps_writing_loses_nothing_and_meets_no_error(db):
     changes = db.step(
-        "DELETE FROM users WHERE id = 2; UPDATE orders SET user_id = NULL; ALTER TABLE users DROP name"
+        """DELETE FROM users WHERE id = 2; UPDATE orders SET user_id = NULL;
+        ALTER TABLE users DROP name"""
     )
     stop = threading.Event()
 
     def app():
         with connect(db.url) as link:
-            for done in count():
-                if stop.wait(0.002):
-                    return done
+            done = 0
+            while not stop.wait(0.002):
                 with link.transaction(lock_seconds=60):
                     link.execute("UPDATE public.orders SET n = n + 1 WHERE id = 1")
                     link.execute("INSERT INTO public.users (email) VALUES ($1)", str(done))
+                done += 1
+        return done
 
     with ThreadPoolExecutor() as thread:
         writing = thread.submit(app)
@@ -147,6 +150,20 @@ def test_an_app_that_keeps_writing_loses_nothing_and_meets_no_error(db):
     done = writing.result()
     assert db.sql("TABLE orders ORDER BY id") == f"1|1|{10 + done}\n2|2|20"
     assert (db.sql(NAMES), db.sql("SELECT count(*) FROM users")) == ("ann,bob", str(done + 2))
+
+
+@pytest.mark.parametrize("many", [0, 10_000])
+def test_reading_back_minds_only_rows_that_are_as_the_step_left_them(db, monkeypatch, many):
+    monkeypatch.setattr(undo_transaction, "MANY_ROWS", many)
+    changes = db.step("DELETE FROM orders")
+    reversal = db.check(changes)
+    db.finish(changes, reversal)
+    for later in ("INSERT INTO orders (n) VALUES (30)", "UPDATE orders SET n = 0 WHERE id = 1"):
+        db.sql(later)
+        db.compensation.verify(changes[0], reversal, db.context)
+    db.sql("DELETE FROM orders WHERE id = 2")
+    with pytest.raises(BackoutError, match="orders: 1 row inserted"):
+        db.compensation.verify(changes[0], reversal, db.context)
 
 
 def test_a_check_takes_no_write_lock_and_an_undo_gives_up_on_one(db, monkeypatch):

@@ -43,9 +43,10 @@ def _reach(address: Address, context: Context) -> Iterator[_Reached]:
 
 
 @contextmanager
-def _look(change: Finding, context: Context, mode: rows.Mode) -> Iterator[tuple[Link, Undoing]]:
+def _look(
+    record: DatabaseRecord, context: Context, mode: rows.Mode
+) -> Iterator[tuple[Link, Undoing]]:
     """Plans in one read-only transaction, which the caller may go on reading in."""
-    record = DatabaseRecord.of(change)
     with _reach(record.address, context) as (link, exists):
         if exists:
             await_earlier_undo(link)
@@ -115,7 +116,8 @@ class Database(Compensation):
         ).finding()
 
     def check(self, change: Finding, context: Context, *, force: bool) -> Reversal:
-        with _look(change, context, rows.mode_for(context, force=force)) as (link, undoing):
+        record, mode = DatabaseRecord.of(change), rows.mode_for(context, force=force)
+        with _look(record, context, mode) as (link, undoing):
             plan = undoing.plan
             if plan.schema.create_database:
                 undo_database.require_createdb(link, plan.record.address.database)
@@ -172,9 +174,15 @@ class Database(Compensation):
         """A row that the app has changed since is in conflict now, and is no failure: each value
         was compared as it was written."""
         undoing: Undoing = reversal.data
-        with _look(change, context, "keep") as (_, fresh):
+        meant, record = undoing.plan, undoing.plan.record
+        if undoing.receipts:
+            # Counting spares a second merge of many rows.
+            with _reach(record.address, context) as (link, _):
+                intact = {id for id, each in undoing.receipts.items() if each.holds(link)}
+            rest = (each for each in record.tables if meant.schema.ids[each.id] not in intact)
+            record = record.model_copy(update={"tables": tuple(rest)})
+        with _look(record, context, "keep") as (_, fresh):
             plan = fresh.plan
-        meant = undoing.plan
         excused = {each.thing for each in meant.statements if each.id in undoing.unfinished}
         open_ones = [e.thing for e in plan.statements if e.id and e.thing not in excused]
         differs = open_ones + rows.counts(plan.writes)

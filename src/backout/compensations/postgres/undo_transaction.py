@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from backout.compensations.base import Reversal
 from backout.compensations.context import Context
@@ -28,9 +29,30 @@ from backout.model.change import Finding
 from backout.model.errors import DependencyError, FirmConflict
 
 LOCK_SECONDS = 30
+MANY_ROWS = 10_000
 _STATEMENT_SECONDS = 1800
 _BEHIND = """SELECT seqincrement FROM pg_sequence, {name} WHERE seqrelid = $1::text::regclass
     AND NOT seqcycle AND sign(seqincrement) * ($2::numeric - last_value) >= is_called::int"""
+
+
+class Receipt(NamedTuple):
+    """The rows that the undo wrote to a table. Any later write gives a row another `xmin`."""
+
+    table: str
+    transactions: list[str]
+    rows: int
+
+    @classmethod
+    def of(cls, link: Link, table: str) -> "Receipt":
+        ours = f"SELECT xmin::text, count(*) FROM ONLY {table} WHERE age(xmin) <= 0 GROUP BY 1"
+        found = dict(map(tuple, link.rows(ours)))
+        return cls(table, list(found), sum(found.values()))
+
+    def holds(self, link: Link) -> bool:
+        query = f"SELECT count(*) FROM ONLY {self.table} WHERE xmin = ANY($1::text[]::xid[])"
+        with suppress(ServerError), link.transaction(read_only=True):
+            return bool(link.value(query, self.transactions) == self.rows)
+        return False
 
 
 @dataclass
@@ -43,6 +65,8 @@ class Undoing:
     redo: Sequence[Finding] | None = None
     unfinished: dict[str, str] = field(default_factory=dict)
     """By a thing's id, what to tell of one that is not as it was."""
+    receipts: dict[str, Receipt] = field(default_factory=dict)
+    """By the id of each table that got many rows and lost none."""
 
 
 def snapshot(link: Link) -> str | None:
@@ -115,6 +139,12 @@ class Transaction:
         self._rows(plan)
         self._statements(schema.after_rows)
         self._sequences(plan)
+        names = {table.id: table.sql for table in schema.result.tables}
+        self.undoing.receipts = {
+            each.id: Receipt.of(link, names[each.id])
+            for each in plan.writes
+            if plan.merged.whole and each.rows > MANY_ROWS and not each.deleted
+        }
         redo = plan.redo(positions, catalog.read(link) if plan.statements else plan.now)
         if self.created:
             redo = redo.model_copy(update={"before": None})
