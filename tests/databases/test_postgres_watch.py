@@ -284,6 +284,7 @@ def test_both_sides_of_the_size_limit(db, copied):
     db.limit = size
     grown = db.step("INSERT INTO users SELECT generate_series(7001, 8000)")
     assert grown.findings[0].notes == ("users: 1,000 rows inserted",)
+    assert not db.before().kept
 
 
 def test_rows_that_are_far_larger_as_text_are_tried_only_once(db, copied):
@@ -294,7 +295,7 @@ def test_rows_that_are_far_larger_as_text_are_tried_only_once(db, copied):
 
 
 def test_a_locked_table_does_not_stall_the_step(db, monkeypatch):
-    monkeypatch.setattr(copy, "LOCK_SECONDS", 0.1)
+    monkeypatch.setattr(watch, "LOCK_SECONDS", 0.1)
     db.sql(USERS)
     with connect(db.url) as other, other.transaction():
         other.execute("TRUNCATE public.users")

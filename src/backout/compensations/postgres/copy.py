@@ -16,8 +16,6 @@ from backout.model.errors import BackoutError
 from backout.model.text import size_in_words
 from backout.store.blobs import CHUNK, Blobs
 
-LOCK_SECONDS = 2.0
-"""How long it keeps trying while a table is locked."""
 _ATTEMPTS = 4
 _LONGEST_TEXT = 4
 """The server compresses long values, so rows may be this many times the limit as text."""
@@ -69,6 +67,7 @@ class Copy(Payload):
     oid: int
     era: str
     """Fingerprints hold only within one run of one server, and one life of the database."""
+    size: int
     stamp: str
     catalog: str
     fills: dict[str, str]
@@ -95,10 +94,13 @@ class Copier:
         self._deadline = time.monotonic() + COPY_SECONDS
         self._text = 0
 
-    def update(self, base: Copy | None) -> tuple[Copy, str | None]:
-        """The database now, and its snapshot. Chunks of `base` that still hold are not read."""
+    def update(self, base: Copy | None, lock_seconds: float) -> tuple[Copy, str | None]:
+        """The database now, and its snapshot. Chunks of `base` that still hold are not read.
+
+        While a table is locked it keeps trying for `lock_seconds`.
+        """
         base = base if base and base.era == self.era else None
-        patience, attempts = time.monotonic() + LOCK_SECONDS, _ATTEMPTS
+        patience, attempts = time.monotonic() + lock_seconds, _ATTEMPTS
         while attempts:
             try:
                 with fingerprints.reading(self.link):
@@ -110,7 +112,7 @@ class Copier:
             except Locked:
                 if time.monotonic() > patience:
                     raise BackoutError(
-                        f"Another session kept a table locked for {LOCK_SECONDS:g} seconds."
+                        f"Another session kept a table locked for {lock_seconds:g} seconds."
                         " Let its transaction end."
                     ) from None
                 time.sleep(0.05)
@@ -165,6 +167,7 @@ class Copier:
         return Copy(
             oid=self.oid,
             era=self.era,
+            size=total,
             stamp=stamp,
             catalog=ref,
             fills=fills,

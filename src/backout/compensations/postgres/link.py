@@ -233,6 +233,10 @@ class Link:
         )
         return Identity(*found)
 
+    def is_pooled(self, backend_pid: int) -> bool:
+        """Given `pg_backend_pid()`: whether a pooler stands in between, with an id of its own."""
+        return bool(self._connection.get_server_pid() != backend_pid)
+
     def _within(self) -> AbstractContextManager[None]:
         return nullcontext() if self._depth else self.transaction()
 

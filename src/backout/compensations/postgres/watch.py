@@ -26,6 +26,8 @@ from backout.model.change import Finding
 from backout.model.errors import BackoutError, StoreError, TargetUnavailable
 from backout.store.blobs import Blobs
 
+LOCK_SECONDS = 2.0
+"""How long a step waits for a locked table. Afterwards it waits longer, since more is at stake."""
 RECENT_SECONDS = 10
 """Writes that are known to be no older than this came just before the step."""
 _REST_SECONDS = 600
@@ -34,7 +36,7 @@ _GROWTH = 2
 """A step that takes its database over the limit is still recorded, up to this many times it."""
 _LINGER_SECONDS = 0.1
 _GLANCE = f"""
-SELECT system_identifier::text AS system, d.oid, {SNAPSHOT} AS snapshot,
+SELECT system_identifier::text AS system, d.oid, {SNAPSHOT} AS snapshot, pg_backend_pid() AS pid,
   concat_ws(' ', d.oid, pg_postmaster_start_time(),
     -- A crash resets it, empties unlogged tables, and may give transaction ids out again.
     CASE WHEN current_setting('server_version_num')::int >= 150000
@@ -83,7 +85,7 @@ class Before(Payload):
 
 class After(NamedTuple):
     findings: list[Finding]
-    """None if nothing changed. Else one: of the database, or manual if it was not recorded."""
+    """Empty if nothing changed. Else one: of the database, or manual if it was not recorded."""
     why_doubtful: str | None = None
 
 
@@ -91,6 +93,7 @@ class _Latest(Payload):
     """The home's note of a database's newest copy."""
 
     saved: str | None = None
+    size: int = 0
     glance: Glance | None = None
     left_out: tuple[str, ...] = ()
     just_before: tuple[str, ...] = ()
@@ -107,7 +110,7 @@ def before(address: Address, url: str, blobs: Blobs, max_bytes: int) -> Before:
         {"address": address, "max_bytes": max_bytes},
     )
     try:
-        earlier, now = look.latest, look.take(lambda _: False)
+        earlier, now = look.latest, look.take(LOCK_SECONDS)
         recent = look.written_since(earlier, now)
         _remember(address, blobs, now.model_copy(update={"just_before": recent}))
     except BackoutError as error:
@@ -127,7 +130,7 @@ def after(start: Before, url: str, blobs: Blobs) -> After:
                 return After([])
         return After([unrecorded(address, start.why)])
     try:
-        now = look.take(lambda glance: glance.sees_the_same(start.glance))
+        now = look.take(5 * LOCK_SECONDS, unless=start.glance)
         if look.glance and look.glance.sees_the_same(start.glance):
             if now.saved == start.saved:
                 _remember(address, blobs, now.model_copy(update={"glance": look.glance}))
@@ -189,23 +192,38 @@ class _Look:
         self.glance: Glance | None = None
         self._copies: dict[str, Copy] = {}
 
-    def take(self, is_enough: Callable[[Glance], bool]) -> _Latest:
-        """The database as it is now, or the latest copy if the first glance is enough."""
-        latest = self.latest
+    def take(self, lock_seconds: float, unless: Glance | None = None) -> _Latest:
+        """The database as it is now, or just the latest copy if nothing changed since `unless`."""
+        latest, connected = self.latest, False
         try:
             with connect(self.url) as link:
+                connected = True
                 self.glance = glance = self._glance(link)
-                if is_enough(glance):
+                if glance.sees_the_same(unless):
                     return latest
                 held = latest.saved if latest.saved and self.blobs.renew(latest.saved) else None
-                if held and glance.sees_the_same(latest.glance):
+                if held and latest.size <= self.max_bytes and glance.sees_the_same(latest.glance):
                     return latest.model_copy(update={"glance": glance, "undone": False})
-                return self._copy(link, glance, held)
+                return self._copy(link, glance, held, lock_seconds)
         except NoDatabase:
             # The role may have no other database to ask. An undo checks the server again.
-            with suppress(Unreachable), connect_beside(self.url) as link:
-                self._check(link.identity().system)
-            return _Latest()
+            with suppress(Unreachable):
+                self._is_gone()
+        except Unreachable:
+            # A pooler lets a client in even if the database is gone.
+            if not (connected and self._is_gone()):
+                raise
+        except StoreError:
+            forget(self.address, self.blobs)
+            raise
+        return _Latest()
+
+    def _is_gone(self) -> bool:
+        with connect_beside(self.url) as link:
+            self._check(link.identity().system)
+            return not link.rows(
+                "SELECT FROM pg_database WHERE datname = $1", self.address.database
+            )
 
     def only_glance(self) -> Glance:
         with connect(self.url) as link:
@@ -250,6 +268,8 @@ class _Look:
             (row,) = link.rows(_GLANCE)
         self._check(row["system"])
         activity = {**row, "sessions": json.loads(row["sessions"])}
+        if link.is_pooled(row["pid"]):
+            activity["connections"] = None
         return Glance.model_validate({**row, "activity": activity})
 
     def _check(self, system: str) -> None:
@@ -259,7 +279,7 @@ class _Look:
                 f' registered. If it should be, run "backout db add --env {self.address.variable}".'
             )
 
-    def _copy(self, link: Link, glance: Glance, held: str | None) -> _Latest:
+    def _copy(self, link: Link, glance: Glance, held: str | None, lock_seconds: float) -> _Latest:
         when, limit, why = self.latest.gave_up or (0, 0, "")
         if limit == self.max_bytes and 0 <= time.time() - when < _REST_SECONDS:
             raise GaveUp(why)
@@ -268,7 +288,7 @@ class _Look:
             base = self.load(held)
         copier = Copier(link, self.blobs, glance.oid, glance.era, self.max_bytes)
         try:
-            copy, snapshot = copier.update(base)
+            copy, snapshot = copier.update(base, lock_seconds)
         except TooLarge as error:
             rest = (time.time(), self.max_bytes, str(error)) if isinstance(error, GaveUp) else None
             _remember(self.address, self.blobs, _Latest(gave_up=rest))
@@ -279,6 +299,7 @@ class _Look:
         activity = glance.activity.after_own(link.companions)
         return _Latest(
             saved=ref,
+            size=copy.size,
             glance=glance.model_copy(update={"snapshot": snapshot, "activity": activity}),
             left_out=tuple(map(str, copy.left_out.values())),
             just_before=self.latest.just_before,
