@@ -234,6 +234,17 @@ def test_a_dropped_database_and_one_made_again(db):
     assert db.step(f"CREATE DATABASE {name}", beside).findings[0].effect == "create"
 
 
+def test_a_sequence_counts_only_if_it_is_set_back(db):
+    db.sql("CREATE SEQUENCE ids")
+    for sql in ("SELECT setval('ids', 3)", "ALTER SEQUENCE ids RESTART"):
+        assert db.step("SELECT setval('ids', 41), nextval('ids')").findings == []
+        (finding,) = db.step(sql).findings
+        assert (finding.kind, finding.notes[0]) == (
+            "manual",
+            "Restarted or set back: sequence ids.",
+        )
+
+
 def test_what_cannot_be_copied_is_said(db):
     db.sql(
         USERS + "CREATE MATERIALIZED VIEW tally AS SELECT count(*) FROM users;"

@@ -47,6 +47,17 @@ def compare(address: Address, old: Copy | None, new: Copy | None, blobs: Blobs) 
     )
 
 
+def set_back(old: Copy | None, new: Copy | None, record: DatabaseRecord) -> list[str]:
+    """For a record with nothing to undo: a sentence, if sequences will give out old values."""
+    was, now = (copy.positions if copy else {} for copy in (old, new))
+    names = [
+        row_shapes.name_of(each.schema, each.name)
+        for each in (record.after.sequences if record.after else ())
+        if abs(now.get(each.id, 0)) < abs(was.get(each.id, 0))
+    ]
+    return [f"Restarted or set back: sequence {listed(names)}."] if names else []
+
+
 def written(old: Copy | None, new: Copy | None) -> list[str]:
     """The names of the tables that both have, with different rows."""
     both = [(old.tables.get(oid), each) for oid, each in new.tables.items()] if old and new else []

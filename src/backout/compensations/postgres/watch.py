@@ -138,14 +138,16 @@ def after(start: Before, url: str, blobs: Blobs) -> After:
         _remember(address, blobs, now)
         if now.saved == start.saved:
             return After([])
-        record = comparing.compare(address, look.load(start.saved), look.load(now.saved), blobs)
+        copies = look.load(start.saved), look.load(now.saved)
+        record = comparing.compare(address, *copies, blobs)
     except BackoutError as error:
         if isinstance(error, StoreError):
             with suppress(StoreError):
                 forget(address, blobs)
         return After([unrecorded(address, str(error))])
     if record.empty:
-        return After([unrecorded(address, why, part=True) for why in record.missed])
+        why = " ".join([*record.missed, *comparing.set_back(*copies, record)])
+        return After([unrecorded(address, why, part=True)] if why else [])
     changed = [each.name for each in record.tables]
     return After([record.finding()], look.why_doubtful(start, changed))
 
