@@ -14,7 +14,7 @@ from backout.compensations.sqlite.reading import Schema, Table
 from backout.compensations.sqlite.record import DatabaseRecord, TablePair
 from backout.compensations.sqlite.references import Orphans, broken_keys
 from backout.compensations.sqlite.schema import HEADER, SchemaPlan, reverse
-from backout.compensations.sqlite.staging import Writable, savepoint
+from backout.compensations.sqlite.staging import Writable, is_written, savepoint
 from backout.compensations.sqlite.writing import Writer
 from backout.model.errors import FirmConflict
 from backout.store.blobs import Blobs
@@ -61,6 +61,8 @@ class Attempt:
         numbers = all(getattr(plan.now, name) == getattr(made.after, name) for name in HEADER)
         if not (numbers and new - old <= now and now.isdisjoint(old - new)):
             return False
+        if all(is_written(self.connection, each, self.blobs) for each in made.tables):
+            return True
         lookups = Lookups(self.connection, self.record, plan)
         return not _has_rows(merge(self.record.tables, lookups, self.mode, self.blobs))
 

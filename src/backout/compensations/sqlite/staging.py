@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import apsw
 
-from backout.compensations.shared.rows import Row, TableChange, writes
+from backout.compensations.shared.rows import Row, TableChange, pairs, writes
 from backout.compensations.shared.rows.table_merge import batches
 from backout.compensations.sqlite import reading
 from backout.compensations.sqlite.reading import Table, folded, quoted
@@ -61,6 +61,30 @@ def signature(columns: Iterable[str]) -> str:
     parts = [f"iif(typeof({c}) = 'text', 't' || hex({c}), quote({c}))" for c in columns]
     groups = (f"concat_ws(',', {', '.join(parts[n : n + 100])})" for n in range(0, len(parts), 100))
     return f"concat_ws(',', {', '.join(groups)})"
+
+
+def is_written(connection: Writable, change: TableChange, blobs: Blobs) -> bool:
+    """Whether its rows read exactly as it left them. It is quicker than a merge, but cannot tell
+    for rows with no key, or that were written again."""
+    if change.after is None:
+        return True
+    if not change.key:
+        return not change.rows
+    table, rows = change.after, 'temp."backout written"'
+    slots = {
+        each.id: (f"t.{quoted(each.name)}", f"+w.c{n}") for n, each in enumerate(table.columns)
+    }
+    listed = ", ".join(f"c{n}" for n in range(len(slots)))
+    connection.execute(f"DROP TABLE IF EXISTS {rows}; CREATE TABLE {rows} (stays, {listed})")
+    adapt = table.adapt(change.before)
+    found = ((1, *new) if new else (0, *adapt(old or ())) for old, new in pairs(change, blobs))
+    for batch in batches(found):
+        load(connection, rows, batch)
+    key = " AND ".join("{} = {}".format(*slots[each]) for each in table.key)
+    ours, theirs = map(signature, zip(*slots.values(), strict=True))
+    there = f"SELECT 1 FROM main.{quoted(table.name)} AS t WHERE {key}"
+    there += f" AND (NOT w.stays OR {ours} = {theirs})"
+    return not one(connection, f"SELECT 1 FROM {rows} AS w WHERE stays <> EXISTS ({there}) LIMIT 1")
 
 
 class Move:
