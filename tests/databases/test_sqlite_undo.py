@@ -147,6 +147,7 @@ EXACT = {
     "a view in a table's place": (T, "DROP TABLE t; CREATE VIEW t AS SELECT 1"),
     "text search": (TEXT, "DELETE FROM f WHERE rowid = 1"),
     "text search dropped": (TEXT + TREE, "DROP TABLE f; DROP TABLE r"),
+    "older text search": (TEXT.replace("fts5", "fts4"), "UPDATE f SET body = 'owl'"),
     "text index": (INDEXED, "DELETE FROM t"),
     "text index dropped": (INDEXED, "DROP TABLE f; DROP TABLE t"),
     "contentless": (CONTENTLESS, "INSERT INTO f (rowid, a) VALUES (2, 'jay')"),
@@ -276,6 +277,12 @@ FORCED = {
         "DROP INDEX i; CREATE INDEX i ON t (b)",
         "index i was changed",
     ),
+    "an orphan in a table that goes": (
+        FAMILY,
+        "CREATE TABLE u (id INTEGER PRIMARY KEY, p REFERENCES p)",
+        "INSERT INTO u VALUES (1, 9)",
+        "would be dropped",
+    ),
     "the version": (T, "PRAGMA user_version = 1", "PRAGMA user_version = 2", "user_version"),
 }
 
@@ -301,6 +308,7 @@ FIRM = {
         "CREATE TABLE c (p REFERENCES p)",
         "table c was made since",
     ),
+    "a column that is gone": (T, "ALTER TABLE t ADD c", "ALTER TABLE t DROP a", "lost a column"),
     "a partial index": (
         f"{T} CREATE UNIQUE INDEX i ON t (a) WHERE b > 0",
         "DELETE FROM t",

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from backout.compensations.shared.drift import Override, fingerprint, judge_drift
-from backout.compensations.shared.rows import Merged, Mode, merge
+from backout.compensations.shared.rows import Merged, Mode, merge, pairs
 from backout.compensations.shared.rows.constraints import ORPHANED, REFERRED
 from backout.compensations.shared.rows.text import by_table, row_count
 from backout.compensations.sqlite import reading, virtual
@@ -84,14 +84,15 @@ class Attempt:
         indexes = virtual.Indexes(lookups, self.record, self.copies, touched, merged)
         orphans = Orphans(self.connection)
         orphans.accept("main", _by_id(plan.live, lookups.now), touched)
-        writer = Writer(lookups, self.blobs)
+        saved = orphans.saved(self.blobs) if merged.fingerprint or plan.moving else None
+        writer = Writer(lookups, self.blobs, indexes.put_back)
         writer.write(changes, lambda own: self._earlier.get(own))
         indexes.finish()
         self._check_parents(orphans, lookups, touched)
         override = judge_drift(plan.conflicts, plan.seen, force=force, by_hand=False)
         if merged.fingerprint:
             override = override._replace(binds=fingerprint([override.binds, merged.fingerprint]))
-        redo = self._redo(lookups, merged, exact=indexes.exact)
+        redo = self._redo(lookups, merged, exact=indexes.exact, orphans=saved)
         return Outcome(merged, override, redo, tuple(writer.left_off))
 
     def _merge(self, lookups: Lookups, lenient: bool) -> Merged:
@@ -100,17 +101,25 @@ class Attempt:
 
         tables = self.record.tables
         merged = merge(tables, lookups, self.mode, self.blobs)
-        if lenient and meets(merged, ORPHANED, REFERRED) and self._earlier:
+        if lenient and meets(merged, ORPHANED, REFERRED):
             # Rows may have had no parent before the step either. `Orphans` checks each of them.
             lookups.ignored = {
                 (table.name, key.columns)
                 for table in self._earlier.values()
                 for key in broken_keys(self.connection, "earlier", table)
             }
+            saved = pairs(self.record.orphans, self.blobs) if self.record.orphans else ()
+            children = {new[0] for _, new in saved if new}
+            lookups.ignored |= {
+                (name, key.columns)
+                for name, (own, _) in lookups.wanted.items()
+                for key in lookups.plan.tables[name].foreign_keys
+                if own in children
+            }
             other = merge(tables, lookups, self.mode, self.blobs) if lookups.ignored else merged
             if not other.conflicts or (self.mode == "force" and not meets(other, ORPHANED)):
                 return other
-            lookups.ignored = ()
+            lookups.ignored = set()
         if self.mode == "force" and meets(merged, ORPHANED):
             lookups.enforced = True
             return merge(tables, lookups, self.mode, self.blobs)
@@ -120,6 +129,8 @@ class Attempt:
         tables = _by_id(reading.tables(self.connection), lookups.wanted)
         if orphans.new(tables, touched):
             orphans.accept("earlier", self._earlier, touched)
+            if self.record.orphans:
+                orphans.accept_saved(self.record.orphans, self.blobs)
             if found := orphans.new(tables, touched):
                 told = {name: f"{row_count(n)} would have no parent" for name, n in found.items()}
                 raise Orphaning("; ".join(by_table(told)))
@@ -131,25 +142,24 @@ class Attempt:
         tables = reading.tables(self.connection, "earlier") if attached else {}
         return {pair.id: tables[pair.before] for pair in self.record.pairs if pair.before in tables}
 
-    def _redo(self, lookups: Lookups, merged: Merged, *, exact: bool) -> DatabaseRecord:
+    def _redo(self, lookups: Lookups, merged: Merged, **more: object) -> DatabaseRecord:
         sides = [
             {own: (name, {c: n for n, c in ids.items()}) for name, (own, ids) in side.items()}
             for side in (lookups.now, lookups.wanted)
         ]
-        pairs = []
+        paired = []
         for own in sides[0] | sides[1]:
             (old, was), (new, became) = (side.get(own, (None, {})) for side in sides)
             columns = tuple((each, was.get(each), became.get(each)) for each in was | became)
-            pairs.append(TablePair(own, old, new, columns))
+            paired.append(TablePair(own, old, new, columns))
         fields = {
             "before": lookups.plan.now,
             "after": reading.schema(self.connection),
             "tables": merged.writes,
-            "pairs": tuple(pairs),
+            "pairs": tuple(paired),
             "files": {end: both[::-1] for end, both in self.record.files.items()},
-            "exact": exact,
         }
-        return self.record.model_copy(update=fields)
+        return self.record.model_copy(update=fields | more)
 
 
 def _has_rows(merged: Merged) -> bool:

@@ -41,6 +41,7 @@ def joined(
             for end in older.files | newer.files
         },
         "exact": exact,
+        "orphans": older.orphans,
     }
     return newer.model_copy(update=fields)
 

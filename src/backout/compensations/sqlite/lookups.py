@@ -1,7 +1,7 @@
 """Answers a merge's questions about a database as it is now."""
 
-from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 
 from backout.compensations.shared import rows
@@ -23,7 +23,7 @@ class Lookups:
     def __init__(self, connection: Writable, record: DatabaseRecord, plan: SchemaPlan) -> None:
         self.connection, self.plan = connection, plan
         self.enforced = False
-        self.ignored: Collection[tuple[str, tuple[str, ...]]] = ()
+        self.ignored: set[tuple[str, tuple[str, ...]]] = set()
         """Foreign keys to leave out, each as its table's name and columns after the undo."""
         self._recorded = {each.id: each for each in record.tables}
         self._asked: Counter[tuple[str, ...]] = Counter()
@@ -80,8 +80,12 @@ class Lookups:
         same = " AND ".join(f"t.{each} = +p.c{n}" for n, each in enumerate(asked))
         wanted = ["p.place", *(f"t.{quoted(each)}" for each in live.stored)]
         rest = f"FROM {name} AS p CROSS JOIN {source} AS t ON {same}"
-        # All at once, since a result that is dropped half read would keep its table from going.
-        return [(row[0], row[1:]) for row in reading.rows(self.connection, wanted, rest)]
+        found = reading.rows(self.connection, wanted, rest)
+        try:
+            yield from ((row[0], row[1:]) for row in found)
+        except GeneratorExit:
+            deque(found, 0)  # While a result is half read, no table can be dropped.
+            raise
 
     def foreign_keys(self) -> Iterable[ForeignKey]:
         going = {place.now.name for place in self.plan.moving if place.now and not place.wanted}

@@ -41,6 +41,8 @@ class DatabaseRecord(Payload):
     files: dict[str, tuple[Entry | None, Entry | None]] = {}  # noqa: RUF012
     """Copies of its files before and after, by the ends of their names. A redo borrows those of
     the change that it undid, which hold no later write."""
+    orphans: TableChange | None = None
+    """For a redo: the keys that had no parent before its undo, and may have none again."""
     exact: bool = True
     """Whether the copies' virtual tables differ by this change and by nothing else."""
 

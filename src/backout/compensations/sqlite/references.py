@@ -5,14 +5,21 @@ from contextlib import suppress
 
 import apsw
 
+from backout.compensations.shared import rows
+from backout.compensations.shared.rows import TableChange, difference, pairs
 from backout.compensations.sqlite.reading import Connection, ForeignKey, Table, quoted
-from backout.compensations.sqlite.staging import one, signature
+from backout.compensations.sqlite.staging import Writable, one, signature
+from backout.store.blobs import Blobs
+
+_SAVED = rows.Table(
+    id="", name="", columns=tuple(rows.Column(id=n, name=n) for n in ("child", "parent", "sign"))
+)
 
 
 class Orphans:
     """The keys that had no parent at some moment. Tables go by their ids, since names change."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Writable) -> None:
         self.connection, self._known = connection, 'temp."backout orphans"'
         connection.execute(
             f"CREATE TABLE {self._known} (child, parent, sign, PRIMARY KEY (child, parent, sign))"
@@ -25,6 +32,15 @@ class Orphans:
             self.connection.execute(
                 f"INSERT OR IGNORE INTO {self._known} SELECT ?, ?, sign FROM ({query})", ends
             )
+
+    def saved(self, blobs: Blobs) -> TableChange | None:
+        known = self.connection.execute(f"SELECT * FROM {self._known}")
+        found = difference(None, _SAVED, (), known, blobs)
+        return found if found.rows else None
+
+    def accept_saved(self, saved: TableChange, blobs: Blobs) -> None:
+        known = (new for _, new in pairs(saved, blobs))
+        self.connection.executemany(f"INSERT OR IGNORE INTO {self._known} VALUES (?, ?, ?)", known)
 
     def new(self, tables: Mapping[str, Table], among: Iterable[str]) -> dict[str, int]:
         """How many rows of each table have lost their parent."""
@@ -60,8 +76,8 @@ def _orphans(database: str, table: Table, key: ForeignKey, has_parent: bool) -> 
     columns = [f"c.{quoted(each)}" for each in key.columns]
     tests = [f"{each} IS NOT NULL" for each in columns]
     if has_parent:
-        pairs = zip(key.parent_columns, columns, strict=True)
-        same = " AND ".join(f"p.{quoted(theirs)} = +{own}" for theirs, own in pairs)
+        ends = zip(key.parent_columns, columns, strict=True)
+        same = " AND ".join(f"p.{quoted(theirs)} = +{own}" for theirs, own in ends)
         tests.append(
             f"NOT EXISTS (SELECT 1 FROM {database}.{quoted(key.parent)} AS p WHERE {same})"
         )

@@ -145,12 +145,14 @@ def _place(
         there.sql, definitions.with_columns(old.sql, there.sql, [*map(folded, added.values())])
     ):
         return Place(there, old, earlier | added)  # An earlier undo took it this far.
+    unclaimed = {own: name for own, name in earlier.items() if name not in later.values()}
+    if any(None not in each and each[0] not in unclaimed | later for each in pair.columns):
+        raise FirmConflict(f"table {there.name} lost a column since; undo that first")
     plan.conflict(f"the definition of table {there.name} was changed since", there)
     if old:
         known = definitions.column_names(new.sql) if new else set()
         theirs = definitions.column_names(there.sql) - known
         old = old._replace(sql=definitions.with_columns(old.sql, there.sql, theirs))
-    unclaimed = {own: name for own, name in earlier.items() if name not in later.values()}
     return Place(there, old, unclaimed | later)
 
 

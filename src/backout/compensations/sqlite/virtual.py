@@ -12,7 +12,7 @@ from backout.compensations.shared.rows import Merged
 from backout.compensations.sqlite import reading
 from backout.compensations.sqlite.copies import Copies
 from backout.compensations.sqlite.lookups import Lookups
-from backout.compensations.sqlite.reading import Connection, SchemaObject, quoted, words
+from backout.compensations.sqlite.reading import Connection, SchemaObject, folded, quoted, words
 from backout.compensations.sqlite.record import DatabaseRecord
 from backout.compensations.sqlite.staging import one
 from backout.model.errors import FirmConflict
@@ -32,7 +32,8 @@ class Indexes:
         """`touched` has the ids of the tables that the undo writes to."""
         self.connection, self.plan, self.copies = lookups.connection, lookups.plan, copies
         self._may_be_exact = record.exact and not merged.conflicts
-        self._put_back: list[str] = []
+        self.put_back: list[str] = []
+        """The virtual tables that go back from the earlier copy, so that no row is written."""
         self._derived: dict[str, bool] = {}
         """Whether each index that must follow its table was in step with that."""
         self.exact = self._may_be_exact
@@ -41,10 +42,11 @@ class Indexes:
         wanted = {own: name for name, (own, _) in lookups.wanted.items()}
         self._check_opaque({now[own] for own in touched if own in now})
         written = {wanted[own] for own in touched if own in wanted}
+        views = {folded(each.name) for each in self.plan.wanted.objects if each.type == "view"}
         for own, name in wanted.items():
             table, source = self.plan.tables[name], now.get(own)
             # What a view reads is not known.
-            follows = table.owner in written or (touched and table.owner not in self.plan.tables)
+            follows = table.owner in written or (touched and table.owner in views)
             if table.kind == "virtual" and name in written:
                 self._goes_exactly(name, source)
             indexes = table.kind == "derived" and (name in written or follows)
@@ -52,13 +54,13 @@ class Indexes:
                 self._derived[name] = name in written or self._is_in_step(name)
 
     def finish(self) -> None:
-        for name in self._put_back:
+        for name in self.put_back:
             for each in map(quoted, _shadows(self.connection, "main", name)):
                 self.connection.execute(
                     f"DELETE FROM main.{each}; INSERT INTO main.{each} SELECT * FROM earlier.{each}"
                 )
         for name, was_in_step in self._derived.items():
-            if not was_in_step and self._is_in_step(name):
+            if self._is_in_step(name):
                 continue
             if not was_in_step:
                 self.plan.conflict(f"text index {name} lacks some rows, and must be rebuilt", name)
@@ -72,7 +74,7 @@ class Indexes:
             and self.copies.attach(self.connection, "earlier")
             and self._object(name) in reading.schema(self.connection, "earlier").objects
         )
-        self._put_back += [name] * exact
+        self.put_back += [name] * exact
         self.exact &= exact
         return exact
 

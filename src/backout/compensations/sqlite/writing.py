@@ -1,6 +1,6 @@
 """Takes a database from its schema and rows now to those of a plan, inside one transaction."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 
 import apsw
@@ -20,9 +20,10 @@ _Earlier = Callable[[str], Table | None]
 class Writer:
     """Triggers and foreign keys must be off, so that nothing but the plan is written."""
 
-    def __init__(self, lookups: Lookups, blobs: Blobs) -> None:
+    def __init__(self, lookups: Lookups, blobs: Blobs, skipped: Collection[str]) -> None:
+        """The rows of the `skipped` tables are left to the caller."""
         self.connection, self.plan, self.lookups = lookups.connection, lookups.plan, lookups
-        self.blobs = blobs
+        self.blobs, self.skipped = blobs, skipped
         self.left_off: list[str] = []
         """The constraints that later rows break, each with the statement that adds it."""
 
@@ -52,7 +53,7 @@ class Writer:
         for name, (own, ids) in self.lookups.wanted.items():
             place, table = self.plan.places.get(own), self.plan.tables[name]
             rebuilt = place is not None and place.changes
-            if not (table.stored and (rebuilt or own in changes)):
+            if name in self.skipped or not (table.stored and (rebuilt or own in changes)):
                 continue
             source, had = now.get(own, (None, {}))
             called = {column: each for each, column in had.items()}
