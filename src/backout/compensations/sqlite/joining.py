@@ -11,10 +11,13 @@ from backout.store.blobs import Blobs
 def joined(
     older: DatabaseRecord, newer: DatabaseRecord, blobs: Blobs, *, force: bool
 ) -> DatabaseRecord | None:
-    """None if someone changed the schema between the two, or the rows that the older had set."""
+    """None if someone changed the file, the schema or the older's rows between the two."""
     left, found = older.after, newer.before
     headers = {(each.user_version, each.application_id) for each in (left, found)}
     if set(left.objects) != set(found.objects) or len(headers) > 1:
+        return None
+    files = older.files.get("", (None, None))[1], newer.files.get("", (None, None))[0]
+    if len({(each.inode, each.born) for each in files if each}) > 1:
         return None
     firsts = {pair.after: pair for pair in older.pairs if pair.after is not None}
     pairs, changes = {pair.id: pair for pair in older.pairs}, {c.id: c for c in newer.tables}

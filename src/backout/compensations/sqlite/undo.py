@@ -53,6 +53,7 @@ class _Forecast:
 
 class DatabaseUndo(Compensation):
     kind = KIND
+    has_rows = True
 
     def join(
         self, older: Finding, newer: Finding, context: Context, *, force: bool
@@ -130,7 +131,7 @@ class DatabaseUndo(Compensation):
 
     def remarks(self, reversal: Reversal) -> Sequence[str]:
         outcome: Outcome = reversal.data.outcome
-        return outcome.left_off
+        return (*outcome.merged.notes, *outcome.left_off)
 
     def diff(self, change: Finding, context: Context) -> str:
         record = DatabaseRecord.of(change)

@@ -7,6 +7,7 @@ from itertools import groupby
 
 from backout.compensations.chains import can_join, join_newest, leaders
 from backout.compensations.context import Chosen
+from backout.compensations.files.record import ROWS
 from backout.engine.rollback.context import RecordedChange, UndoContext
 from backout.model.change import Change, Ties
 from backout.model.errors import BackoutError
@@ -28,7 +29,7 @@ def arranged(
 ) -> list[Item]:
     """`items` are newest first, and `changes` are all of the task's. `reach` raises for a target
     that cannot be read."""
-    if all(map(is_of_files, changes)):
+    if all(is_of_files(each) and each.kind != ROWS for each in changes):
         return list(items)
     by_item = {item.item: item for item in items}
     for chain in _chains(items, context):
@@ -86,8 +87,9 @@ def _ordered(selected: Sequence[Tied], context: UndoContext) -> list[Tied]:
 def _chains(items: Sequence[Item], context: UndoContext) -> Iterator[list[Item]]:
     """The items that are undone as one, marked so."""
     things: dict[str, list[Item]] = defaultdict(list)
+    databases = {item.id for item in items if item.kind == ROWS}
     for item in items:
-        if item.selected and not is_of_files(item):
+        if item.selected and (item.id in databases or not is_of_files(item)):
             things[item.id].append(item)
     for own in (each for each in things.values() if len(each) > 1):
         loaded = [(item, _recorded(item, context)) for item in own]
