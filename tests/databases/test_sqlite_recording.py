@@ -317,3 +317,35 @@ def test_rows_that_another_step_wrote_meanwhile_are_left_to_it(space):
     (ours,) = watch.without_others(both, [theirs], space.blobs)
     assert space.rows(ours) == {"t": [((2, "y", 6), None)]}
     assert watch.without_others(theirs, [theirs], space.blobs) == []
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_rows_in_any_page_are_found(space, seed):
+    def table():
+        with closing(sqlite3.connect(space.path)) as database:
+            return set(database.execute("SELECT * FROM t"))
+
+    def write():
+        key, size = chance.choice(keys), chance.choice([5, 200, 3000])
+        return chance.choice(
+            [
+                f"REPLACE INTO t VALUES ({key}, printf('%.{size}c', 'x') || {chance.random()})",
+                f"REPLACE INTO t VALUES ({key}, printf('%.{size}c', 'x') || 0)",
+                # Of the same length, so that only its last overflow page is written.
+                f"UPDATE t SET a = substr(a, 1, length(a) - 1) || 'z' WHERE id = {key}",
+                f"DELETE FROM t WHERE id IN (SELECT id FROM t WHERE id >= {key} LIMIT 3)",
+            ]
+        )
+
+    chance = random.Random(seed)
+    keys = [chance.getrandbits(chance.randint(1, 63)) * chance.choice([1, -1]) for _ in range(150)]
+    space.sql(
+        f"PRAGMA page_size = 512; PRAGMA auto_vacuum = {seed % 2}; "
+        "CREATE TABLE t (id INTEGER PRIMARY KEY, a)"
+    )
+    for writes in (400, *[1] * 8, 5, 5, 30):
+        old = table()
+        found = space.step(f"BEGIN; {';'.join(write() for _ in range(writes))}; END")
+        recorded, new = [pair for each in found for pair in space.rows(each)["t"]], table()
+        assert {was for was, _ in recorded if was} == old - new
+        assert {now for _, now in recorded if now} == new - old

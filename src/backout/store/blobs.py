@@ -115,7 +115,7 @@ class Blobs:
             for chunk in self._stored(ref):
                 digest.update(chunk)
                 yield chunk
-        except (zlib.error, OSError, TypeError) as error:
+        except (zlib.error, isal_zlib.error, OSError, TypeError) as error:
             raise _lost(ref, f"cannot be read ({error})") from None
         if f"sha256:{digest.hexdigest()}" != ref:
             raise _lost(ref, "is damaged")
@@ -171,7 +171,7 @@ class Blobs:
                 yield from self._stored(part)
             return
         if row[0] is not None:
-            yield zlib.decompress(row[0])
+            yield isal_zlib.decompress(row[0])
             return
         with self.path(ref).open("rb") as stream:
             yield from chunks_of(stream)

@@ -16,10 +16,10 @@ from backout.compensations.files.open_files import HoldingProcess, OpenFiles
 _PAGE_BYTES = 4096
 
 
-def bytes_written(databases: Iterable[str], files: OpenFiles) -> dict[str, int]:
-    """So far, by each process that has any of them open and says so. It is JSON for a ticket."""
+def bytes_written(pids: Iterable[int]) -> dict[str, int]:
+    """So far, by each of the processes that says so. It is JSON for a ticket."""
     found = {}
-    for pid in {each.pid for path in databases for each in files.holders(path)}:
+    for pid in pids:
         with suppress(psutil.Error, AttributeError, ValueError):
             found[str(pid)] = psutil.Process(pid).io_counters().write_chars
     return found
@@ -29,7 +29,7 @@ def other_writer(
     path: str, files: OpenFiles, before: Mapping[str, int], callers: Collection[int]
 ) -> HoldingProcess | None:
     """`before` is `bytes_written` at the step's start."""
-    now = bytes_written([path], files)
+    now = bytes_written({each.pid for each in files.holders(path)})
     wrote = {pid for pid, total in now.items() if total - before.get(pid, 0) >= _PAGE_BYTES}
     others = (each for each in files.holders(path) if each.writes and each.pid not in callers)
     return next((each for each in others if str(each.pid) in wrote), None)

@@ -46,6 +46,8 @@ class Watch:
             raise OSError(f"{root} is not wholly on a local file system")
         self._queue = INotify()
         self._holders = HeldFiles(self._prefix)
+        self.holders: HeldFiles | None = None
+        """As of the last look, unless that was the first."""
         self._watch_of: dict[str, int] = {}
         self._paths_of: dict[int, tuple[str, ...]] = {}
         self._parts: dict[str, set[str]] = {}
@@ -99,6 +101,7 @@ class Watch:
             return None
         # These come before the queue is read, since a file that is closed meanwhile has an event.
         held = (self._watch_of.get(path, 0) for path in self._holders.paths())
+        self.holders = self._holders
         paths = {path for number in held for path in self._paths_of.get(number, ())}
         paths, self._again = paths | self._again, set()
         paths |= self._events()
@@ -162,6 +165,11 @@ class Watches:
         with self._lock:
             watch = self._idle.get(root)
             return set() if watch is None else watch.peek()
+
+    def holders(self, root: str) -> HeldFiles | None:
+        with self._lock:
+            watch = self._idle.get(root)
+            return None if watch is None else watch.holders
 
     def close(self) -> None:
         with self._lock:

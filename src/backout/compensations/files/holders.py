@@ -7,7 +7,7 @@ import fcntl
 import os
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 
 PROCMAP_QUERY = 0xC0686611
@@ -37,6 +37,12 @@ class HeldFiles:
             with suppress(OSError, IndexError):  # It has ended.
                 self._look(process, earlier.get(process))
         return {path for _, paths in self._held.values() for path in paths}
+
+    def processes(self, paths: Collection[str]) -> set[int]:
+        """Those that held any of them when `paths` was last asked."""
+        return {
+            int(pid) for (pid, _), (_, held) in self._held.items() if not held.isdisjoint(paths)
+        }
 
     def _look(self, process: _Process, earlier: tuple[bytes, set[str]] | None) -> None:
         folder = f"/proc/{process[0]}"

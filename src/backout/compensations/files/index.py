@@ -26,6 +26,7 @@ from backout.compensations.files.entry import (
     unchanged,
 )
 from backout.compensations.files.events import Watch, Watches
+from backout.compensations.files.open_files import OpenFiles
 from backout.compensations.files.scan import (
     OVER_THE_CAP,
     Scan,
@@ -145,21 +146,24 @@ class WorkspaceIndex:
         )
         return [os.path.normpath(os.path.join(self.root, os.fsdecode(row[0]))) for row in rows]
 
-    def database_paths(self) -> list[str]:
-        """The paths of the workspace's SQLite databases."""
+    def database_users(self) -> set[int]:
+        """The processes that had one of the workspace's databases open at the last look."""
         with self.lock:
             if self._databases is None:
+                sql = "SELECT folder, name FROM files WHERE workspace = ? AND "
                 rows = self.database.rows(
-                    "SELECT folder, name FROM files WHERE workspace = ?"
-                    " AND nullif(json_extract(entry, '$[5]'), 0) % 512 = 0",
-                    self.id,
+                    f"{sql}nullif(json_extract(entry, '$[5]'), 0) % 512 = 0", self.id
                 )
+                self._databases = {os.fsdecode(os.path.join(*row)) for row in rows}
                 self._databases = {
-                    os.path.join(self.root, os.fsdecode(os.path.join(*r))) for r in rows
+                    each
+                    for each in self._databases
+                    if database_files.has_header(os.path.join(self.root, each))
                 }
-                self._databases = set(filter(database_files.has_header, self._databases))
-            self._databases = set(filter(os.path.lexists, self._databases))
-            return list(self._databases)
+            if held := self.watches.holders(self.root):
+                return held.processes(self._databases)
+            files, paths = OpenFiles(), [os.path.join(self.root, each) for each in self._databases]
+        return {holder.pid for path in paths for holder in files.holders(path)}
 
     def uncopied_files(self) -> list[str]:
         """The large ones, and Terraform state."""
@@ -218,7 +222,7 @@ class WorkspaceIndex:
         )
         edits, copies = _RowBatch(), PendingBlobs(self.blobs)
         if self._databases is not None:
-            self._databases.add(path)
+            self._databases.add(main)
         found = database_files.read(
             path,
             copies,

@@ -3,13 +3,15 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import chain
 
 import apsw
 
 from backout.compensations.files.databases import Files, is_whole, restored
 from backout.compensations.shared.rows import Column, Table, TableChange, difference, needs_all_rows
 from backout.compensations.sqlite import reading
+from backout.compensations.sqlite.leaves import Leaves
 from backout.compensations.sqlite.pairing import Side, pair
 from backout.compensations.sqlite.reading import Row, Schema, folded, quoted, words
 from backout.compensations.sqlite.record import TablePair
@@ -31,6 +33,7 @@ def comparison(before: Files, after: Files, blobs: Blobs) -> Iterator["Compariso
         reading.private(old) as connection,
     ):
         connection.execute(f"ATTACH ? AS {_NEW}", (str(new),))
+        connection.execute("PRAGMA wal_checkpoint; BEGIN").fetchall()
         yield Comparison(connection)
 
 
@@ -72,6 +75,10 @@ class Comparison:
             for database in (_OLD, _NEW)
         ]
 
+    @cached_property
+    def _leaves(self) -> Leaves:
+        return Leaves(self.connection, (_OLD, _NEW))
+
     def changed_settings(self) -> list[str]:
         """The names of those that the file keeps, and that no transaction can set."""
         return [
@@ -97,18 +104,19 @@ class Comparison:
         before, after = _described(old, paired, 1), _described(new, paired, 2)
         if not (before or after):
             return None
-        olds = news = ""
+        olds, news = _rows(old), _rows(new)
         if old and new and all(None not in each for each in paired.columns):
             names = {str(was): str(now) for _, was, now in paired.columns}
-            only = _only_in(old, new, names), _only_in(new, old, {b: a for a, b in names.items()})
-            if not needs_all_rows(before, after):
-                olds, news = (
-                    " OR ".join([rule, *(f"own.{quoted(name)} IS NULL" for name in side.table.key)])
-                    for rule, side in zip(only, (old, new), strict=True)
-                )
-            elif not any(any(_rows(*each)) for each in zip((old, new), only, strict=True)):
-                olds = news = "0"
-        change = difference(before, after, _rows(old, olds), _rows(new, news), blobs)
+            spans = self._leaves.spans(old, new)
+            only = (
+                partial(_only_in, old, new, names, spans),
+                partial(_only_in, new, old, {now: was for was, now in names.items()}, spans),
+            )
+            if not any(any(each()) for each in only):
+                olds = news = iter(())
+            elif not (needs_all_rows(before, after) or _lacks_a_key(old) or _lacks_a_key(new)):
+                olds, news = (each() for each in only)
+        change = difference(before, after, olds, news, blobs)
         return None if change.empty else change
 
 
@@ -124,23 +132,43 @@ def _described(side: Side | None, paired: TablePair, which: int) -> Table | None
     return Table(id=paired.id, name=side.table.name, columns=columns, key=key)
 
 
-def _rows(side: Side | None, condition: str) -> Iterator[Row]:
+def _rows(side: Side | None, condition: str = "1", bindings: Sequence[int] = ()) -> Iterator[Row]:
     if side is None:
         return iter(())
-    rest = f"FROM {side.sql} AS own NOT INDEXED WHERE {condition or 1}"
-    return reading.rows(side.connection, [f"own.{quoted(n)}" for n in side.table.stored], rest)
+    columns = [f"own.{quoted(name)}" for name in side.table.stored]
+    rest = f"FROM {side.sql} AS own NOT INDEXED WHERE {condition}"
+    return reading.rows(side.connection, columns, rest, bindings)
 
 
-def _only_in(side: Side, other: Side, names: dict[str, str]) -> str:
-    """A condition that leaves out most rows that both have, much faster than Python could."""
+def _lacks_a_key(side: Side) -> bool:
+    """Whether any row has NULL in its key, which SQLite allows."""
+    is_null = " OR ".join(f"{quoted(name)} IS NULL" for name in side.table.key)
+    return side.table.kind != "virtual" and any(_rows(side, is_null))
+
+
+def _only_in(
+    side: Side, other: Side, names: dict[str, str], spans: list[tuple[int, int]] | None
+) -> Iterator[Row]:
+    """Without most rows that both have, which SQLite finds much faster than Python could."""
     if len(names) > _MOST_COLUMNS or not (lookup := _lookup(side, other, names)):
-        return "1"
+        return _rows(side)
     # The plus keeps a column's affinity out of it. By themselves, 1 and 1.0 are equal.
     same = " AND ".join(
         f"(+{a} IS +{b} COLLATE BINARY AND typeof({a}) = typeof({b}))"
         for a, b in ((f"own.{quoted(n)}", f"other.{quoted(m)}") for n, m in names.items())
     )
-    return f"NOT EXISTS (SELECT 1 FROM {other.sql} AS other WHERE {lookup} AND {same})"
+    alone = f"NOT EXISTS (SELECT 1 FROM {other.sql} AS other WHERE {lookup} AND {same})"
+    if spans is None:
+        return _rows(side, alone)
+    within = f"own.{_rowid(side, other)} BETWEEN ? AND ? AND {alone}"
+    return chain.from_iterable(_rows(side, within, span) for span in spans)
+
+
+def _rowid(*sides: Side) -> str | None:
+    """A name for it that no column has taken."""
+    real = (each.table for each in sides if each.table.kind != "virtual")
+    taken = {folded(column.name) for table in real for column in table.columns}
+    return next((name for name in ("rowid", "_rowid_", "oid") if name not in taken), None)
 
 
 def _lookup(side: Side, other: Side, names: dict[str, str]) -> str | None:
@@ -150,8 +178,7 @@ def _lookup(side: Side, other: Side, names: dict[str, str]) -> str | None:
     """
     tables = side.table, other.table
     if not any(each.without_rowid for each in tables):
-        taken = {folded(c.name) for each in tables for c in each.columns if each.kind != "virtual"}
-        rowid = next((name for name in ("rowid", "_rowid_", "oid") if name not in taken), None)
+        rowid = _rowid(side, other)
         return rowid and f"other.{rowid} = own.{rowid}"
     # An index in the order of an app's own collation cannot be searched without that app.
     collations = {folded(c) for each in tables for key in each.unique_keys for c in key.collations}

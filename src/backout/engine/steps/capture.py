@@ -25,7 +25,6 @@ from backout.compensations.files.findings import file_findings, marked_if_outsid
 from backout.compensations.files.index import WorkspaceIndex
 from backout.compensations.files.names import is_inside
 from backout.compensations.files.only_copies import OnlyCopyFinder
-from backout.compensations.files.open_files import OpenFiles
 from backout.compensations.files.record import ROWS, FileRecord, file_id, records_of
 from backout.compensations.files.repository import REPOSITORY
 from backout.compensations.files.write import discard_temporary
@@ -102,7 +101,7 @@ class Capture:
             "heads": heads,
             "git": self.git_records.before(repositories, heads),
             "places": places,
-            "written": bytes_written(index.database_paths(), OpenFiles()),
+            "written": bytes_written(index.database_users()),
         }
         return {**records, **databases, "root": read_entry(workspace, None, 0), "began": began}
 
