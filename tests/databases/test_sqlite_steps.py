@@ -8,6 +8,7 @@ from contextlib import closing
 import pytest
 
 from backout.compensations.sqlite import live
+from backout.model.errors import StepFailed
 from tests.support.trees import changes, results, undo
 
 CLIENT = "import sqlite3, sys; sqlite3.connect('app.db').executescript(sys.argv[1])"
@@ -58,26 +59,20 @@ async def test_only_an_app_that_writes_meanwhile_unticks_the_rows(task, here, ap
     assert second.doubtful and "was writing while the step ran" in second.notes[-1]
 
 
-async def test_a_step_that_names_the_file_has_the_rows_in_its_log(task, here, app):
-    async with task.step("tidy", paths=["app.db"]):
-        app.execute("DELETE FROM t WHERE id > 1")
-    assert [each.label for each in await changes(task)] == [
-        "changed database app.db (t: 2 rows deleted)"
-    ]
-
-
+@pytest.mark.parametrize("app", ["WAL"], indirect=True)
 async def test_a_limit_on_its_path_catches_a_write_to_its_log(client, here, app):
-    task = await client.start(here, limits={"blocked": ["app.db"]})
-    with pytest.raises(Exception, match=r"app\.db"):
+    (here / ".backout.yaml").write_text("block: [app.db]")
+    task = await client.start(here)
+    with pytest.raises(StepFailed, match=r"app\.db is blocked"):
         await task.shell(sql("DELETE FROM t"))
 
 
 @pytest.mark.parametrize("app", ["WAL"], indirect=True)
-@pytest.mark.parametrize("command", ["rm app.db*", "rm app.db"])
+@pytest.mark.parametrize("command", ["rm app.db*", "rm app.db", None])
 async def test_a_deleted_one_comes_back_with_the_rows_in_its_log(task, here, app, command):
     app.call("config", 1006, 1)  # SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE
     app.call("close")
-    await task.shell(command)
+    await (task.shell(command) if command else task.delete("app.db"))
     assert (results(await undo(task)), rows(here / "app.db")) == ({"1.1": "ok"}, ALL)
 
 

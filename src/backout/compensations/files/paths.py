@@ -83,7 +83,9 @@ def compare(before: States, blobs: Blobs, settings: FileSettings) -> Differences
         after: States = {}
         for path in before:
             after |= {} if path in after else _with_logs(path, blobs, settings)
-    changed = {p: (before.get(p), new) for p, new in after.items() if not same(before.get(p), new)}
+    changed = {
+        path: (old, after[path]) for path, old in before.items() if not same(old, after[path])
+    }
     return databases.completed(changed, after.get)
 
 
