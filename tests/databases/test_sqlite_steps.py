@@ -7,8 +7,8 @@ from contextlib import closing
 
 import pytest
 
+from backout import StepFailed
 from backout.compensations.sqlite import live
-from backout.model.errors import StepFailed
 from tests.support.trees import changes, results, undo
 
 CLIENT = "import sqlite3, sys; sqlite3.connect('app.db').executescript(sys.argv[1])"
@@ -72,7 +72,7 @@ async def test_a_limit_on_its_path_catches_a_write_to_its_log(client, here, app)
 async def test_a_deleted_one_comes_back_with_the_rows_in_its_log(task, here, app, command):
     app.call("config", 1006, 1)  # SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE
     app.call("close")
-    await (task.shell(command) if command else task.delete("app.db"))
+    await (task.shell(command) if command else task.remove("app.db"))
     assert (results(await undo(task)), rows(here / "app.db")) == ({"1.1": "ok"}, ALL)
 
 

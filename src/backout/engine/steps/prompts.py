@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from backout.compensations.files import paths
+from backout.compensations.files.database_writers import bytes_written
 from backout.compensations.files.databases import database_of
 from backout.compensations.files.doubts import BEFORE_IT_BEGAN
 from backout.compensations.files.entry import Differences, Entry, revive, same, stamp, unchanged
@@ -75,9 +76,11 @@ class Prompts:
 
     def starts(self, ticket: Ticket, conversation: str, workspace: str) -> None:
         """Its shell waits meanwhile, so this is the workspace as the command finds it."""
-        early = self._index(workspace).since(ticket.id, self.runtime.settings().files)
+        index = self._index(workspace)
+        early = index.since(ticket.id, self.runtime.settings().files)
+        written = bytes_written(index.database_users())
         with self.store.database.transaction():
-            before = {**ticket.before, "started": time.time(), "early": early}
+            before = {**ticket.before, "started": time.time(), "early": early, "written": written}
             self.store.tickets.amend_before(ticket.id, before)
         self._waits.get(ticket.id, _Wait()).touched.clear()
         hook_state.write_state(str(self.runtime.home), "starts", conversation, text="")
