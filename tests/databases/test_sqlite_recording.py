@@ -302,6 +302,16 @@ def test_what_cannot_be_read_goes_back_as_a_file_and_says_so(space, start):
     assert change.kind == "file" and "damaged, so it goes back as a whole file" in change.notes[0]
 
 
+def test_a_lost_copy_does_not_cost_the_step_its_change(space):
+    def step():
+        space.store.database.execute("DELETE FROM blobs")
+        space.sql("DELETE FROM t")
+
+    space.sql(USERS)
+    (change,) = space.step(step)
+    assert change.kind == "file" and "the store is full or damaged" in change.notes[0]
+
+
 def test_a_tools_cache_stays_a_file(space):
     space.path = space.root / ".coverage"
     space.sql(USERS)

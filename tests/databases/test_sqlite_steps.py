@@ -102,9 +102,10 @@ async def test_later_rows_keep_one_that_the_task_made(task, here, in_process):
         [sql("DELETE FROM t"), "mv app.db old.db"],
         [f"{sql('DELETE FROM t')}; mv app.db old.db"],
         [f"rm app.db; {sql('CREATE TABLE t (id INTEGER PRIMARY KEY, a)')}; chmod 600 app.db"],
+        ["chmod 600 app.db", sql("DELETE FROM t")],
         ["rm app.db", sql(TABLE), sql("DELETE FROM t")],
     ],
-    ids=["deleted", "moved", "moved in the step", "reset", "made anew"],
+    ids=["deleted", "moved", "moved in the step", "reset", "its mode", "made anew"],
 )
 async def test_rows_and_the_file_go_back_in_one_rollback(task, here, in_process, steps):
     in_process.outside(sql(TABLE))

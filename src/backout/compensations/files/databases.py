@@ -5,7 +5,7 @@ import re
 import sqlite3
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from backout.compensations.files.database_files import LOGS as LOGS
@@ -13,6 +13,7 @@ from backout.compensations.files.database_files import WITH_ROWS, has_header, ha
 from backout.compensations.files.entry import COPIED, Differences, Entry, read_entry, same
 from backout.compensations.files.names import is_inside
 from backout.compensations.files.record import FileRecord
+from backout.model.errors import StoreError
 from backout.store.blobs import DATABASE_HEADER, Blobs, chunks_of, reference
 
 SIDECARS = (*LOGS, "-shm")
@@ -101,7 +102,9 @@ def may_have_rows(record: FileRecord, blobs: Blobs) -> bool:
     before, after = sides(record.files)
     if not (is_whole(before) and is_whole(after)) or _same_bytes(before, after):
         return False
-    return bool(record.sidecars) or _has_header("", states, blobs)
+    with suppress(StoreError):
+        return bool(record.sidecars) or _has_header(record.path, states, blobs)
+    return False
 
 
 def sides(files: Differences) -> tuple[Files, Files]:

@@ -36,7 +36,7 @@ class ReversalDraft:
         self.preview = ""
         self.merged = False
         self.destroys_nothing = False
-        """A database holds just what its step left, so the plan is not bound to its bytes."""
+        """No later row of a database is lost, so the plan is not bound to its bytes."""
         self._overruled: list[str] = []
         self._staged = ""
 

@@ -39,9 +39,12 @@ class FileCompensation(DiskCompensation):
         record, draft = FileRecord.of(change), ReversalDraft(context, force=force)
         _refuse_a_part(record, draft)
         draft.check_branch(record)
-        if record.sidecars or _has_logs_now(record, draft) or _had_rows_changed(record, context):
+        by_rows, old, new = _had_rows_changed(record, context), record.before, record.after
+        is_rewritten = (old and old.content) != (new and new.content)
+        if record.sidecars or _has_logs_now(record, draft) or (by_rows and is_rewritten):
             _take_out_of_database(record, draft, _rows_going_first(change, context))
         else:
+            draft.destroys_nothing = by_rows  # Only its mode or owner goes back.
             draft.take_out(record)
         draft.mind_the_index(record)
         if record.settled:
@@ -119,8 +122,7 @@ def _has_logs_now(record: FileRecord, draft: ReversalDraft) -> bool:
 
 def _had_rows_changed(record: FileRecord, context: Context) -> bool:
     """An undo by rows brings back what a step left in a database, but not the same bytes."""
-    before, after = record.before, record.after
-    if not (after and has_pages(after.size)) or (before and before.content == after.content):
+    if not (record.after and has_pages(record.after.size)):
         return False
     return any(each.kind == ROWS for each in context.recorded(file_id(record.path)))
 

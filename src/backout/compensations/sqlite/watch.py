@@ -13,6 +13,7 @@ from backout.compensations.shared.rows.tables import exact
 from backout.compensations.sqlite.comparing import UNREADABLE, comparison
 from backout.compensations.sqlite.record import DatabaseRecord
 from backout.model.change import Finding
+from backout.model.errors import StoreError
 from backout.model.text import listed
 from backout.store.blobs import Blobs
 
@@ -46,6 +47,13 @@ def by_rows(change: Finding, blobs: Blobs) -> list[Finding]:
             )
     except UNREADABLE:
         return whole("its rows cannot be read, as when a database is encrypted or damaged")
+    except Exception as error:  # It must not cost the step its changes.
+        why = (
+            "the store is full or damaged"
+            if isinstance(error, StoreError)
+            else type(error).__name__
+        )
+        return whole(f"Backout could not compare its rows ({why})")
     if record.is_empty and settings:
         return whole(f"only its {listed(settings)} changed")
     stay = [f"an undo leaves its {listed(settings)} as the step set it"] if settings else []
