@@ -1,4 +1,7 @@
-"""Files that a program holds open, and SQLite databases. Judged by what the program then reads."""
+"""Files that a program holds open, and SQLite databases that go back whole, as a tool's cache does.
+
+They are judged by what the program then reads.
+"""
 
 import os
 import sqlite3
@@ -12,13 +15,13 @@ from tests.support.trees import changes, confirm, plan, results, tree, undo
 
 APP = """
 import sqlite3, sys
-database = sqlite3.connect("app.db", isolation_level=None)
+database = sqlite3.connect(".cache.db", isolation_level=None)
 for line in sys.stdin:
     print(database.execute(line).fetchall(), flush=True)
 """
 DELETE = f"""{sys.executable} -c '
 import sqlite3
-with sqlite3.connect("app.db") as database: database.execute("DELETE FROM t WHERE n < 3")'"""
+with sqlite3.connect(".cache.db") as database: database.execute("DELETE FROM t WHERE n < 3")'"""
 
 
 class App:
@@ -48,7 +51,7 @@ def app(request, here):
 
 
 def rows(here):
-    with closing(sqlite3.connect(here / "app.db")) as database:
+    with closing(sqlite3.connect(here / ".cache.db")) as database:
         assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
         return [n for (n,) in database.execute("SELECT n FROM t ORDER BY n")]
 
@@ -118,7 +121,7 @@ async def test_a_reader_does_not_stop_an_undo(task, here):
     assert tree(here) == {}
 
 
-@pytest.mark.parametrize("command", ["mv app.db old.db", "mkdir old; mv app.db* old"])
+@pytest.mark.parametrize("command", ["mv .cache.db old.db", "mkdir old; mv .cache.db* old"])
 async def test_a_database_never_goes_back_under_another_ones_log(task, here, app, command):
     app.end("closed" if command.endswith(".db") else "killed")
     await task.shell(command)

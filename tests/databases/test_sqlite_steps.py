@@ -9,7 +9,7 @@ import pytest
 
 from backout import StepFailed
 from backout.compensations.sqlite import live
-from tests.support.trees import changes, results, undo
+from tests.support.trees import changes, confirm, plan, results, undo
 
 CLIENT = "import sqlite3, sys; sqlite3.connect('app.db').executescript(sys.argv[1])"
 TABLE = "CREATE TABLE t (id INTEGER PRIMARY KEY, a); INSERT INTO t VALUES (1, 1), (2, 2), (3, 3);"
@@ -91,7 +91,8 @@ async def test_later_rows_keep_one_that_the_task_made(task, here, in_process):
     await task.shell(sql(TABLE))
     await task.shell(sql("DELETE FROM t WHERE id = 1"))
     in_process.outside(sql("INSERT INTO t VALUES (4, 4)"))
-    assert results(await undo(task)) == {"2.1": "ok", "1.1": "failed"}
+    report = await undo(task, f"path:{here / 'app.db'}")
+    assert results(report) == {"2.1": "ok", "1.1": "failed"}
     assert rows(here / "app.db") == [*ALL, (4, 4)]
 
 
@@ -112,7 +113,9 @@ async def test_rows_and_the_file_go_back_in_one_rollback(task, here, in_process,
     mode = (here / "app.db").stat().st_mode
     for step in steps:
         await task.shell(step)
-    report = await undo(task)
+    rollback, state = await plan(task)
+    assert [each.forecast for each in state.items if each.trouble] == []
+    report = await confirm(rollback, state)
     assert set(results(report).values()) == {"ok"}, [each.detail for each in report.items]
     assert [(each.name, each.stat().st_mode) for each in here.iterdir()] == [("app.db", mode)]
     assert rows(here / "app.db") == ALL

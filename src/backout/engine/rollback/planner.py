@@ -161,8 +161,9 @@ class Planner:
         if (doubts := self._troubled.intersection(item.after)) and not item.forced:
             notes.append(f"it is held back unless {listed(sorted(doubts))} can be undone")
             fields["trouble"] = True
-        if item.id in self._newer and not subject.compensation.batched and not item.forced:
-            return [*notes, f"it is checked once {self._newer[item.id]} has been undone"]
+        first = self._newer.get(item.id) or next(iter(item.behind), None)
+        if first and not subject.compensation.batched and not item.forced:
+            return [*notes, f"it is checked once {first} has been undone"]
         if item.bundle and item.id not in self._newer:
             subject = subject.among(self._bundles[item.bundle])
         reversal = self._reversal(item, subject, fields)
