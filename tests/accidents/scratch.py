@@ -7,8 +7,10 @@ depends on a variable or on Backout to stay inside it.
 import re
 import shlex
 import shutil
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from hashlib import sha256
 
 from tests.support.trees import tree
@@ -78,6 +80,8 @@ class Scratch:
         found = {}
         for folder in [self.root / name for name in folders] or [self.root]:
             for name, (mode, content) in tree(folder).items():
+                if isinstance(content, bytes) and content.startswith(b"SQLite format 3"):
+                    content = _dump(folder / name)  # An undo puts back rows, not pages.
                 is_long = isinstance(content, bytes) and len(content) > 1000
                 found[str((folder / name).relative_to(self.root))] = (
                     mode,
@@ -91,3 +95,8 @@ class Scratch:
         options = {"cwd": repository, "env": self.backout.env, "capture_output": True, "text": True}
         done = subprocess.run(["sh", "-c", _RECORDS], **options)
         return done.stdout + done.stderr
+
+
+def _dump(path):
+    with closing(sqlite3.connect(path)) as database:
+        return list(database.iterdump())
