@@ -1,5 +1,6 @@
 """Schemas are taken back on a real server, and `pg_dump` says whether they are as they were."""
 
+import re
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -31,7 +32,7 @@ class Site:
         with self.link.transaction():
             for each in (*plan.before_rows, *[rows] * bool(rows), *plan.after_rows):
                 sql = getattr(each, "sql", each)
-                assert "CASCADE" not in sql.replace("ON DELETE CASCADE", "")
+                assert "CASCADE" not in re.sub(r"ON \w+ CASCADE", "", sql)
                 try:
                     self.link.execute(sql)
                 except ServerError as error:
@@ -135,9 +136,13 @@ REFUSALS = [
     (
         "ALTER TABLE t RENAME TO u",
         "CREATE VIEW t AS SELECT",
-        "view t has a name that table t needs",
+        "view t has a name that table u needs",
     ),
-    ("ALTER TABLE t DROP CONSTRAINT t_pkey", "ALTER TABLE t RENAME id TO n", "renamed since"),
+    (
+        "ALTER TABLE t DROP CONSTRAINT t_pkey",
+        "ALTER TABLE t RENAME id TO n",
+        "t.n has been renamed",
+    ),
 ]
 
 
@@ -173,6 +178,14 @@ def test_a_later_partition_loses_a_column_only_as_the_plan_says(small):
     _, forecast = small.undo(step)
     assert describe(forecast, read(small.link)) == []
     assert [each.name for each in forecast.tables[-1].columns] == ["k", "x"]
+
+
+def test_a_partition_does_not_come_back_to_a_table_with_other_columns(small):
+    small.do("CREATE TABLE p (k int) PARTITION BY LIST (k); CREATE TABLE q PARTITION OF p DEFAULT")
+    step = small.do("DROP TABLE q")
+    small.do("ALTER TABLE p ADD c int")
+    message = "table q no longer has the columns of table p. Undo the later change first."
+    assert small.plan(step).conflicts == ((message, False),)
 
 
 def test_a_table_that_was_made_again_keeps_its_later_rows(small):

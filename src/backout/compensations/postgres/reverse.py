@@ -79,7 +79,7 @@ def join(older: tuple[Catalog, Catalog], newer: tuple[Catalog, Catalog]) -> Join
     What others changed between the steps is in both catalogs of the result, so it stays.
     """
     merge = Merge(*older, newer[0])
-    if merge.conflicts or merge.losses or merge.stale - merge.now.by_id.keys():
+    if merge.conflicts or merge.losses or merge.stale.keys() - merge.now.by_id.keys():
         return None
     place = {id: n for n, id in enumerate(merge.before.by_id)}
     before = merge.wanted.of(sorted(merge.wanted.things, key=lambda e: place.get(e.id, len(place))))

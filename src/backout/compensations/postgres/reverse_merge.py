@@ -34,8 +34,8 @@ class Merge:
         self.conflicts: list[SchemaConflict] = []
         self.contested: list[Thing] = []
         self.losses: list[str] = []
-        self.stale: set[str] = set()
-        """Things whose text uses a name that is not the wanted one, so they cannot be made."""
+        self.stale: dict[str, str] = {}
+        """Things that cannot be made, since their text names this other thing as it is not."""
         self.relabels: dict[str, dict[str, str]] = {}
         """For each enum, the values that get their earlier names again."""
         every = dict.fromkeys([*now.by_id, *self.before.by_id])
@@ -46,9 +46,15 @@ class Merge:
                 self._follow_parent(thing)
         while self._remove_orphans():
             pass
+        heirs = {each.parent for each in self._wanted.values() if each.kind in LINKS}
+        for thing in self._wanted.values():
+            if thing.kind == "foreign key" and thing.parent not in heirs:
+                own = {key: value for key, value in thing.facts.items() if key != "inherited"}
+                self._wanted[thing.id] = self._with_facts(thing, own, own)
         named = now.of(self._wanted.values())
         self.wanted = now.of(self._reworded(thing, named) for thing in named.things)
         self._find_clashes()
+        self._find_misfits()
 
     def title(self, id: str) -> str:
         return next(
@@ -244,16 +250,16 @@ class Merge:
         choices = [(old, self.before)] if old and (untouched or same_definition(old, thing)) else []
         choices += [(now, self.now)] if now and same_definition(now, thing) else []
         for each, source in choices:
-            if self._reads_alike(each, source, named):
+            if not (misnamed := self._misnamed(each, source, named)):
+                self.stale.pop(thing.id, None)
                 return _taking(thing, each, *(key for key in _WORDING if key != "shape"))
-        if thing.needs or thing.kind != "column":
-            self.stale.add(thing.id)
+            self.stale.setdefault(thing.id, misnamed)
         return thing
 
-    def _reads_alike(self, thing: Thing, source: Catalog, wanted: Catalog) -> bool:
-        """Whether the names in a definition from `source` will mean the same things."""
-        if not all(id in wanted.by_id for id in thing.needs):
-            return False
+    def _misnamed(self, thing: Thing, source: Catalog, wanted: Catalog) -> str | None:
+        """The id of something that a definition from `source` would not find by its name."""
+        if missing := [id for id in thing.needs if id not in wanted.by_id]:
+            return missing[0]
         names_itself = thing.kind in ("index", "function", "trigger", "rule", "statistics")
         named = [*thing.needs, *thing.columns, *[thing.id] * names_itself]
         named += [each.id for each in source.children(thing.id, "field")]
@@ -265,12 +271,12 @@ class Merge:
                 continue
             is_near = was.kind in ("column", "field") and was.parent in (thing.parent, thing.id)
             if was.name != will.name if is_near else source.path(id) != wanted.path(id):
-                return False
+                return id
             if was.kind == "enum" and thing.kind != "column":
                 relabelled = source is self.now and self.relabels.get(id)
                 if relabelled or _renamed_labels(was, will):
-                    return False
-        return True
+                    return id
+        return None
 
     def _find_clashes(self) -> None:
         taken: dict[tuple[object, ...], Thing] = {}
@@ -278,9 +284,20 @@ class Merge:
             for key in _name_keys(thing, self.wanted):
                 if (other := taken.setdefault(key, thing)) is not thing:
                     later, back = sorted((thing, other), key=self._takes_a_name)
-                    problem = f"has a name that {self.wanted.title(back.id)} needs"
+                    problem = f"has a name that {self.title(back.id)} needs back"
                     self.conflict(later.id, f"{problem}. Rename or drop it first")
                     break
+
+    def _find_misfits(self) -> None:
+        """A partition that comes back needs the columns that its table has by now."""
+
+        def columns(table: str) -> set[tuple[str, str]]:
+            return {(e.name, e.hints["type"]) for e in self.wanted.children(table, "column")}
+
+        for link in (each for each in self.wanted.things if each.kind == "partition"):
+            if link.id not in self.now.by_id and columns(link.parent) != columns(*link.references):
+                problem = f"no longer has the columns of {self.title(*link.references)}"
+                self.conflict(link.parent, f"{problem}. Undo the later change first")
 
     def _takes_a_name(self, thing: Thing) -> bool:
         return self.now.path(thing.id) != self.wanted.path(thing.id)

@@ -54,11 +54,13 @@ class Work:
                 )
                 if not spared and self._disturb(user):
                     disturbed.append(user.id)
-        for id in sorted((self.made | self._replaced | set(self.staged)) & self._merge.stale):
+        for id in sorted(
+            (self.made | self._replaced | set(self.staged)) & self._merge.stale.keys()
+        ):
             if self.wanted.by_id[id].kind not in ("ownership", "identity", "field", *LINKS):
-                self._merge.conflict(
-                    id, "needs something that was renamed since. Rename it back first"
-                )
+                renamed = self._merge.title(self._merge.stale[id])
+                problem = f"cannot be made as it was, since {renamed} has been renamed"
+                self._merge.conflict(id, f"{problem}. Rename that back first")
 
     def _changes_in_place(self, now: Thing, wanted: Thing) -> bool:
         if now.kind == "enum":
