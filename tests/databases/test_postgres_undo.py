@@ -9,11 +9,13 @@ import pytest
 
 from backout.compensations.postgres import undo_database, undo_locks, undo_transaction
 from backout.compensations.postgres.link import Link, Unreachable, connect
+from backout.compensations.shared.waiting import PROGRESS, Progress
 from backout.model.errors import (
     BackoutError,
     Conflict,
     DependencyError,
     FirmConflict,
+    LeftForNow,
     PartlyUndone,
     RowConflict,
     TargetUnavailable,
@@ -223,6 +225,39 @@ def test_steps_are_joined_into_one_transaction(db):
     (redo,) = db.undo(changes)
     assert db.dump() == before and redo.effect == "create"
     assert db.sql("INSERT INTO orders DEFAULT VALUES RETURNING id") == "3"
+
+
+def test_dropping_and_creating_go_back_together_under_a_connected_app(db):
+    before, changes = db.dump(), drop(db)
+    changes += db.step(f"CREATE DATABASE {db.database.name} OWNER app", db.database.server.admin)
+    changes += db.step(SHOP.replace("ann", "seed"))
+    with connect(db.url):
+        assert len(db.undo(changes)) == 1
+    assert db.dump() == before
+
+
+def test_a_cancel_changes_nothing_and_leaves_nothing_in_doubt(db):
+    changes = drop(db)
+    reversal, progress = db.check(changes), Progress()
+    progress.cancelled.set()
+    token = PROGRESS.set(progress)
+    with pytest.raises(LeftForNow):
+        db.finish(changes, reversal)
+    PROGRESS.reset(token)
+    assert not exists(db)
+
+
+def test_a_table_that_hides_its_rows_is_still_safe_from_a_cascade(db):
+    db.sql("ALTER TABLE orders ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY")
+    db.undo(db.step("INSERT INTO users VALUES (7, 'c@x', 'cy')"))
+    changes = db.step("INSERT INTO users VALUES (8, 'd@x', 'di')")
+    db.database.admin.sql("INSERT INTO orders (user_id) VALUES (8)")
+    with pytest.raises(Conflict):
+        db.undo(changes)
+    assert (db.sql(NAMES), db.database.admin.sql("SELECT count(*) FROM orders")) == (
+        "ann,bob,di",
+        "3",
+    )
 
 
 def test_a_dropped_database_is_filled_after_a_kill_and_its_redo_spares_later_rows(db):

@@ -207,3 +207,15 @@ def test_a_restored_row_gets_the_default_of_a_later_column(db):
     db.sql("ALTER TABLE orders ADD at timestamptz NOT NULL DEFAULT now(), ADD k int DEFAULT 4")
     db.undo(changes)
     assert db.sql("SELECT n, k, at IS NULL FROM orders ORDER BY id") == "10|4|f\n20|4|f"
+
+
+def test_with_no_counters_no_cascade_is_risked(db):
+    db.database.admin.sql(f"ALTER DATABASE {db.database.name} SET track_counts = off")
+    db.sql(SHOP)
+    before = db.dump()
+    db.undo(db.step("UPDATE users SET name = 'x'"))
+    assert db.dump() == before
+    db.sql("ALTER TABLE orders ADD FOREIGN KEY (n) REFERENCES users ON DELETE SET NULL NOT VALID")
+    with pytest.raises(FirmConflict, match="track_counts"):
+        db.undo(db.step("UPDATE users SET name = 'x'"))
+    assert db.sql("SELECT sum(n) FROM orders") == "30"

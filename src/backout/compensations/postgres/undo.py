@@ -11,12 +11,20 @@ from backout.compensations.postgres.link import Link, Locked, NoDatabase, connec
 from backout.compensations.postgres.record import KIND, DatabaseRecord
 from backout.compensations.postgres.registered import Address, url_for
 from backout.compensations.postgres.undo_forecast import constraint_notes, require_rights
+from backout.compensations.postgres.undo_join import join
 from backout.compensations.postgres.undo_locks import await_earlier_undo
-from backout.compensations.postgres.undo_plan import is_bare, plan_undo, with_ids
+from backout.compensations.postgres.undo_plan import plan_undo
 from backout.compensations.postgres.undo_transaction import Transaction, Undoing, snapshot
 from backout.compensations.shared import rows
 from backout.model.change import Finding, Target
-from backout.model.errors import BackoutError, DependencyError, PartlyUndone, TargetUnavailable
+from backout.model.errors import (
+    BackoutError,
+    DependencyError,
+    Interrupted,
+    LeftForNow,
+    PartlyUndone,
+    TargetUnavailable,
+)
 from backout.model.text import listed
 
 
@@ -86,34 +94,10 @@ class Database(Compensation):
     def join(
         self, older: Finding, newer: Finding, context: Context, *, force: bool
     ) -> Finding | None:
-        first, second = DatabaseRecord.of(older), DatabaseRecord.of(newer)
-        if not (first.after and second.before):
-            return None
-        ends = (
-            first.before or reverse.empty(first.after),
-            second.after or reverse.empty(second.before),
+        record = join(
+            DatabaseRecord.of(older), DatabaseRecord.of(newer), context.blobs, force=force
         )
-        if not (joined := reverse.join((ends[0], first.after), (second.before, ends[1]))):
-            return None
-        sides = (first, joined.older_ids), (second, joined.newer_ids)
-        earlier, later = ([with_ids(each, ids) for each in side.tables] for side, ids in sides)
-        tables = rows.compose(earlier, later, context.blobs, force=force)
-        # A database that both steps together made must hold nothing of anyone else's.
-        if tables is None or not (first.before or (second.after and is_bare(joined.before))):
-            return None
-        positions: dict[str, int] = {}
-        for side, ids in sides:
-            for id, value in side.positions.items():
-                own = ids.get(id, id)
-                positions[own] = max(value, positions.get(own, value), key=abs)
-        return DatabaseRecord(
-            address=second.address,
-            before=first.before and joined.before,
-            after=second.after and joined.after,
-            tables=tables,
-            positions=positions,
-            missed=first.missed + second.missed,
-        ).finding()
+        return record.finding() if record else None
 
     def check(self, change: Finding, context: Context, *, force: bool) -> Reversal:
         record, mode = DatabaseRecord.of(change), rows.mode_for(context, force=force)
@@ -157,10 +141,12 @@ class Database(Compensation):
                 if not exists:
                     raise DependencyError(f"Database {address.database} has just been dropped.")
                 Transaction(link, undoing, context, created=created).run()
-        except BackoutError:
+        except BackoutError as error:
             with suppress(BackoutError):
                 if created:
                     undo_database.drop_if_bare(url)
+            if isinstance(error, Interrupted):
+                raise LeftForNow("The rollback was cancelled, and nothing was changed.") from error
             raise
         watch.note_undo(address, context.blobs)
         if undoing.plan.drops_database:

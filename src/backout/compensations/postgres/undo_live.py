@@ -15,6 +15,9 @@ _TYPES = """SELECT attname::text, format_type(atttypid, -1), coalesce((
         AND oprnamespace = (SELECT typnamespace FROM pg_type WHERE oid = oprleft) LIMIT 1), '=')
     FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
     WHERE attrelid = $1::text::regclass AND attnum > 0"""
+_HIDDEN = """SELECT 'pg_class:' || oid FROM pg_class WHERE relkind = 'r' AND (
+    row_security_active(oid) OR NOT has_table_privilege(oid, 'SELECT')
+    OR NOT has_schema_privilege(relnamespace, 'USAGE'))"""
 _PROBES = "json_array_elements(current_setting('backout.probes')::json) WITH ORDINALITY p(v, n)"
 
 
@@ -66,10 +69,12 @@ class LiveRows:
         return ((int(row[0] or 0) - 1, row[1:]) for row in self._link.copy_rows(query))
 
     def foreign_keys(self) -> Iterator[ForeignKey]:
-        yield from _foreign_keys(self._result)
+        """Those of a table that the role cannot read whole are left to the server."""
+        hidden = {id for (id,) in self._link.rows(_HIDDEN)} & self._now.keys()
         # A table that is to be dropped may have to stay, for its later rows.
-        for key in _foreign_keys(self._now):
-            if not {key.table, key.parent} <= self._result.keys():
+        going = (k for k in _foreign_keys(self._now) if {k.table, k.parent} - self._result.keys())
+        for key in (*_foreign_keys(self._result), *going):
+            if not {key.table, key.parent} & hidden:
                 yield key
 
     def unique_keys(self) -> Iterator[UniqueKey]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from backout.compensations.postgres.catalog import Catalog
-from backout.compensations.postgres.link import Link, Locked, ServerError
+from backout.compensations.postgres.link import Link, Locked, ServerError, identifier
 from backout.compensations.postgres.undo_plan import UndoPlan
 from backout.compensations.postgres.writing import MANY_DELETES
 from backout.compensations.shared.waiting import Wait
@@ -18,9 +18,8 @@ BRIEFLY_SECONDS = 0.2
 """For a wait while it holds a table. The server looks for a deadlock after a second."""
 _FIRST_SECONDS = 1.5
 """Long enough for the server to cancel an autovacuum that is in the way."""
-_MISSING = ("42P01", "3F000")
-_MAY_LOCK = """SELECT name FROM unnest($1::text[]) name
-    WHERE has_table_privilege(to_regclass(name), 'UPDATE, DELETE, TRUNCATE')"""
+_NOT_LOCKABLE = ("42P01", "3F000", "42501")
+"""It is gone, or the role may not change it. The plan that is made next tells what follows."""
 
 
 class Stale(Exception):
@@ -56,35 +55,37 @@ class Locks:
         """Add what the plan needs. True if that is more than before."""
         had = dict(self.tables)
         now = plan.now or Catalog()
-        names = {table.id: table.sql for table in now.tables}
+        # A reader locks a view before its tables.
+        views = (each.id for each in now.things if each.kind == "view")
+        names = {id: identifier(*now.path(id)) for id in (*views, *(t.id for t in now.tables))}
         recorded = {plan.schema.ids.get(each.id, each.id) for each in plan.record.tables}
         written = recorded | {each.id for each in plan.merged.writes}
-        altered = set(_altered(plan))
+        altered = {*_altered(plan), *(written if self.all_out else ())}
         altered |= {e.parent for e in now.things if e.kind == "rule" and e.parent in written}
         losing = {each.id for each in plan.writes if each.deleted > MANY_DELETES}
-        if self.all_out:
-            altered |= written
+        tied = _with_ancestors(now, written if self.all_out else losing)
         for table in now.tables:
             for ends in ({table.id, key.table} for key in table.foreign_keys):
-                if (self.all_out and ends & written) or ends & losing:
-                    altered |= ends
-        for id in sorted((written | altered) & names.keys()):
-            self.tables[names[id]] = id in altered or had.get(names[id], False)
+                altered |= ends if ends & tied else set()
+        for id, name in names.items():
+            if id in written or id in altered:
+                self.tables[name] = id in altered or had.get(name, False)
         return self.tables != had
 
     def take(self, link: Link) -> None:
         """Only the first may be waited for at length, so a busy one goes first the next time."""
-        allowed = {name for (name,) in link.rows(_MAY_LOCK, list(self.tables))}
         seconds, deadline = _FIRST_SECONDS, time.monotonic() + 2 * BRIEFLY_SECONDS
-        for name in [each for each in self.tables if each in allowed]:
-            mode = "ACCESS EXCLUSIVE" if self.tables[name] else "EXCLUSIVE"
+        for name, readers_too in self.tables.items():
+            mode = "ACCESS EXCLUSIVE" if readers_too else "EXCLUSIVE"
             try:
-                link.execute(f"{_waiting(seconds)}; LOCK TABLE ONLY {name} IN {mode} MODE")
-            except ServerError as error:
-                if not isinstance(error, Locked) and error.sqlstate not in _MISSING:
-                    raise
-                self.tables, self.busy = {name: self.tables[name]} | self.tables, name
+                with link.transaction():
+                    link.execute(f"{_waiting(seconds)}; LOCK TABLE ONLY {name} IN {mode} MODE")
+            except Locked as error:
+                self.tables, self.busy = {name: readers_too} | self.tables, name
                 raise Stale from error
+            except ServerError as error:
+                if error.sqlstate not in _NOT_LOCKABLE:
+                    raise
             seconds = deadline - time.monotonic()
         link.execute(_waiting(BRIEFLY_SECONDS))
         self.busy = ""
@@ -92,6 +93,11 @@ class Locks:
 
 def _waiting(seconds: float) -> str:
     return f"SET LOCAL lock_timeout = {max(1, int(seconds * 1000))}"
+
+
+def _with_ancestors(now: Catalog, ids: set[str]) -> set[str]:
+    parents = {each.partition_of for each in now.tables if each.id in ids and each.partition_of}
+    return ids | _with_ancestors(now, parents) if parents else ids
 
 
 def _altered(plan: UndoPlan) -> Iterable[str]:

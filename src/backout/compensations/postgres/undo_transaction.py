@@ -190,9 +190,10 @@ class Transaction:
                 if statement.fallback and not self._attempt(statement.fallback):
                     state, finish = "NOT VALID", statement.finish or finish
                 why = "later rows break it" if is_about_data(error) else error.reason
-                unfinished[statement.id] = (
-                    f"{statement.thing} is {state}, as {why}. Once that is put right, run: {finish}"
-                )
+                # A setting's value may be a secret.
+                is_setting = statement.id.startswith("setting:")
+                then = "" if is_setting else f". Once that is put right, run: {finish}"
+                unfinished[statement.id] = f"{statement.thing} is {state}, as {why}{then}"
 
     def _required(self, statement: Statement) -> None:
         try:

@@ -30,8 +30,11 @@ _SWITCHES = """SELECT format('ALTER TABLE ONLY %s DISABLE %s %I', relation::regc
         UNION ALL SELECT ev_class, 'RULE', rulename, ev_enabled FROM pg_rewrite
     ) x(relation, kind, name, state)
     WHERE state <> 'D' AND relation = ANY($1::text[]::regclass[])"""
-_ASIDE = """WITH family AS (SELECT unnest(t || ARRAY(SELECT pg_partition_ancestors(t))) AS oid
-        FROM unnest($1::text[]::regclass[]) t)
+_FAMILY = """WITH family AS (SELECT unnest(t || ARRAY(SELECT pg_partition_ancestors(t))) AS oid
+    FROM unnest($1::text[]::regclass[]) t)"""
+_CASCADES = f"""{_FAMILY} SELECT conname::text FROM pg_constraint WHERE confrelid IN (TABLE family)
+    AND NOT ARRAY[confdeltype, confupdtype]::text[] <@ ARRAY['a', 'r']"""
+_ASIDE = f"""{_FAMILY}
     SELECT format('ALTER TABLE %s DROP CONSTRAINT %I', conrelid::regclass, conname),
         format('ALTER TABLE %1$s ADD CONSTRAINT %2$I %3$s;
             COMMENT ON CONSTRAINT %2$I ON %1$s IS %4$L',
@@ -40,6 +43,7 @@ _ASIDE = """WITH family AS (SELECT unnest(t || ARRAY(SELECT pg_partition_ancesto
     FROM pg_constraint k JOIN pg_class c ON c.oid = conrelid
     WHERE conparentid = 0 AND coninhcount = 0 AND pg_has_role(relowner, 'USAGE') AND CASE contype
         WHEN 'f' THEN convalidated AND confrelid IN (TABLE family)
+            AND NOT (row_security_active(conrelid) OR row_security_active(confrelid))
         WHEN 'c' THEN NOT convalidated AND conrelid IN (TABLE family)
             AND 'pg_constraint:' || k.oid = ANY($2::text[]) END
     ORDER BY k.oid"""
@@ -217,7 +221,7 @@ def write_rows(
         link.execute("SET LOCAL enable_nestloop = off")
     with _without(link, link.rows(_SWITCHES, names)):
         # With no counters a cascade would go unseen.
-        if link.value("SELECT current_setting('track_counts')::bool"):
+        if counting := link.value("SELECT current_setting('track_counts')::bool"):
             try:
                 with link.transaction(), _without(link, link.rows(_ASIDE, losing, [])):
                     _run(link, staged, unsaved, moving=False)
@@ -228,6 +232,11 @@ def write_rows(
             except Strayed:
                 pass
         with _without(link, link.rows(_ASIDE, names, list(earlier))):
+            if not counting and (key := link.value(_CASCADES, names)):
+                raise Strayed(
+                    f"The foreign key {key} could change other rows unseen, as the server has"
+                    " track_counts off. Nothing was changed. Turn that on, and roll back again."
+                )
             _run(link, staged, unsaved, moving=True)
 
 
