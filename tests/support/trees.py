@@ -25,9 +25,9 @@ def tree(root: Path):
     return found
 
 
-async def plan(task, *items, filter=None, force=()):
+async def plan(task, *items, filter=None, **ways):
     """A rollback that waits for confirmation: of the items, or of `all` with none."""
-    rollback = await task.rollback(filter or (None if items else "all"), items=items, force=force)
+    rollback = await task.rollback(filter or (None if items else "all"), items=items, **ways)
     state = await rollback.state()
     assert state.phase == "confirming", state
     return rollback, state

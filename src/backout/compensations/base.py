@@ -83,6 +83,11 @@ class Compensation(ABC):
         """
         return None
 
+    def only_writes_rows(self, change: Finding) -> bool:
+        """If an undo that left some rows did, it is joined to its change, so that the next undo
+        is of just those rows and leaves alone what became of the others."""
+        return False
+
     def bundle(self, change: Finding) -> str | None:
         """A name that is shared by changes which one operation undoes, such as a saved plan.
 

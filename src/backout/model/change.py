@@ -131,8 +131,10 @@ class Change(Described):
     """The hunks that are undone, while the others still stand."""
     undid_part: Flag = False
     """On a rollback's own change: its undo left some rows, so the item that it undid stands."""
+    kept_theirs: Flag = False
+    """That undo was not forced, so it wrote nothing but the step's own rows."""
     partly_undone: Flag = False
-    """Such an undo of it holds."""
+    """An undo of it that left some rows still holds."""
     record: ItemNumber | None = None
     """The item whose record undoes this change, when that is not its own. See `renews`."""
     settles: ItemNumber | None = None

@@ -53,6 +53,8 @@ class Item(Change):
     """The plan found a conflict in some of its rows."""
     left: Text = Field(default="", exclude_if=lambda left: not left)
     """What its undo leaves in place, as `users: 2 rows`. It then ends as skipped and `held`."""
+    parts: tuple[ItemNumber, ...] = Field(default=(), exclude_if=lambda parts: not parts)
+    """The changes of earlier rollbacks that took back some of its rows."""
     hunks: SomeHunks = None
     """The hunks that its undo takes out, unless it takes all at once."""
     can_settle: bool = False

@@ -111,6 +111,18 @@ def moves_since(changes: Sequence[Change], selected: set[str]) -> dict[str, tupl
     return found
 
 
+def with_parts(items: Sequence[Item], changes: Iterable[Change]) -> list[Item]:
+    """Each with the standing undos that took back some of its rows, and no other change's."""
+    parts = [c for c in changes if c.kept_theirs and c.state != "undone" and not c.doubtful]
+
+    def with_own(item: Item) -> Item:
+        members = {item.item, *item.chain}
+        own = tuple(each.item for each in parts if members >= {each.undoes, *each.also_undoes})
+        return item.model_copy(update={"parts": own}) if own else item
+
+    return [*map(with_own, items)] if parts else list(items)
+
+
 def notable_first(items: Sequence[Item], limit: int) -> list[Item]:
     """As many as fit, in the order of undoing. The forced and the troubled are cut last."""
     shown = {item.item for item in sorted(items, key=lambda item: -item.urgency)[:limit]}

@@ -12,7 +12,6 @@ from backout.model.approvals import proofs_of
 from backout.model.rollback import NOTHING_REMAINS, Item, Remaining, RollbackState
 from backout.model.text import count, listed, one_line
 from backout.planning.remaining import concerns
-from backout.planning.selection import is_of_files
 from backout.planning.things import Fate, Thing, things
 from backout.planning.values import IS_DELETED
 from backout.reports.lines import diff_lines, text, word
@@ -155,7 +154,7 @@ def _previews(chosen: Sequence[Item], rows: Rows) -> Iterator[Text]:
     merges = sorted((item for item in chosen if item.preview), key=lambda item: not item.settled)
     for item in merges[:_SHORT_LIST]:
         how = "is settled, and " if item.settled else "" if item.hunks else "merges, and "
-        what = "file as it is" if is_of_files(item) else "rows as they are"
+        what = "rows as they are" if item.kind.endswith(":database") else "file as it is"
         yield from rows.heading(f"{item.item} {how}makes this change to the {what} now:")
         yield from diff_lines(item.preview)
     if rest := merges[_SHORT_LIST:]:

@@ -99,6 +99,9 @@ class Database(Compensation):
         )
         return record.finding() if record else None
 
+    def only_writes_rows(self, change: Finding) -> bool:
+        return all(each.before == each.after for each in DatabaseRecord.of(change).tables)
+
     def check(self, change: Finding, context: Context, *, force: bool) -> Reversal:
         record, mode = DatabaseRecord.of(change), rows.mode_for(context, force=force)
         with _look(record, context, mode) as (link, undoing):

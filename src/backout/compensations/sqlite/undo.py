@@ -64,6 +64,9 @@ class DatabaseUndo(Compensation):
         both = joined(*records, context.blobs, force=force)
         return both.finding() if both else None
 
+    def only_writes_rows(self, change: Finding) -> bool:
+        return all(each.before == each.after for each in DatabaseRecord.of(change).tables)
+
     def check(self, change: Finding, context: Context, *, force: bool) -> Reversal:
         record, mode = DatabaseRecord.of(change), mode_for(context, force=force)
         identity = _identity(record)
@@ -131,7 +134,7 @@ class DatabaseUndo(Compensation):
 
     def remarks(self, reversal: Reversal) -> Sequence[str]:
         outcome: Outcome = reversal.data.outcome
-        return (*outcome.merged.notes, *outcome.left_off)
+        return (*counts(outcome.merged.writes), *outcome.merged.notes, *outcome.left_off)
 
     def diff(self, change: Finding, context: Context) -> str:
         record = DatabaseRecord.of(change)

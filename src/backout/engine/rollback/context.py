@@ -24,6 +24,7 @@ from backout.model.errors import (
 )
 from backout.model.rollback import Item
 from backout.model.text import command_line, redact
+from backout.planning.items import position
 from backout.planning.selection import is_all
 from backout.store.blobs import PendingBlobs
 from backout.store.conflicts import Conflicts, Versions
@@ -78,6 +79,7 @@ class UndoContext:
         self._unrecorded = unrecorded or {}
         self._chained: dict[str, Item] = {}
         self._joined: dict[str, Finding] = {}
+        self._rests: dict[str, Finding | None] = {}
         self._key, self.rollback = record.key, record.id
         self.conflicts = Conflicts(self.store.blobs, self.task, record.key)
         self.planned: Mapping[str, Sequence[Item]] | None = None
@@ -124,6 +126,8 @@ class UndoContext:
     def subject(self, item: Item) -> RecordedChange:
         """The change that its undo reverses. For the lead of a chain, that is all of them."""
         own = self.recorded(item)
+        if item.parts and (rest := self._rest(item, own)):
+            return replace(own, finding=rest)
         if not item.chain:
             return own.settled(self._planned_conflicts[item.item]) if item.settled else own
         if item.item not in self._joined:
@@ -137,6 +141,21 @@ class UndoContext:
             self._joined[item.item] = whole
         whole = self._joined[item.item]
         return RecordedChange(whole, compensation_for(whole.kind), own.context)
+
+    def _rest(self, item: Item, own: RecordedChange) -> Finding | None:
+        """What earlier rollbacks have left of it. With None, its whole record is merged again."""
+        if item.item not in self._rests:
+            found = {name: self.store.changes.finding(self.task, name) for name in item.parts}
+            rest = None
+            if all(map(own.compensation.only_writes_rows, found.values())):
+                members = [self._chained[each] for each in item.chain] or [item]
+                found |= {each.item: self.recorded(each).finding for each in members}
+                order = sorted(found, key=position, reverse=True)
+                chosen = [Chosen(found[name], item.forced) for name in order]
+                whole, length = join_newest(chosen, own.context)
+                rest = whole if length == len(chosen) else None
+            self._rests[item.item] = rest
+        return self._rests[item.item]
 
     @cached_property
     def _planned_conflicts(self) -> dict[str, Versions]:

@@ -24,7 +24,7 @@ from backout.model.change import Change
 from backout.model.errors import Conflict, LeftAlone, RowConflict, TargetUnavailable
 from backout.model.rollback import Access, Item
 from backout.model.text import hide_values, listed, printable, redact, shorten
-from backout.planning.selection import is_of_files
+from backout.planning.selection import is_of_files, with_parts
 from backout.planning.values import values_going_back
 from backout.store.conflicts import Versions
 from backout.store.rollbacks import RollbackRecord
@@ -51,7 +51,8 @@ class Planner:
         """`items` are newest first, and `changes` are all of the task's. The selected items come
         back in the order in which they are undone, each with its forecast."""
         self.context.know(items)
-        items = [*map(self._bundled, arranged(items, changes, self.context, self._reach))]
+        items = with_parts(arranged(items, changes, self.context, self._reach), changes)
+        items = [*map(self._bundled, items)]
         things: dict[str, list[Item]] = defaultdict(list)
         for item in items:
             things[item.id].append(item)

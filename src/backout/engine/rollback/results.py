@@ -50,4 +50,5 @@ def redo_marks(item: Item, *, doubtful: bool) -> dict[str, Any]:
     """Of the changes that its undo made."""
     others = tuple(each for each in item.chain if each != item.item)
     undid = {"undoes": item.item, "also_undoes": others, "undid_hunks": item.hunks}
-    return undid | {"doubtful": doubtful, "undid_part": bool(item.left)}
+    part = {"undid_part": bool(item.left), "kept_theirs": bool(item.left) and not item.forced}
+    return undid | part | {"doubtful": doubtful}

@@ -341,6 +341,9 @@ class RollbackStages:
             elif now.undone_hunks != undo.item.undone_hunks and now.state != "undone":
                 why = "a hunk of it was undone or redone after the plan was made. Roll back again"
                 ended[now.item] = {"result": "failed", "detail": why}
+            elif any(changes[part].state == "undone" for part in undo.item.parts):
+                why = "some of its rows were redone after the plan was made. Roll back again"
+                ended[lead or now.item] = {"result": "failed", "detail": why}
             elif now.state in ("applied", undo.item.state):
                 continue
             elif lead or undo.item.chain:

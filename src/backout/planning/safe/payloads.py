@@ -26,6 +26,7 @@ _NAMES = re.compile(
     r"|run_id|previous_run|rollback|task|workspace|prefix|owner|reviewer|by|output|outputs|hash"
     r"|signal_command|name|file|subject|trusted_by|also_undoes|chain|undone_with|bundle|after"
     r"|users|part_of|touches|resources|attributes|submitter|approvers|signed_with|fold|left_alone"
+    r"|parts"
 )
 """Fields that hold identifiers, paths or people's names."""
 _COMMANDS = re.compile(r"summary|planned|evidence|check_after_rollback|\w*command")
