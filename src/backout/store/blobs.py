@@ -14,7 +14,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 from isal import isal_zlib
 
@@ -37,6 +37,7 @@ _INSERT = (
     "WHERE body IS NOT excluded.body"
 )
 """Storing a copy again mends a damaged one."""
+_ISAL_ERROR = cast(type[Exception], isal_zlib.error)
 _Row = tuple[str, int, bytes]
 
 
@@ -115,7 +116,7 @@ class Blobs:
             for chunk in self._stored(ref):
                 digest.update(chunk)
                 yield chunk
-        except (zlib.error, isal_zlib.error, OSError, TypeError) as error:
+        except (zlib.error, _ISAL_ERROR, OSError, TypeError) as error:
             raise _lost(ref, f"cannot be read ({error})") from None
         if f"sha256:{digest.hexdigest()}" != ref:
             raise _lost(ref, "is damaged")
