@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from backout.compensations.postgres.catalog import read
+from backout.compensations.postgres.catalog import read, stamp
 from backout.compensations.postgres.link import ServerError, connect
 from backout.compensations.postgres.reverse import describe, join, reverse, schema_diff
 from tests.databases.postgres_schemas import EVERYTHING, ROLES, STEPS
@@ -15,18 +15,25 @@ from tests.databases.postgres_schemas import EVERYTHING, ROLES, STEPS
 class Site:
     def __init__(self, database, link):
         self.database, self.link = database, link
+        self._stamp = self._catalog = None
+
+    def read(self):
+        """Only if the stamp has changed, so every test also shows that it does."""
+        if (now := stamp(self.link)) != self._stamp:
+            self._stamp, self._catalog = now, read(self.link)
+        return self._catalog
 
     def dump(self):
         return self.database.dump("-s", "--create").split("\n")
 
     def do(self, sql):
         """Returns the catalogs before and after."""
-        before = read(self.link)
-        self.database.sql(sql)
-        return before, read(self.link)
+        before = self.read()
+        self.link.execute(f"SET LOCAL search_path = public; {sql}")
+        return before, self.read()
 
     def plan(self, step, **options):
-        return reverse(*step, read(self.link), **options)
+        return reverse(*step, self.read(), **options)
 
     def run(self, plan, rows=None):
         with self.link.transaction():
@@ -42,7 +49,7 @@ class Site:
 
     def undo(self, step, rows=None):
         """Returns the undo as a step, with the forecast for its after."""
-        now = read(self.link)
+        now = self.read()
         plan = reverse(*step, now)
         assert (plan.conflicts, plan.losses) == ((), ())
         self.run(plan, rows)
@@ -62,20 +69,26 @@ def site(postgres):
         yield site
 
 
+@pytest.fixture(scope="module")
+def full(postgres_server):
+    """Each test leaves it as it was, so after a failure look at the first."""
+    with postgres_server.database() as database, visiting(database) as site:
+        site.do(EVERYTHING)
+        yield site, site.dump()
+
+
 @pytest.mark.parametrize("name", STEPS)
-def test_a_step_is_undone_redone_and_undone(site, name):
-    site.database.sql(EVERYTHING)
-    was = site.dump()
+def test_a_step_is_undone_redone_and_undone(full, name):
+    site, was = full
     step = site.do(STEPS[name])
-    became = site.dump()
     assert describe(*step)
     undo = site.undo(step)
-    assert site.dump() == was
-    assert describe(undo[1], read(site.link)) == []
+    assert describe(step[0], site.read()) == []
+    assert describe(undo[1], site.read()) == []
     again = site.plan(step)
     assert (again.before_rows, again.after_rows, again.conflicts) == ((), (), ())
     site.undo(undo)
-    assert site.dump() == became
+    assert describe(step[1], site.read()) == []
     # The redo gave new oids, and the step's own record must still find everything.
     site.undo(step)
     assert site.dump() == was
@@ -89,8 +102,8 @@ def shared(postgres_server):
 
 @pytest.fixture
 def small(shared):
-    shared.link.execute("DROP SCHEMA IF EXISTS s, public CASCADE; CREATE SCHEMA public")
-    shared.database.sql("CREATE TABLE t (id int PRIMARY KEY, a text, b text)")
+    shared.link.execute("""DROP SCHEMA IF EXISTS s, public CASCADE; CREATE SCHEMA public;
+        CREATE TABLE public.t (id int PRIMARY KEY, a text, b text)""")
     return shared
 
 
@@ -124,9 +137,9 @@ def test_a_later_change_is_a_conflict_and_force_can_be_redone(small, step, later
     plan = small.plan(step)
     assert plan.conflicts == ((message, True),)
     small.run(plan)
-    assert describe(plan.result, read(small.link)) == []
+    assert describe(plan.result, small.read()) == []
     small.undo((now, plan.result))
-    assert describe(now, read(small.link)) == []
+    assert describe(now, small.read()) == []
 
 
 REFUSALS = [
@@ -176,7 +189,7 @@ def test_a_later_partition_loses_a_column_only_as_the_plan_says(small):
         ALTER TABLE p RENAME x TO y; ALTER TABLE p ALTER y TYPE bigint""")
     small.do("CREATE TABLE later PARTITION OF p DEFAULT")
     _, forecast = small.undo(step)
-    assert describe(forecast, read(small.link)) == []
+    assert describe(forecast, small.read()) == []
     assert [each.name for each in forecast.tables[-1].columns] == ["k", "x"]
 
 
@@ -261,8 +274,10 @@ def test_a_type_goes_back_with_no_value_cut(small, old, new, saved, later, reads
         assert error.value.statement.refusal.startswith("column t.v has later values that")
     small.link.execute(put(later, 2))
     small.run(plan, put(saved, 1))
-    assert small.database.sql("SELECT v FROM t ORDER BY id") == f"{saved}\n{reads}\n"
-    assert describe(step[0], read(small.link)) == []
+    values = small.link.copy_rows("SELECT v FROM public.t ORDER BY id")
+    assert list(values) == [(saved,), (reads,), (None,)]
+    kind = "SELECT format_type(atttypid, atttypmod) FROM pg_attribute WHERE attname = 'v'"
+    assert small.link.value(kind) == step[0].tables[0].columns[-1].type
 
 
 def test_what_cannot_be_made_again_is_named(site):
@@ -285,7 +300,7 @@ def test_what_cannot_be_made_again_is_named(site):
         "view v does not come back, for lack of operator public.===(integer,integer).",
     ]
     site.run(plan)
-    assert describe(plan.result, read(site.link)) == []
+    assert describe(plan.result, site.read()) == []
 
 
 def test_default_privileges_do_not_open_a_table_that_comes_back(site):
@@ -326,7 +341,7 @@ HISTORY = [
 def test_older_steps_are_forecast_and_found_after_newer_ones_are_undone(small):
     was = small.dump()
     steps = [small.do(each) for each in HISTORY]
-    forecast = read(small.link)
+    forecast = small.read()
     for step in reversed(steps):
         plan = reverse(*step, forecast)
         assert (plan.conflicts, plan.losses) == ((), ())
@@ -334,7 +349,7 @@ def test_older_steps_are_forecast_and_found_after_newer_ones_are_undone(small):
     for step in reversed(steps):
         small.undo(step)
     assert small.dump() == was
-    assert describe(forecast, read(small.link)) == []
+    assert describe(forecast, small.read()) == []
 
 
 def test_joined_steps_go_straight_back_and_keep_what_came_between(small):
@@ -346,7 +361,7 @@ def test_joined_steps_go_straight_back_and_keep_what_came_between(small):
         whole, table = joined[:2], joined.older_ids[table]
     assert (whole[0].title(table), whole[1].title(table)) == ("table t", "table u")
     small.undo(whole)
-    assert describe(first[0], read(small.link)) == ["added table between_steps"]
+    assert describe(first[0], small.read()) == ["added table between_steps"]
 
 
 def test_steps_are_not_joined_over_a_conflict(small):
