@@ -201,6 +201,22 @@ def test_a_partition_does_not_come_back_to_a_table_with_other_columns(small):
     assert small.plan(step).conflicts == ((message, False),)
 
 
+def test_an_enum_that_partitions_a_table_is_not_made_again(small):
+    small.do("CREATE TYPE e AS ENUM ('a'); CREATE TABLE p (k e) PARTITION BY LIST (k)")
+    message = "column p.k is a partition key, so its type cannot be made again."
+    assert small.plan(small.do("ALTER TYPE e ADD VALUE 'b'")).conflicts == ((message, False),)
+
+
+def test_partitions_of_partitions_come_back_with_their_identity(small):
+    small.do("""CREATE TABLE p (n int GENERATED ALWAYS AS IDENTITY UNIQUE) PARTITION BY RANGE (n);
+        CREATE TABLE q PARTITION OF p DEFAULT PARTITION BY RANGE (n);
+        CREATE TABLE r PARTITION OF q DEFAULT""")
+    was = small.dump()
+    small.undo(small.do("DROP TABLE p"))
+    assert small.dump() == was
+    assert small.link.value("INSERT INTO public.r DEFAULT VALUES RETURNING n") == 1
+
+
 def test_a_table_that_was_made_again_keeps_its_later_rows(small):
     table = "CREATE TABLE t (id int PRIMARY KEY, a text, b text, c int)"
     step = small.do(f"DROP SCHEMA public CASCADE; CREATE SCHEMA public; {table}")

@@ -171,6 +171,9 @@ THINGS = [
         "'pg_namespace:' || relnamespace", "relname",
         definition="""CASE WHEN relkind IN ('v', 'm') THEN rtrim(pg_get_viewdef(oid), ';')
             WHEN relkind = 'p' THEN 'PARTITION BY ' || pg_get_partkeydef(oid) END""",
+        columns=_column_ids(
+            "c.oid", "(SELECT partattrs::int2[] FROM pg_partitioned_table WHERE partrelid = c.oid)"
+        ),
         shape="""md5(concat(oid, (SELECT ev_action FROM pg_rewrite
             WHERE ev_class = c.oid AND rulename = '_RETURN')))""",
         facts=f"""{_owned("relowner", "relacl", "r")}, {_storage("c")},

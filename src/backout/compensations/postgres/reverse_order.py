@@ -118,7 +118,11 @@ class Migration(Work):
     def _in_order(
         self, catalog: Catalog, ids: set[str], needs: Callable[[Thing], set[str]]
     ) -> list[Thing]:
-        """Each after what it needs, and otherwise by kind, partitions before their tables."""
+        """Each after what it needs, and otherwise by kind.
+
+        A partition's index goes before its table's. Partitions are attached from the top down,
+        since only then does PostgreSQL pass an identity on to all of them.
+        """
 
         def depth(table: str) -> int:
             return sum(
@@ -130,7 +134,12 @@ class Migration(Work):
             return _RANK["domain" if on_domain else thing.kind]
 
         keys = {
-            each.id: (rank(each), -depth(each.parent), n, each.id)
+            each.id: (
+                rank(each),
+                depth(each.parent) * (1 if each.kind in LINKS else -1),
+                n,
+                each.id,
+            )
             for n, each in enumerate(catalog.things)
             if each.id in ids
         }

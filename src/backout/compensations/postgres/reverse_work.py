@@ -76,6 +76,8 @@ class Work:
         if id in self.dropped or id in self.staged:
             return False
         if thing.kind == "column" and "generated" not in thing.hints:
+            if id in self.now.by_id[thing.parent].columns:
+                self._merge.conflict(id, "is a partition key, so its type cannot be made again")
             self.staged[id] = reverse_cast.interim_type(thing, self.wanted.by_id[id])
         elif thing.kind in ("table", "extension") or not can_make(thing):
             self._merge.conflict(id, "depends on something that the undo must make again")
