@@ -199,6 +199,10 @@ SURVIVING = {
         (T, "DELETE FROM t WHERE id = 1", "ALTER TABLE t ADD c DEFAULT 3; UPDATE t SET c = 4"),
         ("SELECT id, c FROM t", [(1, 3), (2, 4)]),
     ),
+    "statistics": (
+        (f"{T} CREATE INDEX i ON t (a); ANALYZE", "ALTER TABLE t DROP b", "UPDATE t SET a = 0"),
+        ("SELECT * FROM sqlite_stat1", [("t", "i", "2 1")]),
+    ),
     "a sequence": (
         (
             "CREATE TABLE t (id INTEGER PRIMARY KEY AUTOINCREMENT, a, b);"

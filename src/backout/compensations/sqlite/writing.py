@@ -14,6 +14,7 @@ from backout.compensations.sqlite.staging import Move, one, savepoint
 from backout.model.errors import FirmConflict
 from backout.store.blobs import Blobs
 
+_HAS_STATISTICS = "SELECT 1 FROM {}.sqlite_master WHERE name = 'sqlite_stat1'"
 _Earlier = Callable[[str], Table | None]
 
 
@@ -44,6 +45,8 @@ class Writer:
             self._put_in(move, plan.places.get(own))
         self._create_others()
         self._set_numbers()
+        if plan.moving and one(self.connection, _HAS_STATISTICS.format("main")):
+            self._recall_statistics(earlier)
         if set(reading.schema(self.connection).objects) != set(plan.now.objects) or plan.moving:
             self._put_in_order()
 
@@ -138,6 +141,17 @@ class Writer:
             elif found.sequences[name] < reached:
                 update = "UPDATE sqlite_sequence SET seq = ? WHERE name = ?"
                 self.connection.execute(update, (reached, name))
+
+    def _recall_statistics(self, earlier: _Earlier) -> None:
+        """Dropping a table drops what ANALYZE found, without which queries may be slow."""
+        for own, place in self.plan.places.items():
+            table = earlier(own) if place.changes and place.wanted else None
+            if table and one(self.connection, _HAS_STATISTICS.format("earlier")):
+                self.connection.execute(
+                    "DELETE FROM main.sqlite_stat1 WHERE tbl = ?1; INSERT INTO main.sqlite_stat1"
+                    " SELECT * FROM earlier.sqlite_stat1 WHERE tbl = ?1",
+                    (table.name, table.name),
+                )
 
     def _put_in_order(self) -> None:
         """SQLite reads its schema in this order, so nothing may come before its table."""
