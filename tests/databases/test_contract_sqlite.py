@@ -1,7 +1,7 @@
 import pytest
 
 from backout.testing import Scenario
-from tests.databases.test_sqlite_undo import FAMILY, Database
+from tests.databases.sqlite_undoing import FAMILY, Database
 from tests.support.contract import Contract
 
 

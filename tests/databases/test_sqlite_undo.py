@@ -1,85 +1,22 @@
-"""Undoing a step in a SQLite database, with no worker. Python's own SQLite is the oracle."""
+"""What an undo makes of a SQLite database's rows and schema."""
 
-import os
-import signal
-import sqlite3
-import subprocess
-import sys
-from contextlib import closing, contextmanager
 from dataclasses import replace
 
 import pytest
 
-from backout.compensations.context import Context
-from backout.compensations.sqlite import undo
-from backout.model.errors import BackoutError, Conflict, FirmConflict, RowConflict
-from backout.testing import undo_all
-from tests.databases.test_sqlite_recording import Workspace, rebuild
-from tests.support.trees import tree
-
-UNDO = undo.DatabaseUndo()
-T = "CREATE TABLE t (id INTEGER PRIMARY KEY, a, b); INSERT INTO t VALUES (1,'x',5), (2,'y',6);"
-FAMILY = """CREATE TABLE p (id INTEGER PRIMARY KEY, name);
-CREATE TABLE c (id INTEGER PRIMARY KEY, p REFERENCES p ON DELETE CASCADE);
-INSERT INTO p VALUES (1, 'a'), (2, 'b'); INSERT INTO c VALUES (1, 1), (2, 2);"""
-STRICT = """CREATE TABLE t (id INTEGER PRIMARY KEY, a TEXT NOT NULL, b INT);
-INSERT INTO t VALUES (1, 'x', 5), (2, 'y', 6);"""
-TEXT = "CREATE VIRTUAL TABLE f USING fts5(body); INSERT INTO f VALUES ('red fox'), ('blue jay');"
-INDEXED = f"""{T} CREATE VIRTUAL TABLE f USING fts5(a, content='t', content_rowid='id');
-CREATE TRIGGER ti AFTER INSERT ON t BEGIN INSERT INTO f (rowid, a) VALUES (new.id, new.a); END;
-CREATE TRIGGER td AFTER DELETE ON t BEGIN
-    INSERT INTO f (f, rowid, a) VALUES ('delete', old.id, old.a); END;
-INSERT INTO f (f) VALUES ('rebuild');"""
-CONTENTLESS = """CREATE VIRTUAL TABLE f USING fts5(a, content='');
-INSERT INTO f (rowid, a) VALUES (1, 'fox');"""
-TREE = "CREATE VIRTUAL TABLE r USING rtree(id, lo, hi); INSERT INTO r VALUES (1, 0, 1), (2, 5, 6);"
-
-
-class Database(Workspace):
-    def __init__(self, folder):
-        super().__init__(folder.resolve())
-        self.context = Context(blobs=self.blobs, env={})
-
-    def sql(self, script):
-        super().sql(f"PRAGMA synchronous = OFF; {script}")
-
-    def ask(self, query):
-        with closing(sqlite3.connect(self.path)) as database:
-            return database.execute(query).fetchall()
-
-    def dump(self):
-        """All that is stored, in its order and with its rowids, apart from sequences."""
-        listed = "SELECT type, name, sql, rootpage > 0 FROM sqlite_master ORDER BY rowid"
-        found = [self.ask("PRAGMA user_version"), self.ask("PRAGMA integrity_check")]
-        with closing(sqlite3.connect(self.path)) as database:
-            database.text_factory = lambda raw: ("text", raw)
-            for kind, name, sql, stored in self.ask(listed):
-                if name != "sqlite_sequence":
-                    found.append((name, sql))
-                    rowid = "" if "WITHOUT ROWID" in (sql or "") else "_rowid_,"
-                    table = '"' + name.replace('"', '""') + '"'
-                    query = f"SELECT {rowid} * FROM {table} NOT INDEXED"
-                    found += map(
-                        repr, database.execute(query) if stored and kind == "table" else ()
-                    )
-        return found
-
-    def given(self, before, step, later=""):
-        self.sql(before)
-        changes = self.step(step)
-        assert [each.kind for each in changes] == [UNDO.kind]
-        self.sql(later)
-        return changes
-
-    def undo(self, changes, *, force=False, keep=False):
-        return undo_all(changes, replace(self.context, keep_theirs=keep), force=force)
-
-    def refuses(self, changes, error, match, **how):
-        found = tree(self.root)
-        with pytest.raises(error, match=match) as raised:
-            UNDO.check(changes[0], self.context, force=how.get("force", False))
-        assert tree(self.root) == found
-        return str(raised.value)
+from backout.model.errors import Conflict, FirmConflict, RowConflict
+from tests.databases.sqlite_undoing import (
+    CONTENTLESS,
+    FAMILY,
+    INDEXED,
+    STRICT,
+    TEXT,
+    TREE,
+    UNDO,
+    Database,
+    T,
+)
+from tests.databases.test_sqlite_recording import rebuild
 
 
 @pytest.fixture
@@ -199,6 +136,14 @@ SURVIVING = {
         (T, "DELETE FROM t WHERE id = 1", "ALTER TABLE t ADD c DEFAULT 3; UPDATE t SET c = 4"),
         ("SELECT id, c FROM t", [(1, 3), (2, 4)]),
     ),
+    "a rowid that a delete had freed": (
+        (
+            "CREATE TABLE t (k, n); INSERT INTO t (k) VALUES ('a'), ('b')",
+            "DELETE FROM t WHERE k = 'b'",
+            "INSERT INTO t (k) VALUES ('c')",
+        ),
+        ("SELECT rowid, k FROM t ORDER BY 1", [(1, "a"), (2, "c"), (3, "b")]),
+    ),
     "statistics": (
         (f"{T} CREATE INDEX i ON t (a); ANALYZE", "ALTER TABLE t DROP b", "UPDATE t SET a = 0"),
         ("SELECT * FROM sqlite_stat1", [("t", "i", "2 1")]),
@@ -235,11 +180,12 @@ SURVIVING = {
 def test_later_work_survives_an_undo_and_its_redo(db, case):
     scripts, (query, expected) = SURVIVING[case]
     changes = db.given(*scripts)
-    theirs = [each for each in db.dump() if "fts5" not in str(scripts) + case and case != "tree"]
+    theirs, dump = db.ask(query) if (virtual := "VIRTUAL" in scripts[0]) else None, db.dump()
     redo = db.undo(changes)
     assert db.ask(query) == expected
     db.undo(redo)
-    assert not theirs or db.dump() == theirs
+    # A module that writes by rows does not store them as it had.
+    assert db.ask(query) == theirs if virtual else db.dump() == dump
 
 
 FORCED = {
@@ -347,6 +293,12 @@ def test_what_force_cannot_settle_is_refused_in_the_plan(db, case):
     db.refuses(db.given(*FIRM[case][:3]), FirmConflict, FIRM[case][3], force=True)
 
 
+def test_a_later_row_gives_way_in_a_table_that_the_step_renumbered(db):
+    first = "CREATE TABLE t (k TEXT PRIMARY KEY); INSERT INTO t (rowid, k) VALUES (2,'a'), (3,'b')"
+    db.undo(db.given(first, rebuild("k PRIMARY KEY", "k"), "INSERT INTO t VALUES ('c')"))
+    assert db.ask("SELECT rowid, k FROM t ORDER BY 1") == [(2, "a"), (3, "b"), (4, "c")]
+
+
 def test_force_keeps_a_column_that_was_added_since(db):
     changes = db.given(T, "ALTER TABLE t DROP a", "ALTER TABLE t ADD c INT; UPDATE t SET c = id")
     db.refuses(changes, Conflict, "definition of table t")
@@ -422,115 +374,8 @@ def test_a_schema_change_between_two_steps_is_not_taken_for_theirs(db):
     assert db.ask("SELECT count(*), (SELECT count(*) FROM theirs) FROM t") == [(2, 0)]
 
 
-def test_something_else_at_the_path_is_a_conflict(db, tmp_path):
-    changes, aside = db.given(T, "DELETE FROM t"), tmp_path / "aside.db"
-    db.path.rename(aside)
-    db.refuses(changes, FirmConflict, "deleted or moved", force=True)
-    db.path.symlink_to(aside)
-    db.refuses(changes, FirmConflict, "a link", force=True)
-    db.path.unlink()
-    db.sql(f"{T} UPDATE t SET id = id + 5")
-    db.refuses(changes, Conflict, "another database")
-    db.path.write_bytes(aside.read_bytes())  # As when its deletion is undone.
-    db.undo(changes)
-    assert db.ask("SELECT id FROM t") == [(1,), (2,)]
-
-
 def test_the_plan_has_counts_and_the_diff_has_the_schema_and_rows(db):
     [change] = db.given(T, "DELETE FROM t WHERE id = 1; CREATE INDEX i ON t (a)")
     assert "t: 1 row inserted" in UNDO.check(change, db.context, force=False).notes[0]
     lines = UNDO.diff(change, db.context).splitlines()
     assert {"+CREATE INDEX i ON t (a);", "-id=1, a='x', b=5"} <= set(lines)
-
-
-APP = """import sqlite3, sys
-database = sqlite3.connect(sys.argv[1], isolation_level=None, timeout=60)
-database.execute("PRAGMA synchronous = OFF")
-for line in sys.stdin:
-    print(database.execute(line).fetchall(), flush=True)
-"""
-
-
-@contextmanager
-def app(path):
-    """Another process, which keeps one connection."""
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, "-S", "-c", APP, path], **pipes) as process:
-
-        def ask(statement):
-            print(statement, file=process.stdin, flush=True)
-            return process.stdout.readline().strip()
-
-        yield ask
-
-
-@pytest.mark.parametrize("journal", ["wal", "delete"])
-def test_a_running_app_sees_the_undo_and_keeps_what_it_writes_meanwhile(db, journal):
-    db.sql(f"PRAGMA journal_mode = {journal}; {INDEXED}")
-    db.path.chmod(0o640)
-    with app(db.path) as ask:
-        assert ask("SELECT rowid FROM f('x')") == "[(1,)]"
-        [change], status = (
-            db.step("DELETE FROM t WHERE id = 1; ALTER TABLE t DROP b"),
-            db.path.stat(),
-        )
-        ask("UPDATE t SET a = a")
-        files, intended = tree(db.root), []
-        reversal = UNDO.check(change, db.context, force=False)
-        assert tree(db.root) == files
-        ask("INSERT INTO t VALUES (3, 'z')")
-        redo = UNDO.undo(change, reversal, replace(db.context, intend=intended.append))
-        assert intended == [redo]
-        ask("INSERT INTO t (id, a, b) VALUES (4, 'x', 8)")
-        UNDO.verify(change, reversal, db.context)
-        assert ask("SELECT b FROM t") == "[(5,), (6,), (None,), (8,)]"
-        assert ask("SELECT rowid FROM f('x OR z')") == "[(1,), (3,), (4,)]"
-        assert ask("PRAGMA journal_mode") == str([(journal,)])
-    assert db.path.stat()[:6] == status[:6]
-
-
-@pytest.mark.parametrize("force", [False, True])
-def test_a_write_to_the_same_row_after_the_check_is_left_alone(db, force):
-    [change] = db.given(T, "UPDATE t SET a = 'ours'")
-    reversal = UNDO.check(change, db.context, force=force)
-    db.sql("UPDATE t SET a = 'theirs' WHERE id = 2")
-    with pytest.raises(Conflict):
-        UNDO.undo(change, reversal, db.context)
-    assert db.ask("SELECT a FROM t") == [("ours",), ("theirs",)]
-    with pytest.raises(BackoutError, match="reading it back"):
-        UNDO.verify(change, reversal, db.context)
-
-
-def test_a_lock_that_is_kept_ends_in_a_refusal(db, monkeypatch):
-    monkeypatch.setattr(undo, "LOCK_SECONDS", 0.05)
-    changes = db.given(f"PRAGMA journal_mode = WAL; {T}", "DELETE FROM t")
-    with app(db.path) as ask:
-        ask("BEGIN IMMEDIATE")
-        with pytest.raises(BackoutError, match=r"keeps app\.db locked, so nothing was changed"):
-            db.undo(changes)
-    assert db.ask("SELECT * FROM t") == []
-
-
-@pytest.mark.parametrize("journal", ["wal", "delete"])
-def test_a_kill_before_the_commit_leaves_nothing_and_another_attempt_carries_on(
-    db, journal, monkeypatch
-):
-    db.sql(f"PRAGMA journal_mode = {journal}; {FAMILY}")
-    before, [change] = db.dump(), db.step("DELETE FROM c; ALTER TABLE p DROP name")
-    after, children, popen = db.dump(), [], subprocess.Popen
-    reversal = replace(UNDO.check(change, db.context, force=False), redo=())
-    monkeypatch.setattr(undo, "_SETTINGS", "PRAGMA cache_size = 1")  # So that it writes early.
-    monkeypatch.setattr(
-        subprocess, "Popen", lambda *a, **k: children.append(popen(*a, **k)) or children[-1]
-    )
-
-    def kill(_redo):
-        os.kill(children[-1].pid, signal.SIGKILL)
-        children[-1].wait()
-
-    with pytest.raises(BackoutError, match="ended"):
-        UNDO.undo(change, reversal, replace(db.context, intend=kill))
-    assert not UNDO.check(change, db.context, force=False).done
-    assert db.dump() == after
-    db.undo([change])
-    assert db.dump() == before

@@ -175,6 +175,7 @@ class Move:
         if not (rowid := rowid_of(earlier)) or not {*known} <= {*self._slots}:
             return
         ours, theirs = signature(self._slots[n] for n in known), signature(map(quoted, known))
+        later = f"id NOT IN (SELECT id FROM {self._places})"
         taken = f"SELECT 1 FROM main.{quoted(self.wanted.name)} AS t"
         self.connection.execute(
             f"CREATE TABLE {self._places} AS SELECT id, was FROM"
@@ -186,9 +187,12 @@ class Move:
                 "was",
             )
             + ") USING (sign, nth);"
-            # A row that came later keeps the rowid that it has.
-            f"DELETE FROM {self._places} WHERE was IN (SELECT rid FROM {self._coming}"
-            f" WHERE id NOT IN (SELECT id FROM {self._places}));"
+            # A later row keeps its rowid, unless the step had renumbered the table.
+            f"DELETE FROM {self._places} WHERE"
+            f" was IN (SELECT rid FROM {self._coming} WHERE {later})"
+            f" AND id IN (SELECT id FROM {self._coming} WHERE rid IS NULL);"
+            f"UPDATE {self._coming} SET rid = NULL"
+            f" WHERE {later} AND rid IN (SELECT was FROM {self._places});"
             f"UPDATE {self._coming} AS c SET rid = was FROM {self._places} AS p WHERE c.id = p.id"
         )
 

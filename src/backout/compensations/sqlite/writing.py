@@ -156,7 +156,7 @@ class Writer:
     def _put_in_order(self) -> None:
         """SQLite reads its schema in this order, so nothing may come before its table."""
         order, listed = self.plan.order, "SELECT rowid, type, name, tbl_name FROM sqlite_master"
-        ranks, rank = [], (-1, 0)
+        ranks, rank = [], (len(order), False)
         for rowid, kind, name, table in list(self.connection.execute(f"{listed} ORDER BY rowid")):
             owner = order.get(key_of(table), rank[0])
             own = order.get(key_of(name, kind), owner)

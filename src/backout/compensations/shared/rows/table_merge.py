@@ -64,8 +64,9 @@ class TableMerge:
         self._common = [each for each in change.shared if each in wide.ids]
         self._shared = [wide.ids.index(each) for each in self._common]
         self._of_shared = picker(self._shared)
-        self._back = [n for n, each in enumerate(wide.columns) if each.id in _ids(change.dropped)]
-        self._going = [n for n, each in enumerate(have) if each in _ids(change.added)]
+        dropped, added = _ids(change.dropped), _ids(change.added)
+        self._back = [n for n, each in enumerate(wide.columns) if each.id in dropped]
+        self._going = [n for n, each in enumerate(have) if each in added]
         self._others = [n for n, each in enumerate(have) if each not in later]
         self._idle = [{exact(None), exact(column.fill)} for column in wide.columns]
         self.used: set[str] = set()

@@ -135,17 +135,18 @@ class TableChange(Payload):
     @property
     def shared(self) -> tuple[str, ...]:
         """The ids of the columns on both sides, or on the only one."""
-        earlier = (self.before or self.table).ids
+        earlier = set((self.before or self.table).ids)
         return tuple(each for each in self.table.ids if each in earlier)
 
     @property
     def added(self) -> tuple[Column, ...]:
-        return tuple(each for each in self.table.columns if each.id not in self.shared)
+        shared = set(self.shared)
+        return tuple(each for each in self.table.columns if each.id not in shared)
 
     @property
     def dropped(self) -> tuple[Column, ...]:
-        columns = (self.before or self.table).columns
-        return tuple(each for each in columns if each.id not in self.shared)
+        columns, shared = (self.before or self.table).columns, set(self.shared)
+        return tuple(each for each in columns if each.id not in shared)
 
     @property
     def rows(self) -> int:
