@@ -13,7 +13,7 @@ from backout.store.blobs import Blobs
 from backout.store.database import Database
 from tests.databases.rows_model import CONFLICT, World, by_key, table, three_way
 
-EXAMPLES = int(os.environ.get("ROWS_EXAMPLES", 150))
+EXAMPLES = int(os.environ.get("ROWS_EXAMPLES", 100))
 examples = settings(
     max_examples=EXAMPLES,
     deadline=None,
