@@ -5,7 +5,7 @@ from tests.support.postgres import server
 
 @pytest.fixture(scope="session")
 def postgres_server():
-    with server() as started:
+    with server(scram_iterations=1) as started:
         yield started
 
 

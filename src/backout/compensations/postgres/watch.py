@@ -5,7 +5,6 @@ Neither raises for the database's sake, and neither leaves a connection open.
 
 import json
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
