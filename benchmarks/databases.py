@@ -74,10 +74,10 @@ class _Steps:
     def limit(self, size):
         (self.home.folder / "settings.toml").write_text(f"[databases]\nmax_mb = {size / 1e6}\n")
 
-    def expect(self, words):
-        """In what the last step recorded."""
+    def expect(self, words, back=1):
+        """In what the last step recorded, or one before it."""
         steps = json.loads(self.home.backout("log", "--json", cwd=self.workspace))["steps"]
-        if words not in (found := json.dumps(steps[-1]["changes"])):
+        if words not in (found := json.dumps(steps[-back]["changes"])):
             raise RuntimeError(f"Backout recorded {found}, with no {words!r}")
 
     async def peak(self, action):
@@ -123,7 +123,7 @@ async def _rows(bench, name, steps, *, size, dump, register=lambda: None, elsewh
 
     steps.limit(0.9 * size)
     over = less([await timed(partial(change_ten, number)) for number in range(rounds)], client)
-    steps.expect("max_mb")
+    steps.expect("max_mb", back=rounds)
     steps.limit(2 * size)
     steps.run("true")
     wipe, wipe_peak = await steps.peak(partial(steps.sql, "DELETE FROM users"))

@@ -58,6 +58,14 @@ def test_the_terraform_row_counts_plans(env):
     assert "| Plans that it made | 3 plans |" in done.stdout, done.stderr
 
 
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="the benchmark reads /proc")
+def test_the_database_rows_see_what_they_time(env):
+    need("postgres")
+    done = _benchmark(env, "--tiny", "postgres", "sqlite")
+    assert done.stdout.count("| A step that deletes every row |") == 2, done.stderr
+
+
 def test_a_row_compares_medians_and_says_when_it_misses():
     ours, theirs = [float(n) for n in range(1, 42)], [10.0, 10.0, 900.0]
     assert report.line(Row("work", ours, "git", theirs, 2.0)) == (
