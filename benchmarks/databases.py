@@ -30,7 +30,7 @@ async def postgres(bench):
         database.sql(f"{TABLE}; {_fill(bench.sizes.database_rows, 'md5(n::text)')}; VACUUM")
         home, tree = await bench.home("postgres"), bench.tree(100)
         home = Home(home.folder, {**home.env, "DATABASE_URL": database.url})
-        dump = database.bin / "pg_dump", database.url
+        dump = database.bin / "pg_dump", "-d", database.url
 
         def register():
             home.backout("db", "add", "--env", "DATABASE_URL", cwd=tree.root)
@@ -41,7 +41,7 @@ async def postgres(bench):
             _Steps(home, tree.root, (database.bin / "psql", "-X", database.url, "-c")),
             size=int(database.sql("SELECT pg_table_size('users')")),
             register=register,
-            dump=("its `pg_dump`", dump),
+            dumps={"its `pg_dump`": dump, "its `pg_dump -Fc`, which compresses": (*dump, "-Fc")},
             elsewhere=partial(started.admin.sql, "SELECT pg_current_xact_id()"),
         )
 
@@ -57,7 +57,7 @@ async def sqlite(bench):
         "SQLite",
         _Steps(home, tree.root, (sys.executable, "-Sc", SQLITE, path)),
         size=path.stat().st_size,
-        dump=("its dump by Python's `iterdump`", (sys.executable, "-Sc", SQLITE_DUMP, path)),
+        dumps={"its dump by Python's `iterdump`": (sys.executable, "-Sc", SQLITE_DUMP, path)},
     )
 
 
@@ -86,16 +86,17 @@ class _Steps:
         return [await timed(action)], [self.home.memory_mb("VmHWM")]
 
 
-async def _rows(bench, name, steps, *, size, dump, register=lambda: None, elsewhere=None):
-    home, count, (dump_name, dump_command) = steps.home, bench.sizes.database_rows, dump
+async def _rows(bench, name, steps, *, size, dumps, register=lambda: None, elsewhere=None):
+    """The first of `dumps` is the baseline of the target."""
+    home, count = steps.home, bench.sizes.database_rows
     plain = _Steps(home, bench.tree(100).root, ())
 
     def change_ten(number):
         ids = ", ".join(str(1 + number + n * count // 10) for n in range(10))
         steps.sql(f"UPDATE users SET score = score + 1 WHERE id IN ({ids})")
 
-    def dump_all(_):
-        subprocess.run(dump_command, stdout=subprocess.DEVNULL, env=home.env, check=True)
+    def dump_all(command, _):
+        subprocess.run(command, stdout=subprocess.DEVNULL, env=home.env, check=True)
 
     steps.limit(1.01 * size)
     first, first_peak = await steps.peak(lambda: (register(), steps.run("true")))
@@ -114,10 +115,14 @@ async def _rows(bench, name, steps, *, size, dump, register=lambda: None, elsewh
         rows.append(Row(work, less(busy, bare), "a step with no database", with_none))
 
     stored = home.store_bytes()
-    client, ten, dumps = await interleave(
-        rounds, lambda _: home.run(*steps.client, "SELECT 1"), change_ten, dump_all, warm_up=0
+    client, ten, *times = await interleave(
+        rounds,
+        lambda _: home.run(*steps.client, "SELECT 1"),
+        change_ten,
+        *(partial(dump_all, command) for command in dumps.values()),
+        warm_up=0,
     )
-    ten = less(ten, client)
+    ten, (dump, *others) = less(ten, client), zip(dumps, times, strict=True)
     stored = (home.store_bytes() - stored) / rounds / 1e6
     steps.expect("10 rows updated")
 
@@ -130,11 +135,12 @@ async def _rows(bench, name, steps, *, size, dump, register=lambda: None, elsewh
     steps.expect(f"{count:,} rows deleted")
     return [
         *rows,
-        Row(f"A step that changes ten of those rows in {name}", ten, dump_name, dumps, 0.3),
+        Row(f"A step that changes ten of those rows in {name}", ten, *dump, 0.3),
+        *(Row("The same step", ten, *other) for other in others),
         Row("What it stores", [stored], limit=10, unit="MB"),
-        Row("The same step over the size limit, unrecorded", over, dump_name, dumps),
-        Row(f"The first copy of those {size / 1e6:,.0f} MB", first, dump_name, dumps),
+        Row("The same step over the size limit, unrecorded", over, *dump),
+        Row(f"The first copy of those {size / 1e6:,.0f} MB", first, *dump),
         Row("The worker's peak memory during it", first_peak, limit=250, unit="MB"),
-        Row("A step that deletes every row", wipe, dump_name, dumps),
+        Row("A step that deletes every row", wipe, *dump),
         Row("The worker's peak memory during it", wipe_peak, limit=250, unit="MB"),
     ]
