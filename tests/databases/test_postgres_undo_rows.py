@@ -128,6 +128,14 @@ CASES = {
         ALTER TABLE users RENAME TO people; ALTER TABLE notes DROP b;
         CREATE TABLE fresh AS SELECT 1 AS one""",
     ),
+    "a new table that old and new columns refer to": (
+        SHOP,
+        """CREATE TABLE kinds (n int PRIMARY KEY); INSERT INTO kinds VALUES (10), (20);
+        ALTER TABLE orders ADD FOREIGN KEY (n) REFERENCES kinds;
+        ALTER TABLE users ADD kind int REFERENCES kinds; UPDATE users SET kind = 10;
+        INSERT INTO users VALUES (7, 'c@x'); ALTER TABLE orders ADD buyer int REFERENCES users;
+        UPDATE orders SET buyer = 7""",
+    ),
     "a reset": (SHOP, "DROP TABLE users, orders;" + SHOP.replace("ann", "seed")),
 }
 

@@ -71,11 +71,18 @@ class LiveRows:
     def foreign_keys(self) -> Iterator[ForeignKey]:
         """Those of a table that the role cannot read whole are left to the server."""
         hidden = {id for (id,) in self._link.rows(_HIDDEN)} & self._now.keys()
-        # A table that is to be dropped may have to stay, for its later rows.
-        going = (k for k in _foreign_keys(self._now) if {k.table, k.parent} - self._result.keys())
-        for key in (*_foreign_keys(self._result), *going):
+        for key in (*_foreign_keys(self._result), *self._going_keys()):
             if not {key.table, key.parent} & hidden:
                 yield key
+
+    def _going_keys(self) -> Iterator[ForeignKey]:
+        """A table or column that is to be dropped may have to stay for its later data, and so must
+        what that refers to. In a column that stays, a later value looks like an earlier one."""
+        for key in _foreign_keys(self._now):
+            if not (table := self._result.get(key.table)):
+                yield key
+            elif set(key.columns).isdisjoint(each.id for each in table.columns):
+                yield key._replace(enforced=False)
 
     def unique_keys(self) -> Iterator[UniqueKey]:
         for id in sorted(self._shapes.keys() & self._result.keys()):
