@@ -68,6 +68,11 @@ EXACT = {
         f"{STRICT} CREATE INDEX i ON t (b); CREATE TABLE u (t REFERENCES t)",
         rebuild("b TEXT CHECK (b > 0), id INTEGER PRIMARY KEY, a", "b, id, a"),
     ),
+    "a reference to a new table": (
+        T,
+        "CREATE TABLE p (id INTEGER PRIMARY KEY); DELETE FROM t WHERE id = 1;"
+        + rebuild("id INTEGER PRIMARY KEY, a, b REFERENCES p", "*"),
+    ),
     "rebuilt with another key": (
         "CREATE TABLE t (a TEXT PRIMARY KEY, b); INSERT INTO t (rowid, a) VALUES (4,'y'), (8,'x')",
         rebuild("id INTEGER PRIMARY KEY AUTOINCREMENT, a TEXT, b", "NULL, a, b"),

@@ -89,10 +89,11 @@ class Lookups:
 
     def foreign_keys(self) -> Iterable[ForeignKey]:
         going = {place.now.name for place in self.plan.moving if place.now and not place.wanted}
+        moving = {place.now.name for place in self.plan.moving if place.now}
         later = (
             key
             for key in self._foreign(self.plan.live, self.now)
-            if self._names[key.parent] in going and self._names[key.table] not in going
+            if self._names[key.parent] in going and self._names[key.table] not in moving
         )
         return list(dict.fromkeys(chain(self._foreign(self.plan.tables, self.wanted), later)))
 

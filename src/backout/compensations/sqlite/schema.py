@@ -75,7 +75,7 @@ def reverse(
         own = (each for each in found if each and (each in (old, new) or each not in known))
         there = next((each for each in own if each.name in live), None)
         if place := _place(plan, pair, old, new, there, pair.id in with_rows):
-            plan.places[pair.id] = _keeping(place, pair.id, needed)
+            plan.places[pair.id] = _keeping(plan, place, pair.id, needed)
     spared = {plan.places[table].now for table, column in needed if column is None}
     wanted = {key: each for key, each in present.items() if each.type != "table"}
     for key in sorted(before.keys() | after.keys()):
@@ -156,12 +156,17 @@ def _place(
     return Place(there, old, unclaimed | later)
 
 
-def _keeping(place: Place, table: str, needed: Needed) -> Place:
+def _keeping(plan: SchemaPlan, place: Place, table: str, needed: Needed) -> Place:
     if (table, None) in needed:
         return place._replace(wanted=place.now)
     names = [folded(name) for own, name in place.columns.items() if (table, own) in needed]
     if not (names and place.now and place.wanted):
         return place
+    if {*names} & {*map(folded, plan.live[place.now.name].key)}:
+        raise FirmConflict(
+            f"later rows of {place.now.name} need the key that the step gave it, so they cannot be "
+            "kept. Remove them, or force the undo"
+        )
     sql = definitions.with_columns(place.wanted.sql, place.now.sql, names)
     return place._replace(wanted=place.wanted._replace(sql=sql))
 
