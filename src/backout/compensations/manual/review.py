@@ -21,10 +21,10 @@ from backout.compensations.manual.rules import ProgramUse, SideEffect
 from backout.local.shell_syntax import Command, Script
 from backout.local.shell_text import parse
 from backout.model.change import Finding
-from backout.model.order import Order
 from backout.model.text import command_line, redact, shorten
 from backout.planning.safe.commands import safe_command
 from backout.planning.safe.prose import names_in, safe_words
+from backout.store.tickets import Ticket
 
 MAX_ITEMS = 50
 
@@ -54,10 +54,9 @@ def gate_for(
     return "; ".join(list(dict.fromkeys(map(_public, gates)))[:5]) or None
 
 
-def gate_for_call(
-    argv: Sequence[str], cwd: str, pid: int | None, step: Order, captured: Collection[int] = ()
-) -> str | None:
+def gate_for_call(argv: Sequence[str], cwd: str, pid: int | None, ticket: Ticket) -> str | None:
     """The same for what a shim's call runs in a container, unless its step was asked about it."""
+    step, captured = ticket.order, (ticket.before or {}).get("captured", ())
     if step.irreversible or not argv:
         return None
     command = Command("")

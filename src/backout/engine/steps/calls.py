@@ -260,8 +260,7 @@ class Calls:
         earlier = self.store.gates.answer(ticket.id)
         asked_already = earlier is not None and earlier.approved
         pid = call.processes[0].pid if call.processes else None
-        captured = (ticket.before or {}).get("captured", ())
-        inside = await asyncio.to_thread(gate_for_call, argv, call.cwd, pid, ticket.order, captured)
+        inside = await asyncio.to_thread(gate_for_call, argv, call.cwd, pid, ticket)
         if reason := intent.gate or inside or (verdict and not asked_already and verdict.reason):
 
             def overtaken() -> tuple[bool, str] | None:
