@@ -112,6 +112,16 @@ def test_the_redo_that_is_stored_before_the_commit_is_that_of_the_merge_under_th
     assert db.sql("TABLE orders") == "1|1|10"
 
 
+def test_a_table_that_is_made_during_an_undo_is_no_part_of_its_redo(db, monkeypatch):
+    changes = db.step("DROP TABLE orders")
+    theirs = "CREATE TABLE theirs (id serial PRIMARY KEY)"
+    with monkeypatch.context() as patch:
+        patch.setattr(undo_transaction.Transaction, "_sequences", lambda *_: db.sql(theirs))
+        redo = db.undo(changes)
+    db.undo(redo)
+    assert db.sql("SELECT to_regclass('theirs'), to_regclass('orders')") == "theirs|"
+
+
 def test_a_write_between_the_check_and_the_lock_is_a_conflict(db):
     changes = db.step("UPDATE users SET name = 'ours'")
     reversal = db.check(changes)

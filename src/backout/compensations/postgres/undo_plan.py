@@ -89,6 +89,19 @@ class UndoPlan:
         """`final` is the schema as it was read once the statements had run."""
         result = self.schema.result
         ids = pair(result, final) if final else {}
+        if read := final:
+            # Another session may have made things meanwhile, except in the tables that are locked.
+            ours = set(ids.values())
+            named = {
+                ids.get(thing.id)
+                for each in self.statements
+                for thing in result.lineage(each.id)[1:]
+            }
+            final = read.of(
+                thing
+                for thing in read.things
+                if thing.id in ours or any(each.id in named for each in read.lineage(thing.id))
+            )
         return DatabaseRecord(
             address=self.record.address,
             before=self.now,

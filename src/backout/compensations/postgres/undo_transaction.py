@@ -21,7 +21,7 @@ from backout.compensations.postgres.link import (
 from backout.compensations.postgres.reverse_plan import Statement
 from backout.compensations.postgres.undo_live import is_about_data
 from backout.compensations.postgres.undo_locks import UNDO_LOCK, Locks, Stale
-from backout.compensations.postgres.undo_plan import UndoPlan, plan_undo
+from backout.compensations.postgres.undo_plan import UndoPlan, is_bare, plan_undo
 from backout.compensations.postgres.writing import write_rows
 from backout.compensations.shared.drift import NOTHING, hold_to_plan
 from backout.compensations.shared.waiting import Wait, past_a_cancel, tell
@@ -146,7 +146,7 @@ class Transaction:
             if plan.merged.whole and each.rows > MANY_ROWS and not each.deleted
         }
         redo = plan.redo(positions, catalog.read(link) if plan.statements else plan.now)
-        if self.created:
+        if self.created and plan.now and is_bare(plan.now):
             redo = redo.model_copy(update={"before": None})
         self.undoing.redo = [redo.finding()]
         self.context.intend(self.undoing.redo)
