@@ -45,7 +45,7 @@ def agent(home, tmp_path, proxy):
 
 def kill_worker(agent, *, children=False):
     worker = psutil.Process(published_endpoint(agent.home).worker.pid)
-    connections = [each for each in worker.children() if "sqlite" in " ".join(each.cmdline())]
+    connections = [each for each in worker.children() if "live.py" in " ".join(each.cmdline())]
     for each in [worker, *connections * children]:
         each.send_signal(signal.SIGKILL)
         eventually(lambda each=each: not is_running(each), "its end")
