@@ -6,7 +6,7 @@ A state is each table's rows by number. There are three: before the steps, after
 from collections import Counter
 from dataclasses import dataclass
 
-from tests.databases.schemas import FILLER, TAG
+from tests.databases.schemas import AUDIT, FILLER, TAG
 
 
 def _keyed(rows, key):
@@ -44,14 +44,13 @@ class Oracle:
     def __init__(self, first, last, before, after, now):
         """`first` and `last` are the tables before and after the steps."""
         self.first, self.before, self.after, self.now = first, before, after, now
-        self.lasting = {
-            id: Versions(
-                first[id].key if id in first else [],
-                [c for c in first[id].columns if c in last[id].columns] if id in first else [TAG],
-                *(state[id] for state in (before, after, now)),
-            )
-            for id in before.keys() & after.keys()
-        }
+        self.lasting = {}
+        for id in before.keys() & after.keys():
+            key, shared = [], [TAG]
+            if id != AUDIT:
+                key, columns = first[id].key, first[id].columns.items()
+                shared = [n for n, c in columns if n in last[id].columns and c.role != "generated"]
+            self.lasting[id] = Versions(key, shared, before[id], after[id], now[id])
 
     def later_values(self):
         """(table, tag, column, value) for what was written since, where a step added the place."""

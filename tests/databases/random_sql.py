@@ -10,9 +10,12 @@ from tests.databases.schemas import ACTIONS, FILLER, ODD_NAMES, TAG, Column, Lin
 
 
 def by_number(rows):
-    """What `App.rows` gives, with numbers for names, so that states compare across renames."""
+    """What `App.rows` gives, with numbers for names, so that states compare across renames.
+
+    It leaves out generated columns, which nobody writes.
+    """
     return {
-        number(table): [{number(name): value for name, value in row.items()} for row in found]
+        number(table): [{number(c): v for c, v in row.items() if "twice" not in c} for row in found]
         for table, found in rows.items()
     }
 
@@ -119,7 +122,8 @@ class Writer:
                 self.add_column(table, type, "unique", required=required)
             ]
         if self.chance(0.2):
-            self.add_column(table, "integer GENERATED ALWAYS AS (c0 * 2) STORED", "generated")
+            id = self.add_column(table, "integer GENERATED ALWAYS AS (c0 * 2) STORED", "generated")
+            table.columns[id].name += " twice"
         if self.chance(0.3):
             table.checks[f"k{self.fresh()}"] = "c0 > 0"
         self.tables[table.id] = table

@@ -1,6 +1,8 @@
 """A workspace with a database of either kind, and an app that stays connected to it."""
 
-from contextlib import closing, contextmanager
+import sqlite3
+import zlib
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 
 from tests.databases.apps import App, SqliteApp, postgres_app
@@ -35,11 +37,22 @@ class Shop:
         published = self.agent.history_and_logs(*rollbacks)
         assert f"{self.app.dialect}:database" in published
         assert PRIVATE not in published
-        home = {path: path.read_bytes() for path in self.agent.home.rglob("*") if path.is_file()}
         if self.app.dialect == "postgres":
-            password = self.app.database.password
+            password, home = self.app.database.password, self._whole_home()
+            assert any(PRIVATE.encode() in content for content in home.values())
             assert password not in published
-            assert [path for path, content in home.items() if password.encode() in content] == []
+            assert [name for name, content in home.items() if password.encode() in content] == []
+
+    def _whole_home(self):
+        """Its files, and the copies that the store holds compressed."""
+        home, found = self.agent.home, {}
+        with closing(sqlite3.connect(home / "store/store.db")) as store:
+            for ref, body in store.execute("SELECT ref, body FROM blobs WHERE body NOT NULL"):
+                found[ref] = zlib.decompress(body)
+        for path in home.rglob("*"):
+            with suppress(FileNotFoundError):
+                found[path] = path.read_bytes() if path.is_file() else b""
+        return found
 
 
 @contextmanager
