@@ -25,6 +25,7 @@ SETTINGS = {
     "full_page_writes": "off",
     "autovacuum": "off",
     "jit": "off",
+    "scram_iterations": "1",
     "io_method": "sync",
     "timezone": "UTC",
 }
