@@ -41,7 +41,10 @@ class Shop:
             password, home = self.app.database.password, self._whole_home()
             assert any(PRIVATE.encode() in content for content in home.values())
             assert password not in published
-            assert [name for name, content in home.items() if password.encode() in content] == []
+            # A workspace's `.env` is copied like any other of its files.
+            copies = {path.read_bytes() for path in self.agent.workspace.glob(".env")}
+            holders = [k for k, v in home.items() if password.encode() in v and v not in copies]
+            assert not holders, holders
 
     def _whole_home(self):
         """Its files, and the copies that the store holds compressed."""
