@@ -10,6 +10,7 @@ from tests.support.product import Backout
 
 PRIVATE = "zq7private"
 """Every row's text has this in it, so that it can be looked for where no row belongs."""
+ENV_FILE = "# The test's own .env\n"
 
 
 @dataclass
@@ -42,8 +43,8 @@ class Shop:
             assert any(PRIVATE.encode() in content for content in home.values())
             assert password not in published
             # A workspace's `.env` is copied like any other of its files.
-            copies = {path.read_bytes() for path in self.agent.workspace.glob(".env")}
-            holders = [k for k, v in home.items() if password.encode() in v and v not in copies]
+            rest = {k: v for k, v in home.items() if not v.startswith(ENV_FILE.encode())}
+            holders = [name for name, content in rest.items() if password.encode() in content]
             assert not holders, holders
 
     def _whole_home(self):

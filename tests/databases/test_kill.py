@@ -15,7 +15,7 @@ import pytest
 
 from backout.connection.session import published_endpoint
 from tests.databases.apps import SqliteApp, postgres_app
-from tests.databases.shops import PRIVATE, Shop
+from tests.databases.shops import ENV_FILE, PRIVATE, Shop
 from tests.support.homes import own_home, product
 from tests.support.isolation import eventually, is_running
 
@@ -60,6 +60,8 @@ class Accident:
         app.run(f"{TABLES}; {LATER}")
         self.undone = app.dump()
         app.run("DELETE FROM customers WHERE id = 900")
+        # The later row has no phone, so the undo leaves this off, and is never wholly done.
+        app.run("ALTER TABLE customers ALTER phone SET NOT NULL")
         (agent.workspace / "notes").write_text("mine")
         (agent.workspace / "accident.sql").write_text(ACCIDENT)
         shop.watch()
@@ -127,7 +129,7 @@ def test_postgres(agent, postgres_server, committed):
     with postgres_app(postgres_server) as app, relay(app.database.port) as wire:
         database, killed = app.database, []
         url = database.url.replace(f":{database.port}/", f":{wire.server_address[1]}/")
-        (agent.workspace / ".env").write_text(f"DATABASE_URL={url}\n")
+        (agent.workspace / ".env").write_text(f"{ENV_FILE}DATABASE_URL={url}\n")
         accident = Accident(Shop(agent, app), f'. ./.env; {database.bin}/psql "$DATABASE_URL"')
 
         def on_commit(port):

@@ -147,7 +147,8 @@ def test_independent_writes_never_conflict_and_all_survive(story, new_app, endin
     now, expected = story.app.dump(), twin.dump()
     redo = story.undo(story.changes)
     assert story.app.dump() == expected
-    assert undo_all(story.changes, story.context) == []
+    story.undo(story.changes)
+    assert story.app.dump() == expected, "a second undo changed something"
     story.assert_redone(redo, now)
     endings[story.app.dialect, "independent writes, merged"] += 1
 

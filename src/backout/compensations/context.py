@@ -51,6 +51,8 @@ class Context:
     intend: Callable[[Sequence[Finding]], None] = lambda _redo: None
     """In `Compensation.undo`: durably replaces the stored redo. It is for an undo that knows
     exactly what it writes only under its own lock, and calls this before it commits."""
+    cut_off: Sequence[Finding] = ()
+    """In `Compensation.undo`: the redo that an attempt had stored when the worker died."""
     bundle: Sequence[Chosen] = ()
     """In a rollback: the changes that share this one's `Compensation.bundle` and its `memo`,
     itself included, newest first. Each has another id. If it is empty, the change is alone."""

@@ -148,7 +148,9 @@ class Transaction:
         redo = plan.redo(positions, catalog.read(link) if plan.statements else plan.now)
         if self.created and plan.now and is_bare(plan.now):
             redo = redo.model_copy(update={"before": None})
-        self.undoing.redo = [redo.finding()]
+        # A constraint that was left off is tried again after a crash, when all else is committed.
+        earlier = self.context.cut_off if redo.empty else ()
+        self.undoing.redo = earlier or [redo.finding()]
         self.context.intend(self.undoing.redo)
         self.committing = link.value("SELECT pg_current_xact_id()::text")
 

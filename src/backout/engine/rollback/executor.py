@@ -193,7 +193,8 @@ class Executor:
         subject.compensation.dry_run(subject.finding, reversal, subject.context)
         if self.runtime.mirror:
             self.runtime.mirror.secure()
-        context = replace(subject.context, intend=partial(self._intend, attempt))
+        intend, cut_off = partial(self._intend, attempt), attempt.undo.redo or ()
+        context = replace(subject.context, intend=intend, cut_off=cut_off)
         try:
             redo = subject.compensation.undo(subject.finding, reversal, context)
         except (Conflict, LeftAlone, DependencyError, PartlyUndone):
