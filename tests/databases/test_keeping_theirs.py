@@ -112,6 +112,13 @@ async def test_finishing_leaves_alone_what_became_of_the_restored_rows(shop):
     assert await shop.marks() == [["undone"]] * 2
 
 
+async def test_rollback_takes_the_option_too(shop, in_process):
+    await shop.step(WIPE)
+    shop.app(EVE)
+    report = in_process.rollback("--task", shop.task.id, "--keep-theirs", "1.1", expect=1)
+    assert (shop.rows, report["counts"]) == (PARTLY, {"skipped": 1, "held": 1})
+
+
 async def test_with_no_conflict_it_is_whole_and_still_part_of_the_digest(shop):
     before = shop.rows
     await shop.step(WIPE)

@@ -13,7 +13,9 @@ from contextlib import contextmanager, suppress
 import psutil
 import pytest
 
+from backout.store.blobs import CHUNK
 from backout.store.store import Store
+from tests.databases.test_sqlite_steps import TABLE, rows, sql
 from tests.kubernetes.bench import config_map, manifest
 from tests.kubernetes.conftest import kube  # noqa: F401
 from tests.storage.relay import Relay
@@ -150,6 +152,24 @@ def test_a_new_worker_restores_a_parameter_a_kubernetes_object_and_a_file(
         assert "Waiting" not in worker.messages()
         site.rollback("--task", task, "--item", report["step"])
     assert (kube.get("secret", "db"), (site.workspace / ".env").read_text()) == (None, "TOKEN=\n")
+
+
+def test_a_new_worker_restores_a_database_that_was_stored_in_parts(site, working, cluster):
+    filled = f"INSERT INTO t SELECT id + 3, randomblob({CHUNK}) FROM t"
+    site.outside(sql(f"{TABLE} {filled}"))
+    path = site.workspace / "app.db"
+    before = rows(path)
+    with working(site) as worker:
+        steps = [{"shell": sql("DELETE FROM t WHERE id IN (1, 5)")}, {"shell": "rm app.db"}]
+        task = submit(cluster, working.queue, *steps)
+        steps_once(site, task, 2, "done")
+        parted = "SELECT 1 FROM blobs WHERE size > ? AND length(body) AND size % 4096 = 0"
+        assert Store(site.home).database.row(parted, CHUNK)
+        site("gc")
+        lose(worker, site)
+    with working(site):
+        assert site.rollback("all", "--task", task)["counts"] == {"ok": 2}
+    assert rows(path) == before
 
 
 def test_a_workspace_that_was_cloned_afresh_is_not_blamed_on_the_open_step(
