@@ -129,10 +129,8 @@ def test_a_second_connection_shares_the_snapshot_or_is_done_without(db, monkeypa
 
 def test_a_rewrite_that_only_moves_rows_does_not_spoil_later_steps(db):
     db.sql(MANY + "CREATE INDEX backwards ON users (id DESC)")
-    assert db.step("CLUSTER users USING backwards; ALTER TABLE users SET WITHOUT CLUSTER") == (
-        [],
-        None,
-    )
+    moved = db.step("CLUSTER users USING backwards; ALTER TABLE users SET WITHOUT CLUSTER")
+    assert (moved.findings, moved.why_doubtful) == ([], None)
     found = db.step("DELETE FROM users WHERE id = 7")
     assert db.rows(found) == {"users": once((("7", "user 7"), None))}
 

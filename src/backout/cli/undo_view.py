@@ -15,7 +15,7 @@ from backout.client.rollback import Rollback
 from backout.model.rollback import RollbackState
 from backout.model.text import quote
 from backout.planning.undoing import Proposal, why_unticked
-from backout.reports.proposals import heading, left_lines
+from backout.reports.proposals import DATABASE_STAYS, heading, left_lines
 
 _INTERRUPTED = 130
 
@@ -47,7 +47,8 @@ async def propose(
         line(f"Nothing to {verb} in task {task}.")
         again = f"rollback --task {quote(task)}"
     for text in left_lines(proposal, f"backout {again}", "--item "):
-        (paragraph if text.startswith(" ") else line)(text)
+        style = "bold red" if text.startswith(DATABASE_STAYS) else ""
+        paragraph(text) if text.startswith(" ") else line(text, style=style)
     if rollback is None:
         return 0
     line()

@@ -1,5 +1,6 @@
 """Proposing a task's rollbacks."""
 
+import os
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -7,7 +8,7 @@ from backout.client.paths import Paths
 from backout.client.rollback import Rollback
 from backout.connection.session import Session
 from backout.model.checked import checked
-from backout.model.errors import Damaged
+from backout.model.errors import BackoutError, Damaged
 from backout.model.ledger import Ledger
 from backout.model.rollback import RollbackRequest
 from backout.planning.undoing import Proposal, about_last_turn, to_redo, to_undo
@@ -64,6 +65,12 @@ class Undoing:
         """Plan the undo of the newest rollback that has not been redone."""
         return (await self._redo(items, force, keep_theirs))[1]
 
+    async def _compare_late(self) -> None:
+        """Have the worker try the databases that it could not read when their steps ended."""
+        if (store := self._session.store) and store.changes.uncompared(self.id):
+            with suppress(BackoutError):  # Their placeholders then stay.
+                await self._session.ask("db.compare", task=self.id, env=dict(os.environ))
+
     async def _undo(
         self,
         to: int | None,
@@ -71,6 +78,7 @@ class Undoing:
         force: Sequence[str],
         keep_theirs: Sequence[str] = (),
     ) -> tuple[Proposal, Rollback | None]:
+        await self._compare_late()
         ledger = await self.ledger()
         return await self._propose(
             to_undo(ledger, to, self._stepless(ledger)), items, force, keep_theirs

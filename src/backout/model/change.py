@@ -79,6 +79,10 @@ class Described(Payload):
     """A short label, such as `htmlcov/`. A step's changes that share one are shown as one row."""
 
     @property
+    def is_of_a_database(self) -> bool:
+        return self.kind in ("sqlite:database", "postgres:database")
+
+    @property
     def reversible(self) -> bool:
         return self.reversibility in ("exact", "lossy")
 
@@ -138,8 +142,8 @@ class Change(Described):
     record: ItemNumber | None = None
     """The item whose record undoes this change, when that is not its own. See `renews`."""
     settles: ItemNumber | None = None
-    """The placeholder that stood for this change until its call could be read. The first of
-    a call's changes takes over that item number."""
+    """The placeholder that stood for this change until its call or database could be read.
+    The first of its changes takes over that item number."""
 
     @property
     def step(self) -> int:

@@ -10,7 +10,8 @@ from rich.text import Text
 
 from backout.model.approvals import proofs_of
 from backout.model.rollback import NOTHING_REMAINS, Item, Remaining, RollbackState
-from backout.model.text import count, listed, one_line
+from backout.model.text import command_line, count, listed, one_line
+from backout.planning.items import pack_items
 from backout.planning.remaining import concerns
 from backout.planning.things import Fate, Thing, things
 from backout.planning.values import IS_DELETED
@@ -42,7 +43,7 @@ def plan_lines(state: RollbackState, width: int, *, titled: bool = False) -> lis
         [item for item in state.items if item.selected],
     )
     every = things(item for item in chosen if item.reversible)
-    totals = [*_forecast(state, chosen, every, rows)]
+    totals = [*_forecast(state, chosen, every, rows), *_databases_left(state, chosen, rows)]
     titles = _verbs(state, _PLANNED)
     if not state.is_redo and any(
         item.reverts for thing in every if thing.fate == "change" for item in thing.items
@@ -148,6 +149,24 @@ def _forecast(
             yield from rows.say(
                 f"{what}: {count(len(numbers), 'item')} ({listed(numbers)}).", style
             )
+
+
+def _databases_left(state: RollbackState, chosen: Sequence[Item], rows: Rows) -> Iterator[Text]:
+    """Unticked rows that a reader could expect to go back with the selection."""
+    unticked = (i for i in state.items if i.is_of_a_database and i.doubtful and not i.selected)
+    near = filter(concerns(state), unticked)
+    if not (left := [item for item in near if item.stands and item.state == "applied"]):
+        return
+    for item in left[:_SHORT_LIST]:
+        yield from rows.say(f"Not ticked, so it stays: {item.item} {item.label}.", "bold red")
+        yield from rows.under(item.notes[-1], "dim") if item.notes else ()
+    whole = (item.item for item in [*chosen, *left] if not item.leaves_hunks)
+    words = [*pack_items(whole), *(n for i in chosen if i.leaves_hunks for n in i.names)]
+    words += (word for item in chosen if item.forced for word in ("--force", item.item))
+    words += (word for i in chosen if i.keeps_theirs for word in ("--keep-theirs", i.item))
+    if len(chosen) == state.selected:
+        command = command_line(["backout", "select", state.rollback or "ROLLBACK", *words])
+        yield from rows.command(f"To include {'them' if left[1:] else 'it'}", command)
 
 
 def _previews(chosen: Sequence[Item], rows: Rows) -> Iterator[Text]:

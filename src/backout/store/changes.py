@@ -1,7 +1,7 @@
 """Each change's record. The worker undoes only what it finds here, never what history says."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from backout.model.change import Change, Described, Finding, Ties
 from backout.model.entries import StepResult
@@ -12,6 +12,14 @@ from backout.planning.paths import MOVE
 from backout.store.database import Table, load, pack, undamaged, unpack
 
 LISTED_IN_HISTORY = 20
+UNCOMPARED = "uncompared"
+"""In the data of a placeholder for a database that could not be read at its step's end."""
+
+
+class Uncompared(NamedTuple):
+    task: str
+    item: str
+    saved: dict[str, Any]
 
 
 class ChangeTable(Table):
@@ -40,7 +48,28 @@ class ChangeTable(Table):
             ]
             sql = "INSERT OR REPLACE INTO changes VALUES (?, ?, ?, ?, ?, ?)"
             self.database.execute_many(sql, rows)
+            for change, finding in zip(changes, findings, strict=True):
+                if at or UNCOMPARED in finding.data:
+                    key = f"{UNCOMPARED} {task} {change.item}"
+                    self.database.execute("DELETE FROM notes WHERE key = ?", key)
+                    if UNCOMPARED in finding.data:
+                        note = key, pack([task, *change.position])
+                        self.database.execute("INSERT INTO notes VALUES (?, ?)", *note)
         return changes
+
+    def uncompared(self, task: str | None = None) -> list[Uncompared]:
+        """Of one task or of all, but for any whose record has expired or is damaged."""
+
+        def read(row: tuple[bytes]) -> Uncompared | None:
+            owner, step, number = unpack(row[0])
+            sql = "SELECT data FROM changes WHERE task = ? AND step = ? AND number = ?"
+            found = task in (None, owner) and self.database.row(sql, owner, step, number)
+            if not (found and found[0]):
+                return None
+            return Uncompared(owner, f"{step}.{number}", unpack(found[0])[UNCOMPARED])
+
+        rows = self.database.rows(f"SELECT body FROM notes WHERE key GLOB '{UNCOMPARED} *'")
+        return list(filter(None, undamaged(rows, read)))
 
     def count(self, task: str, step: int) -> int:
         sql = "SELECT max(number) FROM changes WHERE task = ? AND step = ?"

@@ -31,4 +31,12 @@ async def remove(engine: Engine, request: Request) -> None:
     await engine.runtime.secure()
 
 
-DATABASE_OPERATIONS: dict[str, Operation] = {"db.add": add, "db.remove": remove}
+async def compare(engine: Engine, request: Request) -> None:
+    await engine.runtime.to_the_end(engine.steps.compare_late(request["task"], request["env"]))
+
+
+DATABASE_OPERATIONS: dict[str, Operation] = {
+    "db.add": add,
+    "db.remove": remove,
+    "db.compare": compare,
+}

@@ -28,6 +28,7 @@ async def command(client: Client, items: tuple[str, ...], task: str | None, as_j
     path of a file or a folder. With none, it shows every change that has not been undone.
     """
     named = await client.find_task(task, reading=True)
+    await named._compare_late()
     ledger, session = await named.ledger(), client._session
     every = list(ledger.changes())
     names = [

@@ -166,7 +166,8 @@ class Doubts:
     def _others_rows(self, path: str) -> str | None:
         """An app that only has its database open is no sign, and nor is being ignored by git."""
         step, named = self._step, self._reach.names(path)
-        if writer := other_writer(path, self._open_files, step.written, step.callers):
+        files, names = self._open_files, self._reach.names
+        if writer := other_writer(path, files, step.written, step.callers, names):
             return f"{writer} has the database open, and was writing while the step ran"
         if written_after(path, step.ended):
             return "another program was still writing to the database when the step ended"

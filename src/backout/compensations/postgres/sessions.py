@@ -63,6 +63,20 @@ def newcomers(start: Activity, end: Activity) -> list[Session]:
     return [each for each in end.sessions if each.pid not in known]
 
 
+def came_and_went(start: Activity, end: Activity) -> int | None:
+    """How many connections were both opened and closed between the two, if the server says."""
+    if start.connections is None or end.connections is None:
+        return None
+    # One is the connection that asks.
+    return end.connections - start.connections - 1 - len(newcomers(start, end))
+
+
+def one_writer(start: Activity, end: Activity, commits: int) -> bool:
+    """Whether, the sessions that stay aside, all writes came through one connection."""
+    left = {each.pid for each in start.sessions} - {each.pid for each in end.sessions}
+    return commits <= 1 or (came_and_went(start, end) == 1 and not left)
+
+
 def why_doubtful(
     start: Activity,
     end: Activity,
@@ -85,11 +99,8 @@ def why_doubtful(
     writers = {each.pid for each in start.sessions if each.wrote}
     if any(e.wrote or e.pid in writers or (e.committed and commits > 1) for e in active):
         return "Another client was writing to the database during the step."
-    if start.connections is not None and end.connections is not None:
-        # One is the connection that asks.
-        came_and_went = end.connections - start.connections - 1 - len(newcomers(start, end))
-        if came_and_went == 0:
-            return "It was written through a connection that is not only the step's."
+    if came_and_went(start, end) == 0:
+        return "It was written through a connection that is not only the step's."
     busy = active or any(each.active is None for each in end.sessions)
     if set(changed) & set(just_before if busy else steadily):
         return "Another client wrote to the same tables just before the step."

@@ -5,6 +5,7 @@ Neither raises for the database's sake, and neither leaves a connection open.
 
 import json
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from backout.compensations.postgres.link import (
     connect,
     connect_beside,
 )
+from backout.compensations.postgres.record import DatabaseRecord
 from backout.compensations.postgres.registered import Address
 from backout.compensations.postgres.sessions import Activity
 from backout.model.base import Payload
@@ -31,7 +33,7 @@ RECENT_SECONDS = 10
 """Writes that are known to be no older than this came just before the step."""
 _REST_SECONDS = 600
 """After it has given up on a copy, so that not every step waits for another try."""
-_GROWTH = 2
+GROWTH = 2
 """A step that takes its database over the limit is still recorded, up to this many times it."""
 _LINGER_SECONDS = 0.1
 _GLANCE = f"""
@@ -43,6 +45,10 @@ SELECT system_identifier::text AS system, d.oid, {SNAPSHOT} AS snapshot, pg_back
   {sessions.COLUMNS}
 FROM pg_control_system(), pg_database d WHERE datname = current_database()
 """
+
+
+Copies = tuple[str | None, str | None]
+"""The references of an earlier and a later copy. None is an absent database."""
 
 
 class Glance(Payload):
@@ -86,6 +92,12 @@ class After(NamedTuple):
     findings: list[Finding]
     """Empty if nothing changed. Else one: of the database, or manual if it was not recorded."""
     why_doubtful: str | None = None
+    copies: Copies = (None, None)
+    """Those that were compared."""
+    one_writer: bool = False
+    """See `sessions.one_writer`."""
+    unread: bool = False
+    """The database could not be read, so a later comparison may yet tell."""
 
 
 class _Latest(Payload):
@@ -122,7 +134,7 @@ def before(address: Address, url: str, blobs: Blobs, max_bytes: int) -> Before:
 def after(start: Before, url: str, blobs: Blobs) -> After:
     """What changed since `start`, whoever changed it. It may run in another process."""
     address = start.address
-    look = _Look(address, url, blobs, _GROWTH * start.max_bytes)
+    look = _Look(address, url, blobs, GROWTH * start.max_bytes)
     if not start.kept:
         with suppress(BackoutError):
             if start.glance and look.only_glance().sees_the_same(start.glance):
@@ -143,12 +155,33 @@ def after(start: Before, url: str, blobs: Blobs) -> After:
         if isinstance(error, StoreError):
             with suppress(StoreError):
                 forget(address, blobs)
-        return After([unrecorded(address, str(error))])
+        return After([unrecorded(address, str(error))], unread=True)
     if record.empty:
-        why = " ".join([*record.missed, *comparing.set_back(*copies, record)])
-        return After([unrecorded(address, why, part=True)] if why else [])
-    changed = [each.name for each in record.tables]
-    return After([record.finding()], look.why_doubtful(start, changed))
+        return After(_unseen(record, *copies), copies=(start.saved, now.saved))
+    doubt, one_writer = look.whose(start, [each.name for each in record.tables])
+    return After([record.finding()], doubt, (start.saved, now.saved), one_writer)
+
+
+def between(address: Address, stretches: Iterable[Copies], blobs: Blobs) -> list[Finding]:
+    """What changed in these stretches of time, as one change if they can be joined."""
+    from backout.compensations.postgres.undo_join import join
+
+    records, unseen = list[DatabaseRecord](), list[Finding]()
+    for refs in stretches:
+        old, new = (Copy.model_validate_json(blobs.get(ref)) if ref else None for ref in refs)
+        record = comparing.compare(address, old, new, blobs)
+        if record.empty:
+            unseen = unseen or _unseen(record, old, new)
+        elif records and (both := join(records[-1], record, blobs, force=False)):
+            records[-1] = both
+        else:
+            records.append(record)
+    return [each.finding() for each in records if not each.empty] + unseen
+
+
+def _unseen(record: DatabaseRecord, old: Copy | None, new: Copy | None) -> list[Finding]:
+    why = " ".join([*record.missed, *comparing.set_back(old, new, record)])
+    return [unrecorded(record.address, why, part=True)] if why else []
 
 
 def unrecorded(address: Address, why: str, *, part: bool = False) -> Finding:
@@ -244,10 +277,11 @@ class _Look:
                     return tuple(comparing.written(self.load(earlier.saved), self.load(now.saved)))
         return ()
 
-    def why_doubtful(self, start: Before, changed: list[str]) -> str | None:
+    def whose(self, start: Before, changed: list[str]) -> tuple[str | None, bool]:
+        """`After.why_doubtful` and `After.one_writer`."""
         first, last = start.glance, self.glance
         if not (first and last and first.era == last.era):
-            return None
+            return None, False
         end, ends = last.activity, [int((e.snapshot or ":0").split(":")[1]) for e in (first, last)]
         if newcomers := sessions.newcomers(first.activity, end):
             time.sleep(_LINGER_SECONDS)
@@ -255,7 +289,7 @@ class _Look:
                 alive = {each.pid for each in self.only_glance().activity.sessions}
                 left = [each for each in end.sessions if each not in newcomers or each.pid in alive]
                 end = end.model_copy(update={"sessions": tuple(left)})
-        return sessions.why_doubtful(
+        doubt = sessions.why_doubtful(
             first.activity,
             end,
             commits=ends[1] - ends[0],
@@ -263,6 +297,7 @@ class _Look:
             just_before=start.just_before,
             steadily=start.steadily,
         )
+        return doubt, sessions.one_writer(first.activity, end, ends[1] - ends[0])
 
     def _glance(self, link: Link) -> Glance:
         with link.transaction(read_only=True, lock_seconds=1, statement_seconds=5):

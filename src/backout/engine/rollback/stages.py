@@ -213,6 +213,7 @@ class RollbackStages:
         task = record.request.task
         await self.steps.recover(task)
         await self._bring_keys(record)
+        await self.steps.compare_late(task, self._handed.get(record.id, {}))
         ledger = await read_ledger(self.runtime.link, task)
 
         def complete() -> dict[str, Finding]:
@@ -335,7 +336,10 @@ class RollbackStages:
         ended, due = {}, {undo.item.item: undo for undo in rollbacks.due(record.key, 0, 0, -1)}
         for undo in due.values():
             now, lead = changes.get(undo.item.item, undo.item), undo.item.undone_with
-            if now.id != undo.item.id:
+            if now.settles != undo.item.settles and now.id == undo.item.id:
+                why = "its database was compared after the plan was made. Roll back again"
+                ended[now.item] = {"result": "skipped", "detail": why}
+            elif now.id != undo.item.id:
                 why = "its step went on after the plan was made. Roll back again for a new plan"
                 ended[lead or now.item] = {"result": "failed", "detail": why}
             elif now.undone_hunks != undo.item.undone_hunks and now.state != "undone":

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -30,14 +31,17 @@ from backout.compensations.files.repository import REPOSITORY
 from backout.compensations.files.write import discard_temporary
 from backout.engine.path_locks import PathLocks
 from backout.engine.runtime import Runtime
+from backout.engine.steps import sqlite_later
 from backout.engine.steps.active import ActiveStep
 from backout.engine.steps.database_records import DatabaseRecords
 from backout.engine.steps.git_records import GitRecords
 from backout.engine.steps.outside import OutsideCapture
 from backout.engine.steps.prompts import Prompts
+from backout.engine.steps.uncompared import LateComparisons
 from backout.model.change import INFERRED, Finding
-from backout.model.errors import Damaged
+from backout.model.errors import BackoutError, Damaged
 from backout.model.order import Order
+from backout.store.changes import Uncompared
 from backout.store.tickets import Ticket
 
 
@@ -58,7 +62,8 @@ class Capture:
         self.locks = PathLocks()
         self.prompts = Prompts(runtime, self.index)
         self.git_records = GitRecords(runtime)
-        self.database_records = DatabaseRecords(runtime)
+        self._late = LateComparisons(runtime)
+        self.database_records = DatabaseRecords(runtime, self._late)
         self.outside = OutsideCapture(runtime, self.git_records)
 
     def warm(self, workspace: str) -> None:
@@ -80,7 +85,7 @@ class Capture:
         """JSON for the ticket. The copies that it refers to become durable with the claim."""
         settings = self.runtime.settings().files
         if order.rollback:
-            return {}
+            return self.database_records.before_rollback(workspace)
 
         def named() -> States:
             with self.store.database.transaction(sync=False):
@@ -93,7 +98,9 @@ class Capture:
         # First, so that a file which is saved while a database is copied is not the step's.
         databases = self.database_records.before(order, workspace, active)
         index, began = self.index(workspace), time.time_ns()
+        waiting = self.store.changes.uncompared()
         index.mark(ticket, settings)
+        self._compare_files(waiting, workspace)
         self.outside.write_filter(order, index, places)
         repositories = {*index.repositories(), *filter(None, [git.repository_of(workspace)])}
         heads = {each: head for each in repositories if (head := git.read_head(each))}
@@ -104,6 +111,22 @@ class Capture:
             "written": bytes_written(index.database_users()),
         }
         return {**records, **databases, "root": read_entry(workspace, None, 0), "began": began}
+
+    def compare_late(self, task: str, env: Mapping[str, str]) -> None:
+        """Try the databases that could not be read when the task's steps ended."""
+        waiting = self.store.changes.uncompared(task)
+        self.database_records.compare_late(waiting, env)
+        for workspace in {each.saved["workspace"] for each in waiting if "workspace" in each.saved}:
+            with suppress(BackoutError, OSError):
+                self.warm(workspace)
+                self._compare_files(waiting, workspace, insist=True)
+
+    def _compare_files(
+        self, waiting: list[Uncompared], workspace: str, *, insist: bool = False
+    ) -> None:
+        own = (each for each in waiting if each.saved.get("workspace") == workspace)
+        compare = partial(sqlite_later.compare, index=self.index(workspace))
+        self._late.settle(own, compare, insist=insist)
 
     def after(self, ticket: Ticket, workspace: str, tools: Collection[str]) -> Captured:
         files, (lost, shared) = (
@@ -148,6 +171,7 @@ class Capture:
         )
         more = {"notes": (INFERRED,), "tools": tools, "origins": origins}
         found = self._findings(ticket, workspace, differences, heads, **more)
+        found = [sqlite_later.with_its_copy(each, workspace, differences) for each in found]
         return Captured(found, shared, early)
 
     def _findings(

@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from functools import partial
 from itertools import groupby
 
@@ -25,7 +26,7 @@ from backout.engine.steps.admission import hold_reason, judge_paths
 from backout.engine.steps.capture import Capture, Captured
 from backout.model.change import Change, Finding
 from backout.model.entries import StepResult, StepStart, StepState
-from backout.model.errors import Damaged, StoreError
+from backout.model.errors import BackoutError, Damaged, StoreError
 from backout.model.order import Ending, Order, TaskRecord
 from backout.planning.items import pack_items, steps_of
 from backout.planning.policy import is_ignored
@@ -164,6 +165,8 @@ class Closing:
 
     def _rollback(self, ticket: Ticket, start: StepStart, result: StepResult) -> StepResult:
         task = ticket.order.task
+        with suppress(BackoutError):  # Its step must end all the same.
+            self.capture.database_records.after_rollback(ticket)
         with task_lock(self.runtime, task), self.store.database.transaction():
             try:
                 key = ticket.id.removeprefix("rollback.")

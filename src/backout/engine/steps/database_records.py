@@ -19,13 +19,20 @@ from backout.compensations.postgres.registered import (
     unregister,
     without_url,
 )
+from backout.compensations.postgres.url import Url
 from backout.compensations.postgres.watch import After, Before
+from backout.engine.environments import with_credentials
 from backout.engine.runtime import Runtime, report
+from backout.engine.steps import background_rows
 from backout.engine.steps.active import ActiveStep
+from backout.engine.steps.background_rows import BackgroundRows, Span, gaps, is_behind
+from backout.engine.steps.settling import noted
+from backout.engine.steps.uncompared import LateComparisons, placeholder
 from backout.model.change import INFERRED, Finding
 from backout.model.errors import BackoutError, Damaged
 from backout.model.order import Order
 from backout.model.text import listed
+from backout.store.changes import Uncompared
 from backout.store.tickets import Ticket
 
 _SLOW_SECONDS = 1
@@ -33,12 +40,14 @@ _REST_SECONDS = 60
 """After a slow failure, steps that do not name the database leave it alone for this long."""
 _DERIVED = "(a materialized view)"
 _SHARED = "another step ran at the same time, and may have made some of this change"
+_BETWEEN = "it was written between other steps, so it may be the work of anyone who used the app"
 _LISTED_ONCE = "Later steps of this task are not recorded either, until it can be copied again."
 
 
 class DatabaseRecords:
-    def __init__(self, runtime: Runtime) -> None:
-        self.runtime, self.store = runtime, runtime.store
+    def __init__(self, runtime: Runtime, late: LateComparisons) -> None:
+        self.runtime, self.store, self._late = runtime, runtime.store, late
+        self._background = BackgroundRows(self.store)
         self._urls: dict[Address, str] = {}
         """The last that worked. With it a step is recorded whatever it does to `.env`."""
         self._resting: dict[Address, tuple[float, str]] = {}
@@ -68,18 +77,51 @@ class DatabaseRecords:
         if order.edits or (order.action and not order.action.shell):
             return {}
         named = {name for reach in active.reaches for name in reach.databases}
-        looked = time.time()
+        looked, waiting = time.time(), self.store.changes.uncompared()
         found = {
             address.id: self._before(address, active.env, insist=address.id in named)
             for address in self._addresses(workspace)
         }
         for each in found.values():
+            self._settle(waiting, each)
             if each.kept and self.store.blobs.recall(note := _note(order.task, each.address)):
                 self.store.blobs.remember(note, None)
         if missed := [each.address.database for each in found.values() if not each.kept]:
             remark = f"database {listed(missed)} was not recorded"
             active.remark = "; ".join(filter(None, [active.remark, remark]))
+        beside = {name: self._background.risks(each, looked) for name, each in found.items()}
+        more = {"looked": looked, "named": sorted(named & found.keys()), "beside": beside}
+        return _stored(found) | more if found else {}
+
+    def before_rollback(self, workspace: str) -> dict[str, Any]:
+        """JSON for its ticket, so that no background command takes its writes for its own."""
+        looked = time.time()
+        used = (
+            e for e in self._addresses(workspace) if any(self._background.running(e.id, looked))
+        )
+        found = {each.id: self._before(each, {}, insist=False) for each in used}
         return _stored(found) | {"looked": looked} if found else {}
+
+    def after_rollback(self, ticket: Ticket) -> None:
+        for name, start in _held(ticket.before or {}).items():
+            if start.kept and (end := self._before(start.address, {}, insist=False)).kept:
+                span = Span(ticket.before["looked"], time.time(), start.saved, end.saved)
+                self._background.note(ticket.id, name, span)
+
+    def compare_late(self, waiting: list[Uncompared], offered: Mapping[str, str]) -> None:
+        """Read their databases now, also with these credentials, which are not remembered."""
+        starts = [Before.model_validate(e.saved["start"]) for e in waiting if "start" in e.saved]
+        for address in dict.fromkeys(each.address for each in starts):
+            env = with_credentials(offered, self.runtime.settings().credentials, address.target)
+            for url in self._candidates(address, env):
+                # Another role may see other tables, so its copy is not the next step's.
+                role = address.model_copy(update={"user": Url.parse(url, env).user})
+                with self._locks[address.id]:
+                    end = self._look(role, url, watch.GROWTH)
+                    self._settle(waiting, end, insist=True)
+                    self._forget(role)
+                if end.kept:
+                    break
 
     def copy(self, workspace: str, env: Mapping[str, str], only: str) -> dict[str, Any]:
         """`before`, for one database and no step."""
@@ -108,13 +150,51 @@ class DatabaseRecords:
             if not start.kept:
                 yield from ((each, None) for each in self._unrecorded(ticket, start))
                 continue
-            findings, doubt = self._after(ticket, start)
-            for each in findings:
+            name, spans = start.address.id, self._background.spans(ticket, start.address.id)
+            found = self._in_gaps(ticket, start, spans) if spans else self._after(ticket, start)
+            looked = ticket.before["looked"]
+            if found.unread:
+                saved = {"start": start.model_dump(mode="json"), "spans": spans}
+                saved |= {"ticket": ticket.id, "looked": looked}
+                yield placeholder(found.findings[0], found.findings[0].notes[0], saved), None
+                continue
+            self._background.note(ticket.id, name, Span(looked, time.time(), *found.copies))
+            for each in found.findings:
                 if not each.reversible:
                     yield each, None
-                    continue
-                marked = each.model_copy(update={"notes": (*each.notes, INFERRED)})
-                yield marked, _SHARED if self._overlaps(ticket, start.address) else doubt
+                elif not spans and self._overlaps(ticket, start.address):
+                    yield noted(each, INFERRED), _SHARED
+                else:
+                    beside = background_rows.why_doubtful(ticket, name, one_writer=found.one_writer)
+                    yield noted(each, INFERRED), found.why_doubtful or beside
+
+    def _in_gaps(self, ticket: Ticket, start: Before, spans: list[Span]) -> After:
+        """A background command's change, without those of the steps that ran meanwhile."""
+        address, env = start.address, self.runtime.environments.known(ticket.order.env)
+        try:
+            end = self._before(address, env, insist=True)
+            if end.kept:
+                own = gaps(start.saved, spans, end.saved)
+                return After(watch.between(address, own, self.store.blobs), _BETWEEN)
+        except Exception as error:
+            return After([watch.unrecorded(address, report(error))], unread=True)
+        return After([watch.unrecorded(address, end.why)], unread=True)
+
+    def _settle(self, waiting: list[Uncompared], end: Before, *, insist: bool = False) -> None:
+        """Compare those that wait for this database with a look that was taken after them."""
+
+        def compare(saved: Mapping[str, Any]) -> list[Finding] | None:
+            start = Before.model_validate(saved["start"]) if "start" in saved else None
+            if not (start and end.kept and start.address.id == end.address.id):
+                return None
+            own = gaps(start.saved, saved["spans"], end.saved)
+            found = watch.between(start.address, own, self.store.blobs)
+            if not saved["spans"]:
+                span = Span(saved["looked"], time.time(), start.saved, end.saved)
+                self._background.note(saved["ticket"], start.address.id, span)
+            return [noted(each, INFERRED) if each.reversible else each for each in found]
+
+        self._late.settle(waiting, compare, insist=insist)
 
     def _addresses(self, workspace: str) -> list[Address]:
         """Two variables may lead to one database."""
@@ -144,8 +224,8 @@ class DatabaseRecords:
                 self._resting[address] = now + _REST_SECONDS, found.why
             return found
 
-    def _look(self, address: Address, url: str) -> Before:
-        max_bytes = self.runtime.settings().databases.max_bytes
+    def _look(self, address: Address, url: str, growth: int = 1) -> Before:
+        max_bytes = growth * self.runtime.settings().databases.max_bytes
         try:
             return watch.before(address, url, self.store.blobs, max_bytes)
         except Exception as error:  # A fault here must not stop every step.
@@ -153,13 +233,14 @@ class DatabaseRecords:
 
     def _after(self, ticket: Ticket, start: Before) -> After:
         address = start.address
-        found = After([watch.unrecorded(address, without_url(address))])
+        found = After([watch.unrecorded(address, without_url(address))], unread=True)
         for url in self._candidates(address, self.runtime.environments.known(ticket.order.env)):
             try:
                 found = watch.after(start, url, self.store.blobs)
             except Exception as error:
-                return After([watch.unrecorded(address, report(error, {"PASSWORD": url}))])
-            if all(each.reversible for each in found.findings):
+                why = report(error, {"PASSWORD": url})
+                return After([watch.unrecorded(address, why)], unread=True)
+            if found.copies != (None, None) or not found.findings:
                 break
         return found
 
@@ -176,8 +257,12 @@ class DatabaseRecords:
         return [each.model_copy(update={"notes": (*each.notes, _LISTED_ONCE)}) for each in found]
 
     def _overlaps(self, ticket: Ticket, address: Address) -> bool:
-        """Whether a step or a rollback that could reach the database ran meanwhile."""
-        others = self.store.tickets.running_since(ticket.before["looked"])
+        """Whether a step or a rollback that could reach the database ran meanwhile.
+
+        A command that was in the background already is judged by what the server shows of it.
+        """
+        looked = ticket.before["looked"]
+        others = [e for e in self.store.tickets.running_since(looked) if not is_behind(e, looked)]
         with suppress(Damaged):
             return any(self._reaches(each, address) for each in others if each.id != ticket.id)
         return True

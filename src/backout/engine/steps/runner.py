@@ -132,6 +132,12 @@ class StepRunner:
                 closing.append(asyncio.shield(work))
         await asyncio.gather(*closing)
 
+    async def compare_late(self, task: str, env: Mapping[str, str]) -> None:
+        """Afterwards history has what became of the task's uncompared databases."""
+        if self.store.changes.uncompared(task):
+            await asyncio.to_thread(self.capture.compare_late, task, env)
+        await self.calls.settling.deliver()
+
     def holds_up_a_rollback(self, ticket: Ticket) -> bool:
         """A background command does not, or a running server would rule out every undo."""
         active = self.active.get(ticket.id)

@@ -21,8 +21,10 @@ from backout.engine.runtime import Runtime, report
 from backout.model.change import UNCHANGED, Finding, Target
 from backout.model.entries import Recorded
 from backout.model.errors import BackoutError
+from backout.planning.items import position
 from backout.store.calls import UNREAD, OpenCall, Unread
 from backout.store.changes import LISTED_IN_HISTORY
+from backout.store.store import Store
 from backout.store.tickets import Ticket
 
 _AGAIN = (
@@ -78,7 +80,7 @@ class Settling:
     ) -> None:
         assert ticket.start is not None
         task, step, changes = ticket.order.task, ticket.start.step, self.store.changes
-        found = [_noted(each, _LATE) if late and each.reversible else each for each in found]
+        found = [noted(each, _LATE) if late and each.reversible else each for each in found]
         with self.store.database.transaction():
             added = changes.add(task, step, found, env, doubtful=late or ticket.order.unattributed)
             entry = Recorded(
@@ -144,29 +146,40 @@ class Settling:
         return list(recorder_for(call.tool).settle(intent, outcome, context))
 
     def _replace(self, unread: Unread, found: list[Finding], env: Mapping[str, str]) -> None:
-        task, step, summary = unread.task, unread.step, unread.call.intent["summary"]
-        nothing = manual(summary, "it changed nothing").model_copy(update={"kind": UNCHANGED})
-        first, *rest = [_noted(each, self._doubt(unread, each)) for each in found] or [nothing]
-        changes, item = self.store.changes, f"{step}.{unread.number}"
-        with self.store.database.transaction():
-            added = changes.add(
-                task, step, [first], env, at=unread.number, doubtful=True, settles=item
-            )
-            added += changes.add(task, step, rest, env, doubtful=True, settles=item)
-            entry = Recorded(
-                step=step,
-                call=unread.call.id,
-                summary=summary,
-                settled=True,
-                changes=tuple(added[:LISTED_IN_HISTORY]),
-                count=changes.count(task, step),
-            )
-            self.store.calls.post(task, entry)
+        call, item = unread.call, f"{unread.step}.{unread.number}"
+        found = [noted(each, self._doubt(unread, each)) for each in found]
+        take_place_of(self.store, unread.task, item, found, call.id, call.intent["summary"], env)
 
     def _doubt(self, unread: Unread, finding: Finding) -> str:
         if later := self.store.calls.changed_after(unread, finding.id):
             return f"it was read only after {later} had changed the same thing, and includes that"
         return _LATE
+
+
+def take_place_of(
+    store: Store,
+    task: str,
+    item: str,
+    found: Sequence[Finding],
+    call: str,
+    summary: str,
+    env: Mapping[str, str] | None = None,
+) -> None:
+    """Put the real changes, which are doubtful, where a placeholder stood."""
+    nothing = manual(summary, "it changed nothing").model_copy(update={"kind": UNCHANGED})
+    (first, *rest), (step, number) = found or [nothing], position(item)
+    with store.database.transaction():
+        added = store.changes.add(task, step, [first], env, at=number, doubtful=True, settles=item)
+        added += store.changes.add(task, step, rest, env, doubtful=True, settles=item)
+        entry = Recorded(
+            step=step,
+            call=call,
+            summary=summary,
+            settled=True,
+            changes=tuple(added[:LISTED_IN_HISTORY]),
+            count=store.changes.count(task, step),
+        )
+        store.calls.post(task, entry)
 
 
 def _pinned(call: OpenCall) -> Target | None:
@@ -177,5 +190,5 @@ def _pinned(call: OpenCall) -> Target | None:
         return None
 
 
-def _noted(finding: Finding, note: str) -> Finding:
+def noted(finding: Finding, note: str) -> Finding:
     return finding.model_copy(update={"notes": (*finding.notes, note)})
