@@ -14,6 +14,7 @@ from backout.model.text import listed
 from backout.store.blobs import Blobs
 
 _MEMORY_BYTES = 8 << 20
+_STRIDE = 2048
 Chunks = Mapping[int, Chunk]
 _Lines = tuple[Iterable[bytes], Iterable[bytes]]
 _Side = tuple[rows.Table, Chunks | None]
@@ -123,11 +124,26 @@ def _changed(these: Chunks, others: Chunks) -> Iterator[tuple[Chunk | None, Chun
 def _surpluses(old: Chunks, new: Chunks, blobs: Blobs) -> Iterator[_Lines]:
     """For each changed chunk, its lines on each side, less those on both if memory allows."""
     for was, now in _changed(old, new):
-        gone, come = (_lines([each] if each else [], blobs) for each in (was, now))
         if was and now and max(was.size, now.size) < _MEMORY_BYTES:
-            yield _cancelled(list(gone), list(come))
+            texts = (b"".join(map(blobs.get, each.pieces)) for each in (was, now))
+            yield _cancelled(*(text.split(b"\n")[:-1] for text in _middles(*texts)))
         else:
-            yield gone, come
+            yield _lines([was] if was else [], blobs), _lines([now] if now else [], blobs)
+
+
+def _middles(old: bytes, new: bytes) -> tuple[bytes, bytes]:
+    """Without most of the lines that both start with, and that both end with."""
+    start, cut, most = 0, 0, min(len(old), len(new))
+    while start < most and old[start : start + _STRIDE] == new[start : start + _STRIDE]:
+        start += _STRIDE
+    start = old.rfind(b"\n", 0, start) + 1
+    while (more := cut + _STRIDE) <= most - start:
+        if old[-more : len(old) - cut] != new[-more : len(new) - cut]:
+            break
+        cut = more
+    # The line that the shared end begins in stays whole.
+    cut = len(old) - old.index(b"\n", len(old) - cut) - 1 if cut else 0
+    return old[start : len(old) - cut], new[start : len(new) - cut]
 
 
 def _cancelled(olds: list[bytes], news: list[bytes]) -> _Lines:

@@ -1,7 +1,7 @@
 """A copy of a database in the home, brought up to date by reading only what changed."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from functools import lru_cache
 
@@ -9,7 +9,7 @@ from pydantic import Field
 
 from backout.compensations.postgres import catalog, fingerprints, row_shapes
 from backout.compensations.postgres.catalog import Catalog
-from backout.compensations.postgres.fingerprints import COPY_SECONDS, Relation
+from backout.compensations.postgres.fingerprints import COPY_SECONDS, Mark, Relation
 from backout.compensations.postgres.link import Link, Locked, ServerError
 from backout.model.base import Payload
 from backout.model.errors import BackoutError
@@ -139,31 +139,17 @@ class Copier:
         sizes = fingerprints.sizes(link, (each.oid for each in copied))
         if (total := sum(size for _, size in sizes.values())) > self.max_bytes:
             raise TooLarge(f"Its tables hold {size_in_words(total)}, {self._over}")
-        stamp = catalog.stamp(link)
-        if base and base.stamp == stamp:
-            ref, fills, schema = base.catalog, base.fills, None
-        else:
-            ref, schema = self._schema()
-            fills = row_shapes.read_fills(link, schema)
-        found = fingerprints.of_chunks(link, [(each, sizes[each.oid][0]) for each in copied])
-        queries: dict[int, str] = {}
-        self._text, tables = 0, {}
-        for each in copied:
-            layout = f"{each.layout} {ref[7:] if each.by_catalog else ''}"
-            earlier = base.tables.get(each.oid) if base else None
-            known = earlier.chunks if earlier and earlier.layout == layout else {}
-            chunks = {}
-            for number, fingerprint in sorted(found[each.oid].items()):
-                chunk = known.get(number)
-                if not chunk or chunk.fingerprint != fingerprint:
-                    queries = queries or _queries(schema or read_catalog(self.blobs, ref))
-                    query = f"{queries[each.oid]} WHERE {fingerprints.in_chunk(number)}"
-                    chunk = self._store(query, fingerprint)
-                else:
-                    self._count(chunk.size)
-                chunks[number] = chunk
-            name = row_shapes.name_of(each.schema, each.name)
-            tables[each.oid] = TableCopy(name=name, layout=layout, chunks=chunks)
+        pages = [(each, sizes[each.oid][0]) for each in copied]
+        with fingerprints.of_chunks(link, pages) as marks:
+            stamp = catalog.stamp(link)
+            if base and base.stamp == stamp:
+                ref, fills, schema = base.catalog, base.fills, None
+            else:
+                ref, schema = self._schema()
+                fills = row_shapes.read_fills(link, schema)
+            positions = read_positions(link)
+            left_out = dict(_left_out(link, [each for each in relations if each.left_out]))
+            tables = self._tables(copied, marks, base, ref, schema)
         return Copy(
             oid=self.oid,
             era=self.era,
@@ -171,10 +157,42 @@ class Copier:
             stamp=stamp,
             catalog=ref,
             fills=fills,
-            positions=read_positions(link),
+            positions=positions,
             tables=tables,
-            left_out=dict(_left_out(link, [each for each in relations if each.left_out])),
+            left_out=left_out,
         )
+
+    def _tables(
+        self,
+        copied: list[Relation],
+        marks: Iterable[Mark],
+        base: Copy | None,
+        ref: str,
+        schema: Catalog | None,
+    ) -> dict[int, TableCopy]:
+        layouts = {e.oid: f"{e.layout} {ref[7:] if e.by_catalog else ''}" for e in copied}
+        earlier = base.tables.items() if base else ()
+        known = {oid: each.chunks for oid, each in earlier if each.layout == layouts.get(oid)}
+        chunks: dict[int, dict[int, Chunk]] = {oid: {} for oid in layouts}
+        queries: dict[int, str] = {}
+        self._text = 0
+        for oid, number, fingerprint in marks:
+            chunk = known.get(oid, {}).get(number)
+            if not chunk or chunk.fingerprint != fingerprint:
+                queries = queries or _queries(schema or read_catalog(self.blobs, ref))
+                query = f"{queries[oid]} WHERE {fingerprints.in_chunk(number)}"
+                chunk = self._store(query, fingerprint)
+            else:
+                self._count(chunk.size)
+            chunks[oid][number] = chunk
+        return {
+            each.oid: TableCopy(
+                name=row_shapes.name_of(each.schema, each.name),
+                layout=layouts[each.oid],
+                chunks=dict(sorted(chunks[each.oid].items())),
+            )
+            for each in copied
+        }
 
     def _schema(self) -> tuple[str, Catalog]:
         schema = catalog.read(self.link)

@@ -6,22 +6,23 @@ and the `xmin`s in a range of pages differ exactly when its rows do. Freezing ke
 That holds while the table keeps its file and its columns, which is what `Relation.layout` says.
 """
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, suppress
-from typing import Any, NamedTuple
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import NamedTuple, TypeVar
 
 from backout.compensations.postgres.link import Link, connect, identifier, literal
 from backout.model.errors import BackoutError
+
+T = TypeVar("T")
 
 CHUNK_PAGES = 32
 _SETTINGS = {"enable_seqscan": "off", "max_parallel_workers_per_gather": "0"}
 """Otherwise the planner may read a whole table for each of its chunks."""
 _SHARED_PAGES = 4096
-"""From here on, a second connection takes half of the chunks."""
+"""From here on, a second connection shares the work."""
 _CHUNKS_IN_A_PART = 64
-_PARTS_AT_ONCE = 100
 COPY_SECONDS = 120.0
 _LARGE_OBJECT_BYTES = 32_000_000
 
@@ -69,6 +70,12 @@ class Relation(NamedTuple):
         return "ONLY " + identifier(self.schema, self.name)
 
 
+class Mark(NamedTuple):
+    table: int
+    chunk: int
+    fingerprint: str
+
+
 def reading(link: Link) -> AbstractContextManager[None]:
     """The transaction that the functions here run in."""
     return link.transaction(
@@ -107,49 +114,84 @@ def in_chunk(number: int | str) -> str:
     return f"ctid >= {start} AND ctid < {end}"
 
 
-def of_chunks(link: Link, pages: Sequence[tuple[Relation, int]]) -> dict[int, dict[int, str]]:
-    """By table, the fingerprint of each chunk that has rows."""
+@contextmanager
+def of_chunks(link: Link, pages: Sequence[tuple[Relation, int]]) -> Iterator[Iterator[Mark]]:
+    """The fingerprint of each chunk that has rows, in any order.
+
+    In a large database a second connection starts on them at once, in the same snapshot. It goes
+    on while the caller uses `link` for other things, which it may do between any two of them.
+    """
+    waiting, done = deque(_queries(link, pages)), deque[Mark]()
+    with ThreadPoolExecutor(1) as pool:
+        other = None
+        if sum(count for _, count in pages) >= _SHARED_PAGES:
+            snapshot = link.value("SELECT pg_export_snapshot()")
+            other = pool.submit(_run_beside, link, snapshot, waiting, done)
+
+        def marks() -> Iterator[Mark]:
+            for query in _taken(waiting):
+                yield from _run(link, query)
+                yield from _taken(done)
+            if other:
+                other.result()
+            yield from done
+            for query in waiting:
+                yield from _run(link, query)
+
+        try:
+            yield marks()
+        finally:
+            waiting.clear()
+
+
+def _queries(link: Link, pages: Sequence[tuple[Relation, int]]) -> Iterator[str]:
+    """Each reads about as many chunks. Small tables share one."""
     mark = "sum(hashxidextended(xmin, 0))"
     if link.version < 18:
         mark = "hash_array_extended(array_agg(xmin), 0)"
-    parts = []
+    parts, chunks = [], 0
     for table, count in pages:
-        last = (count - 1) // CHUNK_PAGES
-        if last == 0:
-            parts.append(f"SELECT {table.oid}::oid, 0, {mark}::text FROM {table.sql}")
-        for first in range(0, last + 1, _CHUNKS_IN_A_PART) if last else ():
-            numbers = f"generate_series({first}, {min(first + _CHUNKS_IN_A_PART - 1, last)})"
-            parts.append(
-                f"SELECT {table.oid}::oid, n, mark::text FROM {numbers} n,"
-                f" LATERAL (SELECT {mark} FROM {table.sql} WHERE {in_chunk('n')}) chunk(mark)"
-            )
-    if sum(count for _, count in pages) < _SHARED_PAGES:
-        marks = _run(link, parts)
-    else:
-        snapshot = link.value("SELECT pg_export_snapshot()")
-        with ThreadPoolExecutor(1) as pool:
-            other = pool.submit(_run_beside, link, snapshot, parts[1::2])
-            marks = _run(link, parts[::2]) + (other.result() or _run(link, parts[1::2]))
-    found: dict[int, dict[int, str]] = defaultdict(dict)
-    for oid, number, fingerprint in marks:
-        if fingerprint:
-            found[oid][number] = fingerprint
-    return found
+        total = -(-count // CHUNK_PAGES)
+        for first in range(0, total, _CHUNKS_IN_A_PART):
+            end = min(first + _CHUNKS_IN_A_PART, total)
+            if total == 1:
+                parts.append(f"SELECT {table.oid}::oid, 0, {mark}::text FROM {table.sql}")
+            else:
+                parts.append(
+                    f"SELECT {table.oid}::oid, n, mark::text"
+                    f" FROM generate_series({first}, {end - 1}) n,"
+                    f" LATERAL (SELECT {mark} FROM {table.sql} WHERE {in_chunk('n')}) chunk(mark)"
+                )
+            if (chunks := chunks + end - first) >= _CHUNKS_IN_A_PART:
+                yield " UNION ALL ".join(parts)
+                parts, chunks = [], 0
+    if parts:
+        yield " UNION ALL ".join(parts)
 
 
-def _run(link: Link, parts: Sequence[str]) -> list[Any]:
-    batches = (parts[at : at + _PARTS_AT_ONCE] for at in range(0, len(parts), _PARTS_AT_ONCE))
-    return [row for batch in batches for row in link.rows(" UNION ALL ".join(batch))]
+def _taken(shared: deque[T]) -> Iterator[T]:
+    """Until it is empty. Another thread may take from it too."""
+    with suppress(IndexError):
+        while True:
+            yield shared.popleft()
 
 
-def _run_beside(first: Link, snapshot: str, parts: Sequence[str]) -> list[Any] | None:
-    """None if it fails, as when the server has no connection to spare."""
+def _run(link: Link, query: str) -> list[Mark]:
+    return [Mark(*row) for row in link.rows(query) if row[2]]
+
+
+def _run_beside(first: Link, snapshot: str, waiting: deque[str], done: deque[Mark]) -> None:
+    """What it fails at goes on waiting, as when the server has no connection to spare."""
     with suppress(BackoutError), connect(first.url) as link:
         first.companions += 1
         with reading(link):
             link.execute(f"SET TRANSACTION SNAPSHOT {literal(snapshot)}")
-            return _run(link, parts)
-    return None
+            for query in _taken(waiting):
+                try:
+                    done.extend(_run(link, query))
+                except BackoutError:
+                    waiting.append(query)
+                    raise
 
 
 def of_left_out(link: Link, oids: Iterable[int]) -> dict[int, str]:
