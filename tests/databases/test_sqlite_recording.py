@@ -16,7 +16,9 @@ from backout.compensations.files.record import FileRecord
 from backout.compensations.shared.rows import pairs
 from backout.compensations.sqlite import live, watch
 from backout.compensations.sqlite.record import KIND, DatabaseRecord
+from backout.model.errors import StoreError
 from backout.model.settings import DatabaseSettings, FileSettings
+from backout.store import blobs
 from backout.store.gc_roots import Surveyor
 from backout.store.store import Store
 
@@ -253,6 +255,39 @@ def test_a_small_write_stores_little_and_gc_knows_the_parts(space):
     space.store.changes.add("task", 1, [change])
     survey = Surveyor(space.blobs).survey()
     assert survey.tasks["task"].copies.keys() == survey.sizes.keys()
+
+
+@pytest.mark.parametrize("harm", ["UPDATE blobs SET body = x'00'", "DELETE FROM blobs"])
+def test_only_parts_that_are_lacking_are_stored_again(space, monkeypatch, harm):
+    def store():
+        with space.path.open("rb") as stream:
+            return space.blobs.put_stream(stream)
+
+    space.sql(BIG)
+    ref, whole = store(), space.path.read_bytes()
+    part = whole[1 << 17 : 2 << 17]
+    space.store.database.execute(f"{harm} WHERE ref = ?", blobs.reference([part]))
+    with pytest.raises(StoreError):
+        list(space.blobs.side_by_side(ref, ref))
+    compressed, real = [], blobs._compressed
+    monkeypatch.setattr(blobs, "_compressed", lambda each: compressed.append(each) or real(each))
+    assert store() == ref and compressed == [part]
+    assert space.blobs.get(ref) == whole
+
+
+@pytest.mark.parametrize("size", [512, 65536])
+def test_a_write_to_only_an_overflow_page_is_found_beside_one_to_a_leaf(space, size):
+    def write():
+        with closing(sqlite3.connect(space.path)) as database, database:
+            with database.blobopen("t", "a", 7) as value:
+                value[-1] = 1
+            database.execute("DELETE FROM t WHERE id = 2900")
+
+    long = bytes(200_000)
+    space.sql(f"PRAGMA page_size = {size}; {BIG} UPDATE t SET a = zeroblob(200000) WHERE id = 7")
+    space.sql("UPDATE t SET a = 0 WHERE id = 2900")
+    (change,) = space.step(write)
+    assert space.rows(change) == {"t": [((2900, 0), None), ((7, long), (7, long[1:] + b"\1"))]}
 
 
 def test_the_limit_is_that_of_databases_and_is_said(space):

@@ -11,8 +11,9 @@ import tempfile
 import time
 import weakref
 import zlib
-from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
@@ -28,6 +29,7 @@ _OF_PAGES = (DATABASE_HEADER, b"\x37\x7f\x06\x82", b"\x37\x7f\x06\x83")
 """How a SQLite database and its log start. A write changes few pages of one, so a larger one than
 `CHUNK` is stored in parts, which its versions share. Its own row then lists their references."""
 _PART, _PARTS_AT_ONCE = 1 << 17, 64
+_MOST_CHECKSUMS = 1 << 15
 ADOPTED = "adopted:"
 """Starts the key of the note that marks an adopted file. Its hash follows."""
 _USUAL = 1 << 16
@@ -39,6 +41,7 @@ _INSERT = (
 """Storing a copy again mends a damaged one."""
 _ISAL_ERROR = cast(type[Exception], isal_zlib.error)
 _Row = tuple[str, int, bytes]
+_Reader = Callable[[str], bytes]
 
 
 def reference(chunks: Iterable[bytes]) -> str:
@@ -65,6 +68,8 @@ class Blobs:
         """The same for a `PendingBlobs`, whose copies need sparing only for as long as it lives."""
         self.pending: dict[int, float] = {}
         """When each `PendingBlobs` that still lives was made."""
+        self._checksums: dict[str, int] = {}
+        """Of the parts that this process has compressed. They tell that a row is still whole."""
 
     def put(self, content: bytes) -> str:
         if len(content) > CHUNK:
@@ -111,15 +116,13 @@ class Blobs:
 
     def stream(self, ref: str) -> Iterator[bytes]:
         """The content. If it is damaged this raises at the end, so use none of it until then."""
-        digest = hashlib.sha256()
-        try:
-            for chunk in self._stored(ref):
-                digest.update(chunk)
-                yield chunk
-        except (zlib.error, _ISAL_ERROR, OSError, TypeError) as error:
-            raise _lost(ref, f"cannot be read ({error})") from None
-        if f"sha256:{digest.hexdigest()}" != ref:
-            raise _lost(ref, "is damaged")
+        return _checked(ref, self._stored(ref))
+
+    def side_by_side(self, *refs: str) -> Iterator[tuple[bytes, ...]]:
+        """`stream` for several versions of a file at once. Parts that they share are read once."""
+        part = lru_cache(len(refs))(lambda ref: b"".join(self._stored(ref)))
+        streams = (_checked(ref, self._stored(ref, part)) for ref in refs)
+        return zip_longest(*streams, fillvalue=b"")
 
     def verify(self, ref: str) -> None:
         """Raise unless the copy is whole."""
@@ -163,13 +166,13 @@ class Blobs:
         self.touched[row[0]] = time.monotonic()
         self.database.execute(_INSERT, *row)
 
-    def _stored(self, ref: str) -> Iterator[bytes]:
+    def _stored(self, ref: str, part: _Reader | None = None) -> Iterator[bytes]:
         row = self.database.row("SELECT body, size FROM blobs WHERE ref = ?", ref)
         if row is None:
             raise _lost(ref, "is missing")
         if row[0] is not None and row[1] > CHUNK:
-            for part in parts_in(row[0]):
-                yield from self._stored(part)
+            for each in parts_in(row[0]):
+                yield from [part(each)] if part else self._stored(each)
             return
         if row[0] is not None:
             yield isal_zlib.decompress(row[0])
@@ -178,12 +181,6 @@ class Blobs:
             yield from chunks_of(stream)
 
     def _put_parts(self, head: bytes, stream: BinaryIO) -> str:
-        def write(rows: list[_Row]) -> None:
-            with self.database.transaction(sync=False):
-                self.touched.update((row[0], time.monotonic()) for row in rows)
-                # A copy that is a file already stays one.
-                self.database.execute_many(f"{_INSERT} AND body IS NOT NULL", rows)
-
         head += stream.read(-len(head) % _PART)
         first = (head[at : at + _PART] for at in range(0, len(head), _PART))
         parts = chain(first, iter(lambda: stream.read(_PART), b""))
@@ -192,11 +189,37 @@ class Blobs:
             for part in batch:
                 digest.update(part)
                 size += len(part)
-            write(rows := list(map(_row, batch)))
-            names += (row[0] for row in rows)
+            names += (refs := [reference([part]) for part in batch])
+            self._write_parts(dict(zip(refs, batch, strict=True)))
         ref = f"sha256:{digest.hexdigest()}"
-        write([(ref, size, zlib.compress(" ".join(names).encode()))])
+        self._write([(ref, size, zlib.compress(" ".join(names).encode()))])
         return ref
+
+    def _write_parts(self, parts: dict[str, bytes]) -> None:
+        """Those that are missing or damaged."""
+        # In a transaction, so that gc cannot remove a part between the look and the touch.
+        with self.database.transaction(sync=False):
+            self.touched.update(dict.fromkeys(parts, time.monotonic()))
+            lacking = [ref for ref in parts if not self._is_as_written(ref)]
+        rows = [(ref, len(parts[ref]), _compressed(parts[ref])) for ref in lacking]
+        if len(self._checksums) > _MOST_CHECKSUMS:
+            self._checksums.clear()
+        self._checksums.update((ref, isal_zlib.crc32(body)) for ref, _, body in rows)
+        self._write(rows)
+
+    def _is_as_written(self, ref: str) -> bool:
+        if (known := self._checksums.get(ref)) is None:
+            return False
+        row = self.database.row(
+            "SELECT body FROM blobs WHERE ref = ? AND typeof(body) = 'blob'", ref
+        )
+        return bool(row) and isal_zlib.crc32(row[0]) == known
+
+    def _write(self, rows: list[_Row]) -> None:
+        with self.database.transaction(sync=False):
+            self.touched.update((row[0], time.monotonic()) for row in rows)
+            # A copy that is a file already stays one.
+            self.database.execute_many(f"{_INSERT} AND body IS NOT NULL", rows)
 
     def _put_file(self, chunks: Iterable[bytes]) -> str:
         digest = hashlib.sha256()
@@ -245,9 +268,9 @@ class PendingBlobs(Blobs):
     def _insert(self, row: _Row) -> None:
         self._rows[row[0]] = row
 
-    def _stored(self, ref: str) -> Iterator[bytes]:
+    def _stored(self, ref: str, part: _Reader | None = None) -> Iterator[bytes]:
         held = self._rows.get(ref)
-        return iter([zlib.decompress(held[2])]) if held else super()._stored(ref)
+        return iter([zlib.decompress(held[2])]) if held else super()._stored(ref, part)
 
 
 def parts_in(body: bytes) -> list[str]:
@@ -256,8 +279,24 @@ def parts_in(body: bytes) -> list[str]:
 
 
 def _row(content: bytes) -> _Row:
+    return reference([content]), len(content), _compressed(content)
+
+
+def _compressed(content: bytes) -> bytes:
     # The format is zlib's, made in a third of the time.
-    return reference([content]), len(content), isal_zlib.compress(content, 1)
+    return isal_zlib.compress(content, 1)
+
+
+def _checked(ref: str, chunks: Iterable[bytes]) -> Iterator[bytes]:
+    digest = hashlib.sha256()
+    try:
+        for chunk in chunks:
+            digest.update(chunk)
+            yield chunk
+    except (zlib.error, _ISAL_ERROR, OSError, TypeError) as error:
+        raise _lost(ref, f"cannot be read ({error})") from None
+    if f"sha256:{digest.hexdigest()}" != ref:
+        raise _lost(ref, "is damaged")
 
 
 def sync_folder(folder: str | Path) -> None:

@@ -4,8 +4,8 @@ import os
 import re
 import sqlite3
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from backout.compensations.files.database_files import LOGS as LOGS
@@ -149,13 +149,24 @@ def is_whole(files: Files) -> bool:
 @contextmanager
 def restored(files: Files, blobs: Blobs) -> Iterator[Path]:
     """A private database made of the copies."""
-    with tempfile.TemporaryDirectory(dir=blobs.temporary) as folder:
-        path = Path(folder, "copy")
-        for end in WITH_ROWS:
-            if entry := files.get(end):
-                with open(f"{path}{end}", "wb") as copy:
-                    copy.writelines(blobs.stream(entry.content))
+    with all_restored([files], blobs) as (path,):
         yield path
+
+
+@contextmanager
+def all_restored(states: Sequence[Files], blobs: Blobs) -> Iterator[list[Path]]:
+    """`restored` for several states of one database, which is faster than one by one."""
+    with tempfile.TemporaryDirectory(dir=blobs.temporary) as folder:
+        paths = [Path(folder, f"copy{number}") for number in range(len(states))]
+        for end in WITH_ROWS:
+            both = zip(paths, states, strict=True)
+            refs = {f"{path}{end}": e.content for path, files in both if (e := files.get(end))}
+            with ExitStack() as stack:
+                copies = [stack.enter_context(open(name, "wb")) for name in refs]
+                for chunks in blobs.side_by_side(*refs.values()):
+                    for copy, chunk in zip(copies, chunks, strict=True):
+                        copy.write(chunk)
+        yield paths
 
 
 def _closed(files: Files, blobs: Blobs) -> str | None:

@@ -8,7 +8,7 @@ from itertools import chain
 
 import apsw
 
-from backout.compensations.files.databases import Files, is_whole, restored
+from backout.compensations.files.databases import Files, all_restored, is_whole
 from backout.compensations.shared.rows import Column, Table, TableChange, difference, needs_all_rows
 from backout.compensations.sqlite import reading
 from backout.compensations.sqlite.leaves import Leaves
@@ -27,11 +27,7 @@ _MOST_COLUMNS = 500
 
 @contextmanager
 def comparison(before: Files, after: Files, blobs: Blobs) -> Iterator["Comparison"]:
-    with (
-        restored(before, blobs) as old,
-        restored(after, blobs) as new,
-        reading.private(old) as connection,
-    ):
+    with all_restored([before, after], blobs) as (old, new), reading.private(old) as connection:
         connection.execute(f"ATTACH ? AS {_NEW}", (str(new),))
         connection.execute("PRAGMA wal_checkpoint; BEGIN").fetchall()
         yield Comparison(connection)
