@@ -88,9 +88,11 @@ def size(link: Link) -> int:
 
 
 class Copier:
-    def __init__(self, link: Link, blobs: Blobs, oid: int, era: str, max_bytes: int) -> None:
+    def __init__(
+        self, link: Link, blobs: Blobs, oid: int, era: str, max_bytes: int, backwards: bool = False
+    ) -> None:
         self.link, self.blobs, self.max_bytes = link, blobs, max_bytes
-        self.oid, self.era = oid, era
+        self.oid, self.era, self.backwards = oid, era, backwards
         self._deadline = time.monotonic() + COPY_SECONDS
         self._text = 0
 
@@ -140,7 +142,7 @@ class Copier:
         if (total := sum(size for _, size in sizes.values())) > self.max_bytes:
             raise TooLarge(f"Its tables hold {size_in_words(total)}, {self._over}")
         pages = [(each, sizes[each.oid][0]) for each in copied]
-        with fingerprints.of_chunks(link, pages) as marks:
+        with fingerprints.of_chunks(link, pages, self.backwards) as marks:
             stamp = catalog.stamp(link)
             if base and base.stamp == stamp:
                 ref, fills, schema = base.catalog, base.fills, None

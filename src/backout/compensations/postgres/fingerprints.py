@@ -115,13 +115,18 @@ def in_chunk(number: int | str) -> str:
 
 
 @contextmanager
-def of_chunks(link: Link, pages: Sequence[tuple[Relation, int]]) -> Iterator[Iterator[Mark]]:
+def of_chunks(
+    link: Link, pages: Sequence[tuple[Relation, int]], backwards: bool
+) -> Iterator[Iterator[Mark]]:
     """The fingerprint of each chunk that has rows, in any order.
 
     In a large database a second connection starts on them at once, in the same snapshot. It goes
     on while the caller uses `link` for other things, which it may do between any two of them.
+    The server still has the pages that were read last, so it pays to go `backwards` by turns.
     """
     waiting, done = deque(_queries(link, pages)), deque[Mark]()
+    if backwards:
+        waiting.reverse()
     with ThreadPoolExecutor(1) as pool:
         other = None
         if sum(count for _, count in pages) >= _SHARED_PAGES:

@@ -112,6 +112,8 @@ class _Latest(Payload):
     """Backout itself has written since."""
     gave_up: tuple[float, int, str] | None = None
     """When, under which limit, and why."""
+    backwards: bool = False
+    """The direction in which the tables are read next."""
 
 
 def before(address: Address, url: str, blobs: Blobs, max_bytes: int) -> Before:
@@ -322,7 +324,8 @@ class _Look:
         base = None
         with suppress(StoreError):
             base = self.load(held)
-        copier = Copier(link, self.blobs, glance.oid, glance.era, self.max_bytes)
+        backwards = self.latest.backwards
+        copier = Copier(link, self.blobs, glance.oid, glance.era, self.max_bytes, backwards)
         try:
             copy, snapshot = copier.update(base, lock_seconds)
         except TooLarge as error:
@@ -339,4 +342,5 @@ class _Look:
             glance=glance.model_copy(update={"snapshot": snapshot, "activity": activity}),
             left_out=tuple(map(str, copy.left_out.values())),
             just_before=self.latest.just_before,
+            backwards=not backwards,
         )
