@@ -5,8 +5,11 @@ import re
 import sqlite3
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
+from itertools import islice
 from pathlib import Path
+from typing import BinaryIO
 
 from backout.compensations.files.database_files import LOGS as LOGS
 from backout.compensations.files.database_files import WITH_ROWS, has_header, has_pages
@@ -21,6 +24,7 @@ SIDECARS = (*LOGS, "-shm")
 Files = Mapping[str, Entry | None]
 """A database's files by the ends of their names, its own being empty."""
 _READ_AT_MOST = 100_000_000
+_CHUNKS_AT_ONCE = 8
 _OF_A_TOOL = re.compile(r"/\.(coverage|testmondata|[^/]*cache|(hypothesis|nx|vs|idea|vscode)/)")
 """A tool's cache, which is not worth reading by rows."""
 
@@ -163,10 +167,23 @@ def all_restored(states: Sequence[Files], blobs: Blobs) -> Iterator[list[Path]]:
             refs = {f"{path}{end}": e.content for path, files in both if (e := files.get(end))}
             with ExitStack() as stack:
                 copies = [stack.enter_context(open(name, "wb")) for name in refs]
-                for chunks in blobs.side_by_side(*refs.values()):
-                    for copy, chunk in zip(copies, chunks, strict=True):
-                        copy.write(chunk)
+                _write_behind(copies, blobs.side_by_side(*refs.values()))
         yield paths
+
+
+def _write_behind(copies: Sequence[BinaryIO], chunks: Iterator[tuple[bytes, ...]]) -> None:
+    """Another thread writes each batch while this one unpacks the next."""
+
+    def write(batch: list[tuple[bytes, ...]]) -> None:
+        for copy, own in zip(copies, zip(*batch, strict=True), strict=True):
+            copy.writelines(own)
+
+    with ThreadPoolExecutor(1) as pool:
+        writing = None
+        while (batch := list(islice(chunks, _CHUNKS_AT_ONCE))) or writing:
+            if writing:
+                writing.result()
+            writing = pool.submit(write, batch) if batch else None
 
 
 def _closed(files: Files, blobs: Blobs) -> str | None:
