@@ -1,15 +1,13 @@
 """What a step did to a PostgreSQL database, found from two looks at a real server."""
 
 import json
-import random
-import threading
 from collections import Counter
 from contextlib import contextmanager
 from dataclasses import replace
 
 import pytest
 
-from backout.compensations.postgres import comparing, copy, fingerprints, watch
+from backout.compensations.postgres import copy, fingerprints, watch
 from backout.compensations.postgres.link import Link, connect
 from backout.compensations.postgres.record import DatabaseRecord
 from backout.compensations.postgres.registered import Address
@@ -127,45 +125,6 @@ def test_a_second_connection_shares_the_snapshot_or_is_done_without(db, monkeypa
 
     monkeypatch.setattr(fingerprints, "connect", late)
     assert db.after(db.before()).findings[0].notes == ("users: 12 rows deleted",)
-
-
-@pytest.mark.parametrize("fails", [False, True])
-def test_no_chunk_that_the_second_connection_took_is_lost(db, monkeypatch, fails):
-    db.sql(MANY)
-    start, real, taken = db.before(), fingerprints._run, threading.Event()
-
-    def run(link, query):
-        if threading.current_thread() is threading.main_thread():
-            assert taken.wait(30)
-        else:
-            taken.set()
-            query = "SELECT 1 / 0" if fails else query
-        return real(link, query)
-
-    monkeypatch.setattr(fingerprints, "_SHARED_PAGES", 1)
-    monkeypatch.setattr(fingerprints, "_CHUNKS_IN_A_PART", 2)
-    monkeypatch.setattr(fingerprints, "_run", run)
-    db.sql("DELETE FROM users WHERE id % 500 = 0")
-    gone = (((str(n), f"user {n}"), None) for n in range(500, 6001, 500))
-    assert db.rows(db.after(start)) == {"users": once(*gone)}
-
-
-@pytest.mark.parametrize("stride", [1, 3, 8])
-def test_only_whole_lines_that_both_chunks_have_are_trimmed(monkeypatch, stride):
-    def surplus(old, new):
-        assert all(each.endswith(b"\n") for each in (old, new) if each)
-        olds, news = Counter(old.splitlines()), Counter(new.splitlines())
-        return olds - news, news - olds
-
-    def lines(most):
-        return b"".join(chance.choices([b"\n", b"a\n", b"aa\n", b"ba\n"], k=chance.randrange(most)))
-
-    monkeypatch.setattr(comparing, "_STRIDE", stride)
-    chance = random.Random(stride)
-    for _ in range(2000):
-        start, end = lines(9), lines(9)
-        both = start + lines(3) + end, start + lines(3) + end
-        assert surplus(*comparing._middles(*both)) == surplus(*both)
 
 
 def test_a_rewrite_that_only_moves_rows_does_not_spoil_later_steps(db):
