@@ -256,14 +256,20 @@ def test_a_conflict_changes_nothing_and_a_redo_brings_back_what_force_destroyed(
 
 
 FIRM = {
-    "a dropped table": (T, "DELETE FROM t", "DROP TABLE t", "dropped or renamed"),
+    "a dropped table": (T, "DELETE FROM t", "DROP TABLE t", "table t was renamed or dropped"),
     "a table that refers to one that goes": (
         T,
         "CREATE TABLE p (id INTEGER PRIMARY KEY)",
         "CREATE TABLE c (p REFERENCES p)",
         "table c was made since",
     ),
-    "a column that is gone": (T, "ALTER TABLE t ADD c", "ALTER TABLE t DROP a", "lost a column"),
+    "a column that is gone": (T, "ALTER TABLE t ADD c", "ALTER TABLE t DROP a", "column t.a was"),
+    "a renamed column": (
+        T,
+        "DELETE FROM t",
+        "ALTER TABLE t RENAME a TO z",
+        "column t.a was renamed",
+    ),
     "a partial index": (
         f"{T} CREATE UNIQUE INDEX i ON t (a) WHERE b > 0",
         "DELETE FROM t",
@@ -331,6 +337,7 @@ def test_constraints_that_later_rows_break_are_left_off_until_those_are_mended(d
     notes = " ".join(UNDO.check(changes[0], db.context, force=False).notes)
     for statement in ('"a" SET NOT NULL', "ADD CHECK (b > 0)", 'ON "t"(c, b)', "INDEX i ON t (c)"):
         assert statement in notes
+    assert notes.count("3.53 or later: ALTER") == notes.count("3.53") == notes.count("ALTER T") == 2
     db.undo(changes)
     assert db.ask("SELECT * FROM t") == [(1, "x", 1, 1), (2, None, 0, 2), (3, None, 0, 2)]
     definition = "CREATE TABLE t (id INTEGER PRIMARY KEY, a TEXT, b INT, c NOT NULL)"

@@ -15,7 +15,8 @@ from backout.compensations.files.database_files import LOGS as LOGS
 from backout.compensations.files.database_files import WITH_ROWS, has_header, has_pages
 from backout.compensations.files.entry import COPIED, Differences, Entry, read_entry, same
 from backout.compensations.files.names import is_inside
-from backout.compensations.files.record import FileRecord
+from backout.compensations.files.record import FileRecord, records_of
+from backout.model.change import Finding
 from backout.model.errors import StoreError
 from backout.store.blobs import DATABASE_HEADER, Blobs, chunks_of, reference
 
@@ -109,6 +110,32 @@ def may_have_rows(record: FileRecord, blobs: Blobs) -> bool:
     with suppress(StoreError):
         return bool(record.sidecars) or _has_header(record.path, states, blobs)
     return False
+
+
+def goes_by_rows(record: FileRecord, state: Entry | None, blobs: Blobs) -> bool:
+    """Whether that state of the record's file is a database whose rows a later step may change."""
+    if not (state and is_copy(state) and has_pages(state.size)) or record.clean:
+        return False
+    if _OF_A_TOOL.search(record.path.removeprefix(record.root)):
+        return False
+    with suppress(StoreError):
+        return _has_header("", (state, None), blobs)
+    return False
+
+
+def will_hold(found: Files, rows: Sequence[Finding], wanted: Files, blobs: Blobs) -> bool:
+    """`hold_the_same`, once those changes of its rows have been undone in their order."""
+    for each in rows:
+        if not (records := records_of(each)):
+            return True  # It is checked again once they are undone.
+        earlier, later = sides(records[0].files)
+        if hold_the_same(found, later, blobs):
+            found = earlier
+    return hold_the_same(found, wanted, blobs)
+
+
+def has_content(files: Files) -> bool:
+    return bool(files.get("")) or any(_content(files.get(end)) for end in LOGS)
 
 
 def sides(files: Differences) -> tuple[Files, Files]:

@@ -44,10 +44,11 @@ class ReversalDraft:
         if not self.writes:
             return Reversal(nothing, done=True)
         seen = () if self.destroys_nothing else filter(None, map(_seen, self.writes))
+        harmless = self.destroys_nothing and not self._overruled
         return Reversal(
             summary=summary + ", keeping later changes" * self.merged + self._staged,
             notes=tuple(self.notes),
-            binds=fingerprint([self._overruled, *seen]),
+            binds="" if harmless else fingerprint([self._overruled, *seen]),
             redo=self.redo,
             data=self.writes,
             preview=self.preview,
@@ -137,7 +138,10 @@ class ReversalDraft:
         if wanted and wanted.type == "file":
             self.blobs.verify(wanted.content)
         self.make_parents(record)
+        rows = self.view.rows_undone(record.path)
         self.view.assume(record.path, wanted)
+        if found and wanted and found.content == wanted.content:
+            self.view.rows_undone(record.path).extend(rows)
         self.writes.append(Put(record.path, found, wanted, built=bool(record.built)))
 
     def make_parents(self, record: FileRecord) -> None:

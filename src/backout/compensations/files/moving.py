@@ -133,5 +133,9 @@ def _is_what_moved(move: MoveRecord, path: str, found: Entry | None, draft: Reve
         there = (draft.view.taken_by(path + n) or draft.view.look(path + n, 0) for n in names)
         return is_folder(moved) and all(there)
     if moved.type in COPIED and found.type in COPIED:
+        if databases.goes_by_rows(_at(move, path), moved, draft.blobs):
+            rows = draft.view.rows_undone(path)
+            if databases.will_hold({"": found}, rows, {"": moved}, draft.blobs):
+                return True
         return (moved.type, moved.content) == (found.type, found.content)
     return _is_itself(moved, found) or (moved.size, moved.mtime) == (found.size, found.mtime)

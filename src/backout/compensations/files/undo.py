@@ -4,32 +4,27 @@ import os
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
-from itertools import takewhile
 
 from backout.compensations.base import LiveUser, Reversal
 from backout.compensations.context import Context
 from backout.compensations.files import databases
 from backout.compensations.files.by_hand import by_hand
-from backout.compensations.files.database_files import has_pages
 from backout.compensations.files.databases import Files
 from backout.compensations.files.draft import ReversalDraft
-from backout.compensations.files.entry import in_words, is_folder, same
+from backout.compensations.files.entry import Entry, in_words, is_folder, same
 from backout.compensations.files.hunks import Edit, Indivisible, read_text
 from backout.compensations.files.names import in_version_control, is_real_folder, spelled
 from backout.compensations.files.open_files import OpenFiles
 from backout.compensations.files.record import (
     FOLLOWERS,
-    ROWS,
     FileRecord,
     FollowersRecord,
-    file_id,
-    records_of,
 )
 from backout.compensations.files.wanted import Overlap, content_diff
 from backout.compensations.files.writes import DiskCompensation
 from backout.model.change import Finding
 from backout.model.errors import Conflict, FirmConflict, LeftAlone
-from backout.store.blobs import Blobs
+from backout.model.text import listed
 
 
 class FileCompensation(DiskCompensation):
@@ -39,12 +34,16 @@ class FileCompensation(DiskCompensation):
         record, draft = FileRecord.of(change), ReversalDraft(context, force=force)
         _refuse_a_part(record, draft)
         draft.check_branch(record)
-        by_rows, old, new = _had_rows_changed(record, context), record.before, record.after
+        # An undo by rows brings back what a step left in a database, but not the same bytes.
+        by_rows = databases.goes_by_rows(record, record.after, context.blobs)
+        old, new = record.before, record.after
         is_rewritten = (old and old.content) != (new and new.content)
         if record.sidecars or _has_logs_now(record, draft) or (by_rows and is_rewritten):
-            _take_out_of_database(record, draft, _rows_going_first(change, context))
+            _take_out_of_database(record, draft)
+        elif by_rows:  # Only its mode or owner goes back, whatever its rows are by now.
+            draft.destroys_nothing = True
+            draft.take_out(_with_content(record, draft.look(record)))
         else:
-            draft.destroys_nothing = by_rows  # Only its mode or owner goes back.
             draft.take_out(record)
         draft.mind_the_index(record)
         if record.settled:
@@ -120,43 +119,32 @@ def _has_logs_now(record: FileRecord, draft: ReversalDraft) -> bool:
     return databases.is_database(real) or os.path.lexists(f"{real}-wal")
 
 
-def _had_rows_changed(record: FileRecord, context: Context) -> bool:
-    """An undo by rows brings back what a step left in a database, but not the same bytes."""
-    if not (record.after and has_pages(record.after.size)):
-        return False
-    return any(each.kind == ROWS for each in context.recorded(file_id(record.path)))
+def _with_content(record: FileRecord, found: Entry | None) -> FileRecord:
+    if not (found and found.type == "file" and record.before and record.after):
+        return record
+    states = (record.before, record.after)
+    old, new = (each._replace(content=found.content, size=found.size) for each in states)
+    return replace(record, before=old, after=new)
 
 
-def _rows_going_first(change: Finding, context: Context) -> list[Finding]:
-    """While a plan is made: the changes of rows that will be undone just before, newest first."""
-    chosen = [each.change for each in context.chosen(change.id)]
-    newer = chosen[: chosen.index(change)] if change in chosen else []
-    return list(takewhile(lambda each: each.kind == ROWS, reversed(newer)))[::-1]
-
-
-def _will_be(found: Files, wanted: Files, rows: list[Finding], blobs: Blobs) -> bool:
-    for each in rows:
-        if not (records := records_of(each)):
-            return True  # It is checked again once they are undone.
-        earlier, later = databases.sides(records[0].files)
-        if databases.hold_the_same(found, later, blobs):
-            found = earlier
-    return databases.hold_the_same(found, wanted, blobs)
-
-
-def _take_out_of_database(record: FileRecord, draft: ReversalDraft, rows: list[Finding]) -> None:
+def _take_out_of_database(record: FileRecord, draft: ReversalDraft) -> None:
     ends, blobs = (*databases.SIDECARS, ""), draft.blobs
     before, after = databases.sides(record.files)
     for end in reversed(ends):
         draft.refuse_if_open(record.path + end)
     found = {end: draft.look(record, end) for end in ends}
     main, old = found[""], record.before
+    if main and old and record.after and old.mode == record.after.mode:
+        old = old._replace(mode=main.mode)  # The step did not set it.
+    rows = draft.view.rows_undone(record.path)
     if databases.same_rows(found, before, blobs) and (main and main.mode) == (old and old.mode):
         return
-    if _will_be(found, after, rows, blobs):
+    if not (record.after or databases.has_content(found)) or databases.will_hold(
+        found, rows, after, blobs
+    ):
         draft.destroys_nothing = True
     else:
-        draft.overrule("changed since the step, and a database cannot be merged", main)
+        draft.overrule(_what_happened(record, found), main)
     if any(entry and entry.type != "file" for entry in found.values()):
         raise FirmConflict("No copy of what is there now can be kept. Move it away first.")
     if databases.is_torn(before, blobs):
@@ -173,6 +161,20 @@ def _take_out_of_database(record: FileRecord, draft: ReversalDraft, rows: list[F
     logs = {end: (found[end], before.get(end)) for end in databases.SIDECARS}
     redo = replace(draft.redone(record, main, old), sidecars=logs)
     draft.redo.append(redo.finding())
+
+
+def _what_happened(record: FileRecord, found: Files) -> str:
+    if found[""]:
+        how = "changed" if record.after else "made again"
+        return f"{how} since the step, and a database cannot be merged"
+    logs = [record.name + end for end in databases.LOGS if (log := found[end]) and log.size]
+    if record.after or not logs:
+        return "deleted since the step"
+    return (
+        f"{record.name} is gone, but a program has written to the leftover {listed(logs)} since "
+        "the step. Force brings back the rows from before the step, and discards what was "
+        "committed to that log since"
+    )
 
 
 def _diff(record: FileRecord, context: Context) -> str:

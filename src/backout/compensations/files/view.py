@@ -11,6 +11,7 @@ from backout.compensations.files.names import listing, spelled
 from backout.compensations.files.only_copies import losses_in
 from backout.compensations.files.open_files import OpenFiles
 from backout.compensations.files.write import is_disposable
+from backout.model.change import Finding
 from backout.model.errors import FirmConflict
 from backout.model.text import one_line
 from backout.store.blobs import Blobs
@@ -24,6 +25,8 @@ class _Node:
     children: dict[str, "_Node"] = field(default_factory=dict)
     alias: str | None = None
     """The other spelling under which the disk has this name."""
+    rows: list[Finding] = field(default_factory=list)
+    """The changes to its rows that will have been undone, newest first."""
 
     @property
     def is_gone(self) -> bool:
@@ -51,7 +54,7 @@ class PlannedDisk:
     def assume(self, path: str, entry: Entry | None) -> None:
         node = self._node(path)
         if not (is_folder(entry) and is_folder(self._entry(node, 0))):
-            node.real, node.children = None, {}
+            node.real, node.children, node.rows = None, {}, []
         node.assumed = (entry,)
 
     def assume_moved(self, source: str, destination: str) -> None:
@@ -60,6 +63,10 @@ class PlannedDisk:
             folder, name = os.path.split(path)
             self._folder(folder).children[name] = node
         moved.alias = None
+
+    def rows_undone(self, path: str) -> list[Finding]:
+        """Of the database that will be at the path. A plan adds to it."""
+        return self._node(path).rows
 
     def look(self, path: str, max_bytes: int) -> Entry | None:
         """It keeps a copy of what it reads, so that replacing that can be undone."""

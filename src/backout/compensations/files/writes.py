@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 from backout.compensations.base import Compensation, Reversal
 from backout.compensations.context import Context
-from backout.compensations.files import write
+from backout.compensations.files import lineage, write
+from backout.compensations.files.database_files import has_header, has_pages
 from backout.compensations.files.entry import Entry, differs, in_words, read_entry, same
 from backout.compensations.files.names import is_real_folder, spelled
 from backout.compensations.files.record import display
@@ -30,6 +31,8 @@ class Put:
             return
         _check_folder(self.path)
         write.put(self.path, self.wanted, self.found, blobs, self._check_unchanged, self.built)
+        if self.wanted and has_pages(self.wanted.size) and has_header(self.path):
+            lineage.succeed(lineage.identity_at(self.path), self.wanted, blobs)
 
     def _check_unchanged(self) -> None:
         if differs(read_entry(self.path, None, self.found.size if self.found else 0), self.found):

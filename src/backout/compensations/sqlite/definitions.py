@@ -7,6 +7,8 @@ from typing import NamedTuple
 from backout.compensations.sqlite.reading import WORD, folded, quoted, words
 
 _OF_THE_TABLE = ("constraint", "primary", "unique", "check", "foreign")
+_ALTERS = " with SQLite 3.53 or later"
+"""No earlier one can add a NOT NULL or a CHECK to a table."""
 
 
 class _Part(NamedTuple):
@@ -52,16 +54,16 @@ class Constraint(NamedTuple):
         name, column = quoted(table), quoted(self.column or "")
         if self.kind == "not":
             finish = f"ALTER TABLE {name} ALTER COLUMN {column} SET NOT NULL"
-            return left_off(f"NOT NULL on {table}.{self.column}", finish)
+            return left_off(f"NOT NULL on {table}.{self.column}", finish, _ALTERS)
         if self.kind == "check":
-            return left_off(f"a CHECK on {table}", f"ALTER TABLE {name} ADD {self.text}")
+            return left_off(f"a CHECK on {table}", f"ALTER TABLE {name} ADD {self.text}", _ALTERS)
         columns = self.bracket or column
         index = quoted("_".join([table, *re.findall(r"\w+", columns), "unique"]))
         return left_off(f"a UNIQUE on {table}", f"CREATE UNIQUE INDEX {index} ON {name}({columns})")
 
 
-def left_off(what: str, statement: str) -> str:
-    return f"{what} is left off, since later rows break it. Mend them, then run: {statement}"
+def left_off(what: str, statement: str, how: str = "") -> str:
+    return f"{what} is left off, since later rows break it. Mend them, then run{how}: {statement}"
 
 
 def column_names(sql: str) -> set[str]:

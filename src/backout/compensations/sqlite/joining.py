@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from backout.compensations.files.lineage import are_one, identity_of
 from backout.compensations.shared.rows import Table, TableChange, compose
 from backout.compensations.sqlite.record import DatabaseRecord, TablePair
 from backout.compensations.sqlite.schema import is_virtual
@@ -16,8 +17,8 @@ def joined(
     headers = {(each.user_version, each.application_id) for each in (left, found)}
     if set(left.objects) != set(found.objects) or len(headers) > 1:
         return None
-    files = older.files.get("", (None, None))[1], newer.files.get("", (None, None))[0]
-    if len({(each.inode, each.born) for each in files if each}) > 1:
+    one, other = older.files.get("", (None, None))[1], newer.files.get("", (None, None))[0]
+    if one and other and not are_one(identity_of(one), identity_of(other), blobs):
         return None
     firsts = {pair.after: pair for pair in older.pairs if pair.after is not None}
     pairs, changes = {pair.id: pair for pair in older.pairs}, {c.id: c for c in newer.tables}

@@ -16,6 +16,7 @@ Key = tuple[bool, str]
 Needed = Collection[tuple[str, str | None]]
 """As in `Merged.needed`."""
 HEADER = ("user_version", "application_id")
+PUT_BACK = "Put it back under that name, by hand or by undoing any step that did so, and try again"
 
 
 class Place(NamedTuple):
@@ -130,30 +131,41 @@ def _place(
         for side in (1, 2)
     )
     if old == new:
-        if with_rows and not (there and len(later) == len(pair.columns)):
-            what = "lost a column" if there else "was dropped or renamed"
-            raise FirmConflict(f"table {pair.after} {what} since; undo that first")
+        if with_rows:
+            _require(pair, there, later)
         return there and Place(there, there, later)
     if there == new:
         return Place(there, old, later)
     if there == old:
         return Place(there, there, earlier)
     if there is None:
-        raise FirmConflict(f"table {pair.after} was dropped or renamed since; undo that first")
+        raise _gone(f"table {pair.after}")
     added = {own: later[own] for own, name, _ in pair.columns if name is None and own in later}
     if old and definitions.is_relaxed(
         there.sql, definitions.with_columns(old.sql, there.sql, [*map(folded, added.values())])
     ):
         return Place(there, old, earlier | added)  # An earlier undo took it this far.
     unclaimed = {own: name for own, name in earlier.items() if name not in later.values()}
-    if any(None not in each and each[0] not in unclaimed | later for each in pair.columns):
-        raise FirmConflict(f"table {there.name} lost a column since; undo that first")
+    _require(pair, there, unclaimed | later)
     plan.conflict(f"the definition of table {there.name} was changed since", there)
     if old:
         known = definitions.column_names(new.sql) if new else set()
         theirs = definitions.column_names(there.sql) - known
         old = old._replace(sql=definitions.with_columns(old.sql, there.sql, theirs))
     return Place(there, old, unclaimed | later)
+
+
+def _require(pair: TablePair, there: SchemaObject | None, found: Collection[str]) -> None:
+    """`found` has the ids of the columns that the table still has."""
+    if there is None:
+        raise _gone(f"table {pair.after}")
+    for own, old, new in pair.columns:
+        if None not in (old, new) and own not in found:
+            raise _gone(f"column {there.name}.{new}")
+
+
+def _gone(what: str) -> FirmConflict:
+    return FirmConflict(f"{what} was renamed or dropped since. {PUT_BACK}")
 
 
 def _keeping(plan: SchemaPlan, place: Place, table: str, needed: Needed) -> Place:
@@ -216,7 +228,7 @@ def _drop_broken(
             continue
         problem = f"{each.type} {each.name} was made since, and needs {used} as it is now"
         if each.type == "table":
-            raise FirmConflict(f"{problem}; undo that first")
+            raise FirmConflict(f"{problem}. Drop it, or undo any step that made it, and try again")
         plan.conflict(problem, each)
         del wanted[key]
         if each.type == "view":

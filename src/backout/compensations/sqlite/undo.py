@@ -13,7 +13,7 @@ import apsw
 
 from backout.compensations.base import Compensation, Reversal
 from backout.compensations.context import Context
-from backout.compensations.files.birth import born
+from backout.compensations.files import lineage
 from backout.compensations.files.database_files import Locked, copied, has_header
 from backout.compensations.shared.diffs import text_diff
 from backout.compensations.shared.drift import judge_drift
@@ -25,7 +25,7 @@ from backout.compensations.sqlite.copies import Copies, Moment
 from backout.compensations.sqlite.joining import joined
 from backout.compensations.sqlite.reading import Schema
 from backout.compensations.sqlite.record import KIND, DatabaseRecord
-from backout.compensations.sqlite.schema import HEADER
+from backout.compensations.sqlite.schema import HEADER, PUT_BACK
 from backout.model.change import Finding
 from backout.model.errors import BackoutError, Conflict, DependencyError, FirmConflict
 from backout.store.blobs import chunks_of, reference
@@ -45,10 +45,12 @@ class _Forecast:
     outcome: Outcome
     """The rehearsal's, and then the undo's own."""
     mode: Mode
-    identity: tuple[int, int]
+    identity: lineage.Identity
     content: object
     """Of the files that were rehearsed on, if their merge is too large to repeat needlessly."""
     copies: Sequence[Moment]
+    replaced: bool
+    """It is forced on another database."""
 
 
 class DatabaseUndo(Compensation):
@@ -92,7 +94,7 @@ class DatabaseUndo(Compensation):
             notes=(*other.notes, *notes, *written),
             binds=other.binds + override.binds,
             redo=[redo],
-            data=_Forecast(outcome, mode, identity, content, moments),
+            data=_Forecast(outcome, mode, identity, content, moments, replaced),
             preview=self.diff(redo, context) if notes else "",
             left=merged.left,
         )
@@ -119,6 +121,9 @@ class DatabaseUndo(Compensation):
                     context.intend(redo)
                 forecast.outcome = outcome
                 connection.execute("COMMIT")
+        if not forecast.replaced:  # The step itself may have put this file in another's place.
+            earlier, _ = record.files.get("", (None, None))
+            lineage.succeed(forecast.identity, earlier, context.blobs)
         return redo
 
     def verify(self, change: Finding, reversal: Reversal, context: Context) -> None:
@@ -204,28 +209,29 @@ _TROUBLES: dict[type, str] = {
 }
 
 
-def _identity(record: DatabaseRecord) -> tuple[int, int]:
+def _identity(record: DatabaseRecord) -> lineage.Identity:
     """What tells the file at its path from any other. Raises unless that is a database."""
     path = record.path
     if os.path.realpath(path) != path:
         raise FirmConflict(f"a link now leads from {record.name} to somewhere else")
     if not os.path.lexists(path):
-        raise FirmConflict(f"{record.name} was deleted or moved since; undo that first")
+        raise FirmConflict(f"{record.name} was deleted or moved since. {PUT_BACK}")
     if not has_header(path):
         raise FirmConflict(f"{record.name} is no longer a database that can be read")
-    status = os.lstat(path)
-    return status.st_ino, born(path, status)
+    return lineage.identity_at(path)
 
 
-def _hold_to(record: DatabaseRecord, identity: tuple[int, int]) -> None:
+def _hold_to(record: DatabaseRecord, identity: lineage.Identity) -> None:
     if _identity(record) != identity:
         raise FirmConflict(_MOVED_ON)
 
 
-def _is_replaced(attempt: Attempt, identity: tuple[int, int]) -> bool:
-    """Another file is the same database if it has what the step left, as a restored copy does."""
+def _is_replaced(attempt: Attempt, identity: lineage.Identity) -> bool:
+    """Another file is the same database if it has what the step left, as a user's copy may."""
     _, left = attempt.record.files.get("", (None, None))
-    if not (left and left.inode) or (left.inode, left.born) == identity:
+    if not (left and left.inode):
+        return False
+    if lineage.are_one(lineage.identity_of(left), identity, attempt.blobs):
         return False
     if not attempt.copies.attach(attempt.connection, "later"):
         return True
@@ -233,7 +239,7 @@ def _is_replaced(attempt: Attempt, identity: tuple[int, int]) -> bool:
     return bool(Comparison(attempt.connection).tables(attempt.blobs))
 
 
-def _redo(outcome: Outcome, identity: tuple[int, int]) -> Finding:
+def _redo(outcome: Outcome, identity: lineage.Identity) -> Finding:
     files = dict(outcome.redo.files)
     before, after = files.get("", (None, None))
     if after:

@@ -123,6 +123,10 @@ class UndoContext:
             self.task, change.record or change.item
         )
 
+    def members(self, item: Item) -> list[Finding]:
+        """The changes of its chain, newest first, or else its own."""
+        return [*map(self.finding, [self._chained[each] for each in item.chain] or [item])]
+
     def subject(self, item: Item) -> RecordedChange:
         """The change that its undo reverses. For the lead of a chain, that is all of them."""
         own = self.recorded(item)

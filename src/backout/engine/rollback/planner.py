@@ -3,11 +3,13 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from backout.compensations.base import Reversal
 from backout.compensations.context import Chosen
-from backout.compensations.files.record import is_file_kind
+from backout.compensations.files.record import ROWS, is_file_kind
+from backout.compensations.files.view import PlannedDisk
 from backout.compensations.files.wanted import Overlap
 from backout.compensations.shared.drift import NOTHING
 from backout.compensations.shared.waiting import tell
@@ -103,10 +105,12 @@ class Planner:
             how = {"reverse": f"goes back with {lead}, in one write"}
             return item.model_copy(update=how | {"trouble": lead in self._troubled - self._partial})
         fields: dict[str, Any] = {}
+        later = self.dependents.get(item.item)
         tell(f"checking {item.item}: {item.label}")
         try:
             # What history says of a change could be forged, so the plan shows the home's record.
             subject, changes = self.context.subject(item), self.context.store.changes
+            later = None if subject.compensation.has_rows else later  # Its merge has the say.
             own = changes.finding(self.context.task, item.item) if item.record else None
             own = own or (self.context.finding(item) if item.chain else subject.finding)
             fields |= {
@@ -121,6 +125,7 @@ class Planner:
             notes = [*item.forecast, *self._check(item, subject, fields)]
             if not fields.get("left"):
                 self._going.add(item.item)
+                self._assume_rows(item, subject)
         except TargetUnavailable as error:
             notes, fields["trouble"] = [f"will be skipped: {error}"], True
         except LeftAlone as error:
@@ -143,12 +148,18 @@ class Planner:
             notes.append("it was marked to keep")
         if item.backup:
             notes.append("it is a backup")
-        if not item.held_by and (later := self.dependents.get(item.item)):
+        if not item.held_by and later:
             tie = "changed the same file" if fields.get("preview") else "depend on it"
             notes.append(f"later changes that stay {tie}: {', '.join(later)}")
         self._newer[item.id] = item.item
         shown = tuple(shorten(printable(note), 1500) for note in notes[:30])
         return item.model_copy(update={**fields, "forecast": shown})
+
+    def _assume_rows(self, item: Item, subject: RecordedChange) -> None:
+        """So that older changes to a database's file are checked against the rows it will have."""
+        if subject.finding.kind == ROWS:
+            view = PlannedDisk.of(replace(subject.context, blobs=self.context.copies))
+            view.rows_undone(subject.finding.data["path"]).extend(self.context.members(item))
 
     def _check(self, item: Item, subject: RecordedChange, fields: dict[str, Any]) -> list[str]:
         self._reach(subject)
