@@ -21,6 +21,7 @@ def reached(tmp_path):
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(content)
         *_, use = database_uses(text, str(tmp_path), str(tmp_path), {"USER": "me", **env})
+        assert bool(use.doubt) == (use.aims is None) and "pw" not in use.doubt
         return use.aims and sorted(
             {
                 os.path.relpath(aim, tmp_path)
@@ -72,6 +73,17 @@ CLIENTS = {
     "psql $URL <<END\n$FIRST\ndrop table a;\nEND": None,
     "psql $URL <<'END'\ndo\n$body$ begin drop table a; end $body$;\nEND": HERE,
     "pg_dump -C live | psql $URL": None,
+    "pg_dump --clean live | psql $URL": HERE,
+    "pg_dump -cC live | psql $URL": None,
+    "pg_dump -c live | sed s/a/b/ | psql $URL": None,
+    "psql $URL -Atc \"select 'drop table a'\" | psql $URL": None,
+    "sqlite3 app.db \"select 'drop table a'\" | sqlite3 app.db": None,
+    f"PSQLRC=includes.sql psql $URL {WIPE}": None,
+    f"PSQLRC=includes.sql psql -qX $URL {WIPE}": HERE,
+    f"PSQLRC=wipe.sql psql $URL {WIPE}": HERE,
+    f"cp a rc; PSQLRC=rc psql $URL {WIPE}": None,
+    f"HOME=me psql $URL {WIPE}": None,
+    "HOME=me sqlite3 app.db 'drop table a'": None,
     "pg_restore --clean --create -d $URL dump": None,
     "mysql shop -e 'drop table a'": None,
     "sqlite3 app.db 'drop table a'": ["app.db"],
@@ -91,6 +103,8 @@ def test_a_client(reached, text, expected):
         "wipe.sql": "drop table a;\n",
         "includes.sql": "drop table a;\n\\i connects.sql\n",
         "connects.sql": "\\connect live\n",
+        "me/.psqlrc-17": "\\c live",
+        "me/.sqliterc": ".open /x.db",
     }
     assert reached(text, files, URL=SHOP) == expected
 
@@ -154,6 +168,13 @@ development: {<<: *default, database: shop}
 test: {<<: *default, database: shop_test}
 production: {<<: *default, database: <%= secret %>}
 """
+WAGTAIL = DOTENV | {
+    "manage.py": "os.environ.setdefault('DJANGO_SETTINGS_MODULE', 'site.settings.dev')",
+    "site/settings/base.py": f"DATABASES = {{'default': {PARTS}}}",
+    "site/settings/dev.py": "from .base import *\n"
+    "try:\n    from .local import *\nexcept ImportError:\n    pass",
+}
+LOCAL = WAGTAIL | {"site/settings/local.py": "DATABASES = live"}
 SET = {"DATABASE_URL": SHOP}
 TOOLS = [
     (RESET, PRISMA, {}, HERE),
@@ -195,6 +216,9 @@ TOOLS = [
     ),
     (FLUSH, django(LITE), {}, ["db.sqlite3"]),
     (FLUSH, django(PARTS), {}, HERE),
+    (FLUSH, WAGTAIL, {}, HERE),
+    (FLUSH, WAGTAIL | {"site/settings/local.py": "DEBUG = True"}, {}, HERE),
+    (FLUSH, LOCAL, {}, None),
     (FLUSH, django(PARTS), {"DB_HOST": "prod.test"}, ["prod.test:5433/shop"]),
     (FLUSH, django(FROM_URL), SET, HERE),
     (FLUSH, django(FROM_URL), {}, ["local.db"]),  # Nothing loads .env.

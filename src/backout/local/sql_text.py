@@ -67,7 +67,8 @@ class SqlReader:
                 return re.sub(r"[^\w$]", "_", found["name"][:200])
             inside = found["text"] or found["body"]
             if inside and (found["runs"] or strings_run) and depth < 3:
-                return f" {self.code(inside, depth=depth + 1)} "
+                # The WHERE of the query that makes a statement is not that statement's.
+                return f" {self.code(inside, depth=depth + 1)} {';' * strings_run}"
             return " "
 
         return re.sub(r"[`\[\]]", "", self._noise.sub(kept, sql))

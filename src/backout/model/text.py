@@ -11,7 +11,18 @@ _WITHHELD = re.compile(r"⟦([^⟦⟧]*) #([0-9a-f]{16})⟧")
 _SECRET_WORD = (
     r"(?:passw(?:or)?d|passphrase|secret|token|credentials?|(?:api|access|private|account)[-_]?key)"
 )
-_VALUE = r"""(?:"(?:[^"\\]|\\.)*"|'[^']*'|[^\s"';&|]+)+"""
+_PART = r"""(?:"(?:[^"\\]|\\.)*"|'[^']*'|[^\s"';&|]+)"""
+_VALUE = rf"""{_PART}(?:(?!(?<!["'])["'][;|&),]*\s){_PART})*"""
+"""A quote between the value and a space closes the word that they stand in, and opens nothing."""
+_SQL_PASSWORD = (
+    r"\b(?:(?:create|alter)\s+(?:role|user|group|login)\b[^;]{0,400}?\b(?:password|replace)"
+    r"|set\s+password(?:\s+for\s+\S{1,200})?|pragma\s+(?:hex)?(?:re)?key"
+    r"|identified\s+(?:(?:with|via)\s+\S{1,60}\s+)?(?:by|as|using))"
+    r"\s*(?:=\s*)?(?:password\s*)?(?:\(\s*)?(?:[EN]|U&)?"
+)
+_SQL_QUOTES = ("'\"'\"'", r"'\\''", r"\\047", r"\\'", r'\\"', r"\\?\$\w{0,20}\\?\$", "'", '"')
+"""As SQL has them, and as a shell's word spells them."""
+_ANY_SQL_QUOTE = "|".join(_SQL_QUOTES)
 _SECRET_NAME = re.compile(rf"{_SECRET_WORD}|(?:^|_)(?:key|pass|pwd|auth|dsn)(?:_|$)", re.I)
 _PUBLIC_NAME = re.compile(r"^(?:PWD|SSH_AUTH_SOCK)$|_(?:FILE|PATH|DIR|URI|CREDENTIALS)$")
 _URL_PASSWORD = re.compile(r"""(://[^\s/:]{0,200}:)[^\s/@]+(?:@[^\s/@"',;]*)*(?=@)""")
@@ -21,6 +32,9 @@ _PASSWORD_OPTION = re.compile(r"(?:^|[?&;\s])(?:ssl)?password\s*=", re.I)
 _SECRETS = [
     _UNESCAPED_PASSWORD,
     _URL_PASSWORD,
+    re.compile(
+        rf"({_SQL_PASSWORD}((?>{_ANY_SQL_QUOTE})))(?:\2\2|(?!\2)\\?.){{1,400}}(?=\2|\Z)", re.I
+    ),
     re.compile(
         rf"((?<![\w-])--?[\w-]{{0,40}}{_SECRET_WORD}(?:-string|-binary|-value)?[= ]+)(?!-){_VALUE}",
         re.I,

@@ -1,10 +1,13 @@
 """Which databases a client's command would reach. Whatever is in doubt raises `Unsure`."""
 
 import getopt
+import glob
 import os
+import pwd
 import re
 import shlex
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from urllib.parse import quote, unquote, urlencode
 
@@ -43,7 +46,14 @@ _LEAVES_POSTGRES = re.compile(
     r"|foreign|server)\b",
     re.I | re.S,
 )
-_LEAVES_FILE = re.compile(r"\battach\b|(?<![\w\"])\.(?:op|sh|sy|cd|conn|sa|ba|cl)[a-z]*\s", re.I)
+_LEAVES_FILE = re.compile(
+    r"\battach\b|\\gexec\b|(?<![\w\"])\.(?:op|sh|sy|cd|conn|sa|ba|cl)[a-z]*\s", re.I
+)
+_SYSTEM_FOLDERS = (
+    "/etc /etc/postgresql-common /etc/postgresql /etc/sysconfig/pgsql /usr/local/pgsql/etc "
+    "/usr/local/etc/postgresql /opt/homebrew/etc /opt/homebrew/etc/postgresql"
+)
+"""Where builds of psql look for the machine's psqlrc."""
 _WHOLE_DATABASE = re.compile(
     r'\b(?:drop|create)\s+database\s+(?:if\s+exists\s+)?(?:"([^"]+)"|(\w+))[\w\s()=]*(?:;|\Z)', re.I
 )
@@ -56,7 +66,8 @@ def of_client(use: ProgramUse, variables: Variables, own: Variables) -> list[Aim
     """`variables` are the shell's, and `own` those of the client's process."""
     if use.name in databases.IN_A_FILE:
         if any(map(_LEAVES_FILE.search, _sql(use))):
-            raise Unsure
+            raise Unsure("its SQL opens another file, or is made by another program")
+        _check_start_files(use, own, _LEAVES_FILE)
         name = variables.expand("".join(use.operands(databases.FILE_CLIENT_OPTIONS)[:1]))
         if name in ("", ":memory:"):
             return []
@@ -64,9 +75,46 @@ def of_client(use: ProgramUse, variables: Variables, own: Variables) -> list[Aim
             name = unquote(found[1])
         return [os.path.realpath(use.place.path(use.command, name))]
     if use.name not in _OPTIONS:
-        raise Unsure
+        raise Unsure(f"Backout does not copy the databases of {use.name}")
     url = _connection(use, variables, own)
-    return in_postgres(url, _sql(use)) if use.name == "psql" else [url]
+    if use.name != "psql":
+        return [url]
+    _check_start_files(use, own, _LEAVES_POSTGRES)
+    return in_postgres(url, _sql(use))
+
+
+def _check_start_files(use: ProgramUse, own: Variables, leaves: re.Pattern[str]) -> None:
+    """A client runs these before what it is given, so they can take it to another database."""
+    for name in _start_files(use, own):
+        path, base = use.place.path(use.command, name), os.path.basename(name)
+        if base in own.touched:
+            raise Unsure(f"the step may change {base} first")
+        # psql prefers one that is named for its version.
+        for found in filter(os.path.isfile, [path, *glob.glob(f"{glob.escape(path)}-[0-9]*")]):
+            for piece in databases.pieces(use, only=glob.escape(found)):
+                if piece is None or leaves.search(re.sub(r"(?m)^\s*--.*", "", piece) + "\n"):
+                    raise Unsure(f"{use.name} first runs {found}, which may lead elsewhere")
+
+
+def _start_files(use: ProgramUse, own: Variables) -> list[str]:
+    def value(name: str) -> str:
+        return own.get(name) if name in own.values else ""
+
+    homes = {value("HOME")} - {""}
+    with suppress(KeyError):  # The clients differ in which of the two they take.
+        homes.add(pwd.getpwuid(os.getuid()).pw_dir)
+    if use.name == "psql":
+        if any(re.fullmatch(r"--no-psqlrc|-[1aAbeEqtwx]*X.*", arg) for arg in use.args):
+            return []
+        folders = filter(None, [value("PGSYSCONFDIR"), *_SYSTEM_FOLDERS.split()])
+        users = [value("PSQLRC")] if value("PSQLRC") else [f"{home}/.psqlrc" for home in homes]
+        return [*(f"{folder}/psqlrc" for folder in folders), *users]
+    if use.has("-init"):
+        return []
+    if use.name == "duckdb":
+        return [f"{home}/.duckdbrc" for home in homes]
+    configs = filter(None, [value("XDG_CONFIG_HOME"), *(f"{home}/.config" for home in homes)])
+    return [f"{home}/.sqliterc" for home in homes] + [f"{c}/sqlite3/sqliterc" for c in configs]
 
 
 def in_postgres(url: Url, pieces: Iterable[str]) -> list[Aim]:
@@ -76,7 +124,7 @@ def in_postgres(url: Url, pieces: Iterable[str]) -> list[Aim]:
         names = [quoted or bare.lower() for quoted, bare in _WHOLE_DATABASE.findall(piece)]
         found |= {name: replace(url, database=name) for name in names}
         if _LEAVES_POSTGRES.search(rest := _WHOLE_DATABASE.sub(";", piece)):
-            raise Unsure
+            raise Unsure("its SQL may reach another database, a role or the server")
         if not _ONLY_DISCONNECTS.fullmatch(rest):
             found[url.database] = url
     return list(found.values()) or [url]
@@ -120,7 +168,7 @@ def of_options(options: Mapping[str, str], variables: Variables) -> Url:
 def _libpq(variables: Variables) -> dict[str, str]:
     found = variables.starting_with("PG")
     if found.get("PGSERVICE") or found.get("PGHOSTADDR"):
-        raise Unsure
+        raise Unsure("PGSERVICE or PGHOSTADDR is set")
     return {name: value for name, value in found.items() if name != "PGPASSFILE"}
 
 
@@ -129,12 +177,12 @@ def _connection(use: ProgramUse, variables: Variables, own: Variables) -> Url:
     try:
         pairs, operands = getopt.gnu_getopt(use.args, short, long.split())
     except getopt.GetoptError:
-        raise Unsure from None
+        raise Unsure("it has an option that Backout does not follow") from None
     given = {_KEYS[option]: variables.expand(value) for option, value in pairs if option in _KEYS}
     if use.name != "pg_restore":
         free = [key for key in ("dbname", "user") if key not in given]
         if len(operands) > len(free):
-            raise Unsure
+            raise Unsure("it has more arguments than Backout expects")
         given |= dict(zip(free, map(variables.expand, operands), strict=False))
     name = given.get("dbname", "")
     if use.name in ("dropdb", "createdb"):
@@ -152,5 +200,5 @@ def _connection(use: ProgramUse, variables: Variables, own: Variables) -> Url:
 def _sql(use: ProgramUse) -> Iterable[str]:
     for piece in databases.pieces(use):
         if piece is None or _FROM_THE_SHELL.search(piece):
-            raise Unsure
+            raise Unsure("Backout cannot read all of its SQL")
         yield piece

@@ -13,8 +13,10 @@ from backout.compensations.manual.inputs import Place
 from backout.compensations.manual.rules import ProgramUse, SideEffect
 from backout.compensations.manual.variables import Unsure, Variables
 from backout.local.shell_text import parse
+from backout.model.text import one_line, redact, shorten
 
 _RULES = {name: rule for names, rule in databases.RULES.items() for name in names.split()}
+_UNREAD = "Backout could not read its settings"
 _RUNNERS = ("npm", "yarn", "pnpm", "bun")
 _PROGRAMS = re.compile("|".join(map(re.escape, [*_RULES, *_RUNNERS])))
 _BESIDE_THE_TOOL = re.compile(
@@ -30,6 +32,8 @@ class DatabaseUse:
     destroys: bool
     aims: list[Aim] | None
     """None if that is in doubt."""
+    doubt: str = ""
+    """Why it is."""
 
 
 def database_uses(text: str, cwd: str, workspace: str, env: Mapping[str, str]) -> list[DatabaseUse]:
@@ -40,10 +44,12 @@ def database_uses(text: str, cwd: str, workspace: str, env: Mapping[str, str]) -
     for position, use, variables in _commands(text, Place(cwd, workspace), Variables(env)):
         if effect := _effect(use):
             try:
-                reached: list[Aim] | None = _aims(use, variables, 0)
-            except Exception:  # Settings may be wrong in any way, and then show nothing.
-                reached = None
-            found.append(DatabaseUse(position, bool(effect.gate), reached))
+                found.append(DatabaseUse(position, bool(effect.gate), _aims(use, variables, 0)))
+            except Exception as error:  # Settings may be wrong in any way, and then show nothing.
+                why = isinstance(error, Unsure) and str(error)
+                doubt = f"which database it reaches is not certain: {why or _UNREAD}"
+                doubt = one_line(shorten(redact(doubt), 300))
+                found.append(DatabaseUse(position, bool(effect.gate), None, doubt))
     return found
 
 
@@ -71,7 +77,7 @@ def _effect(use: ProgramUse) -> SideEffect | None:
 def _aims(use: ProgramUse, variables: Variables, depth: int) -> list[Aim]:
     inner = variables.within(use)
     if set(use.place.path(use.command, ".")) & set("$`*") or "xargs" in use.command.wrappers:
-        raise Unsure
+        raise Unsure("its folder or its arguments are known only once the step runs")
     if use.name in _RUNNERS:
         return _of_script(use, inner, depth)
     if use.name in projects.TOOLS:
@@ -86,7 +92,7 @@ def _of_script(use: ProgramUse, variables: Variables, depth: int) -> list[Aim]:
     name, *rest = use.args[1:] if use.args[0] in ("run", "run-script") else use.args
     # Bun reads .env files of its own choice, and npm takes options that come before `--`.
     if depth > 3 or use.name == "bun" or (use.name == "npm" and rest[:1] not in ([], ["--"])):
-        raise Unsure
+        raise Unsure("Backout does not follow how this script is run")
     own = f"{scripts[name]} {shlex.join(word for word in rest if word != '--')}"
     text = "\n".join([scripts.get(f"pre{name}", ""), own, scripts.get(f"post{name}", "")])
     found: list[Aim] = []
@@ -94,7 +100,7 @@ def _of_script(use: ProgramUse, variables: Variables, depth: int) -> list[Aim]:
         if _effect(each) or each.name in _RUNNERS[:3]:
             found += _aims(each, seen, depth + 1)
         elif not _BESIDE_THE_TOOL.fullmatch(" ".join([each.name, *each.args])):
-            raise Unsure
+            raise Unsure(f"its script also runs {each.name}")
     if not (found or depth):
-        raise Unsure
+        raise Unsure("its script runs no tool that Backout knows")
     return found

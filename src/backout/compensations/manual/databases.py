@@ -20,7 +20,7 @@ _SQL_READ = re.compile(
     re.I,
 )
 _SQL_WRITE = re.compile(
-    r"\b(?:insert|update|delete|merge|into|drop|setval|pg_terminate\w+)\b", re.I
+    r"\b(?:insert|update|delete|merge|into|drop|setval|gexec|pg_terminate\w+)\b", re.I
 )
 _INCLUDE = re.compile(
     r"""(?:^|;)[ \t]*(?:\\ir?|\\include(?:_relative)?|\\\.|source|\.read|:r)[ \t]+"""
@@ -132,10 +132,13 @@ def _given(use: ProgramUse) -> tuple[list[str], list[str]]:
     return texts + use.values_after("-[BNsv]+e"), files
 
 
-def pieces(use: ProgramUse) -> Iterator[str | None]:
-    """All the SQL that a client would run, with None for what cannot be read."""
+def pieces(use: ProgramUse, only: str | None = None) -> Iterator[str | None]:
+    """All the SQL that a client is given, or that of `only` this file and what it includes.
+
+    None stands for what cannot be read.
+    """
     place, command = use.place, use.command
-    texts, files = _given(use)
+    texts, files = ([], [only]) if only else _given(use)
     folders = ["", *(os.path.dirname(name) for name in files[:1])]
 
     def read(sources: list[Source], depth: int) -> Iterator[str | None]:
@@ -156,6 +159,8 @@ def pieces(use: ProgramUse) -> Iterator[str | None]:
         yield from read(place.texts(command, text), 0)
     for name in files:
         yield from read(place.files(command, name), 0)
+    if only:
+        return
     fed = command.upstream or command.input_file or command.input is not None
     if (fed and use.name in IN_A_FILE) or command.piped_text() is not None or not (texts or files):
         yield from read(place.stdin(command), 0)

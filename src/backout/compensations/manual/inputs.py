@@ -16,7 +16,8 @@ from itertools import chain
 from typing import Literal
 
 from backout.compensations.files.command_text import VARIABLE, expansions
-from backout.compensations.manual import listings
+from backout.compensations.manual import generated, listings
+from backout.compensations.manual.generated import Generated
 from backout.local.shell_syntax import Command
 from backout.local.shell_text import parse
 
@@ -86,11 +87,34 @@ class Place:
         looped = expansions(word, self.variables) if VARIABLE.fullmatch(word) else []
         words = looped or [self.expand(word)]
         names = _FILE_AS_WORD.findall(" ".join(words))[:20]
-        return [words, *(each for name in names for each in self.files(command, name))]
+        files = (each for name in names for each in self.files(command, name))
+        return [words, *files, *self._substituted(" ".join(words))]
+
+    def _substituted(self, word: str) -> list[Source]:
+        """The SQL that a dump or a client prints in `$(…)` or `<(…)`."""
+        start = re.search(r"[$<]\(|`", word)
+        if not (start and generated.NAMED.search(word)) or self.budget.names <= 0:
+            return []
+        self.budget.names -= 100
+        inner = parse(f"cat {word[start.start() :]}").commands[:20]
+        return [Generated(each) for one in inner for each in self._generated(one, 1) or ()]
+
+    def _generated(self, command: Command, depth: int) -> list[Source] | None:
+        """None unless the command is a dump or a client."""
+        if not (found := generated.producer(command.words)):
+            return None
+        name, args = found
+        if name not in generated.CLIENTS:
+            return [*generated.dump(name, args)]
+        files = (each for arg in args if arg.endswith(".sql") for each in self.files(command, arg))
+        given = [self.expand(re.sub(r"^--\w+=", "", arg)) for arg in args]
+        return [Generated(each) for each in (given, *files, *self.stdin(command, depth))]
 
     def files(self, command: Command, name: str) -> list[Source]:
         if name in ("-", "/dev/stdin"):
             return self.stdin(command)
+        if name.startswith("<("):
+            return self._substituted(name)
         # What xargs adds comes last, or takes the place of a mark such as `%`.
         name = "{}" if "xargs" in command.wrappers and name in ("", "%", "@") else name
         names = self._names(command, name.replace("{}", "${1}"))
@@ -149,6 +173,16 @@ class Place:
             return self.texts(command, text.replace("\\n", "\n"))
         if name == "find" and "cat" in args:
             return self.files(command, "{}")
+        if (sql := self._generated(command, depth)) is not None:
+            return sql
+        if command.upstream and (name == "sed" or not _PASSES_ON.fullmatch(name)):
+            fed = self.stdin(command, depth)
+            if made := [Generated(each) for each in fed if isinstance(each, Generated)]:
+                # Such a script may make a statement of each name that a query lists.
+                script = " ".join(args) if name in ("sed", "awk", "perl") else ""
+                return [*made, Generated([re.sub(r"[^\w;]", " ", script)])]
+            if name == "sed" and not any(self.files(command, arg) for arg in args[:100]):
+                return fed
         if not _PASSES_ON.fullmatch(name):
             return []
         args += ["{}"] if "xargs" in command.wrappers else []
@@ -177,6 +211,7 @@ class Place:
         if command.words[:1] == ["tee"]:
             appends = "-a" in command.words
             outputs += [(arg, appends) for arg in command.words[1:20] if not arg.startswith("-")]
+        outputs += [(name, False) for name in generated.output_files(command.words)]
         for name, appends in outputs:
             if name != "/dev/null":
                 earlier = self.files(command, name) if appends else []

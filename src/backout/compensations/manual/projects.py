@@ -14,6 +14,7 @@ from backout.compensations.manual.aims import Aim, of_options, of_url
 from backout.compensations.manual.python_settings import Module
 from backout.compensations.manual.rules import ProgramUse
 from backout.compensations.manual.variables import Unsure, Variables
+from backout.model.text import listed
 
 _ELSEWHERE = (
     "--schema --config -c --url --settings --pythonpath --database --router -n --name -x "
@@ -56,14 +57,14 @@ class _Project:
         """The path and text of the file that the patterns match, which may be none."""
         names = [name for each in patterns for name in glob.glob(each, root_dir=self.folder)]
         if len(names) > 1:
-            raise Unsure
+            raise Unsure(f"several files may hold its settings: {listed(names)}")
         path = os.path.join(self.folder, *names)
         text = _COMMENT.sub("", self.variables.read(path))
         if _LOADS_ENV.search(text):
             if _COMPUTED_NAME.search(text) or (
                 _LOADS_ONE.search(text) and not _ENV_FILE.search(text)
             ):
-                raise Unsure
+                raise Unsure(f"{os.path.basename(path)} chooses a .env file as it runs")
             self.load_env(self.folder, os.path.dirname(self.folder), os.path.dirname(path))
             self._env_files += (os.path.join(self.folder, name) for name in _ENV_FILE.findall(text))
             self._files_win |= bool(re.search("over(?:ride|write|load)", text))
@@ -78,7 +79,7 @@ class _Project:
         self.asked.add(name)
         value = self.variables.get(name, self._env_files)
         if self._files_win and self.variables.filed(name, self._env_files) not in ("", value):
-            raise Unsure
+            raise Unsure(f"a .env file may override {name}")
         return value
 
     def module(self, *patterns: str) -> Module:
@@ -98,18 +99,20 @@ class _Project:
                 break
             if value := each[3] or self.variable(each[1] or each[2]):
                 return value
-        raise Unsure
+        raise Unsure("its settings compute the URL")
 
 
 def of_tool(use: ProgramUse, variables: Variables) -> list[Aim]:
     """`variables` are those of its own process."""
-    if use.name not in TOOLS or use.values(*_ELSEWHERE.split()):
-        raise Unsure
+    if use.values(*_ELSEWHERE.split()):
+        raise Unsure("an option makes it read other settings")
     project = _Project(use, variables)
     found = TOOLS[use.name](project)
     others = variables.overridden - project.asked
-    if not found or any(_STEERS.search(n) and variables.get(n) != "development" for n in others):
-        raise Unsure
+    if not found:
+        raise Unsure("Backout found no database in its settings")
+    if any(_STEERS.search(n) and variables.get(n) != "development" for n in others):
+        raise Unsure("the step sets a variable that may choose other settings")
     return found
 
 
@@ -117,9 +120,9 @@ def _prisma(project: _Project) -> list[Aim]:
     _, config = project.read("prisma.config.*", ".config/prisma.*")
     named = re.findall(r"""\bschema\s*:\s*["']([^"']+\.prisma)["']""", config)
     if re.search(r'"prisma"\s*:\s*\{[^}]*"schema"', project.read("package.json")[1]):
-        raise Unsure
+        raise Unsure("package.json names its schema")
     if re.search(r"\bschema\s*:", config) and not (named or project.urls(config)):
-        raise Unsure
+        raise Unsure("its configuration computes where the schema is")
     usual = ("prisma/schema.prisma", "schema.prisma", "prisma/schema/schema.prisma")
     path, schema = project.read(*named or usual)
     folders = project.folder, os.path.dirname(path) if schema else project.folder
@@ -144,7 +147,7 @@ def _django(project: _Project) -> list[Aim]:
     usual = set(re.findall(r"""DJANGO_SETTINGS_MODULE["']\s*,\s*["']([\w.]+)["']""", manage))
     name = project.variable("DJANGO_SETTINGS_MODULE") or (usual.pop() if len(usual) == 1 else "")
     if not name or "DJANGO_SETTINGS_MODULE" in project.variables.overridden:
-        raise Unsure
+        raise Unsure("Backout cannot tell which settings module it loads")
     settings = _with_databases(project, os.path.join(os.path.dirname(script), *name.split(".")))
     default = settings.entries(settings.assigned("DATABASES"))["default"]
     if not isinstance(default, ast.Dict):
@@ -156,7 +159,7 @@ def _django(project: _Project) -> list[Aim]:
     if not re.search("postg(?:res|is)", engine) or re.search(
         "'(?:service|host|port|dbname)", ast.unparse(default)
     ):
-        raise Unsure
+        raise Unsure("its engine or its options are not ones that Backout follows")
     given = {key.lower(): settings.text(entries[key]) for key in entries.keys() & {"HOST", "PORT"}}
     return [of_options(given | {"dbname": name}, project.variables)]
 
@@ -167,23 +170,34 @@ def _with_databases(project: _Project, stem: str) -> Module:
     nodes = module.nodes()
     uses = [node for node in nodes if isinstance(node, ast.Name) and node.id == "DATABASES"]
     stars = [n for n in nodes if isinstance(n, ast.ImportFrom) and n.names[0].name == "*"]
+    folder = os.path.dirname(module.path)
+    stars = [each for each in stars if not _is_idle(project, module, each)]
     if len(uses) == 1 and all(star.lineno < uses[0].lineno for star in stars):
         return module
     if uses or len(stars) != 1 or stars[0].level != 1 or stars[0] not in module.tree.body:
-        raise Unsure
-    return _with_databases(project, f"{os.path.dirname(module.path)}/{stars[0].module}")
+        raise Unsure(f"{module.name} changes DATABASES, or imports settings that may")
+    return _with_databases(project, f"{folder}/{stars[0].module}")
+
+
+def _is_idle(project: _Project, module: Module, star: ast.ImportFrom) -> bool:
+    """An optional `from .local import *`, whose file is absent or leaves the database alone."""
+    if star.level != 1 or not star.module or star in module.tree.body:
+        return False
+    stem = os.path.join(os.path.dirname(module.path), *star.module.split("."))
+    text = project.variables.read(f"{stem}.py")
+    return not (os.path.isdir(stem) or re.search(r"DATABASE|import|exec|globals|environ", text))
 
 
 def _alembic(project: _Project) -> list[Aim]:
     ini = configparser.ConfigParser({"here": project.folder})
     ini.read_string(project.read("alembic.ini")[1])
     if project.variables.get("ALEMBIC_CONFIG"):
-        raise Unsure
+        raise Unsure("ALEMBIC_CONFIG is set")
     script = project.module(f"{glob.escape(ini['alembic']['script_location'])}/env.py")
     urls, configured = [], False
     for node in script.nodes():
         if isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store):
-            raise Unsure
+            raise Unsure("env.py computes its settings")
         if not isinstance(node, ast.Call):
             continue
         name = ast.unparse(node.func).rpartition(".")[2]
@@ -196,7 +210,7 @@ def _alembic(project: _Project) -> list[Aim]:
         elif name == "update" or (
             name.endswith("engine_from_config") and any(k.arg == "url" for k in node.keywords)
         ):
-            raise Unsure
+            raise Unsure("env.py computes its settings")
     if "engine_from_config(" in ast.unparse(script.tree) and not configured:
         urls.append(ini["alembic"]["sqlalchemy.url"])
     return [aim for url in urls for aim in of_url(url, project.variables, project.folder)]
@@ -204,7 +218,7 @@ def _alembic(project: _Project) -> list[Aim]:
 
 def _rails(project: _Project) -> list[Aim]:
     if any("=" in arg or arg.endswith(":all") for arg in project.use.args):
-        raise Unsure
+        raise Unsure("an argument may choose other databases")
     project.read("Gemfile")
 
     def filled(code: re.Match[str]) -> str:
@@ -215,7 +229,7 @@ def _rails(project: _Project) -> list[Aim]:
 
     text = _ERB.sub(filled, project.read("config/database.yml")[1])
     if "<%" in text:
-        raise Unsure
+        raise Unsure("database.yml has code in it")
     mode = project.variables.get("RAILS_ENV") or project.variables.get("RACK_ENV") or "development"
     sections, url = yaml.safe_load(text), project.variable("DATABASE_URL")
     # In development its tasks also reach the test database, unless DATABASE_URL is set.
@@ -231,18 +245,18 @@ def _rails_database(project: _Project, given: dict[str, Any], url: str) -> list[
     keys = {"host": "host", "port": "port", "database": "dbname", "service": "service"}
     options = {key: str(given[name]) for name, key in keys.items() if given.get(name)}
     if _UNKNOWN in f"{options}{(url := given.get('url') or url)}":
-        raise Unsure
+        raise Unsure("database.yml computes the database")
     if url:
         # What the URL leaves out comes from the file.
         if "host" in options and ":///" in url:
-            raise Unsure
+            raise Unsure("database.yml and the URL each give a part")
         if "port" in options and not re.search(r":\d+/", url) and options["port"] != "5432":
-            raise Unsure
+            raise Unsure("database.yml and the URL each give a part")
         return of_url(url, project.variables, project.folder)
     if given["adapter"] == "sqlite3":
         return [os.path.realpath(os.path.join(project.folder, options["dbname"]))]
     if given["adapter"] not in ("postgresql", "postgis"):
-        raise Unsure
+        raise Unsure("Backout does not copy databases of that adapter")
     return [of_options(options, project.variables)]
 
 

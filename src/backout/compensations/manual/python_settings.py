@@ -16,8 +16,12 @@ _SETS_VARIABLES = re.compile(r"environ(?:\[[^]]*\]\s*=[^=]|\.setdefault|\.update
 class Module:
     def __init__(self, path: str, text: str, variable: Callable[[str], str]) -> None:
         if _SETS_VARIABLES.search(text):
-            raise Unsure
+            raise Unsure(f"{os.path.basename(path)} sets variables")
         self.path, self.tree, self._variable = path, ast.parse(text), variable
+        self.name = os.path.basename(path)
+
+    def _computed(self) -> str:
+        return f"{self.name} computes the database's settings"
 
     def nodes(self) -> list[ast.AST]:
         return list(ast.walk(self.tree))
@@ -34,11 +38,11 @@ class Module:
                 return each.value
             if isinstance(each, ast.AnnAssign) and [each.target] == stores and each.value:
                 return each.value
-        raise Unsure
+        raise Unsure(f"{self.name} does not set {name} just once, under no condition")
 
     def entries(self, node: ast.expr) -> dict[str, ast.expr]:
         if not isinstance(node, ast.Dict):
-            raise Unsure
+            raise Unsure(self._computed())
         return dict(zip(map(self.text, node.keys), node.values, strict=True))
 
     def text(self, node: ast.expr | None) -> str:
@@ -66,7 +70,7 @@ class Module:
                 return self.text(inner)
             case ast.Call():
                 return self._result(node)
-        raise Unsure
+        raise Unsure(self._computed())
 
     def _result(self, call: ast.Call) -> str:
         name, named = _name(call.func), {each.arg: each.value for each in call.keywords}
@@ -77,12 +81,13 @@ class Module:
         if name == "path.join":
             return os.path.join(*map(self.text, call.args))
         if name not in _GETTERS | _URL_GETTERS or None in named:
-            raise Unsure
+            raise Unsure(self._computed())
         key = next(iter(call.args), named.get("env") or named.get("var"))
         default = next(iter(call.args[1:]), named.get("default"))
         value = self._variable(self.text(key) if key else "DATABASE_URL")
+        # Its library may have been given a default elsewhere.
         if not (value or default or name in ("environ.get", "getenv")):
-            raise Unsure  # Its library may have been given a default elsewhere.
+            raise Unsure(f"a variable that {self.name} reads is not set")
         return value or (self.text(default) if default else "")
 
 

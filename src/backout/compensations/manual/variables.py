@@ -28,10 +28,14 @@ _PASS_ALL_ON = {
     *("pnpm dlx", "yarn dlx"),
 }
 _CHANGES_UNSEEN = re.compile(r"--(?:env-file|directory|project|workspace|filter|prefix)\b")
+_EDITED = "the step may change its settings first"
 
 
 class Unsure(Exception):
-    """The text and the files do not show which database a command would reach."""
+    """The text and the files do not show which database a command would reach.
+
+    Its text says why, for the gate. It has names, and never a value.
+    """
 
 
 class Variables:
@@ -44,6 +48,8 @@ class Variables:
         """Those that the text gives a value of its own."""
         self.are_known = bool(env)
         self.files_are_known = True
+        self.touched: set[str] = set()
+        """The last parts of the paths that earlier commands may have written."""
         self._exports_all = False
 
     def note_text(self, text: str) -> None:
@@ -75,6 +81,10 @@ class Variables:
             use.name not in _ONLY_READ and any(map(_SETTINGS_FILE.search, use.args))
         ):
             self.files_are_known = False
+        if use:
+            args = [] if use.name in _ONLY_READ else use.args
+            written = (name for _, name in use.command.outputs)
+            self.touched.update(map(os.path.basename, (*args, *written)))
         if use and any(_SETTINGS_FILE.search(name) for _, name in use.command.outputs):
             self.files_are_known = False
 
@@ -88,21 +98,23 @@ class Variables:
         inner.values |= {name: self._value(words[0]) for name, words in given.items()}
         inner.exported, inner.overridden = set(inner.values), self.overridden | set(given)
         inner.are_known = self.are_known and _PASS_ALL_ON.issuperset(command.wrappers)
-        inner.files_are_known = self.files_are_known
+        inner.files_are_known, inner.touched = self.files_are_known, self.touched
         return inner
 
     def get(self, name: str, files: Iterable[str] = ()) -> str:
         """From the environment, or else from these `.env` files. Empty if it is unset."""
         value = self.values.get(name, "")
-        if value is None or not self.are_known:
-            raise Unsure
+        if not self.are_known:
+            raise Unsure("its variables may be set in a way that Backout does not follow")
+        if value is None:
+            raise Unsure(f"the value of {name} is known only once the step runs")
         return value or self.filed(name, files)
 
     def filed(self, name: str, files: Iterable[str]) -> str:
         """The files that have it must agree, since tools differ in which they prefer."""
         found = {self._in_file(path).get(name, "") for path in files} - {""}
         if len(found) > 1:
-            raise Unsure
+            raise Unsure(f"the .env files disagree on {name}")
         return "".join(found)
 
     def starting_with(self, prefix: str) -> dict[str, str]:
@@ -114,24 +126,24 @@ class Variables:
         if cut := _CUTS_QUERY.fullmatch(word):
             return self.get(cut[1]).partition("?")[0]
         if set(_REFERENCE.sub("", word)) & set("$`{*"):
-            raise Unsure
+            raise Unsure("an argument is known only once the step runs")
         return _REFERENCE.sub(lambda found: self._set(found[1] or found[2]), word)
 
     def read(self, path: str) -> str:
         """A settings file. Empty if it is absent."""
         if not self.files_are_known:
-            raise Unsure
+            raise Unsure(_EDITED)
         return read_text(Path(path), path) if os.path.isfile(path) else ""
 
     def _set(self, name: str) -> str:
         # The agent's shell may have read a profile that Backout has not.
         if not (value := self.get(name)):
-            raise Unsure
+            raise Unsure(f"{name} is not set")
         return value
 
     def _in_file(self, path: str) -> dict[str, str]:
         if not self.files_are_known:
-            raise Unsure
+            raise Unsure(_EDITED)
         return read_env_file(path, {name: value or "" for name, value in self.values.items()})
 
     def _value(self, word: str) -> str | None:

@@ -136,9 +136,16 @@ class DatabaseGates:
 def _suggestion(
     use: DatabaseUse, known: Blobs, workspace: str, env: Mapping[str, str]
 ) -> list[str]:
-    """A `db add` that would have let it run."""
-    return [
+    """Why it has no waiver, with any `db add` that would have let it run."""
+    if not use.destroys or use.aims is None:
+        return [use.doubt] if use.destroys else []
+    addresses = registered(known, workspace)
+    servers = (aim for aim in use.aims if not isinstance(aim, str))
+    others = (aim for aim in servers if not any(each.is_reached_by(aim) for each in addresses))
+    unknown = [one_line(f"database {a.database} at {a.place} is not registered") for a in others]
+    advice = [
         f'to let such commands run, a person can register {address.label} with "{address.command}"'
-        for address in (unregistered(known, workspace, env) if use.destroys else ())
-        if any(not isinstance(aim, str) and address.is_reached_by(aim) for aim in use.aims or ())
-    ][:1]
+        for address in unregistered(known, workspace, env)
+        if any(not isinstance(aim, str) and address.is_reached_by(aim) for aim in use.aims)
+    ]
+    return (advice or unknown)[:1]

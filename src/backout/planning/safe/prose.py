@@ -25,6 +25,8 @@ _OWN_OPTIONS = (["--key", "auto"], ["--reason", "TEXT"])
 """In the commands that Backout suggests."""
 _NO_VALUE = ("--force", "--keep-theirs", "-r")
 _RUNS = re.compile(f"{LEFT_OUT}(?:\\s+{LEFT_OUT})+")
+_STATEMENT = re.compile(r"(?<=\brun: )[A-Z]{3,} .*", re.S)
+"""SQL that finishes an undo. It quotes the schema's literals, and nothing marks where it ends."""
 _MAX_CHARACTERS = 6000
 
 
@@ -47,7 +49,7 @@ def safe_words(text: str, known: frozenset[str] = frozenset(), *, naming: bool =
     """With `naming`, the text was made of things' names, so any word that could be one stays."""
     if len(text) > _MAX_CHARACTERS:
         text = text[:_MAX_CHARACTERS] + LEFT_OUT
-    before = ["", ""]
+    text, before = _STATEMENT.sub(LEFT_OUT, text), ["", ""]
 
     def keep(match: re.Match[str]) -> str:
         opening, word, closing = match.groups()
