@@ -12,7 +12,7 @@ from backout.compensations.postgres.link import Link, connect
 from backout.compensations.postgres.record import DatabaseRecord
 from backout.compensations.postgres.registered import Address
 from backout.compensations.postgres.url import Url
-from backout.compensations.shared.rows import pairs
+from backout.compensations.shared.rows import counts, pairs
 from backout.model.settings import StoreSettings
 from backout.store.gc import Collector, Surroundings
 from backout.store.store import Store
@@ -84,7 +84,10 @@ def test_a_change_has_counts_by_table_and_no_value(db):
         f"changed database {db.database.name}:"
         " deleted 1 row from users, updated 1 row in users, inserted 1 row into log"
     )
-    assert finding.notes == ("users: 1 row deleted, 1 updated", "log: 1 row inserted")
+    assert counts(DatabaseRecord.of(finding).tables) == [
+        "users: 1 row deleted, 1 updated",
+        "log: 1 row inserted",
+    ]
     assert (finding.reversibility, found.why_doubtful) == ("exact", None)
     assert finding.target.identity["database"] == db.database.name
     assert "ann" not in finding.model_dump_json(exclude={"data"})
@@ -124,7 +127,7 @@ def test_a_second_connection_shares_the_snapshot_or_is_done_without(db, monkeypa
         return real(url if connections == 2 else replace(url, port=free_port()))
 
     monkeypatch.setattr(fingerprints, "connect", late)
-    assert db.after(db.before()).findings[0].notes == ("users: 12 rows deleted",)
+    assert db.after(db.before()).findings[0].label.endswith("deleted 12 rows from users")
 
 
 def test_a_rewrite_that_only_moves_rows_does_not_spoil_later_steps(db):

@@ -5,7 +5,11 @@ import shlex
 import pytest
 
 from backout.compensations.manual.review import gate_for
+from backout.model.rollback import ItemResult, RollbackState
 from backout.model.text import command_line, redact
+from backout.planning.safe.payloads import safe_payload
+from backout.reports.plans import plan_lines, report_lines
+from tests.databases.test_steps import lite, shop  # noqa: F401
 
 MAKES = "\"select 'drop table '||tablename||';' from pg_tables where schemaname='public'\""
 GATED = {
@@ -65,3 +69,74 @@ def test_a_password_in_sql_is_hidden_however_the_shell_spells_it(sql):
 )
 def test_a_secret_ends_with_its_quoted_word(text):
     assert redact(text) == text.replace("Zq9", "[redacted]")
+
+
+@pytest.fixture(params=["postgres", "sqlite"])
+def app(request):
+    """A `backout`, and the command that runs SQL in its database."""
+    is_lite = request.param == "sqlite"
+    given = request.getfixturevalue("lite" if is_lite else "shop")
+    client = "sqlite3 app.db" if is_lite else 'psql "$DATABASE_URL" -qc'
+    return given, lambda sql: f"{client} {shlex.quote(sql)}"
+
+
+def planned(backout, *args, expect=0):
+    """The plan and the report at 80 columns, and the rollback."""
+    state = backout.json(*args)
+    ended = backout.json("confirm", state["rollback"], "--plan", state["plan"], expect=expect)
+    plan, report = (
+        "".join(f"{line}\n" for line in draw(RollbackState.model_validate(each), 80))
+        for draw, each in ((plan_lines, state), (report_lines, ended))
+    )
+    print(plan, report)
+    return plan, report, state["rollback"]
+
+
+def in_order(text, *parts):
+    places = [text.index(each) for each in parts]
+    return places == sorted(places)
+
+
+@pytest.mark.slow
+def test_plans_and_reports_tell_what_the_undo_does_and_no_more(app):
+    backout, sql = app
+    table = "CREATE TABLE v (id int PRIMARY KEY, n text CONSTRAINT c CHECK (n <> 'Zq9'))"
+    backout.outside(sql(f"{table}; INSERT INTO v VALUES (1, 'a')"))
+    backout.sh(sql("DELETE FROM users; UPDATE v SET n = 'x'; INSERT INTO v VALUES (2, 'b')"))
+    plan, report, _ = planned(backout, "rollback", "--item", "1.1")
+    lines = "v: will delete 1 row, update 1 row", "users: will insert 2 rows"
+    assert in_order(plan, "restore the rows of database", *lines) and "deleted" not in plan
+    assert in_order(report, "v: deleted 1 row, updated 1 row", "users: inserted 2 rows\n")
+    assert "Nothing that this task recorded is still changed" in report
+
+    backout.outside(sql("UPDATE v SET n = 'y'"))
+    plan, _, _ = planned(backout, "rollback", "--item", "2.1", expect=1)
+    assert "The rollback changed database" in plan and "The step" not in plan
+
+    backout.sh(
+        sql("ALTER TABLE v DROP CONSTRAINT c")
+        if "psql" in sql("")
+        else sql(
+            "CREATE TABLE w (id int PRIMARY KEY, n text); INSERT INTO w SELECT * FROM v;"
+            " DROP TABLE v; ALTER TABLE w RENAME TO v"
+        )
+    )
+    backout.outside(sql("INSERT INTO v VALUES (3, 'Zq9')"))
+    _, report, rollback = planned(backout, "rollback", "--item", "4.1")
+    assert "not exactly as before: 4.1" in report and "Nothing that" not in report
+    assert "Zq9" not in backout.history_and_logs(rollback)
+
+    backout.sh(sql("ALTER TABLE users ADD phone text"))
+    backout.outside(sql("UPDATE users SET phone = '555'"))
+    plan, report, _ = planned(
+        backout, "rollback", "--item", "6.1", "--keep-theirs", "6.1", expect=1
+    )
+    assert "already" not in plan and "Will not be undone as things stand" in plan
+    assert "not exactly as before: 4.1" in report
+
+
+def test_history_gets_no_statement_that_finishes_an_undo():
+    told = "restore the schema of database a; a CHECK on v is left off. Mend them, then run: "
+    detail = told + "ALTER TABLE v ADD CHECK (n IN ('secret', 'Zq9', 42))"
+    safe = safe_payload(ItemResult(item="1.1", result="ok", detail=detail), lambda _, safe: safe)
+    assert safe.detail == f"{told}…"

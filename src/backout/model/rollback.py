@@ -9,6 +9,7 @@ from backout.model.base import Payload, Text
 from backout.model.change import Change, Effect, Flag, ItemNumber, SomeHunks
 from backout.model.entries import Header, Note, Rejected
 from backout.model.signals import Scope, Select
+from backout.model.text import listed
 
 Phase = Literal[
     "discovering", "empty", "selecting", "confirming", "running", "done", "cancelled", "refused"
@@ -144,6 +145,15 @@ class Remaining(Payload):
     counts: dict[WhyItRemains, int] = Field(default_factory=dict)
     changes: tuple[RemainingChange, ...] = ()
     """The first of them."""
+    inexact: tuple[ItemNumber, ...] = Field(default=(), exclude_if=lambda items: not items)
+    """The first of the undone changes whose undo was lossy, or left a constraint unfinished."""
+
+    @property
+    def verdict(self) -> str:
+        """What the counts do not say. Empty if they say it all."""
+        if self.inexact:
+            return f"Undone, but not exactly as before: {listed(self.inexact, 10)}."
+        return "" if self.counts else NOTHING_REMAINS
 
 
 class Access(Payload):

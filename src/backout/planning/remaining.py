@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import get_args
 
-from backout.model.change import Change, Ties
+from backout.model.change import UNFINISHED, Change, Ties
 from backout.model.ledger import Ledger
 from backout.model.rollback import (
     LEFT_BEHIND,
@@ -49,7 +49,22 @@ def remaining(
     return Remaining(
         counts=Counter(why for why, _ in found + last),
         changes=tuple(RemainingChange(**vars(each), why=why) for why, each in listed),
+        inexact=_inexact(changes)[:MOST_LISTED],
     )
+
+
+def _inexact(changes: Sequence[Change]) -> tuple[str, ...]:
+    """By this rollback or an earlier one. Nothing is lost of a thing that was not there before."""
+    undos = (each for each in changes if each.state != "undone" and UNFINISHED in each.notes)
+    unfinished = {each.undoes for each in undos}
+    made: set[str] = set()
+    found = []
+    for each in (each for each in changes if each.state == "undone" and not each.undoes):
+        if each.id not in made and (each.reversibility == "lossy" or each.item in unfinished):
+            found.append(each.item)
+        if each.effect == "create":
+            made.add(each.id)
+    return tuple(found)
 
 
 def taken_back(ledger: Ledger, items: Sequence[Item]) -> tuple[TakenBack, ...]:

@@ -1,5 +1,6 @@
 """The rows of a plan or a report: one for each thing, under what becomes of it."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
@@ -41,6 +42,9 @@ class Rows:
 
     def under(self, words: str, style: str = "") -> list[Text]:
         return wrapped(text(words, style), self.width, " " * self._indent)
+
+    def detail(self, item: Item, words: str) -> list[Text]:
+        return [line for clause in _clauses(item, words) for line in self.under(clause)]
 
     def command(self, purpose: str, command: str) -> list[Text]:
         """Never wrapped, so that it can be copied."""
@@ -87,7 +91,7 @@ class Rows:
     def _thing(self, thing: Thing) -> Iterator[Text]:
         lead, items = thing.lead, thing.items
         acting = [item for item in items if not item.undone_with]
-        words = _said(lead)
+        words, *done = _clauses(lead, _said(lead))
         if thing.fate == "nothing":
             moot = lead.net_effect == "none" or words.startswith("already ")
             words = f"{lead.label}: {words if moot else 'it was deleted again later'}"
@@ -100,29 +104,57 @@ class Rows:
             if note in self._repeated
         ]
         yield from self.row(lead, words, *self._tags(items), *marks)
+        for clause in done:
+            yield from self.under(clause)
         for item in acting if thing.fate != "nothing" else ():
             if (item.hunks or item.kind != "file") and _said(item) != _said(lead):
-                yield from self.under(f"{item.item}: {_said(item)}")
+                yield from self.detail(item, f"{item.item}: {_said(item)}")
             for value in item.reverts:
                 yield from self.under(value, "green")
             plain = item.effect in ("create", "delete") and not item.label.startswith("changed ")
-            if not (item.reverts or plain or item.kind.startswith(("file", "git:index"))):
-                yield from self.under(f"The step {item.label}", "dim")
-        for note in notes:
-            yield from () if note in self._repeated else self.under(note, "dim")
+            silent = item.is_of_a_database or item.kind.startswith(("file", "git:index"))
+            if not (item.reverts or plain or silent):
+                yield from self.under(_origin(item), "dim")
+        # For a database, what the undo will do comes before all else.
+        rest = [note for note in notes if note not in self._repeated]
+        for note in () if lead.is_of_a_database else rest:
+            yield from self.under(note, "dim")
         for item in acting:
             for note in () if item.result else item.forecast:
                 whose = "" if item is lead else f"{item.item}: "
                 yield from self.under(whose + note, "red" if item.trouble else "yellow")
+            differs = item.trouble or item.left or item.preview
+            if item.is_of_a_database and differs and not item.result and thing.fate != "nothing":
+                yield from self.under(_origin(item), "dim")
+        for note in rest if lead.is_of_a_database else ():
+            yield from self.under(note, "dim")
 
     def _tags(self, items: Sequence[Item]) -> list[Text]:
         tags = [word("forced")] * any(item.forced for item in items)
-        tags += [text("only partly", "yellow")] * any(item.left for item in items)
+        if left := [item for item in items if item.left]:
+            tags.append(
+                text("held back" if all(map(is_all_held, left)) else "only partly", "yellow")
+            )
         tags += [word("lossy")] * any(item.reversibility == "lossy" for item in items)
         if any(INFERRED in item.notes and not item.result for item in items):
             self._inferred = True
             tags.append(text(INFERRED, "dim"))
         return tags
+
+
+def is_all_held(item: Item) -> bool:
+    """The plan found nothing of it that can go back."""
+    return bool(item.left) and item.net_effect == "none"
+
+
+def _origin(item: Item) -> str:
+    return f"The {'rollback' if item.undoes else 'step'} {item.label}"
+
+
+def _clauses(item: Item, words: str) -> list[str]:
+    """A database's result has a line for each table. A semicolon may be SQL's, so it stays."""
+    is_listed = item.is_of_a_database and item.result
+    return re.split(r"(?<=;) |(?<=\.) (?=Held back: )", words) if is_listed else [words]
 
 
 def _said(item: Item) -> str:

@@ -9,14 +9,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from rich.text import Text
 
 from backout.model.approvals import proofs_of
-from backout.model.rollback import NOTHING_REMAINS, Item, Remaining, RollbackState
+from backout.model.rollback import Item, Remaining, RollbackState
 from backout.model.text import command_line, count, listed, one_line
 from backout.planning.items import pack_items
 from backout.planning.remaining import concerns
 from backout.planning.things import Fate, Thing, things
 from backout.planning.values import IS_DELETED
 from backout.reports.lines import diff_lines, text, word
-from backout.reports.plan_rows import ROWS, Rows
+from backout.reports.plan_rows import ROWS, Rows, is_all_held
 
 _PLANNED: Mapping[Fate, str] = {
     "delete": "Deletes",
@@ -137,11 +137,15 @@ def _forecast(
     for what, style, numbers in (
         ("Deleting some of their objects", "bold red", partly),
         ("Forced", "bold red", [item.item for item in chosen if item.forced]),
-        (f"Only partly {_undone(state)}", "yellow", [i.item for i in chosen if i.left]),
+        (
+            f"Only partly {_undone(state)}",
+            "yellow",
+            [i.item for i in chosen if i.left and not is_all_held(i)],
+        ),
         (
             f"Will not be {_undone(state)} as things stand",
             "red",
-            [i.item for i in chosen if i.trouble],
+            [i.item for i in chosen if i.trouble or is_all_held(i)],
         ),
         ("Skipped, having no undo", "yellow", [i.item for i in chosen if not i.reversible]),
     ):
@@ -246,7 +250,7 @@ def _not_undone(state: RollbackState, items: Sequence[Item], rows: Rows) -> Iter
         yield from rows.row(
             item, words, word("held back" if _is_partial(item) else item.result or "")
         )
-        yield from rows.under(item.detail) if item.detail else ()
+        yield from rows.detail(item, item.detail) if item.detail else ()
         if item.manual_command and not item.reversible:
             yield from rows.command("By hand", item.manual_command)
         elif item.manual_command and item.result != "skipped":
@@ -270,8 +274,9 @@ def _remaining(state: RollbackState, left: Remaining, rows: Rows) -> Iterator[Te
             yield from rows.row(each, each.label, word(each.why))
         return
     yield Text()
+    if left.verdict:
+        yield from rows.say(left.verdict, "yellow" if left.inexact else "")
     if not left.changes:
-        yield from rows.say(NOTHING_REMAINS)
         return
     totals = ", ".join(f"{number:,} {why}" for why, number in left.counts.items())
     yield from rows.say(f"Still changed by this task: {totals}.")

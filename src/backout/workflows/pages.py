@@ -12,7 +12,7 @@ from urllib.parse import quote as url_quote
 from backout.model.approvals import gate_question, hold_question, next_to_confirm, proofs_of
 from backout.model.audit import Site
 from backout.model.entries import Gate, Note, Rejected
-from backout.model.rollback import NOTHING_REMAINS, WAITING, Item, RollbackState
+from backout.model.rollback import WAITING, Item, RollbackState
 from backout.model.task import Progress
 from backout.model.text import count, fenced, safe_part, shorten
 from backout.planning.items import pack_items
@@ -256,7 +256,8 @@ class _RollbackPage:
             still = [(each.item, shown(each.label), each.why) for each in left.changes[:most]]
             more = sum(left.counts.values()) - len(still)
             blocks += [
-                table(("#", "Still changed", "Why"), still) if left.counts else NOTHING_REMAINS,
+                table(("#", "Still changed", "Why"), still) if left.counts else "",
+                left.verdict,
                 f"and {more:,} more, which `backout log` lists" if more else "",
             ]
         return blocks

@@ -7,14 +7,13 @@ from pydantic import Field
 from backout.compensations.postgres.catalog import Catalog
 from backout.compensations.postgres.registered import Address
 from backout.compensations.postgres.reverse import describe, reverse
-from backout.compensations.shared.rows import TableChange, counts
+from backout.compensations.shared.rows import TableChange, restoring
 from backout.model.base import Payload
 from backout.model.change import Effect, Finding
 from backout.model.errors import StoreError
 from backout.model.text import count, listed
 
 KIND = "postgres:database"
-_MOST_NOTES = 8
 
 
 class DatabaseRecord(Payload):
@@ -60,7 +59,6 @@ class DatabaseRecord(Payload):
         planned = reverse(self.before, self.after, self.after, self.positions) if schema else None
         losses = (*(planned.losses if planned else ()), *self.missed)
         effect, label, undo = self._wording(schema)
-        told = [listed(schema, _MOST_NOTES, "; ")] if schema and effect == "update" else []
         same = {"after"} if self.before == self.after else set()
         data = self.model_dump(mode="json", exclude=same, exclude_defaults=True)
         return Finding(
@@ -70,7 +68,7 @@ class DatabaseRecord(Payload):
             label=label,
             reverse=undo,
             reversibility="lossy" if losses else "exact",
-            notes=(*counts(self.tables), *told, *losses, *self.remarks),
+            notes=(*losses, *self.remarks),
             target=self.address.target,
             data={**data, "format": self.format},
         )
@@ -81,7 +79,8 @@ class DatabaseRecord(Payload):
             return "create", f"created {name}", f"drop {name}"
         if self.after is None:
             return "delete", f"dropped {name}", f"create {name} again, with its rows"
-        undo = f"restore the {'schema and rows' if schema else 'rows'} of {name}"
+        has_rows = any(each.rows for each in self.tables)
+        undo = restoring(self.address.database, schema=bool(schema), rows=has_rows)
         if self.remade:
             return "update", f"dropped {name} and created it again", undo
         return "update", f"changed {name}: {listed(schema + self._totals(), 3)}", undo

@@ -118,7 +118,7 @@ class Database(Compensation):
         return Reversal(
             plan.summary,
             done=plan.done,
-            notes=tuple(notes),
+            notes=(*plan.effects(notes, done=False), *notes),
             binds=plan.binds,
             data=undoing,
             preview=rows.diff_text(merged.writes, context.blobs) if merged.conflicts else "",
@@ -185,7 +185,8 @@ class Database(Compensation):
 
     def remarks(self, reversal: Reversal) -> Sequence[str]:
         undoing: Undoing = reversal.data
-        return [*undoing.plan.notes, *undoing.unfinished.values()]
+        notes = [*undoing.plan.notes, *undoing.unfinished.values()]
+        return [*undoing.plan.effects(notes, done=True), *notes]
 
     def diff(self, change: Finding, context: Context) -> str:
         record = DatabaseRecord.of(change)

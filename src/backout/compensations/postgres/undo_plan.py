@@ -1,6 +1,6 @@
 """What an undo would do to a database as it is now: its schema's plan and its rows' merge."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -61,23 +61,26 @@ class UndoPlan:
     def summary(self) -> str:
         name = f"database {self.record.address.database}"
         if self.done:
-            return f"{name} is already as it was" if self.now else f"{name} is already gone"
+            return rows.nothing_to_do(self.left) if self.now or self.left else "already gone"
         if self.drops_database:
             return f"drop {name}"
         if self.schema.create_database:
             return f"create {name} again, with its rows"
-        parts = ["schema"] * bool(self.statements) + ["rows"] * bool(self.writes)
-        return f"restore the {' and '.join(parts)} of {name}"
+        database = self.record.address.database
+        return rows.restoring(database, schema=bool(self.statements), rows=bool(self.writes))
+
+    def effects(self, notes: Iterable[str], *, done: bool) -> list[str]:
+        """Its writes and statements, but for what `notes` say is left off."""
+        off = {f"added {note.partition(' is left off')[0]}" for note in notes}
+        alters = self.statements and self.now and not self.drops_database
+        schema = describe(self.now, self.schema.result) if alters else []
+        return rows.effects(self.writes, [each for each in schema if each not in off], done=done)
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """What the undo does, overrides and cannot bring back. Only names and counts."""
-        changes = rows.counts(self.writes)
-        if self.statements and self.now and not self.drops_database:
-            changes += describe(self.now, self.schema.result)
+        """What the undo overrides and cannot bring back. Only names and counts."""
         forced = [f"force overrides this: {each.message}" for each in self.schema.conflicts]
-        does = [f"the undo's own changes: {listed(changes, 12, '; ')}"] if changes else []
-        return (*forced, *self.merged.notes, *does, *self.schema.losses)
+        return (*forced, *self.merged.notes, *self.schema.losses)
 
     @cached_property
     def positions(self) -> dict[str, int]:

@@ -25,7 +25,7 @@ from backout.compensations.postgres.undo_plan import UndoPlan, is_bare, plan_und
 from backout.compensations.postgres.writing import write_rows
 from backout.compensations.shared.drift import NOTHING, hold_to_plan
 from backout.compensations.shared.waiting import Wait, past_a_cancel, tell
-from backout.model.change import Finding
+from backout.model.change import UNFINISHED, Finding
 from backout.model.errors import DependencyError, FirmConflict
 
 LOCK_SECONDS = 30
@@ -148,6 +148,8 @@ class Transaction:
         redo = plan.redo(positions, catalog.read(link) if plan.statements else plan.now)
         if self.created and plan.now and is_bare(plan.now):
             redo = redo.model_copy(update={"before": None})
+        if self.undoing.unfinished or schema.losses:
+            redo = redo.model_copy(update={"remarks": (UNFINISHED,)})
         # A constraint that was left off is tried again after a crash, when all else is committed.
         earlier = self.context.cut_off if redo.empty else ()
         self.undoing.redo = earlier or [redo.finding()]

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 from backout.compensations.files.entry import Entry
 from backout.compensations.files.record import ROWS, display, file_id
-from backout.compensations.shared.rows import TableChange, counts
+from backout.compensations.shared.rows import TableChange, counts, restoring
 from backout.compensations.sqlite.reading import Schema
 from backout.model.base import Payload
 from backout.model.change import Finding
@@ -67,16 +67,21 @@ class DatabaseRecord(Payload):
         """It has the id of the file, so that whatever goes by paths finds it."""
         told = list(self._in_words())
         told[_NAMED:] = [f"{len(told) - _NAMED} more"] if len(told) > _NAMED else []
+        has_rows = any(each.rows for each in self.tables)
         return Finding(
             kind=KIND,
             id=file_id(self.path),
             effect="update",
             label=f"changed database {self.name} ({one_line('; '.join(told) or 'sequences')})",
-            reverse=f"take that out of database {self.name}",
+            reverse=restoring(self.name, schema=bool(self.schema_changes), rows=has_rows),
             reversibility="exact",
             notes=notes,
             data=self.model_dump(mode="json"),
         )
+
+    @property
+    def schema_changes(self) -> list[str]:
+        return list(self.model_copy(update={"tables": ()})._in_words())
 
     def _in_words(self) -> Iterator[str]:
         """Names and counts only, since history holds them. What destroys comes first."""

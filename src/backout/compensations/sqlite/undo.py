@@ -17,7 +17,7 @@ from backout.compensations.files import lineage
 from backout.compensations.files.database_files import Locked, copied, has_header
 from backout.compensations.shared.diffs import text_diff
 from backout.compensations.shared.drift import judge_drift
-from backout.compensations.shared.rows import Mode, counts, diff_text, mode_for
+from backout.compensations.shared.rows import Mode, diff_text, effects, mode_for, nothing_to_do
 from backout.compensations.sqlite import live
 from backout.compensations.sqlite.attempt import Attempt, Outcome
 from backout.compensations.sqlite.comparing import Comparison
@@ -26,7 +26,7 @@ from backout.compensations.sqlite.joining import joined
 from backout.compensations.sqlite.reading import Schema
 from backout.compensations.sqlite.record import KIND, DatabaseRecord
 from backout.compensations.sqlite.schema import HEADER, PUT_BACK
-from backout.model.change import Finding
+from backout.model.change import UNFINISHED, Finding
 from backout.model.errors import BackoutError, Conflict, DependencyError, FirmConflict
 from backout.store.blobs import chunks_of, reference
 
@@ -84,14 +84,12 @@ class DatabaseUndo(Compensation):
         merged, override = outcome.merged, outcome.override
         notes = (*override.notes, *merged.notes, *outcome.left_off)
         if outcome.done:
-            summary = "nothing more can go back" if merged.left else "already as before"
-            return Reversal(summary, done=True, notes=notes, left=merged.left)
+            return Reversal(nothing_to_do(merged.left), done=True, notes=notes, left=merged.left)
         other = judge_drift(problems, identity, force=force, by_hand=False)
-        written = [f"the undo writes {each}" for each in counts(merged.writes)]
         redo = _redo(outcome, identity)
         return Reversal(
-            change.reverse,
-            notes=(*other.notes, *notes, *written),
+            redo.reverse,
+            notes=(*_effects(outcome, done=False), *other.notes, *notes),
             binds=other.binds + override.binds,
             redo=[redo],
             data=_Forecast(outcome, mode, identity, content, moments, replaced),
@@ -139,7 +137,7 @@ class DatabaseUndo(Compensation):
 
     def remarks(self, reversal: Reversal) -> Sequence[str]:
         outcome: Outcome = reversal.data.outcome
-        return (*counts(outcome.merged.writes), *outcome.merged.notes, *outcome.left_off)
+        return (*_effects(outcome, done=True), *outcome.merged.notes, *outcome.left_off)
 
     def diff(self, change: Finding, context: Context) -> str:
         record = DatabaseRecord.of(change)
@@ -239,12 +237,17 @@ def _is_replaced(attempt: Attempt, identity: lineage.Identity) -> bool:
     return bool(Comparison(attempt.connection).tables(attempt.blobs))
 
 
+def _effects(outcome: Outcome, *, done: bool) -> list[str]:
+    return effects(outcome.merged.writes, outcome.redo.schema_changes, done=done)
+
+
 def _redo(outcome: Outcome, identity: lineage.Identity) -> Finding:
     files = dict(outcome.redo.files)
     before, after = files.get("", (None, None))
     if after:
         files[""] = before, after._replace(inode=identity[0], born=identity[1])
-    return outcome.redo.model_copy(update={"files": files}).finding()
+    notes = [UNFINISHED] if outcome.left_off else []
+    return outcome.redo.model_copy(update={"files": files}).finding(*notes)
 
 
 def _content(path: str) -> list[str]:

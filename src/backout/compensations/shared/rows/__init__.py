@@ -2,6 +2,7 @@
 
 from backout.compensations.shared.rows.composing import compose
 from backout.compensations.shared.rows.differences import difference, needs_all_rows
+from backout.compensations.shared.rows.effects import effects, nothing_to_do, restoring
 from backout.compensations.shared.rows.live import ForeignKey, Live, UniqueKey
 from backout.compensations.shared.rows.merging import Merged, Mode, merge, mode_for
 from backout.compensations.shared.rows.pages import Write, pairs, writes
@@ -25,9 +26,12 @@ __all__ = [
     "counts",
     "diff_text",
     "difference",
+    "effects",
     "merge",
     "mode_for",
     "needs_all_rows",
+    "nothing_to_do",
     "pairs",
+    "restoring",
     "writes",
 ]
