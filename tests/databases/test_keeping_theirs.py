@@ -81,7 +81,7 @@ async def test_the_plan_and_report_say_what_stays_and_redo_takes_just_the_rest(s
 
     done = in_process("confirm", rollback.id, "--plan", state.plan, expect=1)
     assert shop.rows == PARTLY
-    assert "Not wholly undone" in words(done) and "users: 2 rows inserted" in words(done)
+    assert "Not wholly undone" in words(done) and "users: inserted 2 rows" in words(done)
     report = await rollback.wait()
     assert (report.counts, report.remaining.counts) == ({"skipped": 1, "held": 1}, {"held back": 1})
     assert await shop.marks() == [["partly undone"]]
@@ -127,7 +127,7 @@ async def test_with_no_conflict_it_is_whole_and_still_part_of_the_digest(shop):
     assert keeping.plan != plain.plan
     report = await confirm(rollback, keeping)
     assert (report.failed, shop.rows) == (False, before)
-    assert "users: 3 rows inserted" in report.items[0].detail
+    assert "users: inserted 3 rows" in report.items[0].detail
 
 
 def test_an_earlier_worker_is_sent_no_key_that_it_would_reject():

@@ -388,6 +388,6 @@ def test_a_schema_change_between_two_steps_is_not_taken_for_theirs(db):
 
 def test_the_plan_has_counts_and_the_diff_has_the_schema_and_rows(db):
     [change] = db.given(T, "DELETE FROM t WHERE id = 1; CREATE INDEX i ON t (a)")
-    assert "t: 1 row inserted" in UNDO.check(change, db.context, force=False).notes[0]
+    assert "t: will insert 1 row" in UNDO.check(change, db.context, force=False).notes
     lines = UNDO.diff(change, db.context).splitlines()
     assert {"+CREATE INDEX i ON t (a);", "-id=1, a='x', b=5"} <= set(lines)

@@ -88,7 +88,6 @@ def planned(backout, *args, expect=0):
         "".join(f"{line}\n" for line in draw(RollbackState.model_validate(each), 80))
         for draw, each in ((plan_lines, state), (report_lines, ended))
     )
-    print(plan, report)
     return plan, report, state["rollback"]
 
 
