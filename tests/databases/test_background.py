@@ -31,7 +31,11 @@ def in_the_background(agent, command):
 def found(agent):
     """For each step, its changes' counts, with a question mark if unticked."""
     return [
-        [each.notes[0] + "?" * each.doubtful for each in step.changes if each.is_of_a_database]
+        [
+            each.label.partition(": ")[2] + "?" * each.doubtful
+            for each in step.changes
+            if each.is_of_a_database
+        ]
         for step in agent.ledger().steps
         if not step.rollback
     ]
@@ -57,7 +61,7 @@ def test_a_server_neither_unticks_a_wipe_nor_claims_it_or_its_undo(agent, postgr
         assert users(postgres) == ["1", "2"]
     end()
     own, wipe = found(agent)
-    assert own == ["hits: 2 rows inserted?"] * writes
+    assert own == ["inserted 2 rows into hits?"] * writes
     assert len(wipe) == 1 and not wipe[0].endswith("?")
 
 

@@ -74,7 +74,7 @@ async def test_the_plan_and_report_say_what_stays_and_redo_takes_just_the_rest(s
 
     shown = words(in_process("select", rollback.id, "--keep-theirs", "1.1"))
     assert "Only partly undone: 1 item (1.1)." in shown
-    assert "users: 2 rows inserted" in shown and "orders: 1 row inserted" in shown
+    assert "users: will insert 2 rows" in shown and "orders: will insert 1 row" in shown
     state = await rollback.state()
     assert sorted(state.items[0].left.split("; ")) == ["orders: 1 row", "users: 1 row"]
     assert f"held back: {state.items[0].left}" in shown

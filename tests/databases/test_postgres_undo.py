@@ -185,7 +185,7 @@ def test_a_check_takes_no_write_lock_and_an_undo_gives_up_on_one(db, monkeypatch
     with connect(db.url) as link, link.transaction():
         link.execute("LOCK public.orders IN EXCLUSIVE MODE")
         reversal = db.check(changes)
-        assert "orders: 2 rows inserted" in reversal.notes[0]
+        assert "orders: will insert 2 rows" in reversal.notes[0]
         with pytest.raises(DependencyError, match="orders"):
             db.finish(changes, reversal)
     assert db.sql("TABLE orders") == ""

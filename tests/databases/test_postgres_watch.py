@@ -295,7 +295,7 @@ def test_both_sides_of_the_size_limit(db, copied):
     assert (finding.kind, "databases.max_mb" in finding.notes[0]) == ("manual", True)
     db.limit = size
     grown = db.step("INSERT INTO users SELECT generate_series(7001, 8000)")
-    assert grown.findings[0].notes == ("users: 1,000 rows inserted",)
+    assert grown.findings[0].label.endswith("inserted 1,000 rows into users")
     assert not db.before().kept
 
 
