@@ -61,7 +61,7 @@ def test_a_server_neither_unticks_a_wipe_nor_claims_it_or_its_undo(agent, postgr
         assert users(postgres) == ["1", "2"]
     end()
     own, wipe = found(agent)
-    assert own == ["inserted 2 rows into hits?"] * writes
+    assert own == ["added table hits with 2 rows?"] * writes
     assert len(wipe) == 1 and not wipe[0].endswith("?")
 
 

@@ -83,7 +83,13 @@ class DatabaseRecord(Payload):
         undo = restoring(self.address.database, schema=bool(schema), rows=has_rows)
         if self.remade:
             return "update", f"dropped {name} and created it again", undo
-        return "update", f"changed {name}: {listed(schema + self._totals(), 3)}", undo
+        whole = {
+            f"{'dropped' if each.before else 'added'} table {each.name}": count(each.rows, "row")
+            for each in self.tables
+            if each.rows and not (each.before and each.after)
+        }
+        told = [f"{each} with {whole[each]}" if each in whole else each for each in schema]
+        return "update", f"changed {name}: {listed(told + self._totals(), 3)}", undo
 
     def _totals(self) -> list[str]:
         """Of the tables that were there both before and after."""
