@@ -46,6 +46,7 @@ def test_sql_that_a_dump_or_a_query_makes_waits_if_it_destroys(tmp_path, text, w
     "sql",
     [
         "alter role app password 'Zq9 Zq9'",
+        "alter role app password 'Zq9\\'",
         "CREATE USER app WITH LOGIN ENCRYPTED PASSWORD E'Zq9''; Zq9' VALID UNTIL 'infinity'",
         "alter user app\n password $$Zq9$$",
         "create user a identified by 'Zq9', b identified with sha256_password by \"Zq9\"",

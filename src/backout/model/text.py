@@ -33,7 +33,7 @@ _SECRETS = [
     _UNESCAPED_PASSWORD,
     _URL_PASSWORD,
     re.compile(
-        rf"({_SQL_PASSWORD}((?>{_ANY_SQL_QUOTE})))(?:\2\2|(?!\2)\\?.){{1,400}}(?=\2|\Z)", re.I
+        rf"({_SQL_PASSWORD}((?>{_ANY_SQL_QUOTE})))(?>\2\2|\\\2\w|(?!\2).){{1,400}}(?=\2|\Z)", re.I
     ),
     re.compile(
         rf"((?<![\w-])--?[\w-]{{0,40}}{_SECRET_WORD}(?:-string|-binary|-value)?[= ]+)(?!-){_VALUE}",
