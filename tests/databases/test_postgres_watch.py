@@ -375,7 +375,7 @@ def test_idle_and_reading_clients_raise_no_doubt(db):
         db.sql("DELETE FROM users WHERE id = 1; UPDATE users SET name = 'x'")
         assert db.after(start).why_doubtful is None
         db.sql("INSERT INTO users VALUES (1, 'ann')")
-        watch.note_undo(db.address, db.store.blobs)
+        watch.note_undo(db.address, ["users"], db.store.blobs)
         assert db.step("DELETE FROM users").why_doubtful is None
 
 

@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 
 from backout.model.change import Change
 from backout.model.errors import BadInput
@@ -80,8 +81,11 @@ def dependents(changes: Iterable[Change], selected: set[str]) -> dict[str, list[
     found = {}
     for change in sorted(changes, key=lambda each: each.position, reverse=True):
         if change.item in selected:
-            if change.id in staying:
-                found[change.item] = staying[change.id][:-11:-1]
+            # What others wrote to a database during a step is a later change of the same step.
+            beside = f"{change.step}." if change.kind.endswith(":database") else " "
+            later = (each for each in reversed(staying[change.id]) if not each.startswith(beside))
+            if nearest := list(islice(later, 10)):
+                found[change.item] = nearest
         elif change.stands:
             for needed in (change.id, *change.depends_on):
                 staying[needed].append(change.item)

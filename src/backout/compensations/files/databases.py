@@ -105,7 +105,7 @@ def may_have_rows(record: FileRecord, blobs: Blobs) -> bool:
     if record.clean or record.only_copy or not is_inside(record.path, record.root):
         return False
     before, after = sides(record.files)
-    if not (is_whole(before) and is_whole(after)) or _same_bytes(before, after):
+    if not (is_whole(before) and is_whole(after)) or same_bytes(before, after):
         return False
     with suppress(StoreError):
         return bool(record.sidecars) or _has_header(record.path, states, blobs)
@@ -152,13 +152,13 @@ def hold_the_same(one: Files, other: Files, blobs: Blobs) -> bool:
     return comparing.hold_the_same(one, other, blobs)
 
 
-def _same_bytes(one: Files, other: Files) -> bool:
+def same_bytes(one: Files, other: Files) -> bool:
     return all(_content(one.get(end)) == _content(other.get(end)) for end in WITH_ROWS)
 
 
 def same_rows(one: Files, other: Files, blobs: Blobs) -> bool:
     """Closing a database moves its log into it, which changes both files and no row."""
-    if _same_bytes(one, other):
+    if same_bytes(one, other):
         return True
     logged = any(_content(files.get(end)) for files in (one, other) for end in LOGS)
     return (

@@ -163,14 +163,19 @@ class Doubts:
             return "it is a log, and the command does not name it"
         return None
 
-    def _others_rows(self, path: str) -> str | None:
-        """An app that only has its database open is no sign, and nor is being ignored by git."""
-        step, named = self._step, self._reach.names(path)
+    def seen_writing(self, path: str) -> str | None:
+        """Why some of a database's rows may be others'. To have it open is no sign."""
+        step = self._step
         files, names = self._open_files, self._reach.names
         if writer := other_writer(path, files, step.written, step.callers, names):
             return f"{writer} has the database open, and was writing while the step ran"
         if written_after(path, step.ended):
             return "another program was still writing to the database when the step ended"
+        return None
+
+    def _others_rows(self, path: str) -> str | None:
+        """Why all of them may be. Being ignored by git is no sign."""
+        step, named = self._step, self._reach.names(path)
         if step.command and not named and self._reach.writes == Writes.NOTHING:
             return "the command writes only what it names, and does not name it"
         if not named and step.project_ignores(path.removeprefix(step.root.rstrip("/"))[1:]):

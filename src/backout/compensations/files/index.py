@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
-from backout.compensations.files import database_files, databases
+from backout.compensations.files import database_files, database_states, databases
 from backout.compensations.files.entry import (
     COPIED,
     UNCOPIED_FILES,
@@ -248,6 +248,8 @@ class WorkspaceIndex:
                 if watch is not None:
                     watch.forget(suspect.path)
         self._write(edits, copies)
+        states = ((end, self.entry(path + end)) for end in ends)
+        database_states.note(path, states, self.blobs, step=False)
 
     def _has_rows(self) -> bool:
         return bool(self.database.row("SELECT 1 FROM files WHERE workspace = ? LIMIT 1", self.id))

@@ -82,6 +82,15 @@ class Reach:
         name = re.compile(rf"(?<![\w.]){re.escape(os.path.basename(path))}(?!\w)")
         return any(name.search(text) for text, _ in self._scripts)
 
+    @property
+    def texts(self) -> list[str]:
+        """Of the scripts that it runs, and of the files of SQL that it names."""
+        paths = (each for each in self._named[0] if each.endswith(".sql"))
+        named = (f"{self._cwd}/{word}" for word in self._named[2] if word.endswith(".sql"))
+        own = {" ".join(each.words) for each, _ in self._commands}
+        scripts = (text for text, _ in self._scripts if text not in own)
+        return [*scripts, *map(script_text, sorted({*paths, *named})[:20])]
+
     @cached_property
     def writes(self) -> Writes:
         here = any(is_inside(self._cwd, each) for each in self._named[0])

@@ -5,6 +5,7 @@ The text of their statements never leaves the server.
 """
 
 from collections.abc import Collection
+from typing import NamedTuple
 
 from backout.compensations.postgres.link import APPLICATION
 from backout.model.base import Payload
@@ -75,6 +76,20 @@ def one_writer(start: Activity, end: Activity, commits: int) -> bool:
     """Whether, the sessions that stay aside, all writes came through one connection."""
     left = {each.pid for each in start.sessions} - {each.pid for each in end.sessions}
     return commits <= 1 or (came_and_went(start, end) == 1 and not left)
+
+
+class Company(NamedTuple):
+    """Who else was connected during a step."""
+
+    came_and_went: int | None = None
+    stayed: bool = False
+    """A session from before the step, or one that outlived it, may have been active."""
+
+
+def company(start: Activity, end: Activity) -> Company:
+    left = {each.pid for each in start.sessions} - {each.pid for each in end.sessions}
+    active = any(each.active is None or each.active > start.at for each in end.sessions)
+    return Company(came_and_went(start, end), bool(left or active))
 
 
 def why_doubtful(

@@ -15,6 +15,7 @@ from backout.compensations.postgres.undo_join import join
 from backout.compensations.postgres.undo_locks import await_earlier_undo
 from backout.compensations.postgres.undo_plan import plan_undo
 from backout.compensations.postgres.undo_transaction import Transaction, Undoing, snapshot
+from backout.compensations.postgres.whose import plan_warnings
 from backout.compensations.shared import rows
 from backout.model.change import Finding, Target
 from backout.model.errors import (
@@ -111,6 +112,7 @@ class Database(Compensation):
             require_rights(link, plan)
             notes = [note for note in plan.notes if note not in change.notes]
             notes += constraint_notes(link, plan, context.blobs)
+            notes += plan_warnings(link, plan, context.blobs)
         if plan.drops_database:
             with _reach(plan.record.address, context) as (link, _):
                 undo_database.require_alone(link)
@@ -151,7 +153,7 @@ class Database(Compensation):
             if isinstance(error, Interrupted):
                 raise LeftForNow("The rollback was cancelled, and nothing was changed.") from error
             raise
-        watch.note_undo(address, context.blobs)
+        watch.note_undo(address, (each.name for each in undoing.plan.merged.writes), context.blobs)
         if undoing.plan.drops_database:
             try:
                 undo_database.drop_if_bare(url)

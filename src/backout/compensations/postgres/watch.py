@@ -21,7 +21,8 @@ from backout.compensations.postgres.link import (
 )
 from backout.compensations.postgres.record import DatabaseRecord
 from backout.compensations.postgres.registered import Address
-from backout.compensations.postgres.sessions import Activity
+from backout.compensations.postgres.sessions import Activity, Company
+from backout.compensations.shared.rows.writers import others_tables
 from backout.model.base import Payload
 from backout.model.change import Finding
 from backout.model.errors import BackoutError, StoreError, TargetUnavailable
@@ -98,6 +99,7 @@ class After(NamedTuple):
     """See `sessions.one_writer`."""
     unread: bool = False
     """The database could not be read, so a later comparison may yet tell."""
+    company: Company = Company()
 
 
 class _Latest(Payload):
@@ -110,6 +112,8 @@ class _Latest(Payload):
     just_before: tuple[str, ...] = ()
     undone: bool = False
     """Backout itself has written since."""
+    undid: tuple[str, ...] = ()
+    """To which tables."""
     gave_up: tuple[float, int, str] | None = None
     """When, under which limit, and why."""
     backwards: bool = False
@@ -124,7 +128,9 @@ def before(address: Address, url: str, blobs: Blobs, max_bytes: int) -> Before:
     )
     try:
         earlier, now = look.latest, look.take(LOCK_SECONDS)
-        recent = look.written_since(earlier, now)
+        written = look.written_since(earlier, now)
+        others_tables(address.id, blobs, written)
+        recent = written if _are_close(earlier, now) and not earlier.undone else ()
         _remember(address, blobs, now.model_copy(update={"just_before": recent}))
     except BackoutError as error:
         return Before.model_validate(start | {"why": str(error), "glance": look.glance})
@@ -160,8 +166,8 @@ def after(start: Before, url: str, blobs: Blobs) -> After:
         return After([unrecorded(address, str(error))], unread=True)
     if record.empty:
         return After(_unseen(record, *copies), copies=(start.saved, now.saved))
-    doubt, one_writer = look.whose(start, [each.name for each in record.tables])
-    return After([record.finding()], doubt, (start.saved, now.saved), one_writer)
+    doubt, one_writer, company = look.whose(start, [each.name for each in record.tables])
+    return After([record.finding()], doubt, (start.saved, now.saved), one_writer, company=company)
 
 
 def between(address: Address, stretches: Iterable[Copies], blobs: Blobs) -> list[Finding]:
@@ -196,15 +202,28 @@ def unrecorded(address: Address, why: str, *, part: bool = False) -> Finding:
     )
 
 
-def note_undo(address: Address, blobs: Blobs) -> None:
+def note_undo(address: Address, tables: Iterable[str], blobs: Blobs) -> None:
     """Call it after an undo has written, so that the next step does not take it for a client."""
     with blobs.database.transaction(sync=False):
-        _remember(address, blobs, _recall(address, blobs).model_copy(update={"undone": True}))
+        latest = _recall(address, blobs)
+        undid = tuple(sorted({*latest.undid, *tables}))
+        _remember(address, blobs, latest.model_copy(update={"undone": True, "undid": undid}))
+
+
+def last_look(address: Address, blobs: Blobs) -> tuple[str | None, tuple[str, ...]]:
+    """The snapshot of the newest copy, and the tables that an undo has written to since."""
+    latest = _recall(address, blobs)
+    return latest.glance.snapshot if latest.glance else None, latest.undid
 
 
 def forget(address: Address, blobs: Blobs) -> None:
     """Let `gc` have the newest copy, as when the database is no longer registered."""
     blobs.remember(_key(address), None)
+
+
+def _are_close(earlier: _Latest, now: _Latest) -> bool:
+    first, last = earlier.glance, now.glance
+    return bool(first and last and last.activity.at - first.activity.at < RECENT_SECONDS)
 
 
 def _key(address: Address) -> str:
@@ -239,7 +258,9 @@ class _Look:
                     return latest
                 held = latest.saved if latest.saved and self.blobs.renew(latest.saved) else None
                 if held and latest.size <= self.max_bytes and glance.sees_the_same(latest.glance):
-                    return latest.model_copy(update={"glance": glance, "undone": False})
+                    return latest.model_copy(
+                        update={"glance": glance, "undone": False, "undid": ()}
+                    )
                 return self._copy(link, glance, held, lock_seconds)
         except NoDatabase:
             # The role may have no other database to ask. An undo checks the server again.
@@ -271,19 +292,18 @@ class _Look:
         return self._copies[ref] if ref else None
 
     def written_since(self, earlier: _Latest, now: _Latest) -> tuple[str, ...]:
-        """The tables that others wrote to between two looks, if those were close together."""
-        if earlier.glance and now.glance and earlier.saved != now.saved and not earlier.undone:
-            gap = now.glance.activity.at - earlier.glance.activity.at
+        """The tables that others wrote to between two looks."""
+        if earlier.saved != now.saved:
             with suppress(StoreError):
-                if gap < RECENT_SECONDS:
-                    return tuple(comparing.written(self.load(earlier.saved), self.load(now.saved)))
+                written = comparing.written(self.load(earlier.saved), self.load(now.saved))
+                return tuple(each for each in written if each not in earlier.undid)
         return ()
 
-    def whose(self, start: Before, changed: list[str]) -> tuple[str | None, bool]:
-        """`After.why_doubtful` and `After.one_writer`."""
+    def whose(self, start: Before, changed: list[str]) -> tuple[str | None, bool, Company]:
+        """`After.why_doubtful`, `After.one_writer` and `After.company`."""
         first, last = start.glance, self.glance
         if not (first and last and first.era == last.era):
-            return None, False
+            return None, False, Company()
         end, ends = last.activity, [int((e.snapshot or ":0").split(":")[1]) for e in (first, last)]
         if newcomers := sessions.newcomers(first.activity, end):
             time.sleep(_LINGER_SECONDS)
@@ -299,7 +319,8 @@ class _Look:
             just_before=start.just_before,
             steadily=start.steadily,
         )
-        return doubt, sessions.one_writer(first.activity, end, ends[1] - ends[0])
+        one_writer = sessions.one_writer(first.activity, end, ends[1] - ends[0])
+        return doubt, one_writer, sessions.company(first.activity, end)
 
     def _glance(self, link: Link) -> Glance:
         with link.transaction(read_only=True, lock_seconds=1, statement_seconds=5):

@@ -5,6 +5,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain
+from pathlib import Path
 
 import apsw
 
@@ -27,7 +28,14 @@ _MOST_COLUMNS = 500
 
 @contextmanager
 def comparison(before: Files, after: Files, blobs: Blobs) -> Iterator["Comparison"]:
-    with all_restored([before, after], blobs) as (old, new), reading.private(old) as connection:
+    with all_restored([before, after], blobs) as (old, new), comparison_of(old, new) as both:
+        yield both
+
+
+@contextmanager
+def comparison_of(old: Path, new: Path) -> Iterator["Comparison"]:
+    """Both are private copies."""
+    with reading.private(old) as connection:
         connection.execute(f"ATTACH ? AS {_NEW}", (str(new),))
         connection.execute("PRAGMA wal_checkpoint; BEGIN").fetchall()
         yield Comparison(connection)

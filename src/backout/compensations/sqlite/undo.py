@@ -15,6 +15,7 @@ from backout.compensations.base import Compensation, Reversal
 from backout.compensations.context import Context
 from backout.compensations.files import lineage
 from backout.compensations.files.database_files import Locked, copied, has_header
+from backout.compensations.files.database_states import note_undo
 from backout.compensations.shared.diffs import text_diff
 from backout.compensations.shared.drift import judge_drift
 from backout.compensations.shared.rows import Mode, diff_text, effects, mode_for, nothing_to_do
@@ -26,6 +27,7 @@ from backout.compensations.sqlite.joining import joined
 from backout.compensations.sqlite.reading import Schema
 from backout.compensations.sqlite.record import KIND, DatabaseRecord
 from backout.compensations.sqlite.schema import HEADER, PUT_BACK
+from backout.compensations.sqlite.whose import plan_warnings
 from backout.model.change import UNFINISHED, Finding
 from backout.model.errors import BackoutError, Conflict, DependencyError, FirmConflict
 from backout.store.blobs import chunks_of, reference
@@ -86,10 +88,11 @@ class DatabaseUndo(Compensation):
         if outcome.done:
             return Reversal(nothing_to_do(merged.left), done=True, notes=notes, left=merged.left)
         other = judge_drift(problems, identity, force=force, by_hand=False)
+        warnings = plan_warnings(record.path, merged.writes, context.blobs)
         redo = _redo(outcome, identity)
         return Reversal(
             redo.reverse,
-            notes=(*_effects(outcome, done=False), *other.notes, *notes),
+            notes=(*_effects(outcome, done=False), *other.notes, *notes, *warnings),
             binds=other.binds + override.binds,
             redo=[redo],
             data=_Forecast(outcome, mode, identity, content, moments, replaced),
@@ -122,6 +125,7 @@ class DatabaseUndo(Compensation):
         if not forecast.replaced:  # The step itself may have put this file in another's place.
             earlier, _ = record.files.get("", (None, None))
             lineage.succeed(forecast.identity, earlier, context.blobs)
+        note_undo(record.path, (each.name for each in outcome.merged.writes), context.blobs)
         return redo
 
     def verify(self, change: Finding, reversal: Reversal, context: Context) -> None:

@@ -8,7 +8,6 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
-from backout.compensations.files.reach import Reach, Writes
 from backout.compensations.postgres.watch import Before, Copies
 from backout.store.store import Store
 from backout.store.tickets import Ticket
@@ -93,15 +92,17 @@ class BackgroundRows:
         return found
 
 
+def beside(ticket: Ticket, name: str) -> list[Risk | None]:
+    """One for each background command that ran beside the step."""
+    return list(ticket.before.get("beside", {}).get(name, {}).values())
+
+
 def why_doubtful(ticket: Ticket, name: str, *, one_writer: bool) -> str | None:
     """Beyond what the sessions show. `one_writer`: all was written through one connection."""
-    order, risks = ticket.order, ticket.before.get("beside", {}).get(name, {}).values()
+    risks = beside(ticket, name)
     if any(risks) and not one_writer:
         return _UNSEEN
-    if not risks or name in ticket.before.get("named", ()):
-        return None
-    only_waits = order.command and Reach(order.command, order.cwd or "/").writes == Writes.NOTHING
-    return _UNSEEN if only_waits or "client" in risks else None
+    return _UNSEEN if "client" in risks and name not in ticket.before.get("named", ()) else None
 
 
 def _noted(before: Mapping[str, Any], name: str) -> dict[str, Span]:

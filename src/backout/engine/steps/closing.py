@@ -5,7 +5,7 @@ import time
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import partial
-from itertools import groupby
+from itertools import groupby, starmap
 
 from backout.compensations.files.doubts import (
     BEFORE_IT_BEGAN,
@@ -14,13 +14,14 @@ from backout.compensations.files.doubts import (
     saved_too_early,
 )
 from backout.compensations.files.entry import is_folder
-from backout.compensations.files.record import file_id, records_of
+from backout.compensations.files.record import ROWS, file_id, records_of
 from backout.compensations.manual import manual
 from backout.compensations.manual.review import review
 from backout.engine.remote.replies import Replies
 from backout.engine.rollback.executor import task_lock
 from backout.engine.rollback.results import undone_by
 from backout.engine.runtime import Runtime, report
+from backout.engine.steps import whose_rows
 from backout.engine.steps.active import ActiveStep
 from backout.engine.steps.admission import hold_reason, judge_paths
 from backout.engine.steps.capture import Capture, Captured
@@ -89,29 +90,29 @@ class Closing:
         except Exception as error:
             why = f"Backout could not compare its files: {report(error)}"
             captured = Captured([manual(order.summary, why)])
-        found, reasons = self._doubts(ticket, task, ending, ended, captured)
+        found, reasons, seen = self._doubts(ticket, task, ending, ended, captured)
         for finding in found if captured.early else ():  # Moves and edit tools' changes too.
             for path in {each.path for each in records_of(finding)} & captured.early.keys():
                 reasons[finding.id] = captured.early[path]
 
+        parts = list(whose_rows.of_files(ticket, found, seen, self.store.blobs))
         # Apart from the files, so that trouble with one does not cost the step the other.
-        for finding, doubt in self.capture.database_records.after(ticket):
-            found.append(finding)
-            reasons |= {finding.id: doubt} if doubt else {}
+        parts += self.capture.database_records.after(ticket)
 
-        def judged(finding: Finding) -> tuple[Finding, bool]:
+        def judged(finding: Finding, doubt: str | None) -> tuple[Finding, bool]:
             shared = finding.id in captured.shared
-            why = _UNENDED if unended else _UNSURE if shared else reasons.get(finding.id)
+            why = _UNENDED if unended else _UNSURE if shared else reasons.get(finding.id, doubt)
             if why is None:
                 return finding, False
             return finding.model_copy(update={"notes": (*finding.notes, why)}), True
 
-        return _listed_by_hand(ticket, task, tools), list(map(judged, found))
+        return _listed_by_hand(ticket, task, tools), list(starmap(judged, parts))
 
     def _doubts(
         self, ticket: Ticket, task: TaskRecord, ending: Ending, ended: float, captured: Captured
-    ) -> tuple[list[Finding], dict[str, str]]:
-        """The findings with their folds, and by id why any may be someone else's work."""
+    ) -> tuple[list[Finding], dict[str, str], dict[str, str | None]]:
+        """The findings with their folds, by id why any may be someone else's work, and by id why
+        some of a database's rows may be."""
         order, found, started = ticket.order, captured.findings, ticket.before.get("started")
         step = Circumstances(
             root=task.workspace,
@@ -131,13 +132,14 @@ class Closing:
             # An edit that succeeded wrote its file.
             paths = order.paths if ending.error else ()
             early = (path for path in paths if saved_too_early(path, step, named=False))
-            return found, dict.fromkeys(map(file_id, early), BEFORE_IT_BEGAN)
+            return found, dict.fromkeys(map(file_id, early), BEFORE_IT_BEGAN), {}
         try:
             doubts = Doubts(step, found, self.store.blobs)
-            return doubts.folded(), doubts.reasons
+            seen = {e.id: doubts.seen_writing(e.data["path"]) for e in found if e.kind == ROWS}
+            return doubts.folded(), doubts.reasons, seen
         except Exception as error:  # It must not cost the step its changes.
             why = f"Backout could not tell whose work it is: {report(error)}"
-            return found, {each.id: why for each in found}
+            return found, {each.id: why for each in found}, {}
 
     def _judged(
         self, task: TaskRecord, result: StepResult, found: Iterable[tuple[Finding, Change]]

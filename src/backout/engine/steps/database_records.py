@@ -23,7 +23,7 @@ from backout.compensations.postgres.url import Url
 from backout.compensations.postgres.watch import After, Before
 from backout.engine.environments import with_credentials
 from backout.engine.runtime import Runtime, report
-from backout.engine.steps import background_rows
+from backout.engine.steps import whose_rows
 from backout.engine.steps.active import ActiveStep
 from backout.engine.steps.background_rows import BackgroundRows, Span, gaps, is_behind
 from backout.engine.steps.settling import noted
@@ -162,11 +162,14 @@ class DatabaseRecords:
             for each in found.findings:
                 if not each.reversible:
                     yield each, None
-                elif not spans and self._overlaps(ticket, start.address):
-                    yield noted(each, INFERRED), _SHARED
+                elif spans:
+                    yield noted(each, INFERRED), found.why_doubtful
                 else:
-                    beside = background_rows.why_doubtful(ticket, name, one_writer=found.one_writer)
-                    yield noted(each, INFERRED), found.why_doubtful or beside
+                    shared = _SHARED if self._overlaps(ticket, start.address) else None
+                    for part, doubt in whose_rows.of_postgres(
+                        ticket, start, found, self.store.blobs
+                    ):
+                        yield noted(part, INFERRED), shared or doubt
 
     def _in_gaps(self, ticket: Ticket, start: Before, spans: list[Span]) -> After:
         """A background command's change, without those of the steps that ran meanwhile."""
