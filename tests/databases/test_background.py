@@ -65,7 +65,7 @@ def test_a_server_neither_unticks_a_wipe_nor_claims_it_or_its_undo(agent, postgr
     assert len(wipe) == 1 and not wipe[0].endswith("?")
 
 
-def test_a_server_that_writes_meanwhile_unticks_it_and_the_plan_says_so(agent, postgres):
+def test_a_server_s_rows_from_meanwhile_are_unticked_and_the_plan_says_so(agent, postgres):
     end = in_the_background(agent, "npm run dev")
     agent.prompt("Tidy up")
     with closing(PostgresApp(postgres)) as server:
@@ -74,10 +74,10 @@ def test_a_server_that_writes_meanwhile_unticks_it_and_the_plan_says_so(agent, p
         server.run("INSERT INTO users VALUES (3)")
         agent.end(call)
     end()
-    assert found(agent)[0] == [] and found(agent)[1][0].endswith("?")
+    assert found(agent) == [[], ["users: 2 rows deleted", "users: 1 row inserted?"]]
     shown = agent.backout("undo", "--task", agent.task).stdout
-    assert "To include it: backout undo --item 2.2" in shown
-    assert "Not ticked, so it stays: 2.2 changed database" in shown
+    assert "To include it: backout undo --item 2.3" in shown
+    assert "Not ticked, so it stays: 2.3 changed database" in shown
     offered = next(each for each in shown.splitlines() if "backout select" in each)
     asked = agent.backout.json(*shlex.split(offered.partition(": backout ")[2]))
     agent.backout("confirm", asked["rollback"], "--plan", asked["plan"])
@@ -102,7 +102,7 @@ def test_writes_through_short_connections_are_not_given_to_a_step(agent, postgre
         return agent.ledger().steps[-1].changes[-1].notes[-1]
 
     end = in_the_background(agent, "npm run dev")
-    assert "in the background" in during("touch waited")
+    assert "only the files that it names" in during("touch waited")
     postgres.sql("INSERT INTO users VALUES (3)")
     assert "in the background" in during(WIPE)
     end()

@@ -115,14 +115,16 @@ def test_undo_takes_back_a_migration_and_leaves_the_signups(site):
     migration = "DROP TABLE visits; ALTER TABLE users ADD age int; DELETE FROM django_migrations"
     site.step(migration, "INSERT INTO users VALUES (2, 'bob')")
     said = site.take("undo")
-    assert "someone else writes to users" in said and "backout undo 1.2" in said
+    assert "someone else writes to users" in said and "backout undo --item 1.2" in said
     assert "depend on it" not in said
     assert [site.ids(each) for each in ("users", "visits", "django_migrations")] == [
         [1, 2],
         [],
         [1],
     ]
-    assert "check that the rows are the step's (users: deletes 1 row)" in site.take("undo", "1.2")
+    assert "check that the rows are the step's (users: deletes 1 row)" in site.take(
+        "undo", "--item", "1.2"
+    )
     assert site.ids("users") == [1]
 
 
@@ -133,7 +135,7 @@ def test_a_wipe_goes_back_beside_signups_and_its_parts_join(site):
     assert (site.ids("users"), site.ids("cfg")) == ([1, 2], [1])
     site.take("redo")
     assert (site.ids("users"), site.ids("cfg")) == ([2], [])
-    assert "in one write" in site.take("undo", "1.2")
+    assert "in one write" in site.take("undo", "--item", "1.2")
     assert (site.ids("users"), site.ids("cfg")) == ([1], [1])
 
 
