@@ -13,6 +13,7 @@ from contextlib import closing, contextmanager, suppress
 import psutil
 import pytest
 
+from backout.compensations.postgres.link import connect
 from backout.connection.session import published_endpoint
 from tests.databases.apps import SqliteApp, postgres_app
 from tests.databases.shops import ENV_FILE, PRIVATE, Shop
@@ -52,6 +53,23 @@ def kill_worker(agent, *, children=False):
     return connections
 
 
+def confirm(agent, plan):
+    """By a signal, so that no command is waiting which would start the next worker."""
+    agent.temporal(
+        *("workflow", "signal", "-w", plan["rollback"], "--name", "confirm", "--input"),
+        json.dumps({"plan": plan["plan"], "by": "sam"}),
+    )
+
+
+def final_items(agent, rollback):
+    def report():
+        now = agent.json("show", rollback, expect=None)
+        return now["phase"] == "done" and now
+
+    agent("up")
+    return eventually(report, "the report")["items"]
+
+
 class Accident:
     """A step that destroyed rows, a column and a file, and then a later write."""
 
@@ -71,22 +89,12 @@ class Accident:
         self.plan = agent.json("rollback", "--item", "1")
 
     def confirm(self):
-        """By a signal, so that no command is waiting which would start the next worker."""
-        self.shop.agent.temporal(
-            *("workflow", "signal", "-w", self.plan["rollback"], "--name", "confirm", "--input"),
-            json.dumps({"plan": self.plan["plan"], "by": "sam"}),
-        )
+        confirm(self.shop.agent, self.plan)
 
     def assert_carries_on(self, *, committed):
         app, agent, rollback = self.shop.app, self.shop.agent, self.plan["rollback"]
         assert app.dump() == (self.undone if committed else self.done)
-
-        def report():
-            now = agent.json("show", rollback, expect=None)
-            return now["phase"] == "done" and now
-
-        agent("up")
-        items = eventually(report, "the report")["items"]
+        items = final_items(agent, rollback)
         assert [item["result"] for item in items] == ["ok", "ok"], items
         assert app.dump() == self.undone
         assert (agent.workspace / "notes").read_text() == "mine"
@@ -146,6 +154,25 @@ def test_postgres(agent, postgres_server, committed):
         session = f"1 FROM pg_stat_activity WHERE client_port = {killed[0]}"
         eventually(lambda: not app.ask(session), "the end of its session")
         accident.assert_carries_on(committed=committed)
+
+
+def test_a_worker_that_is_killed_before_any_write_takes_the_environment_along(agent, postgres):
+    postgres.sql("CREATE TABLE u (id int PRIMARY KEY); INSERT INTO u VALUES (1), (2)")
+    agent = agent.using(DATABASE_URL=postgres.url)
+    agent("db", "add", "--env", "DATABASE_URL")
+    agent.sh(f'{postgres.bin}/psql "$DATABASE_URL" -c "DELETE FROM u"')
+    plan = agent.json("rollback", "--item", "1")
+    with connect(postgres.url) as other, other.transaction():
+        other.execute("LOCK u IN SHARE MODE")
+        confirm(agent, plan)
+        eventually(lambda: postgres.sql("SELECT 1 FROM pg_locks WHERE NOT granted"), "its wait")
+        kill_worker(agent)
+    [item] = final_items(agent, plan["rollback"])
+    assert item["result"] == "skipped"
+    assert "approver's environment" in item["detail"] and "Roll back again" in item["detail"]
+    assert not any(each["undoes"] for each in agent.changes())
+    agent.rollback("--item", "1")
+    assert postgres.sql("SELECT count(*) FROM u") == "2"
 
 
 @pytest.mark.parametrize("committed", [False, True])

@@ -63,6 +63,9 @@ class Compensation(ABC):
     """The rest of its `bundle` is undone right after it, wherever those changes stand."""
     has_rows = False
     """Its diff is of rows, which a plan does not quote."""
+    intends = False
+    """Its `undo` commits nothing before it has called `Context.intend`, so no forecast of its redo
+    is stored, and a crash before that call is known to have changed nothing."""
 
     def preflight(self, target: Target, context: Context) -> str:
         """Really call the service, and return who the undo will run as.

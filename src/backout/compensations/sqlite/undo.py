@@ -58,6 +58,7 @@ class _Forecast:
 class DatabaseUndo(Compensation):
     kind = KIND
     has_rows = True
+    intends = True
 
     def join(
         self, older: Finding, newer: Finding, context: Context, *, force: bool
@@ -118,8 +119,7 @@ class DatabaseUndo(Compensation):
                 if destroys_more or bool(outcome.merged.left) != bool(planned.merged.left):
                     raise FirmConflict(_MOVED_ON)
                 redo = [_redo(outcome, forecast.identity)]
-                if redo != reversal.redo:
-                    context.intend(redo)
+                context.intend(redo)
                 forecast.outcome = outcome
                 connection.execute("COMMIT")
         if not forecast.replaced:  # The step itself may have put this file in another's place.

@@ -75,6 +75,7 @@ class UndoContext:
         `unrecorded` has the changes of steps that are still open, by their items."""
         self.store, self.task = runtime.store, record.request.task
         self._env = env or runtime.environments.own
+        self._lacks_env = env is None
         self._credentials = runtime.settings().credentials
         self._unrecorded = unrecorded or {}
         self._chained: dict[str, Item] = {}
@@ -184,6 +185,11 @@ class UndoContext:
     def explain(self, item: Item, error: Exception) -> str:
         text = describe(error, self.secrets)
         force = " ".join(f"--force {name}" for name in item.names)
+        if isinstance(error, TargetUnavailable) and self._lacks_env and self.planned is None:
+            return (
+                "The worker does not have the approver's environment, which a restart loses. "
+                f"Roll back again, from a shell that has it. In the worker's own: {text}"
+            )
         if isinstance(error, HeldBack) and item.undoes:
             return f"held back: {text}. To redo it anyway, redo with {force}."
         if isinstance(error, Overlap) and item.undoes and not self.planned:

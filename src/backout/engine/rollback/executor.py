@@ -138,7 +138,8 @@ class Executor:
             with self.store.database.transaction():
                 self.context.copies.flush()
                 for each in acting:
-                    self.store.rollbacks.intend(self.key, each.undo, each.planned_redo)
+                    if not (each.subject and each.subject.compensation.intends):
+                        self.store.rollbacks.intend(self.key, each.undo, each.planned_redo)
             stage(self._apply)
             for each in acting:
                 assert each.subject is not None
