@@ -261,7 +261,10 @@ def read(link: Link) -> Catalog:
     for id, comment in comments:
         if id in found:
             found[id]["facts"]["comment"] = comment
-    things = tuple(Thing(**each) for each in _linked(found, dependencies))
+    # A column that loses its expression cannot get it back, so it counts as another column.
+    generated = [id for id, thing in found.items() if "generated" in thing["hints"]]
+    ids = {each: f"{each}g" for id in generated for each in (id, f"not null:{id}")}
+    things = tuple(Thing(**each).with_ids(ids) for each in _linked(found, dependencies))
     return Catalog(
         version=link.version, things=things, user=user, roles=roles, default_grantees=grantees
     )

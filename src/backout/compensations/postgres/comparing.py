@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import partial
 from itertools import filterfalse
 
 from backout.compensations.postgres import copy_text, row_shapes
@@ -15,8 +16,13 @@ from backout.store.blobs import Blobs
 
 _MEMORY_BYTES = 8 << 20
 _STRIDE = 2048
+_HIDDEN = (
+    "The earlier rows of {} are saved. Once the role may read them, an undo puts back each that is"
+    " missing, whoever deleted it, and leaves the rows that were added."
+)
 Chunks = Mapping[int, Chunk]
 _Lines = tuple[Iterable[bytes], Iterable[bytes]]
+_Held = tuple[rows.Table | None, Chunks]
 _Side = tuple[rows.Table, Chunks | None]
 """A table and its rows, or None if they were left out."""
 
@@ -27,24 +33,33 @@ def compare(address: Address, old: Copy | None, new: Copy | None, blobs: Blobs) 
     ids = pair(before, after) if before and after and before is not after else {}
     same = _untouched(old, new)
     olds, news = _sides(old, before, ids, same), _sides(new, after, {}, same)
-    changes, missed = [], _missed(old, new)
+    changes, hidden, missed = [], [], _missed(old, new)
+    retyped = row_shapes.retyped(before.with_ids(ids), after) if ids and before and after else {}
     left_out = {each.name: str(each) for each in new.left_out.values()} if new else {}
     for id in olds | news:
         (was, old_chunks), (now, new_chunks) = (side.get(id, (None, {})) for side in (olds, news))
         if old_chunks is not None and new_chunks is not None:
-            changes.append(_difference(was, now, old_chunks, new_chunks, blobs))
+            change = _difference(was, now, old_chunks, new_chunks, blobs)
+            whole = partial(_all_rows, (was, old_chunks), (now, new_chunks), blobs)
+            changes.append(rows.with_conversions(change, whole, blobs, retyped))
         elif old_chunks is not None and now:
             missed.append(left_out.get(now.name, now.name))
+            hidden += [_difference(was, now, old_chunks, {}, blobs)] if was else []
+    hidden = [each for each in hidden if each.rows]
     others = [each for each in left_out.values() if each not in missed]
     return DatabaseRecord(
         address=address,
         before=before,
         after=after,
         tables=tuple(each for each in changes if not each.empty),
+        hidden=tuple(hidden),
         positions=old.positions if old else {},
         remade=bool(old and new and old.oid != new.oid),
         missed=tuple(f"Not recorded, and may have changed: {listed(missed)}." for _ in missed[:1]),
-        remarks=tuple(f"Backout does not copy {listed(others)}." for _ in others[:1]),
+        remarks=(
+            *(f"Backout does not copy {listed(others)}." for _ in others[:1]),
+            *(_HIDDEN.format(listed([each.name for each in hidden])) for _ in hidden[:1]),
+        ),
     )
 
 
@@ -112,6 +127,13 @@ def _difference(
             olds = (line for gone, _ in _surpluses(old, new, blobs) for line in gone)
             news = (line for _, come in _surpluses(old, new, blobs) for line in come)
     return rows.difference(before, after, _decoded(olds, before), _decoded(news, after), blobs)
+
+
+def _all_rows(
+    old: _Held, new: _Held, blobs: Blobs
+) -> tuple[Iterable[rows.Row], Iterable[rows.Row]]:
+    olds, news = (_decoded(_lines(chunks.values(), blobs), table) for table, chunks in (old, new))
+    return olds, news
 
 
 def _changed(these: Chunks, others: Chunks) -> Iterator[tuple[Chunk | None, Chunk | None]]:

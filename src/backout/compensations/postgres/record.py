@@ -27,6 +27,9 @@ class DatabaseRecord(Payload):
     """Those whose rows, name or columns changed, as `row_shapes.shape` gives them. A table or a
     column has its id in `after` if it is paired there, and else its id in `before`.
     A partitioned table is never here, only its partitions."""
+    hidden: tuple[TableChange, ...] = ()
+    """Tables that the role could read before the step and not after. Each has all its earlier
+    rows as deleted, since any of them may be."""
     positions: dict[str, int] = Field(default_factory=dict)
     """Sequences' last values before the step, by id in `before`."""
     remade: bool = False
@@ -51,7 +54,8 @@ class DatabaseRecord(Payload):
     def empty(self) -> bool:
         """There is nothing to undo."""
         both = (self.before is None) == (self.after is None)
-        return both and not any(each.rows for each in self.tables) and not self.schema_changes
+        rows = any(each.rows for each in (*self.tables, *self.hidden))
+        return both and not rows and not self.schema_changes
 
     def finding(self) -> Finding:
         """Its label and notes have only names and counts."""
@@ -100,4 +104,4 @@ class DatabaseRecord(Payload):
                 total = count(sum(getattr(each, verb) for each in changed), "row")
                 where = count(len(changed), "table") if changed[1:] else changed[0].name
                 told.append(f"{verb} {total} {word} {where}")
-        return told
+        return told + [f"hid the rows of {each.name}" for each in self.hidden]

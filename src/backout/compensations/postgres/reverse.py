@@ -53,6 +53,7 @@ def reverse(
         migration.staged,
         create,
         hashlib.sha256(repr(contested).encode()).hexdigest() if merge.conflicts else "",
+        merge.relabels,
     )
 
 

@@ -99,6 +99,15 @@ class Merge:
     def _is_anothers(self, id: str) -> bool:
         return id in self.now.by_id and id not in self.after.by_id
 
+    def _is_lost(self, id: str) -> bool:
+        """Whether it is gone, and it or something that it needs cannot be made again."""
+        seen, waiting = set(), [id]
+        while waiting:
+            if (id := waiting.pop()) not in seen and id not in self.now.by_id:
+                seen.add(id)
+                waiting += self.before.by_id[id].needs
+        return not all(can_make(self.before.by_id[each]) for each in seen)
+
     def _unmake(self, new: Thing, now: Thing) -> Thing | None:
         if not can_make(now):
             return now
@@ -114,10 +123,11 @@ class Merge:
         if new:
             aspects = aspects & self._differences(old, new)
             theirs = aspects & self._differences(new, now) - {GRANTS}
+        if any(map(self._is_lost, old.needs)):
+            # It cannot be as it was, so what an earlier attempt made of it is nobody's change.
+            theirs = theirs - {DEFINITION}
         fixed = not can_make(now) or now.kind == "database"
-        if DEFINITION in aspects and (
-            fixed or now.hints.get("generated") != old.hints.get("generated")
-        ):
+        if DEFINITION in aspects and fixed:
             what = "encoding and locale" if now.kind == "database" else "earlier definition"
             self.lose(now.id, f"cannot be given its {what} again")
             aspects = aspects - {DEFINITION}

@@ -58,6 +58,8 @@ class SchemaPlan:
     call `reverse(before, None, now)` again. The other fields are a forecast until then."""
     binds: str = ""
     """A digest of the things in conflict, as they are now."""
+    relabels: dict[str, dict[str, str]] = field(default_factory=dict)
+    """For each enum, the values that get their earlier names again."""
 
 
 class Joined(NamedTuple):

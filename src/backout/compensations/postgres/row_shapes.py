@@ -1,9 +1,10 @@
 """A catalog's tables as `shared.rows` sees them. Generated columns are no part of a row."""
 
+import json
 import re
 from collections.abc import Mapping, Sequence
 
-from backout.compensations.postgres.catalog import Catalog, Column, Table
+from backout.compensations.postgres.catalog import Catalog, Column, Table, Thing
 from backout.compensations.postgres.link import Link, ServerError, identifier
 from backout.compensations.shared import rows
 
@@ -48,6 +49,30 @@ def shape(
         columns=tuple(columns.values()),
         key=tuple(columns[name].id for name in table.key),
     )
+
+
+def retyped(before: Catalog, after: Catalog) -> dict[str, bool]:
+    """For `rows.with_conversions`. Both catalogs have the same ids."""
+    found = {}
+    for old in (each for each in before.things if each.kind == "column"):
+        if not (new := after.by_id.get(old.id)):
+            continue
+        types = [(before.by_id[id], after.by_id.get(id)) for id in old.needs]
+        enums = [
+            (a, b) for a, b in types if b and a.kind == "enum" and a.definition != b.definition
+        ]
+        if any(_reuses_a_label(*each) for each in enums):
+            found[old.id] = True
+        elif old.shape != new.shape and (enums or old.hints["type"] != new.hints["type"]):
+            found[old.id] = False
+    return found
+
+
+def _reuses_a_label(old: Thing, new: Thing) -> bool:
+    """Whether a value was added under the name that another had."""
+    was, now = (json.loads(each.hints.get("labels", "{}")) for each in (old, new))
+    kept = {label for oid, label in was.items() if oid in now}
+    return any(label in kept for oid, label in now.items() if oid not in was)
 
 
 def read_fills(link: Link, catalog: Catalog) -> dict[str, str]:

@@ -10,7 +10,11 @@ from backout.compensations.postgres import catalog, reverse, undo_database, watc
 from backout.compensations.postgres.link import Link, Locked, NoDatabase, connect, connect_beside
 from backout.compensations.postgres.record import KIND, DatabaseRecord
 from backout.compensations.postgres.registered import Address, url_for
-from backout.compensations.postgres.undo_forecast import constraint_notes, require_rights
+from backout.compensations.postgres.undo_forecast import (
+    constraint_notes,
+    reference_notes,
+    require_rights,
+)
 from backout.compensations.postgres.undo_join import join
 from backout.compensations.postgres.undo_locks import await_earlier_undo
 from backout.compensations.postgres.undo_plan import plan_undo
@@ -20,6 +24,7 @@ from backout.compensations.shared import rows
 from backout.model.change import Finding, Target
 from backout.model.errors import (
     BackoutError,
+    Conflict,
     DependencyError,
     Interrupted,
     LeftForNow,
@@ -75,6 +80,7 @@ def _look(
 class Database(Compensation):
     kind = KIND
     has_rows = True
+    intends = True
 
     def preflight(self, target: Target, context: Context) -> str:
         address = Address.of_target(target)
@@ -111,7 +117,7 @@ class Database(Compensation):
                 undo_database.require_createdb(link, plan.record.address.database)
             require_rights(link, plan)
             notes = [note for note in plan.notes if note not in change.notes]
-            notes += constraint_notes(link, plan, context.blobs)
+            notes += [*constraint_notes(link, plan, context.blobs), *reference_notes(plan)]
             notes += plan_warnings(link, plan, context.blobs)
         if plan.drops_database:
             with _reach(plan.record.address, context) as (link, _):
@@ -128,7 +134,7 @@ class Database(Compensation):
         )
 
     def keep(self, change: Finding, reversal: Reversal, context: Context) -> Sequence[Finding]:
-        """A forecast. The transaction stores the true one before it commits."""
+        """A forecast, which is not stored. The transaction stores the true one."""
         undoing: Undoing = reversal.data
         return [undoing.plan.redo({}).finding()]
 
@@ -166,14 +172,21 @@ class Database(Compensation):
         was compared as it was written."""
         undoing: Undoing = reversal.data
         meant, record = undoing.plan, undoing.plan.record
+        hidden = tuple(each for each in record.hidden if each not in meant.unread)
+        record = record.model_copy(update={"hidden": hidden})
         if undoing.receipts:
             # Counting spares a second merge of many rows.
             with _reach(record.address, context) as (link, _):
                 intact = {id for id, each in undoing.receipts.items() if each.holds(link)}
             rest = (each for each in record.tables if meant.schema.ids[each.id] not in intact)
             record = record.model_copy(update={"tables": tuple(rest)})
-        with _look(record, context, "keep") as (_, fresh):
-            plan = fresh.plan
+        try:
+            with _look(record, context, "keep") as (_, fresh):
+                plan = fresh.plan
+        except Conflict as error:
+            raise BackoutError(
+                f"The undo was committed, but reading it back found: {error}"
+            ) from error
         excused = {each.thing for each in meant.statements if each.id in undoing.unfinished}
         open_ones = [e.thing for e in plan.statements if e.id and e.thing not in excused]
         differs = open_ones + rows.counts(plan.writes)
@@ -193,4 +206,4 @@ class Database(Compensation):
     def diff(self, change: Finding, context: Context) -> str:
         record = DatabaseRecord.of(change)
         schema = reverse.schema_diff(record.before, record.after)
-        return schema + rows.diff_text(record.tables, context.blobs)
+        return schema + rows.diff_text((*record.tables, *record.hidden), context.blobs)

@@ -68,6 +68,19 @@ def constraint_notes(link: Link, plan: UndoPlan, blobs: Blobs) -> Iterator[str]:
         )
 
 
+def reference_notes(plan: UndoPlan) -> Iterator[str]:
+    """In a column that stays, a later value looks like an earlier one, so it is no conflict."""
+    now, result = plan.now or Catalog(), plan.schema.result.by_id
+    for key in now.things:
+        if key.kind == "foreign key" and "inherited" not in key.facts:
+            far = now.by_id[key.references[0]].parent if key.references[0] in now.by_id else None
+            if far and far not in result and all(id in result for id in key.columns):
+                yield (
+                    f"later values in {listed([now.title(id) for id in key.columns])} stay as they"
+                    f" are, though {now.title(far)}, which they refer to, goes"
+                )
+
+
 def _nulls(link: Link, plan: UndoPlan, column: Thing, blobs: Blobs) -> int:
     """How many rows will have NULL in a column of the result."""
     now = plan.now or Catalog()

@@ -14,6 +14,8 @@ def join(
     first, last = older.before or older.after, newer.after or newer.before
     if not (first and last and (older.before or newer.after)) or (older.after and not newer.before):
         return None
+    if older.hidden or newer.hidden:
+        return None
     found = newer.before or reverse.empty(last)
     joined = reverse.join(
         (older.before or reverse.empty(first), older.after or reverse.empty(found)),

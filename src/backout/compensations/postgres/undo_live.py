@@ -70,7 +70,7 @@ class LiveRows:
 
     def foreign_keys(self) -> Iterator[ForeignKey]:
         """Those of a table that the role cannot read whole are left to the server."""
-        hidden = {id for (id,) in self._link.rows(_HIDDEN)} & self._now.keys()
+        hidden = unreadable(self._link) & self._now.keys()
         for key in (*_foreign_keys(self._result), *self._going_keys()):
             if not {key.table, key.parent} & hidden:
                 yield key
@@ -113,6 +113,11 @@ class LiveRows:
                 raise
             return " AND ".join(f"concat(t.{identifier(c)}) = {v}" for c, v in values.items())
         return " AND ".join(types.equal(*each) for each in values.items())
+
+
+def unreadable(link: Link) -> set[str]:
+    """The ids of the tables that the role cannot read whole."""
+    return {id for (id,) in link.rows(_HIDDEN)}
 
 
 def is_about_data(error: ServerError) -> bool:

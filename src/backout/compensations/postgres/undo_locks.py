@@ -58,7 +58,8 @@ class Locks:
         # A reader locks a view before its tables.
         views = (each.id for each in now.things if each.kind == "view")
         names = {id: identifier(*now.path(id)) for id in (*views, *(t.id for t in now.tables))}
-        recorded = {plan.schema.ids.get(each.id, each.id) for each in plan.record.tables}
+        saved = (*plan.record.tables, *plan.record.hidden)
+        recorded = {plan.schema.ids.get(each.id, each.id) for each in saved}
         written = recorded | {each.id for each in plan.merged.writes}
         altered = {*_altered(plan), *(written if self.all_out else ())}
         altered |= {e.parent for e in now.things if e.kind == "rule" and e.parent in written}

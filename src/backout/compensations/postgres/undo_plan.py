@@ -1,5 +1,6 @@
 """What an undo would do to a database as it is now: its schema's plan and its rows' merge."""
 
+import json
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,7 +11,7 @@ from backout.compensations.postgres.link import Link
 from backout.compensations.postgres.record import DatabaseRecord
 from backout.compensations.postgres.reverse import describe, reverse
 from backout.compensations.postgres.reverse_plan import SchemaPlan, Statement
-from backout.compensations.postgres.undo_live import LiveRows
+from backout.compensations.postgres.undo_live import LiveRows, unreadable
 from backout.compensations.shared import rows
 from backout.compensations.shared.drift import fingerprint
 from backout.compensations.shared.rows import Merged, Mode, TableChange
@@ -29,6 +30,8 @@ class UndoPlan:
     now: Catalog | None
     schema: SchemaPlan
     merged: Merged
+    unread: tuple[TableChange, ...] = ()
+    """Those of `record.hidden` that the role still may not read, so that their rows must wait."""
 
     @property
     def statements(self) -> tuple[Statement, ...]:
@@ -55,11 +58,18 @@ class UndoPlan:
     @property
     def left(self) -> str:
         stays = self.now and not self.record.before and not self.drops_database
-        return listed(filter(None, [self.merged.left, stays and "the database itself"]), 2, "; ")
+        hidden = (
+            f"the earlier rows of {listed([each.name for each in self.unread])}, which can be"
+            " compared only once the role may read them again"
+        )
+        parts = [self.merged.left, hidden * bool(self.unread), "the database itself" * bool(stays)]
+        return "; ".join(filter(None, parts))
 
     @property
     def summary(self) -> str:
         name = f"database {self.record.address.database}"
+        if self.done and self.unread:
+            return "nothing more can go back"
         if self.done:
             return rows.nothing_to_do(self.left) if self.now or self.left else "already gone"
         if self.drops_database:
@@ -100,8 +110,9 @@ class UndoPlan:
                 for each in self.statements
                 for thing in result.lineage(each.id)[1:]
             }
+            relabelled = {ids.get(id): id for id in self.schema.relabels}
             final = read.of(
-                thing
+                self._traced(thing, relabelled[thing.id]) if thing.id in relabelled else thing
                 for thing in read.things
                 if thing.id in ours or any(each.id in named for each in read.lineage(thing.id))
             )
@@ -112,6 +123,17 @@ class UndoPlan:
             tables=tuple(with_ids(each, ids) for each in self.merged.writes),
             positions=positions,
         )
+
+    def _traced(self, enum: Thing, id: str) -> Thing:
+        """An enum that was made again, with its values under the oids that they had. That is how
+        a redo tells a renamed value from a new one."""
+        assert self.now
+        renamed, had = (
+            self.schema.relabels[id],
+            json.loads(self.now.by_id[id].hints.get("labels", "{}")),
+        )
+        labels = {oid: renamed.get(label, label) for oid, label in had.items()}
+        return enum.model_copy(update={"hints": {"labels": json.dumps(labels)}})
 
 
 def plan_undo(
@@ -124,7 +146,10 @@ def plan_undo(
     live = now or Catalog()
     fills = row_shapes.read_fills(link, live)
     shapes = {t.id: row_shapes.shape(t, fills) for t in live.tables if not t.partitioned}
-    changes = [with_ids(each, schema.ids) for each in record.tables]
+    closed = unreadable(link) if record.hidden else set()
+    unread = tuple(each for each in record.hidden if schema.ids[each.id] in closed)
+    saved = (*record.tables, *(each for each in record.hidden if each not in unread))
+    changes = [_still_converted(with_ids(each, schema.ids), schema) for each in saved]
     changes += _unrecorded(shapes, {each.id for each in changes}, schema.result)
     merged = rows.merge(changes, LiveRows(link, live, schema.result, shapes), mode, blobs)
     if schema.conflicts and mode != "force":
@@ -143,7 +168,7 @@ def plan_undo(
                 )
             )
     _agree(shapes, merged, schema.result)
-    return UndoPlan(record, now, schema, merged)
+    return UndoPlan(record, now, schema, merged, unread)
 
 
 def is_bare(catalog: Catalog) -> bool:
@@ -163,9 +188,14 @@ def with_ids(change: TableChange, ids: Mapping[str, str]) -> TableChange:
         own = ids.get(table.id, table.id)
         return table.model_copy(update={"id": own, "columns": columns, "key": key})
 
-    return change.model_copy(
-        update={"before": renamed(change.before), "after": renamed(change.after)}
-    )
+    sides = {"before": renamed(change.before), "after": renamed(change.after)}
+    converted = tuple(ids.get(id, id) for id in change.converted)
+    return change.model_copy(update={**sides, "converted": converted})
+
+
+def _still_converted(change: TableChange, schema: SchemaPlan) -> TableChange:
+    converted = tuple(id for id in change.converted if id in schema.staged)
+    return change.model_copy(update={"converted": converted})
 
 
 def _unrecorded(

@@ -22,6 +22,7 @@ from backout.compensations.postgres.reverse_plan import Statement
 from backout.compensations.postgres.undo_live import is_about_data
 from backout.compensations.postgres.undo_locks import UNDO_LOCK, Locks, Stale
 from backout.compensations.postgres.undo_plan import UndoPlan, is_bare, plan_undo
+from backout.compensations.postgres.undo_sequences import targets
 from backout.compensations.postgres.writing import write_rows
 from backout.compensations.shared.drift import NOTHING, hold_to_plan
 from backout.compensations.shared.waiting import Wait, past_a_cancel, tell
@@ -138,7 +139,7 @@ class Transaction:
         self._statements(schema.before_rows)
         self._rows(plan)
         self._statements(schema.after_rows)
-        self._sequences(plan)
+        self._sequences(plan, targets(link, plan, positions))
         names = {table.id: table.sql for table in schema.result.tables}
         self.undoing.receipts = {
             each.id: Receipt.of(link, names[each.id])
@@ -219,12 +220,12 @@ class Transaction:
             return error
         return None
 
-    def _sequences(self, plan: UndoPlan) -> None:
-        """One that is behind its place before the step would give out restored rows' keys."""
+    def _sequences(self, plan: UndoPlan, wanted: dict[str, int]) -> None:
+        """One that is behind would give out keys that rows have."""
         link, result = self.link, plan.schema.result
         present = read_positions(link)
-        for counter in (each for each in result.sequences if each.id in plan.positions):
-            name, position = counter.sql, plan.positions[counter.id]
+        for counter in (each for each in result.sequences if each.id in wanted):
+            name, position = counter.sql, wanted[counter.id]
             if present.get(counter.id) == position or not link.value(
                 "SELECT has_sequence_privilege(to_regclass($1), 'SELECT')", name
             ):

@@ -10,7 +10,14 @@ from pathlib import Path
 import apsw
 
 from backout.compensations.files.databases import Files, all_restored, is_whole
-from backout.compensations.shared.rows import Column, Table, TableChange, difference, needs_all_rows
+from backout.compensations.shared.rows import (
+    Column,
+    Table,
+    TableChange,
+    difference,
+    needs_all_rows,
+    with_conversions,
+)
 from backout.compensations.sqlite import reading
 from backout.compensations.sqlite.leaves import Leaves
 from backout.compensations.sqlite.pairing import Side, pair
@@ -121,6 +128,7 @@ class Comparison:
             elif not (needs_all_rows(before, after) or _lacks_a_key(old) or _lacks_a_key(new)):
                 olds, news = (each() for each in only)
         change = difference(before, after, olds, news, blobs)
+        change = with_conversions(change, lambda: (_rows(old), _rows(new)), blobs)
         return None if change.empty else change
 
 

@@ -29,7 +29,8 @@ def joined(
         pairs[pair.id] = pair
         if change := changes.get(second.id):
             sides = {side: _with_ids(getattr(change, side), pair.id, columns) for side in _SIDES}
-            seconds.append(change.model_copy(update=sides))
+            converted = tuple(columns[each] for each in change.converted)
+            seconds.append(change.model_copy(update={**sides, "converted": converted}))
     tables = compose(older.tables, seconds, blobs, force=force)
     exact = older.exact and newer.exact and _contents(older, 1) == _contents(newer, 0)
     if tables is None or (not exact and _writes_shadows(tables, newer, older)):

@@ -1,6 +1,7 @@
 """Rows of any database: what a step changed, and how to take that back beside later writes."""
 
 from backout.compensations.shared.rows.composing import compose
+from backout.compensations.shared.rows.conversions import with_conversions
 from backout.compensations.shared.rows.differences import difference, needs_all_rows
 from backout.compensations.shared.rows.effects import effects, nothing_to_do, restoring
 from backout.compensations.shared.rows.live import ForeignKey, Live, UniqueKey
@@ -33,5 +34,6 @@ __all__ = [
     "nothing_to_do",
     "pairs",
     "restoring",
+    "with_conversions",
     "writes",
 ]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from backout.compensations.shared.rows.conversions import with_conversions
 from backout.compensations.shared.rows.differences import difference
 from backout.compensations.shared.rows.pages import pairs
 from backout.compensations.shared.rows.scratch import Groups
@@ -46,9 +47,12 @@ def _compose(
     if (left and (set(left.ids), left.key)) != (found and (set(found.ids), found.key)):
         raise _Clash
     if not (left and found):
-        olds = (old for old, _ in pairs(older, blobs) if old is not None)
-        news = (new for _, new in pairs(newer, blobs) if new is not None)
-        return difference(before, after, olds, news, blobs)
+
+        def sides() -> tuple[Iterator[Row], Iterator[Row]]:
+            olds = (old for old, _ in pairs(older, blobs) if old is not None)
+            return olds, (new for _, new in pairs(newer, blobs) if new is not None)
+
+        return with_conversions(difference(before, after, *sides(), blobs), sides, blobs)
     if older.key != newer.key and older.rows and newer.rows:
         raise _Clash
     chain = _Chain(older, newer, left, force)
@@ -71,7 +75,7 @@ def _compose(
             return None
         olds = (old for old, _ in chain.pairs(groups) if old is not None and before)
         news = (new for _, new in chain.pairs(groups) if new is not None and after)
-        return difference(before, after, olds, news, blobs)
+        return difference(before, after, olds, news, blobs, older.converted + newer.converted)
 
 
 class _Chain:
@@ -85,6 +89,7 @@ class _Chain:
         self.sees_all = newer.after is None or bool(newer.dropped)
         """The newer step stored every row, so one that it lacks was gone by then."""
         self.added = [middle.ids.index(column.id) for column in older.added]
+        self.converted = [middle.ids.index(each) for each in older.converted]
         self.places = [(self.first.ids.index(c), middle.ids.index(c)) for c in older.shared]
 
     def pairs(self, groups: Groups) -> Iterator[Pair]:
@@ -141,6 +146,9 @@ class _Chain:
         for n in self.added:
             known = (None, self.middle.columns[n].fill, left[n] if left else None)
             if exact(found[n]) not in map(exact, known):
+                self._clash()
+        for n in self.converted:
+            if found[n] is not None and not (left and exact(found[n]) == exact(left[n])):
                 self._clash()
 
     def _clash(self) -> None:

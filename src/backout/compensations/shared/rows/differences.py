@@ -1,6 +1,6 @@
 """What changed between two states of a table."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import chain, zip_longest
 
 from backout.compensations.shared.rows.pages import PageWriter
@@ -21,16 +21,17 @@ def difference(
     old_rows: Iterable[Row],
     new_rows: Iterable[Row],
     blobs: Blobs,
+    converted: Collection[str] = (),
 ) -> TableChange:
     """The change between two multisets of rows, in any order. None is an absent table.
 
     Unless `needs_all_rows`, a row that has its key and is on both sides may be left out of both.
     The two are read in turns. It is quickest if they are in the same order.
 
-    A row whose key changed is a delete and an insert. With a dropped column every row is stored,
-    and with an added one those that hold something other than its fill.
+    A row whose key changed is a delete and an insert. With a dropped or converted column every row
+    is stored, and with an added one those that hold something other than its fill.
     """
-    writer = PageWriter(before, after, blobs)
+    writer = PageWriter(before, after, blobs, converted)
     olds, news = _peek(old_rows), _peek(new_rows)
     if before and after and olds and news:
         with Groups(blobs) as groups:
@@ -59,7 +60,7 @@ def _pair(
 ) -> None:
     change = writer.change
     identify = [identifier(table, change.key, change.shared) for table in (before, after)]
-    carry, keeps_all = after.adapt(before), bool(change.dropped)
+    carry, keeps_all = after.adapt(before), bool(change.dropped or change.converted)
 
     def differs(old: Row, new: Row) -> bool:
         return keeps_all or exact(carry(old)) != exact(new)

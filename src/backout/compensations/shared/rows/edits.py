@@ -75,11 +75,15 @@ class Edits:
         """Note a conflict that force settles by destroying `theirs`."""
         if self.force:
             self.conflicts[table][reason] += 1
-            self.overridden += int.from_bytes(token((reason, theirs)))
+            self.override((reason, theirs))
         elif number is None:
             self.conflicts[table][reason] += 1
         else:
             self.block(number, table, reason)
+
+    def override(self, theirs: object) -> None:
+        if self.force:
+            self.overridden += int.from_bytes(token(theirs))
 
     def block(self, number: int, table: str, reason: str) -> None:
         """Note a conflict that leaves the row as it is."""

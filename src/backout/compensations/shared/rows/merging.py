@@ -8,6 +8,7 @@ from typing import Literal
 from backout.compensations.context import Context
 from backout.compensations.shared.drift import fingerprint
 from backout.compensations.shared.rows.constraints import EVICTED, Constraints
+from backout.compensations.shared.rows.conversions import rescaled
 from backout.compensations.shared.rows.differences import difference
 from backout.compensations.shared.rows.edits import Edits, Kind, State
 from backout.compensations.shared.rows.live import Live
@@ -16,7 +17,8 @@ from backout.compensations.shared.rows.scratch import scratch_database
 from backout.compensations.shared.rows.table_merge import TableMerge
 from backout.compensations.shared.rows.tables import Pair, Table, TableChange, exact
 from backout.compensations.shared.rows.text import by_table, row_count
-from backout.model.errors import RowConflict
+from backout.model.errors import Conflict, RowConflict
+from backout.model.text import count, listed
 from backout.store.blobs import Blobs
 
 Mode = Literal["refuse", "force", "keep"]
@@ -46,6 +48,10 @@ class Merged:
     that must stay for later data. `writes` leave them in place."""
     fingerprint: str
     """For `Reversal.binds`: of the values that force destroys, and empty if it destroys none."""
+    unconvertible: tuple[str, ...] = ()
+    """As `2 later values in users.price`, for each converted column. Only force settles them."""
+    rescaled: tuple[str, ...] = ()
+    """The columns, as `users.price`, whose values the step scaled or shifted within their type."""
 
     @property
     def whole(self) -> bool:
@@ -74,10 +80,25 @@ class Merged:
     def notes(self) -> tuple[str, ...]:
         """For the plan: what becomes of the conflicts."""
         verb = "force overrides this" if self.mode == "force" else "in conflict"
-        return (f"{verb}: {'; '.join(self.problems)}",) if self.conflicts else ()
+        told = [f"{verb}: {'; '.join(self.problems)}"] if self.conflicts else []
+        if self.unconvertible:
+            told.append(f"{verb}: {listed(self.unconvertible)} will be cast, not converted back")
+        if self.rescaled:
+            told.append(
+                f"the step scaled or shifted {listed(self.rescaled)}; rows written since keep"
+                " their values there, so convert those yourself if the unit changed"
+            )
+        return tuple(told)
 
     def refuse(self) -> None:
         """Raise the conflict, if there is one and no way on was chosen."""
+        if self.unconvertible and self.mode != "force":
+            raise Conflict(
+                f"{listed(self.unconvertible)} cannot be converted back. The step changed the"
+                " column's type, and the saved rows do not show that it was a plain cast, so a"
+                " cast back could change what a value means. Force casts them all the same"
+                + "".join(f". Also {each}" for each in self.problems)
+            )
         if self.conflicts and self.mode == "refuse":
             raise RowConflict("; ".join(self.problems))
 
@@ -108,8 +129,8 @@ def merge(changes: Sequence[TableChange], live: Live, mode: Mode, blobs: Blobs) 
         for table in tables.values():
             wanted = table.wanted(keeps=mode != "force")
             needed.update((table.id, column) for column in table.used if mode != "force")
-            if count := _count(table, edits):
-                held[table.id] = count
+            if staying := _count(table, edits):
+                held[table.id] = staying
                 if wanted is None:
                     wanted = table.now
                     needed.add((table.id, None))
@@ -121,9 +142,15 @@ def merge(changes: Sequence[TableChange], live: Live, mode: Mode, blobs: Blobs) 
             mode,
             tuple(writes),
             {names[name]: dict(reasons) for name, reasons in edits.conflicts.items()},
-            {names[name]: count for name, count in held.items()},
+            {names[name]: n for name, n in held.items()},
             frozenset(needed),
             fingerprint(edits.overridden) if edits.overridden else "",
+            tuple(
+                f"{count(n, 'later value')} in {table.wide.name}.{column}"
+                for table in tables.values()
+                for column, n in table.unconvertible.items()
+            ),
+            tuple(name for each in changes for name in rescaled(each, blobs)) if writes else (),
         )
 
 
@@ -140,12 +167,13 @@ def _count(table: TableMerge, edits: Edits) -> int:
 
 
 def _write(table: TableMerge, wanted: Table | None, edits: Edits, blobs: Blobs) -> TableChange:
-    writer = PageWriter(table.now, wanted, blobs)
+    converted = [table.wide.ids[n] for n in table.converted]
+    writer = PageWriter(table.now, wanted, blobs, converted)
     change = writer.change
     if change.key != table.change.key:
         olds = (old for old, _ in _pairs(table, change, edits) if old is not None)
         news = (new for _, new in _pairs(table, change, edits) if new is not None)
-        return difference(table.now, wanted, olds, news, blobs)
+        return difference(table.now, wanted, olds, news, blobs, converted)
     for pair in _pairs(table, change, edits):
         writer.add(*pair)
     return writer.finish()
@@ -168,7 +196,7 @@ def _pairs(table: TableMerge, change: TableChange, edits: Edits) -> Iterator[Pai
                 yield now[:have], None
             elif (
                 drops
-                or (adds and not state and kind != Kind.OTHER)
+                or ((adds or change.converted) and not state and kind != Kind.OTHER)
                 or exact(now) != exact(wanted)
                 or not (values := key(now))
                 or None in values

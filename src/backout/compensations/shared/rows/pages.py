@@ -1,7 +1,7 @@
 """Storing a table's changed rows in pages, and reading them back."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from backout.compensations.shared.rows.tables import (
@@ -23,8 +23,16 @@ PAGE_BYTES = 1 << 19
 class PageWriter:
     """Makes a `TableChange` from pairs, in constant memory."""
 
-    def __init__(self, before: Table | None, after: Table | None, blobs: Blobs) -> None:
-        self.change = change = TableChange(before=before, after=after)
+    def __init__(
+        self,
+        before: Table | None,
+        after: Table | None,
+        blobs: Blobs,
+        converted: Collection[str] = (),
+    ) -> None:
+        change = TableChange(before=before, after=after)
+        kept = tuple(each for each in change.shared if before and after and each in converted)
+        self.change = change = change.model_copy(update={"converted": kept})
         self._blobs = blobs
         self._old = (before or change.table).pick(change.shared)
         self._new = change.table.pick(change.shared)
@@ -50,7 +58,7 @@ class PageWriter:
             self._turn()
 
     def finish(self) -> TableChange:
-        if not self._counts.keys() - {"stayed"}:
+        if not (self._counts.keys() - {"stayed"} or self.change.converted):
             return self.change
         self._turn()
         return self.change.model_copy(update={**self._counts, "pages": tuple(self._pages)})

@@ -1,5 +1,6 @@
 """The three-way merge of one table, row by row and column by column."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import zip_longest
 from typing import TypeVar
@@ -71,6 +72,16 @@ class TableMerge:
         self._idle = [{exact(None), exact(column.fill)} for column in wide.columns]
         self.used: set[str] = set()
         """The added columns that hold later data."""
+        types = [{c.id: c.type for c in side.columns} for side in (before, after) if side]
+        self.converted = [
+            n
+            for n, each in enumerate(wide.columns[: self.have])
+            if each.id in change.converted
+            and (each.type != types[0][each.id] or each.type == types[1][each.id])
+        ]
+        """The places of the converted columns that do not have their earlier type again."""
+        self.unconvertible: Counter[str] = Counter()
+        """By the name of such a column, how many later values it has."""
 
     def run(self, blobs: Blobs) -> None:
         change, add = self.change, self.edits.add
@@ -84,7 +95,7 @@ class TableMerge:
                 add(self.id, (None, earlier, None, Kind.STEP))
             return
         identify = identifier(self.wide, change.key, self._common)
-        whole = bool(self._going) or change.before is None
+        whole = bool(self._going or self.converted) or change.before is None
         wanted: set[int] | None = None if whole or change.rows > _FEW else set()
         with Groups(blobs) as groups:
             scans = whole
@@ -251,6 +262,10 @@ class TableMerge:
 
     def _note_data(self, now: Row, new: Row | None) -> bool:
         """Whether the row has later data in a column that the step added."""
+        for n in self.converted:
+            if now[n] is not None and (new is None or exact(now[n]) != exact(new[n])):
+                self.unconvertible[self.wide.columns[n].name] += 1
+                self.edits.override(("converted", now[n]))
         theirs = [
             (self.wide.columns[n].id, now[n])
             for n in self._going

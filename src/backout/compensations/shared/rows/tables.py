@@ -107,7 +107,11 @@ class TableChange(Payload):
     carried: int = 0
     """Rows that are stored only for their values in a column that was added or dropped."""
     stayed: int = 0
-    """Unchanged rows with no key, stored so that an undo can count a changed row's copies."""
+    """Unchanged rows with no key, stored so that an undo can count a changed row's copies.
+    With a converted column, all unchanged rows."""
+    converted: tuple[str, ...] = ()
+    """The ids of columns that got another type, and not by a plain cast as far as the rows show.
+    Every row is then stored, so that a later value can be told from the step's."""
     pages: tuple[str, ...] = ()
     """References to JSON lists of pairs."""
 
