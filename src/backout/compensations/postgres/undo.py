@@ -129,7 +129,7 @@ class Database(Compensation):
             notes=(*plan.effects(notes, done=False), *notes),
             binds=plan.binds,
             data=undoing,
-            preview=rows.diff_text(merged.writes, context.blobs) if merged.conflicts else "",
+            preview=merged.preview(context.blobs) if merged.conflicts else "",
             left=plan.left,
         )
 

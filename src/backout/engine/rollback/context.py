@@ -24,7 +24,7 @@ from backout.model.errors import (
 )
 from backout.model.rollback import Item
 from backout.model.text import command_line, redact
-from backout.planning.items import position
+from backout.planning.items import pack_items, position
 from backout.planning.selection import is_all
 from backout.store.blobs import PendingBlobs
 from backout.store.conflicts import Conflicts, Versions
@@ -185,6 +185,7 @@ class UndoContext:
     def explain(self, item: Item, error: Exception) -> str:
         text = describe(error, self.secrets)
         force = " ".join(f"--force {name}" for name in item.names)
+        diff = " ".join(["backout diff", *(pack_items(item.chain) or [item.item])])
         if isinstance(error, TargetUnavailable) and self._lacks_env and self.planned is None:
             return (
                 "The worker does not have the approver's environment, which a restart loses. "
@@ -202,14 +203,14 @@ class UndoContext:
             return f"conflict: {text}. Settle it {how}, or select it with {force}."
         if isinstance(error, RowConflict) and not (item.forced or item.keeps_theirs):
             return (
-                f'conflict: {text.rstrip(".")}. Compare with "backout diff {item.item}". Select it '
+                f'conflict: {text.rstrip(".")}. Compare with "{diff}". Select it '
                 f"with --keep-theirs {item.item} to leave those rows and take back the rest, "
                 f"or with {force} to override them."
             )
         if isinstance(error, Conflict) and not (item.forced or isinstance(error, FirmConflict)):
             return (
                 f"conflict: {text.removeprefix('conflict: ').rstrip('.')}. Compare with "
-                f'"backout diff {item.item}", or select it with {force}.'
+                f'"{diff}", or select it with {force}.'
             )
         return text
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from backout.compensations.context import Context
@@ -16,7 +16,13 @@ from backout.compensations.shared.rows.pages import PageWriter
 from backout.compensations.shared.rows.scratch import scratch_database
 from backout.compensations.shared.rows.table_merge import TableMerge
 from backout.compensations.shared.rows.tables import Pair, Table, TableChange, exact
-from backout.compensations.shared.rows.text import by_table, row_count
+from backout.compensations.shared.rows.text import (
+    SHOWN,
+    by_table,
+    diff_text,
+    row_count,
+    staying_text,
+)
 from backout.model.errors import Conflict, RowConflict
 from backout.model.text import count, listed
 from backout.store.blobs import Blobs
@@ -32,7 +38,7 @@ def mode_for(context: Context, *, force: bool) -> Mode:
 
 @dataclass(frozen=True)
 class Merged:
-    """Nothing here but `writes` holds a value. Tables go by name, except in `needed`."""
+    """Only `writes` and `staying` hold a value. Tables go by name, except in `needed`."""
 
     mode: Mode
     writes: tuple[TableChange, ...]
@@ -52,6 +58,8 @@ class Merged:
     """As `2 later values in users.price`, for each converted column. Only force settles them."""
     rescaled: tuple[str, ...] = ()
     """The columns, as `users.price`, whose values the step scaled or shifted within their type."""
+    staying: str = field(default="", repr=False, kw_only=True)
+    """The first of the rows that do not go back, those in conflict first."""
 
     @property
     def whole(self) -> bool:
@@ -89,6 +97,12 @@ class Merged:
                 " their values there, so convert those yourself if the unit changed"
             )
         return tuple(told)
+
+    def preview(self, blobs: Blobs) -> str:
+        """For `Reversal.preview`. Beside rows that stay, a few of those that go back will do."""
+        if self.staying:
+            return self.staying + diff_text(self.writes, blobs, SHOWN)
+        return diff_text(self.writes, blobs)
 
     def refuse(self) -> None:
         """Raise the conflict, if there is one and no way on was chosen."""
@@ -151,6 +165,7 @@ def merge(changes: Sequence[TableChange], live: Live, mode: Mode, blobs: Blobs) 
                 for column, n in table.unconvertible.items()
             ),
             tuple(name for each in changes for name in rescaled(each, blobs)) if writes else (),
+            staying="" if refused else _staying(tables, held, edits),
         )
 
 
@@ -164,6 +179,20 @@ def _count(table: TableMerge, edits: Edits) -> int:
                 edits.contest(None, table.id, EVICTED, now)
             held += state in (State.CONFLICT, State.HELD) and exact(now) != exact(wanted)
     return held
+
+
+def _staying(tables: Mapping[str, TableMerge], held: Counter[str], edits: Edits) -> str:
+    def rows(table: TableMerge) -> Iterator[Pair]:
+        for state in (State.CONFLICT, State.HELD) if held[table.id] else ():
+            for _, page in edits.pages(table=table.id):
+                for number, (now, wanted, _, _) in page:
+                    if edits.states[number] == state and exact(now) != exact(wanted):
+                        yield now, wanted
+        yield from () if edits.force else ((now, None) for now in table.with_later_data)
+
+    troubled = [each for each in tables.values() if held[each.id] or each.id in edits.conflicts]
+    troubled.sort(key=lambda each: each.id not in edits.conflicts)
+    return "".join(staying_text(each.wide, each.have, rows(each)) for each in troubled[:SHOWN])
 
 
 def _write(table: TableMerge, wanted: Table | None, edits: Edits, blobs: Blobs) -> TableChange:

@@ -21,6 +21,7 @@ from backout.compensations.shared.rows.tables import (
     picker,
     plain,
 )
+from backout.compensations.shared.rows.text import SHOWN
 from backout.store.blobs import Blobs
 
 CHANGED = "changed since"
@@ -60,6 +61,8 @@ class TableMerge:
             update={"columns": (*(now.columns if now else ()), *back)}
         )
         self.have = len(have)
+        self.with_later_data: list[Row] = []
+        """The first rows that have some in a column that the step added."""
         self.empty = now is None or live.is_empty(self.id)
         self.widen, self._old, self._new = wide.adapt(now), wide.adapt(before), wide.adapt(after)
         self._common = [each for each in change.shared if each in wide.ids]
@@ -274,6 +277,7 @@ class TableMerge:
         if theirs:
             self.used.update(column for column, _ in theirs)
             self.edits.contest(None, self.id, LATER_DATA, theirs)
+            self.with_later_data += [now] * (len(self.with_later_data) < SHOWN)
         return bool(theirs)
 
     def _holds(self, row: Row, places: list[int]) -> bool:

@@ -2,17 +2,19 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import Any
 
 from backout.compensations.shared.masking import Names, mask_values
 from backout.compensations.shared.rows.pages import pairs
-from backout.compensations.shared.rows.tables import Row, Table, TableChange, Value, exact
+from backout.compensations.shared.rows.tables import Pair, Row, Table, TableChange, Value, exact
 from backout.model.text import REDACTED, count, redact
 from backout.store.blobs import Blobs
 
+SHOWN = 20
+"""How many of a table's rows in conflict a plan shows."""
 _TABLES = 8
 _VALUE_LENGTH = 120
 _NAMING = re.compile(r"(\w+_)?(name|key)|setting", re.IGNORECASE)
@@ -65,6 +67,25 @@ def diff_text(changes: Sequence[TableChange], blobs: Blobs, limit: int = 200) ->
         if change.rows > len(shown):
             lines.append(f"\\ {row_count(change.rows - len(shown))} not shown")
     return "".join(f"{line}\n" for line in lines)
+
+
+def staying_text(table: Table, have: int, rows: Iterable[Pair]) -> str:
+    """Rows that do not go back, each as it is now and as the undo wanted it. They are no change,
+    so they stand as a diff's context. The table has only its first `have` columns now."""
+    lines, absent = [], set(table.ids[have:])
+    for now, wanted in islice(rows, SHOWN + 1):
+        if now is None:
+            lines.append(f" not restored: {_row(table, wanted or (), set())}")
+            continue
+        lines.append(f" stays: {_row(table, now, absent)}")
+        values = zip(table.ids, now, wanted or now, strict=True)
+        same = {column for column, one, other in values if exact(one) == exact(other)}
+        if wanted and len(same) < len(now):
+            lines[-1] += f" (instead of {_row(table, wanted, same)})"
+    if not lines:
+        return ""
+    lines[SHOWN:] = ["\\ more rows not shown"] * (len(lines) > SHOWN)
+    return "".join(f"{line}\n" for line in (f"@@ {_name(table.name)}: held back @@", *lines))
 
 
 def _rows(change: TableChange, blobs: Blobs) -> Iterator[list[str]]:
