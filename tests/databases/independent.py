@@ -49,6 +49,10 @@ class Independent:
         tags = sorted({row[TAG] for row in self.states[0][table.id]})
         return [t for t in tags if all(seen(s, t) == seen(self.states[0], t) for s in self.states)]
 
+    def recognised(self, table):
+        """The rows that no step gave another unique value, which would make them other rows."""
+        return self.steady(table, [each.id for each in table.having("unique")])
+
     def later_insert(self, table):
         writer = self.writer
         columns = self.kept(table, "plain", "key", "unique", "serial")
@@ -56,7 +60,7 @@ class Independent:
         parents = [
             (link, self.pick(tags))
             for link in table.links.values()
-            if (tags := self.steady(self.first[link.parent], []))
+            if (tags := self.recognised(self.first[link.parent]))
         ]
         # No value is invented for a column that comes back, so it can no longer be required.
         gone = [column for column in table.columns.values() if column.id not in values]
@@ -77,7 +81,8 @@ class Independent:
 
     def later_update(self, table):
         column = self.pick(self.kept(table, "plain", "unique"))
-        tag, value = self.pick(self.steady(table, [column.id])), self.writer.value(column)
+        tags = self.apart(table) if column.role == "unique" else self.steady(table, [column.id])
+        tag, value = self.pick(tags), self.writer.value(column)
 
         def spell(tables):
             own = tables[table.id]
@@ -87,8 +92,8 @@ class Independent:
 
     later_update_more = later_update_yet_more = later_update
 
-    def later_delete(self, table):
-        """Of a row that no step changed, and that nothing has ever referred to."""
+    def apart(self, table):
+        """The tags of the rows that no step changed, and that nothing has ever referred to."""
         states = [*self.states, by_number(self.writer.app.rows())]
         links = [
             (child.id, link)
@@ -104,7 +109,10 @@ class Independent:
         ]
         steady = self.steady(table, table.columns)
         rows = [row for row in self.states[0][table.id] if row[TAG] in steady]
-        tag = self.pick([row[TAG] for row in rows if [row[c] for c in table.key] not in used])
+        return [row[TAG] for row in rows if [row[c] for c in table.key] not in used]
+
+    def later_delete(self, table):
+        tag = self.pick(self.apart(table))
         return lambda tables: f"DELETE FROM {tables[table.id]} WHERE c0 = {tag}"
 
     def later_schema(self, table):

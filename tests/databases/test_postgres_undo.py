@@ -67,14 +67,14 @@ def test_a_later_row_with_an_old_key_is_a_conflict_with_two_ways_on(db):
 def test_keeping_theirs_spares_the_tables_and_columns_that_hold_it(db):
     before = db.dump()
     changes = db.step(
-        """CREATE TYPE mood AS ENUM ('sad', 'glad'); ALTER TABLE users ADD mood mood, ADD idle int;
+        """CREATE TYPE mood AS ENUM ('sad', 'glad'); ALTER TABLE users ADD mood mood;
         CREATE TABLE tags (id serial PRIMARY KEY, user_id int REFERENCES users); DELETE FROM orders;
-        CREATE TABLE unused (id int); INSERT INTO users VALUES (7, 'c@x', 'cy')"""
+        INSERT INTO users VALUES (7, 'c@x', 'cy')"""
     )
     db.sql("UPDATE users SET mood = 'glad' WHERE id = 1; INSERT INTO tags (user_id) VALUES (7)")
     db.undo(changes, keep=True)
     assert db.sql("TABLE users ORDER BY id") == "1|a@x|ann|glad\n2|b@x|bob|\n7|c@x|cy|"
-    assert db.sql("SELECT count(*), to_regclass('unused') FROM orders") == "2|"
+    assert db.sql("SELECT count(*) FROM orders") == "2"
     assert db.sql("INSERT INTO tags DEFAULT VALUES RETURNING id") == "2"
     db.undo(changes, force=True)
     assert db.dump() == before

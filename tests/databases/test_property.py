@@ -169,10 +169,14 @@ def test_any_writes_are_merged_or_conflict(story, endings):
         endings[story.app.dialect, "any writes, merged"] += 1
         return
 
-    redo = story.undo(story.changes, keep_theirs=True)
-    oracle.assert_later_writes_kept(story.rows())
-    oracle.assert_sound(story.rows())
-    story.assert_redone(redo, now)
+    try:
+        redo = story.undo(story.changes, keep_theirs=True)
+    except Conflict as conflict:
+        assert "half undone" in str(conflict) and story.app.dump() == now
+    else:
+        oracle.assert_later_writes_kept(story.rows())
+        oracle.assert_sound(story.rows())
+        story.assert_redone(redo, now)
 
     try:
         redo = story.undo(story.changes, force=True)

@@ -206,9 +206,10 @@ def test_composed_steps_go_straight_back(blobs, chance):
 @examples
 @given(seeds)
 def test_composing_leaves_out_what_others_wrote_in_between(blobs, chance):
-    worlds = [edited(World({"t": table("t", "id a b")}, {"t": []}), chance, 8)]
+    words = "wxyz"  # As keys, they are never given to another row.
+    worlds = [edited(World({"t": table("t", "id a b")}, {"t": []}), chance, 8, words)]
     for _ in range(3):
-        worlds.append(edited(worlds[-1], chance, chance.randrange(4)))
+        worlds.append(edited(worlds[-1], chance, chance.randrange(4), words))
     older, newer = worlds[0].changes_to(worlds[1], blobs), worlds[2].changes_to(worlds[3], blobs)
     sides = [by_key(each, "t") for each in worlds[:3]]
     expected = [three_way(*(side.get(key) for side in sides)) for key in set().union(*sides)]

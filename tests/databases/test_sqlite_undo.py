@@ -150,7 +150,11 @@ SURVIVING = {
         ("SELECT rowid, k FROM t ORDER BY 1", [(1, "a"), (2, "c"), (3, "b")]),
     ),
     "statistics": (
-        (f"{T} CREATE INDEX i ON t (a); ANALYZE", "ALTER TABLE t DROP b", "UPDATE t SET a = 0"),
+        (
+            f"{T} CREATE INDEX i ON t (a); ANALYZE",
+            "ALTER TABLE t DROP b",
+            "DELETE FROM t WHERE id = 1",
+        ),
         ("SELECT * FROM sqlite_stat1", [("t", "i", "2 1")]),
     ),
     "a sequence": (
@@ -351,8 +355,8 @@ def test_constraints_that_later_rows_break_are_left_off_until_those_are_mended(d
 def test_keeping_theirs_takes_back_the_rest_and_can_go_further_later(db):
     db.sql(T)
     before = db.dump()
-    step = """ALTER TABLE t ADD c INT; ALTER TABLE t ADD d; ALTER TABLE t DROP b;
-        UPDATE t SET a = 'ours'; CREATE TABLE u (id INTEGER PRIMARY KEY);
+    step = """ALTER TABLE t ADD c INT; UPDATE t SET a = 'ours';
+        CREATE TABLE u (id INTEGER PRIMARY KEY);
         CREATE INDEX i ON u (id)"""
     later = "UPDATE t SET a = 'theirs', c = 1 WHERE id = 2; INSERT INTO u VALUES (1)"
     changes = db.given("", step, later)

@@ -38,6 +38,8 @@ class Reversal:
     left: str = ""
     """What of the change this undo leaves in place, as `users: 2 rows`. The change then still
     stands, and can be undone further. With `done`, nothing else is left to undo."""
+    only_rows_left: bool = False
+    """`left` holds no part of a schema, so the files that go with that need not stay."""
 
 
 class LiveUser(NamedTuple):
@@ -89,6 +91,11 @@ class Compensation(ABC):
     def only_writes_rows(self, change: Finding) -> bool:
         """If an undo that left some rows did, it is joined to its change, so that the next undo
         is of just those rows and leaves alone what became of the others."""
+        return False
+
+    def migrates(self, change: Finding) -> bool:
+        """Whether it changed a schema, or a tool's list of applied migrations. The step's files
+        then go back only after it has."""
         return False
 
     def bundle(self, change: Finding) -> str | None:

@@ -54,6 +54,8 @@ class Item(Change):
     """The plan found a conflict in some of its rows."""
     left: Text = Field(default="", exclude_if=lambda left: not left)
     """What its undo leaves in place, as `users: 2 rows`. It then ends as skipped and `held`."""
+    only_rows_left: Flag = False
+    """It ended with `left`, and with its schema as before."""
     parts: tuple[ItemNumber, ...] = Field(default=(), exclude_if=lambda parts: not parts)
     """The changes of earlier rollbacks that took back some of its rows."""
     hunks: SomeHunks = None

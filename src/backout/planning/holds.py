@@ -1,12 +1,17 @@
 """Break nothing that stays: what holds an undo back, and which undos must go before it."""
 
 import heapq
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from backout.model.change import Change, Ties
 from backout.model.text import shorten
+
+_OF_A_SCHEMA = re.compile(
+    r"/(migrations?|migrate|alembic|drizzle|models)/|/(models\.py|schema\.\w+|structure\.sql)$"
+)
 
 
 @dataclass(eq=False)
@@ -30,6 +35,7 @@ class Tied:
     """The selected things that it is a part of."""
     reasons: dict[str, None] = field(default_factory=dict)
     """Why it is held back, or would be without force."""
+    warnings: list[str] = field(default_factory=list)
 
     @property
     def held(self) -> bool:
@@ -68,6 +74,27 @@ def find_holds(selected: Sequence[Tied], staying: Sequence[Tied]) -> None:
                 each.reasons[f"{title} uses it"] = None
     _hold_backups(selected, staying)
     _spread(selected)
+
+
+def tie_to_schema(
+    files: Sequence[Tied], migration: Tied, steps: Collection[int], root: str
+) -> None:
+    """Code must fit the schema that stays: the `files` of the `steps` that changed it, and the
+    migrations and models of earlier steps. Call it before `find_holds`."""
+    files = [each for each in files if each.change.id != migration.change.id]
+    named = {each for each in files if _OF_A_SCHEMA.search(each.change.id.removeprefix(root))}
+    needed = [
+        each
+        for each in files
+        if each.change.step in steps or (each in named and each.change.step < max(steps))
+    ]
+    if migration.selected or migration.change.state == "kept":
+        for each in needed:
+            _tie(each, migration)
+        return
+    for each in [each for each in needed if each in named] or needed:
+        if not each.warnings:
+            each.warnings.append(f"{migration} stays, so the code may no longer fit the schema")
 
 
 def in_order(selected: Sequence[Tied]) -> list[Tied]:

@@ -8,8 +8,9 @@ from itertools import filterfalse
 from backout.compensations.postgres import copy_text, row_shapes
 from backout.compensations.postgres.catalog import Catalog, pair
 from backout.compensations.postgres.copy import LARGE_OBJECTS, Chunk, Copy, read_catalog
-from backout.compensations.postgres.record import DatabaseRecord
+from backout.compensations.postgres.record import DatabaseRecord, SavedTable
 from backout.compensations.postgres.registered import Address
+from backout.compensations.postgres.undo_live import foreign_keys
 from backout.compensations.shared import rows
 from backout.model.text import listed
 from backout.store.blobs import Blobs
@@ -53,6 +54,7 @@ def compare(address: Address, old: Copy | None, new: Copy | None, blobs: Blobs) 
         after=after,
         tables=tuple(each for each in changes if not each.empty),
         hidden=tuple(hidden),
+        relatives=tuple(_relatives(old, before, ids, changes)) if old and before else (),
         positions=old.positions if old else {},
         remade=bool(old and new and old.oid != new.oid),
         missed=tuple(f"Not recorded, and may have changed: {listed(missed)}." for _ in missed[:1]),
@@ -95,6 +97,21 @@ def _sides(
             shape, held = row_shapes.shape(table, copy.fills, ids), copy.tables.get(table.oid)
             found[shape.id] = shape, held.chunks if held else None
     return found
+
+
+def _relatives(
+    old: Copy, before: Catalog, ids: Mapping[str, str], changes: Iterable[rows.TableChange]
+) -> Iterator[SavedTable]:
+    losing = {each.id for each in changes if each.deleted or each.updated or each.dropped}
+    related: set[str] = set()
+    for key in foreign_keys({each.id: each for each in before.tables}) if losing else ():
+        ends = ((key.table, key.parent), (key.parent, key.table))
+        related.update(far for near, far in ends if ids.get(near, near) in losing)
+    for table in before.tables:
+        if table.id in related and (held := old.tables.get(table.oid)):
+            columns = tuple(each.id for each in row_shapes.stored(table))
+            pieces = tuple(piece for chunk in held.chunks.values() for piece in chunk.pieces)
+            yield SavedTable(id=table.id, columns=columns, pieces=pieces).with_ids(ids)
 
 
 def _missed(old: Copy | None, new: Copy | None) -> list[str]:

@@ -1,5 +1,6 @@
 """What one step did to one database."""
 
+from collections.abc import Mapping
 from typing import Literal
 
 from pydantic import Field
@@ -16,6 +17,18 @@ from backout.model.text import count, listed
 KIND = "postgres:database"
 
 
+class SavedTable(Payload):
+    """A table in the copy from before the step."""
+
+    id: str
+    columns: tuple[str, ...]
+    pieces: tuple[str, ...]
+
+    def with_ids(self, ids: Mapping[str, str]) -> "SavedTable":
+        own, *columns = (ids.get(each, each) for each in (self.id, *self.columns))
+        return SavedTable(id=own, columns=tuple(columns), pieces=self.pieces)
+
+
 class DatabaseRecord(Payload):
     format: Literal[1] = 1
     address: Address
@@ -30,6 +43,9 @@ class DatabaseRecord(Payload):
     hidden: tuple[TableChange, ...] = ()
     """Tables that the role could read before the step and not after. Each has all its earlier
     rows as deleted, since any of them may be."""
+    relatives: tuple[SavedTable, ...] = ()
+    """The parents and children of the tables that lost rows or values, with ids as in `tables`.
+    They show whether a key has passed to another row. A redo has none."""
     positions: dict[str, int] = Field(default_factory=dict)
     """Sequences' last values before the step, by id in `before`."""
     remade: bool = False

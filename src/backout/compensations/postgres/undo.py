@@ -109,6 +109,10 @@ class Database(Compensation):
     def only_writes_rows(self, change: Finding) -> bool:
         return all(each.before == each.after for each in DatabaseRecord.of(change).tables)
 
+    def migrates(self, change: Finding) -> bool:
+        record = DatabaseRecord.of(change)
+        return bool(record.schema_changes) or any(rows.is_ledger(t.name) for t in record.tables)
+
     def check(self, change: Finding, context: Context, *, force: bool) -> Reversal:
         record, mode = DatabaseRecord.of(change), rows.mode_for(context, force=force)
         with _look(record, context, mode) as (link, undoing):
@@ -131,6 +135,7 @@ class Database(Compensation):
             data=undoing,
             preview=merged.preview(context.blobs) if merged.conflicts else "",
             left=plan.left,
+            only_rows_left=not merged.needed,
         )
 
     def keep(self, change: Finding, reversal: Reversal, context: Context) -> Sequence[Finding]:

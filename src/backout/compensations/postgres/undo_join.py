@@ -33,11 +33,13 @@ def join(
         for id, value in side.positions.items():
             own = ids.get(id, id)
             positions[own] = max(value, positions.get(own, value), key=abs)
+    saved = (each.with_ids(ids) for side, ids in reversed(sides) for each in side.relatives)
     return DatabaseRecord(
         address=newer.address,
         before=older.before and joined.before,
         after=newer.after and joined.after,
         tables=tables,
+        relatives=tuple({each.id: each for each in saved}.values()),
         positions=positions,
         remade=older.remade or newer.remade or not older.after,
         missed=older.missed + newer.missed,

@@ -71,14 +71,14 @@ class LiveRows:
     def foreign_keys(self) -> Iterator[ForeignKey]:
         """Those of a table that the role cannot read whole are left to the server."""
         hidden = unreadable(self._link) & self._now.keys()
-        for key in (*_foreign_keys(self._result), *self._going_keys()):
+        for key in (*foreign_keys(self._result), *self._going_keys()):
             if not {key.table, key.parent} & hidden:
                 yield key
 
     def _going_keys(self) -> Iterator[ForeignKey]:
         """A table or column that is to be dropped may have to stay for its later data, and so must
         what that refers to. In a column that stays, a later value looks like an earlier one."""
-        for key in _foreign_keys(self._now):
+        for key in foreign_keys(self._now):
             if not (table := self._result.get(key.table)):
                 yield key
             elif set(key.columns).isdisjoint(each.id for each in table.columns):
@@ -125,7 +125,7 @@ def is_about_data(error: ServerError) -> bool:
     return error.sqlstate.startswith(("22", "23"))
 
 
-def _foreign_keys(tables: Mapping[str, catalog.Table]) -> Iterator[ForeignKey]:
+def foreign_keys(tables: Mapping[str, catalog.Table]) -> Iterator[ForeignKey]:
     """Between the tables that hold the rows: a partition has its own copy of each."""
     for table in (each for each in tables.values() if not each.partitioned):
         for key in table.foreign_keys:

@@ -1,11 +1,11 @@
 """What an undo would do to a database as it is now: its schema's plan and its rows' merge."""
 
 import json
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from backout.compensations.postgres import row_shapes
+from backout.compensations.postgres import copy_text, row_shapes
 from backout.compensations.postgres.catalog import Catalog, Thing, pair
 from backout.compensations.postgres.link import Link
 from backout.compensations.postgres.record import DatabaseRecord
@@ -151,7 +151,8 @@ def plan_undo(
     saved = (*record.tables, *(each for each in record.hidden if each not in unread))
     changes = [_still_converted(with_ids(each, schema.ids), schema) for each in saved]
     changes += _unrecorded(shapes, {each.id for each in changes}, schema.result)
-    merged = rows.merge(changes, LiveRows(link, live, schema.result, shapes), mode, blobs)
+    lookups = LiveRows(link, live, schema.result, shapes)
+    merged = rows.merge(changes, lookups, mode, blobs, _earlier(record, schema.ids, blobs))
     if schema.conflicts and mode != "force":
         told = [each.message for each in schema.conflicts] + merged.problems
         raise _without_command(Conflict(listed(told, 8, " ")))
@@ -169,6 +170,19 @@ def plan_undo(
             )
     _agree(shapes, merged, schema.result)
     return UndoPlan(record, now, schema, merged, unread)
+
+
+def _earlier(record: DatabaseRecord, ids: Mapping[str, str], blobs: Blobs) -> rows.Earlier:
+    saved = {each.id: each for each in (table.with_ids(ids) for table in record.relatives)}
+    known = {ids.get(each.id) for each in (record.after.tables if record.after else ())}
+
+    def read(table: str) -> tuple[Sequence[str], Iterable[rows.Row]] | None:
+        if not (found := saved.get(table)):
+            return None if table in known else ((), ())
+        lines = copy_text.lines_in(map(blobs.get, found.pieces))
+        return found.columns, map(copy_text.decode, lines)
+
+    return read
 
 
 def is_bare(catalog: Catalog) -> bool:

@@ -1,16 +1,17 @@
 """One attempt at an undo, in an open transaction: on a private copy, or on the database itself."""
 
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from backout.compensations.shared.drift import Override, fingerprint, judge_drift
-from backout.compensations.shared.rows import Merged, Mode, merge, pairs
+from backout.compensations.shared.rows import Merged, Mode, Row, merge, pairs
 from backout.compensations.shared.rows.constraints import ORPHANED, REFERRED
 from backout.compensations.shared.rows.text import by_table, row_count
 from backout.compensations.sqlite import reading, virtual
 from backout.compensations.sqlite.copies import Copies
 from backout.compensations.sqlite.lookups import Ids, Lookups
-from backout.compensations.sqlite.reading import Schema, Table
+from backout.compensations.sqlite.reading import Schema, Table, quoted
 from backout.compensations.sqlite.record import DatabaseRecord, TablePair
 from backout.compensations.sqlite.references import Orphans, broken_keys
 from backout.compensations.sqlite.schema import HEADER, SchemaPlan, reverse
@@ -64,7 +65,7 @@ class Attempt:
         if all(is_written(self.connection, each, self.blobs) for each in made.tables):
             return True
         lookups = Lookups(self.connection, self.record, plan)
-        return not _has_rows(merge(self.record.tables, lookups, self.mode, self.blobs))
+        return not _has_rows(self._merged(lookups))
 
     def _plan(self) -> SchemaPlan:
         return reverse(
@@ -75,7 +76,7 @@ class Attempt:
         plan, force = self._plan(), self.mode == "force"
         judge_drift(plan.conflicts, plan.seen, force=force, by_hand=False)
         merged = merged or self._merge(Lookups(self.connection, self.record, plan), lenient)
-        merged.refuse()
+        merged.refuse(versioned=plan.wanted.user_version != plan.now.user_version)
         if merged.needed:
             plan = reverse(self.record, plan.now, plan.live, merged.needed)
         lookups = Lookups(self.connection, self.record, plan)
@@ -99,8 +100,7 @@ class Attempt:
         def meets(found: Merged, *reasons: str) -> bool:
             return any(each in told for told in found.conflicts.values() for each in reasons)
 
-        tables = self.record.tables
-        merged = merge(tables, lookups, self.mode, self.blobs)
+        merged = self._merged(lookups)
         if lenient and meets(merged, ORPHANED, REFERRED):
             # Rows may have had no parent before the step either. `Orphans` checks each of them.
             lookups.ignored = {
@@ -116,14 +116,30 @@ class Attempt:
                 for key in lookups.plan.tables[name].foreign_keys
                 if own in children
             }
-            other = merge(tables, lookups, self.mode, self.blobs) if lookups.ignored else merged
+            other = self._merged(lookups) if lookups.ignored else merged
             if not other.conflicts or (self.mode == "force" and not meets(other, ORPHANED)):
                 return other
             lookups.ignored = set()
         if self.mode == "force" and meets(merged, ORPHANED):
             lookups.enforced = True
-            return merge(tables, lookups, self.mode, self.blobs)
+            return self._merged(lookups)
         return merged
+
+    def _merged(self, lookups: Lookups) -> Merged:
+        earlier = None if self.record.is_redo else self._earlier_rows
+        return merge(self.record.tables, lookups, self.mode, self.blobs, earlier)
+
+    def _earlier_rows(self, own: str) -> tuple[Sequence[str], Iterable[Row]] | None:
+        if not (table := self._earlier.get(own)):
+            return ((), ()) if self._earlier else None
+        (pair,) = (each for each in self.record.pairs if each.id == own)
+        names = {column: quoted(name) for column, name, _ in pair.columns if name is not None}
+
+        def rows() -> Iterator[Row]:
+            rest = f"FROM earlier.{quoted(table.name)} NOT INDEXED"
+            yield from reading.rows(self.connection, list(names.values()), rest)
+
+        return list(names), rows()
 
     def _check_parents(self, orphans: Orphans, lookups: Lookups, touched: set[str]) -> None:
         tables = _by_id(reading.tables(self.connection), lookups.wanted)
@@ -157,6 +173,7 @@ class Attempt:
             "after": reading.schema(self.connection),
             "tables": merged.writes,
             "pairs": tuple(paired),
+            "is_redo": True,
             "files": {end: both[::-1] for end, both in self.record.files.items()},
         }
         return self.record.model_copy(update=fields | more)

@@ -47,6 +47,7 @@ def joined(
         },
         "exact": exact,
         "orphans": older.orphans,
+        "is_redo": older.is_redo,
     }
     return newer.model_copy(update=fields)
 

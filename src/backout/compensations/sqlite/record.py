@@ -43,6 +43,7 @@ class DatabaseRecord(Payload):
     the change that it undid, which hold no later write."""
     orphans: TableChange | None = None
     """For a redo: the keys that had no parent before its undo, and may have none again."""
+    is_redo: bool = False
     exact: bool = True
     """Whether the copies' virtual tables differ by this change and by nothing else."""
 

@@ -18,7 +18,7 @@ from backout.compensations.files.database_files import Locked, copied, has_heade
 from backout.compensations.files.database_states import note_undo
 from backout.compensations.shared.diffs import text_diff
 from backout.compensations.shared.drift import judge_drift
-from backout.compensations.shared.rows import Mode, diff_text, effects, mode_for, nothing_to_do
+from backout.compensations.shared.rows import Mode, diff_text, effects, is_ledger, mode_for, nothing_to_do
 from backout.compensations.sqlite import live
 from backout.compensations.sqlite.attempt import Attempt, Outcome
 from backout.compensations.sqlite.comparing import Comparison
@@ -72,6 +72,11 @@ class DatabaseUndo(Compensation):
     def only_writes_rows(self, change: Finding) -> bool:
         return all(each.before == each.after for each in DatabaseRecord.of(change).tables)
 
+    def migrates(self, change: Finding) -> bool:
+        record = DatabaseRecord.of(change)
+        reshaped = _as_sql(record.before) != _as_sql(record.after)
+        return reshaped or any(is_ledger(each.name) for each in record.tables)
+
     def check(self, change: Finding, context: Context, *, force: bool) -> Reversal:
         record, mode = DatabaseRecord.of(change), mode_for(context, force=force)
         identity = _identity(record)
@@ -87,7 +92,10 @@ class DatabaseUndo(Compensation):
         merged, override = outcome.merged, outcome.override
         notes = (*override.notes, *merged.notes, *outcome.left_off)
         if outcome.done:
-            return Reversal(nothing_to_do(merged.left), done=True, notes=notes, left=merged.left)
+            summary = nothing_to_do(merged.left)
+            return Reversal(
+                summary, done=True, notes=notes, left=merged.left, only_rows_left=not merged.needed
+            )
         other = judge_drift(problems, identity, force=force, by_hand=False)
         warnings = plan_warnings(record.path, merged.writes, context.blobs)
         redo = _redo(outcome, identity)
@@ -99,6 +107,7 @@ class DatabaseUndo(Compensation):
             data=_Forecast(outcome, mode, identity, content, moments, replaced),
             preview=self.diff(redo, context) if notes else "",
             left=merged.left,
+            only_rows_left=not merged.needed,
         )
 
     def undo(self, change: Finding, reversal: Reversal, context: Context) -> Sequence[Finding]:

@@ -1,19 +1,20 @@
 """Arranges a selection: what is undone as one, what is held back, and in which order all goes."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import groupby
 
 from backout.compensations.chains import can_join, join_newest, leaders
 from backout.compensations.context import Chosen
-from backout.compensations.files.record import ROWS
+from backout.compensations.files.record import ROWS, file_id, is_file_kind
+from backout.compensations.registry import compensation_for
 from backout.engine.rollback.context import RecordedChange, UndoContext
 from backout.model.change import Change, Ties
 from backout.model.errors import BackoutError
 from backout.model.rollback import Item
 from backout.model.text import listed
-from backout.planning.holds import Tied, find_holds, in_order
+from backout.planning.holds import Tied, find_holds, in_order, tie_to_schema
 from backout.planning.items import position
 from backout.planning.remaining import went_along
 from backout.planning.selection import is_of_files
@@ -40,6 +41,9 @@ def arranged(
     staying = [c for c in changes if c.stands and c.item not in going and not is_of_files(c)]
     selected = [_selected(item, context, reach) for item in leading]
     undoable = [each for each in selected if each.selected]
+    _tie_to_schemas(
+        undoable, [c for c in changes if c.stands and c.item not in going], by_item, context
+    )
     find_holds(undoable, [_staying(change, context) for change in staying])
 
     def with_followers(tied: Tied) -> list[Item]:
@@ -48,7 +52,7 @@ def arranged(
             "held_by": tuple(tied.reasons)[:MOST_REASONS],
             "after": tuple(each.change.item for each in tied.after),
             "users": tuple(tied.users),
-            "forecast": (_still_used(tied),) if tied.users and not tied.reasons else (),
+            "forecast": (*_still_used(tied), *tied.warnings),
             "part_of": tuple({each.change.id: None for each in tied.owners}),
         }
         lead = item.model_copy(update=found) if any(found.values()) else item
@@ -62,8 +66,37 @@ def arranged(
     return [item.model_copy(update={"place": place}) for place, item in enumerate(ordered)]
 
 
-def _still_used(tied: Tied) -> str:
-    return f"it is used by {listed(tied.users.values())}, and goes only if an undo ends that"
+def _still_used(tied: Tied) -> Iterator[str]:
+    if tied.users and not tied.reasons:
+        yield f"it is used by {listed(tied.users.values())}, and goes only if an undo ends that"
+
+
+def _tie_to_schemas(
+    selected: Sequence[Tied],
+    staying: Sequence[Change],
+    items: Mapping[str, Item],
+    context: UndoContext,
+) -> None:
+    if not (files := [each for each in selected if is_file_kind(each.change.kind)]):
+        return
+    oldest, root = min(each.change.step for each in files), ""
+    with suppress(Exception):
+        root = file_id(context.finding(files[0].change).data["root"])
+
+    def migrates(change: Change) -> bool:
+        with suppress(Exception):  # Its check says what is wrong.
+            if change.step >= oldest and (own := compensation_for(change.kind)).has_rows:
+                return own.migrates(context.finding(change))
+        return False
+
+    for each in selected:
+        members = [items[name] for name in items[each.change.item].chain] or [each.change]
+        if steps := {member.step for member in members if migrates(member)}:
+            tie_to_schema(files, each, steps, root)
+    for change in staying:
+        # A partial undo may have taken its schema back.
+        if not change.partly_undone and migrates(change):
+            tie_to_schema(files, _staying(change, context), {change.step}, root)
 
 
 def _ordered(selected: Sequence[Tied], context: UndoContext) -> list[Tied]:

@@ -243,7 +243,8 @@ class Executor:
         if left := shorten(printable(reversal.left), 1000):
             what = f"partly undone: {said}" if attempt.redo else "nothing more could go back"
             then = "A later rollback can finish it"
-            attempt.end("skipped", f"{what}. Held back: {left}. {then}.", held=True, left=left)
+            how = {"held": True, "left": left, "only_rows_left": reversal.only_rows_left}
+            attempt.end("skipped", f"{what}. Held back: {left}. {then}.", **how)
         else:
             attempt.end("ok", said, left="")
 

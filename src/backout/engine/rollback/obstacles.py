@@ -49,6 +49,7 @@ class Obstacles:
         # A bundle's one operation sees to the order of its members.
         first = [each for each in item.after if not (item.bundle and each in self._group)]
         users = [self._not_undone[each] for each in first if each in self._not_undone]
+        users = [each for each in users if not (each.only_rows_left and is_of_files(item))]
         if pending := next((each for each in users if each.result is None), None):
             raise Waiting(pending.item)
         staying = [f"{each.item} ({each.label}) was not undone, and needs it" for each in users]

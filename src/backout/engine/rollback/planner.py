@@ -42,6 +42,8 @@ class Planner:
         self._going: set[str] = set()
         self._troubled: set[str] = set()
         self._partial: set[str] = set()
+        self._only_rows_left: set[str] = set()
+        self._databases: set[str] = set()
         self._bundles: dict[str, list[Chosen]] = defaultdict(list)
 
     @property
@@ -162,6 +164,8 @@ class Planner:
             view.rows_undone(subject.finding.data["path"]).extend(self.context.members(item))
 
     def _check(self, item: Item, subject: RecordedChange, fields: dict[str, Any]) -> list[str]:
+        if subject.compensation.has_rows:
+            self._databases.add(item.item)
         self._reach(subject)
         if (held := held_back(item, item.held_by)) and not self._is_undone(item, subject):
             raise held
@@ -170,8 +174,13 @@ class Planner:
             lost = subject.finding.notes if subject.finding.reversibility == "lossy" else ()
             notes += (note for note in lost if note not in item.notes)
             notes.append(f"it goes straight to the state before {item.chain[-1]}")
-        if (doubts := self._troubled.intersection(item.after)) and not item.forced:
-            notes.append(f"it is held back unless {listed(sorted(doubts))} can be undone")
+        doubts = self._troubled.intersection(item.after)
+        doubts -= self._only_rows_left if is_of_files(item) else set()
+        if doubts and not item.forced:
+            why = ", since the app may need it while that schema stays" * bool(
+                doubts & self._databases and is_of_files(item)
+            )
+            notes.append(f"it is held back unless {listed(sorted(doubts))} can be undone{why}")
             fields["trouble"] = True
         first = self._newer.get(item.id) or next(iter(item.behind), None)
         if first and not subject.compensation.batched and not item.forced:
@@ -185,6 +194,8 @@ class Planner:
             fields["net_effect"] = "none"
         fields["preview"] = printable(reversal.preview)
         notes += (redact(note, self.context.secrets) for note in reversal.notes)
+        if reversal.only_rows_left:
+            self._only_rows_left.add(item.item)
         if reversal.left:
             fields["left"] = shorten(printable(reversal.left), 1000)
             notes.append(f"held back: {fields['left']}")

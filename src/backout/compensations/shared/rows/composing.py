@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from backout.compensations.shared.rows.conversions import with_conversions
 from backout.compensations.shared.rows.differences import difference
 from backout.compensations.shared.rows.pages import pairs
+from backout.compensations.shared.rows.sameness import Sameness
 from backout.compensations.shared.rows.scratch import Groups
 from backout.compensations.shared.rows.tables import (
     Pair,
@@ -75,7 +76,11 @@ def _compose(
             return None
         olds = (old for old, _ in chain.pairs(groups) if old is not None and before)
         news = (new for _, new in chain.pairs(groups) if new is not None and after)
-        return difference(before, after, olds, news, blobs, older.converted + newer.converted)
+        both = difference(before, after, olds, news, blobs, older.converted + newer.converted)
+    # It was shown only the rows that changed, so it cannot say what all of them hold.
+    fillers, added = older.fillers | newer.fillers, {each.id for each in both.added}
+    filled = [(n, fillers[c]) for n, c in enumerate(both.table.ids) if c in added and c in fillers]
+    return both.model_copy(update={"filled": tuple(filled)})
 
 
 class _Chain:
@@ -91,6 +96,7 @@ class _Chain:
         self.added = [middle.ids.index(column.id) for column in older.added]
         self.converted = [middle.ids.index(each) for each in older.converted]
         self.places = [(self.first.ids.index(c), middle.ids.index(c)) for c in older.shared]
+        self.sameness, self.fillers = Sameness(middle, middle.ids), older.fillers
 
     def pairs(self, groups: Groups) -> Iterator[Pair]:
         for firsts, seconds in groups:
@@ -130,6 +136,9 @@ class _Chain:
         else:
             self._check_added(found, left)
             earlier, changed = list(old), self._set(old, left)
+            undoes = self.older.dropped or changed & self._set(old, found)
+            if undoes and self.sameness.replaced(left, found, changed):
+                self._clash()
             for at, n in self.places:
                 if n not in changed:
                     earlier[at] = found[n]
@@ -144,7 +153,8 @@ class _Chain:
 
     def _check_added(self, found: Row, left: Row | None) -> None:
         for n in self.added:
-            known = (None, self.middle.columns[n].fill, left[n] if left else None)
+            column = self.middle.columns[n]
+            known = (None, column.fill, self.fillers.get(column.id), left[n] if left else None)
             if exact(found[n]) not in map(exact, known):
                 self._clash()
         for n in self.converted:

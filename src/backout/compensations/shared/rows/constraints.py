@@ -165,7 +165,8 @@ class Constraints:
     def _link_parents(self, rule: _Rule, parent: _End, edits: list[tuple[int, Edit]]) -> None:
         read, wide = self._reader(parent), self.tables[parent.table].wide
         gives, needs = [], []
-        for number, (now, wanted, _, kind) in edits:
+        for number, edit in edits:
+            now, wanted, _, kind = edit
             has, wants = read(now), read(wanted)
             if wants:
                 gives.append((rule.channel + 1, wants, number, None, _LEAVES))
@@ -174,6 +175,8 @@ class Constraints:
                 probe = exact(wide.pick(parent.columns)(now))
                 needs.append((rule.channel, has, number, _ASK_FOR_OTHER if other else _ASK, probe))
                 needs.append((rule.channel + 1, has, number, _QUIET, b""))
+            elif has and not self.edits.force and self.tables[parent.table].turns(edit):
+                needs.append((rule.channel, has, number, _QUIET, b""))
         self._insert(gives, needs)
 
     def _insert(self, gives: list[Any], needs: list[Any]) -> None:

@@ -5,7 +5,14 @@ from itertools import chain, zip_longest
 
 from backout.compensations.shared.rows.pages import PageWriter
 from backout.compensations.shared.rows.scratch import Groups
-from backout.compensations.shared.rows.tables import Row, Table, TableChange, exact, identifier
+from backout.compensations.shared.rows.tables import (
+    Row,
+    Table,
+    TableChange,
+    Value,
+    exact,
+    identifier,
+)
 from backout.store.blobs import Blobs
 
 
@@ -32,6 +39,9 @@ def difference(
     is stored, and with an added one those that hold something other than its fill.
     """
     writer = PageWriter(before, after, blobs, converted)
+    filled: dict[int, Value] = {}
+    if writer.change.added:
+        new_rows = _noting_fillers(new_rows, writer.change, filled)
     olds, news = _peek(old_rows), _peek(new_rows)
     if before and after and olds and news:
         with Groups(blobs) as groups:
@@ -41,7 +51,19 @@ def difference(
             writer.add(old, None)
         for new in news or ():
             writer.add(None, new)
-    return writer.finish()
+    return writer.finish().model_copy(update={"filled": tuple(filled.items())})
+
+
+def _noting_fillers(
+    rows: Iterable[Row], change: TableChange, filled: dict[int, Value]
+) -> Iterator[Row]:
+    added = [(change.table.ids.index(each.id), each.fill) for each in change.added]
+    for number, row in enumerate(rows):
+        if not number:
+            filled |= {n: row[n] for n, fill in added if row[n] not in (None, fill)}
+        for n in [n for n, value in filled.items() if exact(row[n]) != exact(value)]:
+            del filled[n]
+        yield row
 
 
 def _peek(rows: Iterable[Row]) -> Iterator[Row] | None:

@@ -1,9 +1,13 @@
 """What a merge asks of the database as it is now."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, Protocol
 
 from backout.compensations.shared.rows.tables import Picker, Row, Table
+
+Earlier = Callable[[str], tuple[Sequence[str], Iterable[Row]] | None]
+"""A table's column ids and all its rows, from before the step. Both are empty if there was no such
+table. None if they are not known."""
 
 
 class ForeignKey(NamedTuple):

@@ -11,8 +11,10 @@ from backout.compensations.shared.rows.constraints import EVICTED, Constraints
 from backout.compensations.shared.rows.conversions import rescaled
 from backout.compensations.shared.rows.differences import difference
 from backout.compensations.shared.rows.edits import Edits, Kind, State
-from backout.compensations.shared.rows.live import Live
+from backout.compensations.shared.rows.live import Earlier, Live
+from backout.compensations.shared.rows.migrations import is_ledger, outline
 from backout.compensations.shared.rows.pages import PageWriter
+from backout.compensations.shared.rows.relatives import Relatives
 from backout.compensations.shared.rows.scratch import scratch_database
 from backout.compensations.shared.rows.table_merge import TableMerge
 from backout.compensations.shared.rows.tables import Pair, Table, TableChange, exact
@@ -30,6 +32,10 @@ from backout.store.blobs import Blobs
 Mode = Literal["refuse", "force", "keep"]
 """What a conflict does. Nothing is written; the earlier rows win; or the later rows stay."""
 TABLE_GONE = "in a table that is gone or has lost its key"
+_TORN = (
+    "Those rows cannot be kept, since that would leave the step's schema change half undone. "
+    "Move or clear the later data, and roll back again"
+)
 
 
 def mode_for(context: Context, *, force: bool) -> Mode:
@@ -60,6 +66,8 @@ class Merged:
     """The columns, as `users.price`, whose values the step scaled or shifted within their type."""
     staying: str = field(default="", repr=False, kw_only=True)
     """The first of the rows that do not go back, those in conflict first."""
+    torn: bool = False
+    """Keeping their rows would leave a migration half undone."""
 
     @property
     def whole(self) -> bool:
@@ -104,8 +112,11 @@ class Merged:
             return self.staying + diff_text(self.writes, blobs, SHOWN)
         return diff_text(self.writes, blobs)
 
-    def refuse(self) -> None:
-        """Raise the conflict, if there is one and no way on was chosen."""
+    def refuse(self, *, versioned: bool = False) -> None:
+        """Raise the conflict, if there is one and no way on was chosen, or that way is shut.
+
+        `versioned`: the undo sets back a number that says which schema the database has.
+        """
         if self.unconvertible and self.mode != "force":
             raise Conflict(
                 f"{listed(self.unconvertible)} cannot be converted back. The step changed the"
@@ -113,15 +124,25 @@ class Merged:
                 " cast back could change what a value means. Force casts them all the same"
                 + "".join(f". Also {each}" for each in self.problems)
             )
+        if self.mode != "force" and (self.torn or (versioned and self.needed)):
+            conflict = Conflict(f"{'; '.join(self.problems)}. {_TORN}")
+            conflict.manual_command = ""
+            raise conflict
         if self.conflicts and self.mode == "refuse":
             raise RowConflict("; ".join(self.problems))
 
 
-def merge(changes: Sequence[TableChange], live: Live, mode: Mode, blobs: Blobs) -> Merged:
+def merge(
+    changes: Sequence[TableChange],
+    live: Live,
+    mode: Mode,
+    blobs: Blobs,
+    earlier: Earlier | None = None,
+) -> Merged:
     """What takes `changes` back. It writes nothing to the database, and raises no conflict.
 
     Under force, a row that is in the way is put back whole if the step changed it. Otherwise it
-    is deleted, with the rows that refer to it.
+    is deleted, with the rows that refer to it. Without `earlier`, a parent is only a key.
     """
     with scratch_database(blobs) as disk:
         edits = Edits(disk, force=mode == "force")
@@ -137,9 +158,12 @@ def merge(changes: Sequence[TableChange], live: Live, mode: Mode, blobs: Blobs) 
                 continue
             tables[change.id] = table = TableMerge(change, now, live, edits)
             table.run(blobs)
+        if earlier:
+            Relatives(tables, live, edits, earlier).check()
         Constraints(tables, live, edits).settle()
         refused = mode == "refuse" and bool(edits.conflicts)
         writes, needed = [], set[tuple[str, str | None]]()
+        goes = False  # Some of a migration.
         for table in tables.values():
             wanted = table.wanted(keeps=mode != "force")
             needed.update((table.id, column) for column in table.used if mode != "force")
@@ -148,6 +172,9 @@ def merge(changes: Sequence[TableChange], live: Live, mode: Mode, blobs: Blobs) 
                 if wanted is None:
                     wanted = table.now
                     needed.add((table.id, None))
+            goes |= outline(wanted) != outline(table.now)
+            if is_ledger(table.wide.name):
+                goes |= bool(_write(table, wanted, edits, blobs).rows)
             if not refused and not (write := _write(table, wanted, edits, blobs)).empty:
                 writes.append(write)
         names = {each.id: each.name for each in changes}
@@ -166,6 +193,7 @@ def merge(changes: Sequence[TableChange], live: Live, mode: Mode, blobs: Blobs) 
             ),
             tuple(name for each in changes for name in rescaled(each, blobs)) if writes else (),
             staying="" if refused else _staying(tables, held, edits),
+            torn=goes and (bool(needed) or any(is_ledger(names[name]) for name in held)),
         )
 
 

@@ -1,13 +1,15 @@
 """The three-way merge of one table, row by row and column by column."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from functools import cached_property
 from itertools import zip_longest
 from typing import TypeVar
 
-from backout.compensations.shared.rows.edits import Edit, Edits, Kind, State
+from backout.compensations.shared.rows.edits import Edit, Edits, Kind, State, token
 from backout.compensations.shared.rows.live import Live
 from backout.compensations.shared.rows.pages import PAGE_BYTES, pairs
+from backout.compensations.shared.rows.sameness import Sameness
 from backout.compensations.shared.rows.scratch import Groups
 from backout.compensations.shared.rows.tables import (
     Column,
@@ -27,11 +29,12 @@ from backout.store.blobs import Blobs
 CHANGED = "changed since"
 DELETED = "deleted since"
 KEY_TAKEN = "whose key a later row has"
+REPLACED = "whose key may now be another row's"
 LATER_ROW = "added to a table that would be dropped"
 LATER_DATA = "with later data in a column that would be dropped"
 UNMATCHED = "that cannot be told apart from later changes, as there is no key"
 _BATCH = 2000
-_FEW = 200_000
+FEW = 200_000
 T = TypeVar("T")
 
 
@@ -72,7 +75,10 @@ class TableMerge:
         self._back = [n for n, each in enumerate(wide.columns) if each.id in dropped]
         self._going = [n for n, each in enumerate(have) if each in added]
         self._others = [n for n, each in enumerate(have) if each not in later]
-        self._idle = [{exact(None), exact(column.fill)} for column in wide.columns]
+        fillers = change.fillers
+        self._idle = [{*map(exact, (None, c.fill, fillers.get(c.id)))} for c in wide.columns]
+        self._doubts: list[tuple[int, tuple[int, ...], bytes]] = []
+        """Edits of rows that only the step's own values vouch for: their places, and their hash."""
         self.used: set[str] = set()
         """The added columns that hold later data."""
         types = [{c.id: c.type for c in side.columns} for side in (before, after) if side]
@@ -99,7 +105,7 @@ class TableMerge:
             return
         identify = identifier(self.wide, change.key, self._common)
         whole = bool(self._going or self.converted) or change.before is None
-        wanted: set[int] | None = None if whole or change.rows > _FEW else set()
+        wanted: set[int] | None = None if whole or change.rows > FEW else set()
         with Groups(blobs) as groups:
             scans = whole
             for batch in batches(found):
@@ -119,6 +125,23 @@ class TableMerge:
                 if whole or (identity[0] is None and (wanted is None or hash(identity) in wanted)):
                     groups.add(identity, 1, row)
             self._groups(groups)
+        self._settle_doubts()
+
+    def sameness_by(self, columns: Collection[str]) -> Sameness:
+        uniques = (key.columns for key in self.live.unique_keys() if key.table == self.id)
+        links = {c for key in self.live.foreign_keys() if key.table == self.id for c in key.columns}
+        return Sameness(self.wide, set(columns) & set(self.wide.ids[: self.have]), uniques, links)
+
+    @cached_property
+    def _sameness(self) -> Sameness:
+        return self.sameness_by(self._common)
+
+    def turns(self, edit: Edit) -> bool:
+        """Whether it may turn a row that the step put in another's place back into that one."""
+        now, wanted, earlier, kind = edit
+        if kind != Kind.STEP or now is None or wanted is None:
+            return False
+        return self._sameness.replaced(earlier or wanted, now)
 
     def wanted(self, *, keeps: bool) -> Table | None:
         """The table once the undo is done. `keeps` leaves it the columns that hold later data."""
@@ -262,6 +285,37 @@ class TableMerge:
         number = self._add((now, tuple(wanted), earlier, kind))
         if theirs:
             self.edits.contest(number, self.id, CHANGED, (old, theirs))
+        elif earlier and exact(now) != exact(tuple(wanted)):
+            self._check_sameness(number, old, new, now)
+
+    def _check_sameness(self, number: int, old: Row, new: Row, now: Row) -> None:
+        """For a row that gets earlier values back, and whose other values changed since."""
+        sameness = self._sameness
+        ours = [n for n in self._shared if exact(old[n]) != exact(new[n])]
+        if not sameness.replaced(new, now, ours):
+            return
+        if sameness.replaced(new, now) or len(self._doubts) > FEW:
+            self.edits.contest(number, self.id, REPLACED, now)
+        else:
+            places = tuple(n for n in ours if sameness.tells(new, n))
+            self._doubts.append((number, places, token([now[n] for n in places])))
+
+    def _settle_doubts(self) -> None:
+        """What the step wrote vouches for a row only if no row has it that got it otherwise."""
+        if not (asked := {each[1:] for each in self._doubts}):
+            return
+        shapes = {places for places, _ in asked}
+
+        def holders(rows: Iterable[Row]) -> Counter[tuple[tuple[int, ...], bytes]]:
+            found = ((at, token([row[n] for n in at])) for row in rows for at in shapes)
+            return Counter(filter(asked.__contains__, found))
+
+        edits = (edit for _, page in self.edits.pages(table=self.id) for _, edit in page)
+        ours = (now for now, _, _, kind in edits if now and kind == Kind.STEP)
+        others = holders(self.live.scan(self.id)) - holders(ours)
+        for number, places, values in self._doubts:
+            if others[places, values]:
+                self.edits.contest(number, self.id, REPLACED, self.edits.get(number)[0])
 
     def _note_data(self, now: Row, new: Row | None) -> bool:
         """Whether the row has later data in a column that the step added."""

@@ -47,16 +47,19 @@ def picker(places: Sequence[int]) -> Picker:
     return itemgetter(slice(places[0], places[0] + 1) if places else slice(0))
 
 
+Stored = Annotated[
+    Value,
+    PlainValidator(lambda v: from_json(v["json"]) if isinstance(v, dict) else v),
+    PlainSerializer(lambda v: None if v is None else {"json": to_json(v)}),
+]
+
+
 class Column(Payload):
     id: str
     """Pairs it across a step, even if it was renamed."""
     name: str
     type: str = ""
-    fill: Annotated[
-        Value,
-        PlainValidator(lambda v: from_json(v["json"]) if isinstance(v, dict) else v),
-        PlainSerializer(lambda v: None if v is None else {"json": to_json(v)}),
-    ] = None
+    fill: Stored = None
     """What a row reads as if nobody gave it a value here: a constant default, or else None.
     It is nobody's data, so it does not keep an added column from being dropped."""
 
@@ -114,6 +117,9 @@ class TableChange(Payload):
     Every row is then stored, so that a later value can be told from the step's."""
     pages: tuple[str, ...] = ()
     """References to JSON lists of pairs."""
+    filled: tuple[tuple[int, Stored], ...] = ()
+    """The place in `after` of each added column in which the step gave every row one value, and
+    that value. It is a default that the app keeps to itself, as Django does."""
 
     @property
     def table(self) -> Table:
@@ -151,6 +157,11 @@ class TableChange(Payload):
     def dropped(self) -> tuple[Column, ...]:
         columns, shared = (self.before or self.table).columns, set(self.shared)
         return tuple(each for each in columns if each.id not in shared)
+
+    @property
+    def fillers(self) -> dict[str, Value]:
+        """`filled`, by the columns' ids."""
+        return {self.table.ids[place]: value for place, value in self.filled}
 
     @property
     def rows(self) -> int:
