@@ -18,7 +18,14 @@ from backout.compensations.files.database_files import Locked, copied, has_heade
 from backout.compensations.files.database_states import note_undo
 from backout.compensations.shared.diffs import text_diff
 from backout.compensations.shared.drift import judge_drift
-from backout.compensations.shared.rows import Mode, diff_text, effects, is_ledger, mode_for, nothing_to_do
+from backout.compensations.shared.rows import (
+    Mode,
+    diff_text,
+    effects,
+    is_ledger,
+    mode_for,
+    nothing_to_do,
+)
 from backout.compensations.sqlite import live
 from backout.compensations.sqlite.attempt import Attempt, Outcome
 from backout.compensations.sqlite.comparing import Comparison

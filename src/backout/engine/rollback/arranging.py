@@ -90,7 +90,8 @@ def _tie_to_schemas(
         return False
 
     for each in selected:
-        members = [items[name] for name in items[each.change.item].chain] or [each.change]
+        item = items[each.change.item]
+        members = [items[name] for name in item.chain] or [item]
         if steps := {member.step for member in members if migrates(member)}:
             tie_to_schema(files, each, steps, root)
     for change in staying:
