@@ -9,8 +9,10 @@ import asyncio
 import json
 import os
 import shutil
+import sqlite3
 import sys
 import tarfile
+from contextlib import closing
 from pathlib import Path
 
 from backout import StepNotRun, connect
@@ -24,6 +26,9 @@ PLACE = Path("/tmp/backout-saved-home")
 SAVED = Path(__file__).parent / "saved"
 ORIGINAL = {"edited": "one\ntwo\n", "folder/deleted": "gone\n"}
 TASKS = ("running", "finished", "aborted", "long")
+SHOP = PLACE / "rows/shop.db"
+"""From format 2 on. It is large enough to be stored in parts."""
+ORDERS = [(number, f"{number:0500}", number % 7) for number in range(1, 3001)]
 
 
 async def at_gate(task):
@@ -76,6 +81,16 @@ async def fill(client):
             await client.submit({"workspace": str(PLACE / name), "steps": steps}, id=name)
         ).wait()
 
+    SHOP.parent.mkdir()
+    with closing(sqlite3.connect(SHOP)) as shop, shop:
+        shop.execute("CREATE TABLE orders (id INTEGER PRIMARY KEY, note TEXT, quantity INTEGER)")
+        shop.executemany("INSERT INTO orders VALUES (?, ?, ?)", ORDERS)
+    rows = await client.start(SHOP.parent, id="rows")
+    for sql in ("DELETE FROM orders WHERE id > 10", "ALTER TABLE orders DROP COLUMN quantity"):
+        async with rows.step("change the shop"):
+            with closing(sqlite3.connect(SHOP)) as shop, shop:
+                shop.execute(sql)
+
 
 async def record():
     async with connect(PLACE / "home") as client:
@@ -94,7 +109,8 @@ async def record():
 
 def without_what_ran(member):
     transient = (
-        member.name.endswith((".log", ".lock", ".sock", "server.json")) or "shims" in member.name
+        member.name.endswith((".log", ".lock", ".sock", "server.json", "temporal.json"))
+        or "shims" in member.name
     )
     return None if transient else member
 
@@ -117,7 +133,7 @@ def save_home(number):
         stop_services(PLACE / "home")
     SAVED.mkdir(exist_ok=True)
     with tarfile.open(SAVED / f"format-{number}.tar.xz", "x:xz") as archive:
-        for name in ("home", "histories", "ledgers.json", *TASKS):
+        for name in ("home", "histories", "ledgers.json", "rows", *TASKS):
             archive.add(PLACE / name, name, filter=without_what_ran)
     shutil.rmtree(PLACE)
 

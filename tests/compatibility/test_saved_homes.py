@@ -3,7 +3,9 @@
 import json
 import os
 import shutil
+import sqlite3
 import tarfile
+from contextlib import closing
 
 import pytest
 from temporalio.client import WorkflowHistory
@@ -15,7 +17,7 @@ from backout.store.schema import MIGRATIONS
 from backout.worker.main import workflow_runner
 from backout.workflows.rollback import RollbackWorkflow
 from backout.workflows.task import TaskWorkflow
-from tests.compatibility.save import ORIGINAL, PLACE, SAVED, TASKS
+from tests.compatibility.save import ORDERS, ORIGINAL, PLACE, SAVED, SHOP, TASKS
 from tests.support.homes import product
 from tests.support.trees import tree
 
@@ -82,3 +84,8 @@ def test_its_ledgers_read_the_same_and_roll_back(saved):
             if content is not None
         }
         assert files == ORIGINAL, task
+    if SHOP.exists():
+        saved("gc")
+        saved.rollback("all", "--task", "rows")
+        with closing(sqlite3.connect(SHOP)) as shop:
+            assert shop.execute("SELECT * FROM orders").fetchall() == ORDERS

@@ -46,4 +46,6 @@ MIGRATIONS: list[list[str]] = [
         "CREATE TABLE marks (ticket TEXT PRIMARY KEY, workspace INTEGER NOT NULL,"
         " seq INTEGER NOT NULL)",
     ],
+    # A large copy's body may now list its parts. An earlier release's gc would delete those.
+    [],
 ]
