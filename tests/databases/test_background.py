@@ -74,7 +74,7 @@ def test_a_server_s_rows_from_meanwhile_are_unticked_and_the_plan_says_so(agent,
         server.run("INSERT INTO users VALUES (3)")
         agent.end(call)
     end()
-    assert found(agent) == [[], ["users: 2 rows deleted", "users: 1 row inserted?"]]
+    assert found(agent) == [[], ["deleted 2 rows from users", "inserted 1 row into users?"]]
     shown = agent.backout("undo", "--task", agent.task).stdout
     assert "To include it: backout undo --item 2.3" in shown
     assert "Not ticked, so it stays: 2.3 changed database" in shown
@@ -104,10 +104,10 @@ def test_writes_through_short_connections_are_not_given_to_a_step(agent, postgre
     end = in_the_background(agent, "npm run dev")
     assert "only the files that it names" in during("touch waited")
     postgres.sql("INSERT INTO users VALUES (3)")
-    assert "in the background" in during(WIPE)
+    assert "someone else writes to users" in during(WIPE)
     end()
     end = in_the_background(agent, "psql \"$DATABASE_URL\" -c 'CALL backfill()'")
-    assert "in the background" in during(shlex.join([sys.executable, "-c", ""]))
+    assert "someone else writes to users" in during(shlex.join([sys.executable, "-c", ""]))
     end()
 
 

@@ -163,7 +163,7 @@ def test_a_worker_that_is_killed_before_any_write_takes_the_environment_along(ag
     agent.sh(f'{postgres.bin}/psql "$DATABASE_URL" -c "DELETE FROM u"')
     plan = agent.json("rollback", "--item", "1")
     with connect(postgres.url) as other, other.transaction():
-        other.execute("LOCK u IN SHARE MODE")
+        other.execute("LOCK public.u IN SHARE MODE")
         confirm(agent, plan)
         eventually(lambda: postgres.sql("SELECT 1 FROM pg_locks WHERE NOT granted"), "its wait")
         kill_worker(agent)

@@ -5,23 +5,15 @@ import random
 from collections import Counter
 
 import pytest
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
 
 from backout.compensations.shared.rows import ForeignKey, UniqueKey, compose, merge, scratch
+from backout.compensations.shared.rows.table_merge import REPLACED
 from backout.store.blobs import Blobs
 from backout.store.database import Database
 from tests.databases.rows_model import CONFLICT, World, by_key, table, three_way
 
 EXAMPLES = int(os.environ.get("ROWS_EXAMPLES", 100))
-examples = settings(
-    max_examples=EXAMPLES,
-    deadline=None,
-    derandomize=True,
-    database=None,
-    suppress_health_check=list(HealthCheck),
-)
-seeds = st.integers(0, 2**32).map(random.Random)
+examples = pytest.mark.parametrize("chance", range(EXAMPLES), indirect=True)
 SHOP = World(
     {
         each.id: each
@@ -54,6 +46,11 @@ def blobs(tmp_path_factory):
     database = Database(tmp_path_factory.mktemp("rows"))
     database.rows("PRAGMA synchronous = OFF")
     return Blobs(database)
+
+
+@pytest.fixture
+def chance(request):
+    return random.Random(request.param)
 
 
 def edited(world: World, chance: random.Random, edits: int, values=(1, 2, 3, 4)) -> World:
@@ -96,7 +93,6 @@ def undone(changes, now, mode, blobs):
 
 
 @examples
-@given(seeds)
 def test_a_merge_keeps_later_writes_and_every_constraint(blobs, chance):
     before = edited(SHOP, chance, 90)
     after = edited(before, chance, chance.randrange(1, 25))
@@ -117,7 +113,9 @@ def test_a_merge_keeps_later_writes_and_every_constraint(blobs, chance):
     elif log_is_plain:
         rows = {name: [*filter(None, each.values())] for name, each in ideal.items()}
         expected = now.having(**rows, log=[*(log[2] + log[0] - log[1]).elements()])
-        assert bool(refused.conflicts) == any(expected.offenders())
+        reasons = {reason for each in refused.conflicts.values() for reason in each}
+        # An edit that changed all that tells a row apart is refused too.
+        assert bool(reasons) == any(expected.offenders()) or reasons == {REPLACED}
         assert refused.conflicts or result.dump() == expected.dump()
     assert not (refused.conflicts and refused.writes)
 
@@ -172,10 +170,9 @@ def steps(chance: random.Random, number: int) -> list[World]:
 
 
 @examples
-@given(seeds, st.sampled_from([0, 1500, scratch.MEMORY_BYTES]))
-def test_any_values_and_columns_come_back_exactly(blobs, chance, memory):
+def test_any_values_and_columns_come_back_exactly(blobs, chance):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(scratch, "MEMORY_BYTES", memory)
+        patch.setattr(scratch, "MEMORY_BYTES", chance.choice([0, 1500, scratch.MEMORY_BYTES]))
         before, after = steps(chance, 1)
         chance.shuffle(after.rows.get("t", []))
         changes = before.changes_to(after, blobs)
@@ -190,13 +187,12 @@ def test_any_values_and_columns_come_back_exactly(blobs, chance, memory):
 
 
 @examples
-@given(seeds)
 def test_composed_steps_go_straight_back(blobs, chance):
     first, second, third = steps(chance, 2)
     older, newer = first.changes_to(second, blobs), second.changes_to(third, blobs)
     both = compose(older, newer, blobs)
     if both is None:
-        assert older[0].key != newer[0].key
+        assert older[0].key != newer[0].key or (older[0].added and not newer[0].key)
         return
     merged, result = undone(both, third, "refuse", blobs)
     assert not merged.conflicts
@@ -204,7 +200,6 @@ def test_composed_steps_go_straight_back(blobs, chance):
 
 
 @examples
-@given(seeds)
 def test_composing_leaves_out_what_others_wrote_in_between(blobs, chance):
     words = "wxyz"  # As keys, they are never given to another row.
     worlds = [edited(World({"t": table("t", "id a b")}, {"t": []}), chance, 8, words)]

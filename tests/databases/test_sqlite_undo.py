@@ -341,7 +341,12 @@ def test_constraints_that_later_rows_break_are_left_off_until_those_are_mended(d
     notes = " ".join(UNDO.check(changes[0], db.context, force=False).notes)
     for statement in ('"a" SET NOT NULL', "ADD CHECK (b > 0)", 'ON "t"(c, b)', "INDEX i ON t (c)"):
         assert statement in notes
-    assert notes.count("3.53 or later: ALTER") == notes.count("3.53") == notes.count("ALTER T") == 2
+    assert (
+        notes.count("3.53 or later, run: ALTER")
+        == notes.count("3.53")
+        == notes.count("ALTER T")
+        == 2
+    )
     db.undo(changes)
     assert db.ask("SELECT * FROM t") == [(1, "x", 1, 1), (2, None, 0, 2), (3, None, 0, 2)]
     definition = "CREATE TABLE t (id INTEGER PRIMARY KEY, a TEXT, b INT, c NOT NULL)"

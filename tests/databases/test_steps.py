@@ -8,6 +8,7 @@ from contextlib import closing
 import pytest
 
 from tests.agents.driver import Conversation, denial, install
+from tests.databases.shops import ENV_FILE
 from tests.support.isolation import eventually, free_port
 
 WIPE = 'psql "$DATABASE_URL" -qc "DELETE FROM users"'
@@ -68,7 +69,7 @@ def test_a_wipe_of_another_database_or_of_one_with_no_copy_waits(shop, postgres,
 
 
 def test_a_step_that_points_env_elsewhere_is_still_recorded(shop, backout, postgres):
-    (shop.workspace / ".env").write_text(f"DATABASE_URL={postgres.url}\n")
+    (shop.workspace / ".env").write_text(f"{ENV_FILE}DATABASE_URL={postgres.url}\n")
     elsewhere = f"postgres://a@127.0.0.1:{free_port()}/b"
     script = f". ./.env; {WIPE}; echo DATABASE_URL={elsewhere} > .env"
     backout.using(postgres.bin.parent).sh(script)

@@ -96,6 +96,10 @@ class Site:
         return " ".join(said.split())
 
 
+def offered(said):
+    return re.findall(r"To include it: backout (undo --item \S+)", said)[0].split()
+
+
 @pytest.fixture(params=["sqlite", "postgres"])
 def site(request, backout):
     site = Site(backout, request.getfixturevalue("postgres") if request.param != "sqlite" else None)
@@ -115,27 +119,26 @@ def test_undo_takes_back_a_migration_and_leaves_the_signups(site):
     migration = "DROP TABLE visits; ALTER TABLE users ADD age int; DELETE FROM django_migrations"
     site.step(migration, "INSERT INTO users VALUES (2, 'bob')")
     said = site.take("undo")
-    assert "someone else writes to users" in said and "backout undo --item 1.2" in said
+    assert "someone else writes to users" in said and offered(said)
     assert "depend on it" not in said
     assert [site.ids(each) for each in ("users", "visits", "django_migrations")] == [
         [1, 2],
         [],
         [1],
     ]
-    assert "check that the rows are the step's (users: deletes 1 row)" in site.take(
-        "undo", "--item", "1.2"
-    )
-    assert site.ids("users") == [1]
+    site.take("redo")
+    assert "someone else writes to users" in site.take(*offered(said))
+    assert (site.ids("users"), site.ids("visits")) == ([1], [])
 
 
 @pytest.mark.slow
 def test_a_wipe_goes_back_beside_signups_and_its_parts_join(site):
     site.step("DELETE FROM users WHERE id = 1; DELETE FROM cfg", "INSERT INTO users VALUES (2, '')")
-    site.take("undo")
+    said = site.take("undo")
     assert (site.ids("users"), site.ids("cfg")) == ([1, 2], [1])
     site.take("redo")
     assert (site.ids("users"), site.ids("cfg")) == ([2], [])
-    assert "in one write" in site.take("undo", "--item", "1.2")
+    assert "it goes straight to the state before" in site.take(*offered(said))
     assert (site.ids("users"), site.ids("cfg")) == ([1], [1])
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from backout.compensations.sqlite.reading import WORD, folded, quoted, words
 
 _OF_THE_TABLE = ("constraint", "primary", "unique", "check", "foreign")
-_ALTERS = " with SQLite 3.53 or later"
+_ALTERS = ", with SQLite 3.53 or later,"
 """No earlier one can add a NOT NULL or a CHECK to a table."""
 
 
@@ -63,7 +63,8 @@ class Constraint(NamedTuple):
 
 
 def left_off(what: str, statement: str, how: str = "") -> str:
-    return f"{what} is left off, since later rows break it. Mend them, then run{how}: {statement}"
+    """History gets nothing after "run: ", since the statement may quote the schema's literals."""
+    return f"{what} is left off, since later rows break it. Mend them, then{how} run: {statement}"
 
 
 def column_names(sql: str) -> set[str]:

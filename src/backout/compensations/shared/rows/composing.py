@@ -56,6 +56,9 @@ def _compose(
         return with_conversions(difference(before, after, *sides(), blobs), sides, blobs)
     if older.key != newer.key and older.rows and newer.rows:
         raise _Clash
+    if older.added and newer.inserted and not (newer.key or newer.dropped):
+        # A new row may differ only in an added column from an old one, which neither step stored.
+        raise _Clash
     chain = _Chain(older, newer, left, force)
     identify, as_left = identifier(left, chain.key, left.ids), left.adapt(found)
     with Groups(blobs) as groups:
