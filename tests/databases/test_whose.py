@@ -43,6 +43,8 @@ def changed(blobs, name, verbs):
         ("users:ddi", {"text": "delete from users"}, ["users:dd", "users:i?"]),
         ("users:ddu", {"text": "delete from users"}, ["users:ddu?"]),
         ("cfg:i users:d", {"text": "insert into cfg"}, ["cfg:i", "users:d?"]),
+        ("users:i immigration:i", {"seen": SEEN}, ["immigration:i?", "users:i?"]),
+        ("users:i schema_migrations:i", {}, ["schema_migrations:i", "users:i?"]),
         ("cfg:d users:i", {}, ["cfg:d", "users:i?"]),
         ("cfg:d users:i", {"seen": SEEN}, ["cfg:d?", "users:i?"]),
         (f"cfg:{'d' * 20} users:i", {"seen": SEEN}, [f"cfg:{'d' * 20}", "users:i?"]),

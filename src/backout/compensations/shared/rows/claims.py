@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from backout.compensations.shared.rows.migrations import is_ledger
 from backout.compensations.shared.rows.pages import pairs
 from backout.compensations.shared.rows.tables import TableChange, exact
 from backout.store.blobs import Blobs
@@ -21,10 +22,8 @@ _STATEMENT = re.compile(
     rf"|delete\s+from|truncate(?:\s+table)?)\s+({_TABLE}(?:\s*,\s*{_TABLE})*))"
 )
 _UPSERT = re.compile(r"\bdo\s+update\b|\bconflict\s+replace\b")
-_BOOKKEEPING = re.compile(
-    r"migration|alembic_version|schema_(version|history)|databasechangelog|sequelizemeta"
-    r"|goose_db_version|ar_internal_metadata|django_content_type|auth_permission"
-)
+_BOOKKEEPING = ("ar_internal_metadata", "django_content_type", "auth_permission")
+"""What a migration tool fills besides its list of migrations."""
 
 
 @dataclass
@@ -63,7 +62,7 @@ def structural(tables: Sequence[TableChange], layout: Layout) -> Writes:
 
     def is_own(change: TableChange) -> bool:
         came_or_went = not (change.before and change.after) or change.name in layout.remade
-        return came_or_went or bool(_BOOKKEEPING.search(change.name.lower()))
+        return came_or_went or is_ledger(change.name) or _bare(change.name) in _BOOKKEEPING
 
     return {write for each in tables if is_own(each) for write in writes_of(each)}
 
