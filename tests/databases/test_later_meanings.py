@@ -193,3 +193,35 @@ def test_a_dropped_expression_comes_back(db):
     db.sql("INSERT INTO t VALUES (3, 1)")
     with pytest.raises(RowConflict, match="later data"):
         db.undo(changes)
+
+
+@pytest.mark.parametrize(
+    ("later", "problem", "forced"),
+    [
+        ("ALTER TABLE t DROP note", "t.note was dropped since", "100,200"),
+        ("ALTER TABLE t ALTER v TYPE numeric USING v / 100", "t.v has another type", "1,200"),
+        ("ALTER TABLE t ALTER v TYPE bigint, DROP unused", None, "100,200"),
+    ],
+)
+def test_a_row_does_not_come_back_to_columns_that_changed_since(db, later, problem, forced):
+    db.sql("""CREATE TABLE t (id int PRIMARY KEY, v int, note text, unused text);
+        INSERT INTO t VALUES (1, 100, 'a'), (2, 200, 'b')""")
+    changes = db.step("DELETE FROM t WHERE id = 2")
+    db.sql(later)
+    if problem:
+        with pytest.raises(Conflict, match=problem):
+            db.undo(changes)
+    db.undo(changes, force=bool(problem))
+    assert db.sql(VALUES) == forced
+
+
+def test_a_later_time_of_update_is_no_conflict(db):
+    db.sql("""CREATE TABLE t (id int PRIMARY KEY, v int, state text, updated_at date);
+        INSERT INTO t VALUES (1, 100, 'new', '2020-01-01'), (2, 200, 'new', '2020-01-01')""")
+    changes = db.step("UPDATE t SET v = 0, updated_at = '2021-01-01'")
+    db.sql("UPDATE t SET state = 'paid', updated_at = '2022-01-01' WHERE id = 2")
+    db.undo(changes)
+    assert db.sql("TABLE t ORDER BY id").split() == [
+        "1|100|new|2020-01-01",
+        "2|200|paid|2022-01-01",
+    ]

@@ -15,7 +15,13 @@ from backout.client.rollback import Rollback
 from backout.model.rollback import RollbackState
 from backout.model.text import quote
 from backout.planning.undoing import Proposal, why_unticked
-from backout.reports.proposals import DATABASE_STAYS, heading, left_lines
+from backout.reports.proposals import (
+    DATABASE_STAYS,
+    DECIDE_FIRST,
+    decision_lines,
+    heading,
+    left_lines,
+)
 
 _INTERRUPTED = 130
 
@@ -43,11 +49,12 @@ async def propose(
         return 0
     for text in heading(proposal):
         paragraph(text, "yellow" if text in proposal.remarks else "bold")
-    if rollback is None:
+    left_alone = decision_lines if rollback is None and proposal.undecided else left_lines
+    if rollback is None and not proposal.undecided:
         line(f"Nothing to {verb} in task {task}.")
         again = f"rollback --task {quote(task)}"
-    for text in left_lines(proposal, f"backout {again}", "--item "):
-        style = "bold red" if text.startswith(DATABASE_STAYS) else ""
+    for text in left_alone(proposal, f"backout {again}", "--item "):
+        style = "bold red" if text.startswith((DATABASE_STAYS, DECIDE_FIRST)) else ""
         paragraph(text) if text.startswith(" ") else line(text, style=style)
     if rollback is None:
         return 0

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from backout.client.paths import Paths
 from backout.client.rollback import Rollback
@@ -52,6 +53,7 @@ class Undoing:
         """Plan the undo of the last request that has anything ticked, or of `to` and all after.
 
         Where there are no requests, it takes steps. The lists of items add to the selection.
+        Without any, it plans nothing while that request's own change to a database is unticked.
         """
         return (await self._undo(to, items, force, keep_theirs))[1]
 
@@ -100,8 +102,8 @@ class Undoing:
         force: Sequence[str],
         keep_theirs: Sequence[str] = (),
     ) -> tuple[Proposal, Rollback | None]:
-        if not (proposal.items or items or force or keep_theirs):
-            return proposal, None
+        if not (items or force or keep_theirs) and (proposal.undecided or not proposal.items):
+            return replace(proposal, items=()), None
         given = await Paths(self.ledger).selection(items, force, keep_theirs)
         named = checked(RollbackRequest, {"task": self.id, **given}).selection
         rollback = await self.rollback(

@@ -12,6 +12,8 @@ ChangeState = Literal["applied", "kept", "undone"]
 Effect = Literal["create", "update", "delete", "other"]
 INFERRED = "inferred"
 """The note on a change that was found by comparing the workspace before and after a step."""
+ACCOUNTED_FOR = "the command accounts for this change"
+"""The note on a database's change that is the step's work, but may hold others' rows too."""
 UNFINISHED = "that undo left a constraint or another part of the schema unlike it had been"
 """A note on a rollback's own change."""
 OUTSIDE = "outside the workspace"

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from backout.model.change import INFERRED, Change
+from backout.model.change import ACCOUNTED_FOR, INFERRED, Change
 from backout.model.errors import BadInput
 from backout.model.ledger import Ledger, Step
 from backout.model.signals import Scope
@@ -28,6 +28,11 @@ class Proposal:
     offer: str | None = None
     """The range of turns that holds all of `items` and `left`, if one does."""
 
+    @property
+    def undecided(self) -> list[Change]:
+        """The rest must not go back without a word on these: it may be their code or a backup."""
+        return list(filter(_is_undecided, self.left))
+
     def including(self, names: Sequence[str]) -> "Proposal":
         lookup = Names(self.left)
         named = {change.item for name in names for change in lookup.find(name.partition("@")[0])}
@@ -39,7 +44,8 @@ def to_undo(ledger: Ledger, to: int | None = None, latest: str | None = None) ->
     requests = _requests(ledger)
     if to is None:
         requests = [_unticking_the_left(ledger, each) for each in requests]
-        start = max((at for at, each in enumerate(requests) if _ticked(each)), default=0)
+        due = (at for at, each in enumerate(requests) if _ticked(each) or _undecided(each))
+        start = max(due, default=0)
     else:
         start = _index_of(ledger, requests, to)
     reached = requests[start:]
@@ -48,14 +54,14 @@ def to_undo(ledger: Ledger, to: int | None = None, latest: str | None = None) ->
             f"Only its home lists all the changes of step {cut.step}. "
             'Undo it there, or choose with "backout rollback".'
         )
-    taken = [each for each in reached if _ticked(each)]
+    taken = [each for each in reached if _ticked(each) or _undecided(each)]
     steps = [step for each in reached for step in each]
     turns = [step.turn for step in steps if step.turn]
     remarks = _recorded_nothing(latest) if taken and to is None else []
     passed = [
         f"{_name(ledger, each)} {why}"
         for each in reached[::-1]
-        if not _ticked(each) and (why := _why_passed(each))
+        if not (_ticked(each) or _undecided(each)) and (why := _why_passed(each))
     ]
     remarks += [f"{each[0].upper()}{each[1:]}." for each in passed[:3]]
     if passed[3:]:
@@ -158,6 +164,15 @@ def _standing(steps: Iterable[Step]) -> list[Change]:
 
 def _ticked(steps: Iterable[Step]) -> list[Change]:
     return [change for change in _standing(steps) if starts_ticked(change, Scope())]
+
+
+def _is_undecided(change: Change) -> bool:
+    is_open = change.state == "applied" and not change.partly_undone
+    return is_open and change.doubtful and ACCOUNTED_FOR in change.notes
+
+
+def _undecided(steps: Iterable[Step]) -> bool:
+    return any(map(_is_undecided, _standing(steps)))
 
 
 def _holds_undone(change: Change, changes: dict[str, Change]) -> list[Change]:

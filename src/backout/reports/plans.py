@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from rich.text import Text
 
 from backout.model.approvals import proofs_of
+from backout.model.change import ACCOUNTED_FOR
 from backout.model.rollback import Item, Remaining, RollbackState
 from backout.model.text import command_line, count, listed, one_line
 from backout.planning.items import pack_items
@@ -18,6 +19,7 @@ from backout.planning.values import IS_DELETED
 from backout.reports.lines import diff_lines, text, word
 from backout.reports.plan_rows import ROWS, Rows, is_all_held
 
+_DATABASES_LEFT = 3
 _PLANNED: Mapping[Fate, str] = {
     "delete": "Deletes",
     "recreate": "Recreates",
@@ -161,16 +163,19 @@ def _databases_left(state: RollbackState, chosen: Sequence[Item], rows: Rows) ->
     near = filter(concerns(state), unticked)
     if not (left := [item for item in near if item.stands and item.state == "applied"]):
         return
-    for item in left[:_SHORT_LIST]:
+    left.sort(key=lambda item: (ACCOUNTED_FOR not in item.notes, -item.step))
+    if more := len(left[_DATABASES_LEFT:]):
+        yield from rows.say(f"{count(more, 'more change')} to databases stay, not ticked.", "red")
+    for item in left[:_DATABASES_LEFT]:
         yield from rows.say(f"Not ticked, so it stays: {item.item} {item.label}.", "bold red")
         yield from rows.under(item.notes[-1], "dim") if item.notes else ()
-    whole = (item.item for item in [*chosen, *left] if not item.leaves_hunks)
+    whole = (item.item for item in [*chosen, left[0]] if not item.leaves_hunks)
     words = [*pack_items(whole), *(n for i in chosen if i.leaves_hunks for n in i.names)]
     words += (word for item in chosen if item.forced for word in ("--force", item.item))
     words += (word for i in chosen if i.keeps_theirs for word in ("--keep-theirs", i.item))
     if len(chosen) == state.selected:
         command = command_line(["backout", "select", state.rollback or "ROLLBACK", *words])
-        yield from rows.command(f"To include {'them' if left[1:] else 'it'}", command)
+        yield from rows.command(f"To include {left[0].item if left[1:] else 'it'}", command)
 
 
 def _previews(chosen: Sequence[Item], rows: Rows) -> Iterator[Text]:

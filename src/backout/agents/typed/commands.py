@@ -22,7 +22,7 @@ from backout.model.rollback import FINAL, RollbackState
 from backout.model.text import one_line, quote
 from backout.planning.undoing import Proposal
 from backout.reports.plans import plan_lines, report_lines
-from backout.reports.proposals import heading, left_lines
+from backout.reports.proposals import decision_lines, heading, left_lines
 
 _ITEM = re.compile(r"[0-9]{1,9}(\.[0-9]{1,9})?(-[0-9]{1,9}|@[0-9]{1,9})?")
 _WAYS = {"force": 1, "--force": 1, "keep-theirs": 2, "--keep-theirs": 2}
@@ -108,6 +108,8 @@ class Commands:
             with suppress(BackoutError):
                 if await (earlier := self._latest()).is_waiting():
                     await earlier.cancel()
+        if rollback is None and proposal.undecided:
+            return [*heading(proposal), *decision_lines(proposal, f"/rollback {again}")]
         if rollback is None:
             nothing = (
                 f"Nothing to {'redo' if again == 'redo' else 'undo'} in task {self.typed.task}."

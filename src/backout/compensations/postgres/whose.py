@@ -56,10 +56,11 @@ def divided(change: Finding, signs: Signs, blobs: Blobs) -> Iterator[tuple[Findi
     layout.schema_changed = bool(record.schema_changes)
     first, *rest = divide(record.tables, layout, signs, blobs)
     own = record.model_copy(update={"tables": first.tables})
-    yield own.finding() if rest else change, first.doubt
-    for tables, doubt in rest:
-        sides = {"before": record.after, "after": record.after}
-        yield DatabaseRecord(address=record.address, tables=tables, **sides).finding(), doubt
+    yield first.judged(own.finding() if rest else change)
+    sides = {"before": record.after, "after": record.after}
+    for part in rest:
+        later = DatabaseRecord(address=record.address, tables=part.tables, **sides)
+        yield part.judged(later.finding())
 
 
 def _layout(before: Catalog, after: Catalog) -> Layout:

@@ -1,6 +1,7 @@
 """A step's change to a SQLite database, apart from what other programs wrote meanwhile."""
 
 import os
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import pairwise
@@ -11,13 +12,13 @@ from backout.compensations.files.databases import Files, is_whole, restored, sam
 from backout.compensations.files.record import file_id
 from backout.compensations.shared.rows import TableChange
 from backout.compensations.shared.rows.claims import Layout
-from backout.compensations.shared.rows.whose import Signs, divide
+from backout.compensations.shared.rows.whose import Part, Signs, divide
 from backout.compensations.shared.rows.writers import at_risk, others_tables, warnings
 from backout.compensations.sqlite.comparing import UNREADABLE, comparison, comparison_of
 from backout.compensations.sqlite.reading import folded, words
 from backout.compensations.sqlite.record import DatabaseRecord, TablePair
 from backout.compensations.sqlite.schema import HEADER, is_virtual
-from backout.model.change import Finding
+from backout.model.change import ACCOUNTED_FOR, Finding
 from backout.model.errors import StoreError
 from backout.store.blobs import Blobs
 
@@ -37,13 +38,16 @@ def divided(
     if between is None and quiet < _LATELY_SECONDS:
         # Someone has just written to it, and no copy shows where.
         others |= {each.before.name for each in record.tables if each.before}
-    signs = Signs(text, others, seen, crowded)
+    client = os.path.basename(record.path) in text
+    signs = Signs(text, others, seen, crowded, client=client, seconds=time.time() - began)
     first, *rest = parts = divide(record.tables, _layout(record), signs, blobs)
     if not rest or _has_shadows(record):
-        yield change, next((each.doubt for each in parts if each.doubt), None)
+        doubt = next((each.doubt for each in parts if each.doubt), None)
+        notes = dict.fromkeys([*first.notes, *[ACCOUNTED_FOR] * bool(rest and not first.doubt)])
+        yield Part(record.tables, doubt, tuple(notes)).judged(change)
         return
     own = record.model_copy(update={"tables": first.tables, "exact": False})
-    yield own.finding(*change.notes), first.doubt
+    yield first.judged(own.finding(*change.notes))
     later = {
         "before": record.after,
         "files": {end: (new, new) for end, (_, new) in record.files.items()},
@@ -53,8 +57,9 @@ def divided(
             if name
         ),
     }
-    for tables, doubt in rest:
-        yield own.model_copy(update={**later, "tables": tables}).finding(*change.notes), doubt
+    for part in rest:
+        others_rows = own.model_copy(update={**later, "tables": part.tables})
+        yield part.judged(others_rows.finding(*change.notes))
 
 
 def plan_warnings(path: str, writes: Sequence[TableChange], blobs: Blobs) -> list[str]:

@@ -1,5 +1,6 @@
 """A step's changes to databases in parts, each with why it may be someone else's work."""
 
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
@@ -43,7 +44,8 @@ def of_postgres(ticket: Ticket, start: Before, end: After, blobs: Blobs) -> list
         is_client = name in ticket.before.get("named", ())
         beside = background_rows.why_doubtful(ticket, name, one_writer=end.one_writer)
         signs = whose.signs_of(start, end, _text(order), blobs, client=is_client)
-        signs = replace(signs, seen=signs.seen or beside)
+        seconds = time.time() - ticket.before["looked"]
+        signs = replace(signs, seen=signs.seen or beside, seconds=seconds)
         # With any of these, no part is known to be the step's.
         has_rival = "client" in background_rows.beside(ticket, name)
         firm = signs.seen if has_rival or end.company.came_and_went == 0 else None

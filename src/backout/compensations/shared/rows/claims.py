@@ -21,6 +21,10 @@ _STATEMENT = re.compile(
     r"\b(?=(insert(?:\s+or\s+\w+)?\s+into|(?:replace|merge)\s+into|copy|update(?:\s+or\s+\w+)?"
     rf"|delete\s+from|truncate(?:\s+table)?)\s+({_TABLE}(?:\s*,\s*{_TABLE})*))"
 )
+_EMPTYING = re.compile(
+    rf"\btruncate(?:\s+table)?\s+({_TABLE}(?:\s*,\s*{_TABLE})*)"
+    rf"|\bdelete\s+from\s+((?>{_TABLE}))(?!\s+[a-z])"
+)
 _UPSERT = re.compile(r"\bdo\s+update\b|\bconflict\s+replace\b")
 _BOOKKEEPING = ("ar_internal_metadata", "django_content_type", "auth_permission")
 """What a migration tool fills besides its list of migrations."""
@@ -62,9 +66,19 @@ def structural(tables: Sequence[TableChange], layout: Layout) -> Writes:
 
     def is_own(change: TableChange) -> bool:
         came_or_went = not (change.before and change.after) or change.name in layout.remade
-        return came_or_went or is_ledger(change.name) or _bare(change.name) in _BOOKKEEPING
+        return came_or_went or is_a_tools(change.name)
 
     return {write for each in tables if is_own(each) for write in writes_of(each)}
+
+
+def is_a_tools(table: str) -> bool:
+    return is_ledger(table) or _bare(table) in _BOOKKEEPING
+
+
+def is_emptied(text: str, table: str) -> bool:
+    """Whether the text's SQL deletes every row of it."""
+    lists = (first or second for first, second in _EMPTYING.findall(text.lower()))
+    return any(_bare(table) == _bare(name) for names in lists for name in names.split(","))
 
 
 def with_cascades(

@@ -13,10 +13,11 @@ from itertools import islice
 
 from backout.compensations.shared.rows.differences import difference
 from backout.compensations.shared.rows.pages import pairs
-from backout.compensations.shared.rows.tables import Column, Row, TableChange, Value
+from backout.compensations.shared.rows.tables import Column, Row, Table, TableChange, Value
 from backout.store.blobs import Blobs
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d{1,3})?", re.IGNORECASE | re.ASCII)
+_WHOLE = re.compile(r"(small|big)?int(eger)?")
 _MOMENT = re.compile(r"\d{4}-\d\d-\d\d")
 _TRUTHS = {"t": "1", "true": "1", "f": "0", "false": "0"}
 _SAMPLE = 200
@@ -62,6 +63,30 @@ def rescaled(change: TableChange, blobs: Blobs) -> Iterator[str]:
         }
         if moves and column.id not in change.converted and _follow_a_rule(moves):
             yield f"{change.name}.{column.name}"
+
+
+def unfit(change: TableChange, now: Table | None, blobs: Blobs) -> Iterator[str]:
+    """Says which columns would get earlier values back, and have gone or changed type since."""
+    if not (now and change.before and change.after and change.deleted + change.updated):
+        return
+    types = {column.id: column.type for column in now.columns}
+    for at, place, old, new in _shared(change):
+        if new.id in types and _family(types[new.id]) in (_family(old.type), _family(new.type)):
+            continue
+        idle = (None,) if new.id in types else (None, old.fill)
+        if any(
+            was[at] not in idle if became is None else was[at] != became[place]
+            for was, became in pairs(change, blobs)
+            if was is not None
+        ):
+            what = "has another type now" if new.id in types else "was dropped since"
+            yield f"column {change.name}.{new.name} {what}"
+
+
+def _family(kind: str) -> str:
+    """To widen a whole number or a text leaves its meaning."""
+    name = kind.lower().partition("(")[0].strip()
+    return "int" if _WHOLE.fullmatch(name) else "text" if "char" in name else name
 
 
 def _follow_a_rule(moves: set[tuple[Decimal, Decimal]]) -> bool:

@@ -48,9 +48,10 @@ def effects(writes: Sequence[TableChange], schema: Sequence[str], *, done: bool)
     )
     rows = [f"{t.name}: {will}{', '.join(map(tense, _parts(t)))}" for t in tables[:_MOST]]
     if rest := tables[_MOST:]:
-        deleted, written = sum(t.deleted for t in rest), sum(t.rows - t.deleted for t in rest)
-        both = f"{tense('deleted ' + count(deleted, 'row'))}, {tense(f'changed {written:,}')}"
-        rows.append(f"{count(len(rest), 'more table')}: {will}{both}")
+        deleted, inserted = sum(t.deleted for t in rest), sum(t.inserted for t in rest)
+        updated = sum(t.rows for t in rest) - deleted - inserted
+        said = ", ".join(map(tense, _counted(deleted, updated, inserted)))
+        rows.append(f"{count(len(rest), 'more table')}: {will}{said}")
 
     def shown(changes: list[str], most: int) -> list[str]:
         more = [f"and {count(len(changes) - most, 'more such change')}"] if changes[most:] else []
@@ -61,11 +62,15 @@ def effects(writes: Sequence[TableChange], schema: Sequence[str], *, done: bool)
     return [one_line(each) for each in (*shown(drops, 6), *rows, *shown(others, 4))]
 
 
+def _counted(deleted: int, updated: int, inserted: int) -> list[str]:
+    found = {"deleted": deleted, "updated": updated, "inserted": inserted}
+    return [f"{verb} {count(number, 'row')}" for verb, number in found.items() if number]
+
+
 def _parts(change: TableChange) -> list[str]:
-    found = {"deleted": change.deleted, "updated": change.updated, "inserted": change.inserted}
-    parts = [f"{verb} {count(number, 'row')}" for verb, number in found.items() if number]
-    for verb, columns in (("dropped", change.dropped), ("restored", change.added)):
+    parts = _counted(change.deleted, change.updated, change.inserted)
+    for verb, columns in (("dropped any", change.dropped), ("restored the", change.added)):
         if columns and change.carried:
             names = listed(each.name for each in columns)
-            parts.append(f"{verb} the values of {names} in {count(change.carried, 'row')}")
+            parts.append(f"{verb} values of {names} in {count(change.carried, 'row')}")
     return parts or [f"updated {count(change.rows, 'row')}"]

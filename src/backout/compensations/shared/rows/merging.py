@@ -8,7 +8,7 @@ from typing import Literal
 from backout.compensations.context import Context
 from backout.compensations.shared.drift import fingerprint
 from backout.compensations.shared.rows.constraints import EVICTED, Constraints
-from backout.compensations.shared.rows.conversions import rescaled
+from backout.compensations.shared.rows.conversions import rescaled, unfit
 from backout.compensations.shared.rows.differences import difference
 from backout.compensations.shared.rows.edits import Edits, Kind, State
 from backout.compensations.shared.rows.live import Earlier, Live
@@ -66,6 +66,8 @@ class Merged:
     """The columns, as `users.price`, whose values the step scaled or shifted within their type."""
     staying: str = field(default="", repr=False, kw_only=True)
     """The first of the rows that do not go back, those in conflict first."""
+    unfit: tuple[str, ...] = ()
+    """Later changes to columns that earlier values would go back to. Only force settles them."""
     torn: bool = False
     """Keeping their rows would leave a migration half undone."""
 
@@ -99,6 +101,8 @@ class Merged:
         told = [f"{verb}: {'; '.join(self.problems)}"] if self.conflicts else []
         if self.unconvertible:
             told.append(f"{verb}: {listed(self.unconvertible)} will be cast, not converted back")
+        if self.unfit:
+            told.append(f"{verb}: {listed(self.unfit)}, so earlier values there are lost or cast")
         if self.rescaled:
             told.append(
                 f"the step scaled or shifted {listed(self.rescaled)}; rows written since keep"
@@ -123,6 +127,11 @@ class Merged:
                 " column's type, and the saved rows do not show that it was a plain cast, so a"
                 " cast back could change what a value means. Force casts them all the same"
                 + "".join(f". Also {each}" for each in self.problems)
+            )
+        if self.unfit and (self.mode == "refuse" or (self.mode == "keep" and self.writes)):
+            raise Conflict(
+                f"{listed(self.unfit)}, so these rows cannot come back as they were. Undo the step"
+                " that did so too. Force leaves such values out, or casts them"
             )
         if self.mode != "force" and (self.torn or (versioned and self.needed)):
             conflict = Conflict(f"{'; '.join(self.problems)}. {_TORN}")
@@ -193,6 +202,7 @@ def merge(
             ),
             tuple(name for each in changes for name in rescaled(each, blobs)) if writes else (),
             staying="" if refused else _staying(tables, held, edits),
+            unfit=tuple(why for t in tables.values() for why in unfit(t.change, t.now, blobs)),
             torn=goes and (bool(needed) or any(is_ledger(names[name]) for name in held)),
         )
 

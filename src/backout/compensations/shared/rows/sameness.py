@@ -3,10 +3,13 @@
 import re
 from collections.abc import Collection, Iterable, Sequence
 
-from backout.compensations.shared.rows.tables import Row, Table, Value, plain
+from backout.compensations.shared.rows.tables import Column, Row, Table, Value, plain
 
 _BIRTH = re.compile(
     r"(date_?)?(created|inserted|joined|registered)(_?(at|on|date))?|[ug]uid", re.IGNORECASE
+)
+_STAMP = re.compile(
+    r"(date_?|last_?)?(updated|modified)(_?(at|on|date|time))?|last_?update", re.IGNORECASE
 )
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
 _COMMON = (None, "", "0", "1", "t", "f")
@@ -15,6 +18,11 @@ _COMMON = (None, "", "0", "1", "t", "f")
 def spelled(value: Value) -> Value:
     """The same through a change of type, so that '1' and 1.0 are 1."""
     return str(plain((value,))[0]) if isinstance(value, int | float) else value
+
+
+def is_stamp(column: Column) -> bool:
+    """Whether it only says when the row was last written, so that a later value is no conflict."""
+    return bool(_STAMP.fullmatch(column.name)) and "bool" not in column.type.lower()
 
 
 class Sameness:

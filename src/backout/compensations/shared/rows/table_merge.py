@@ -9,7 +9,7 @@ from typing import TypeVar
 from backout.compensations.shared.rows.edits import Edit, Edits, Kind, State, token
 from backout.compensations.shared.rows.live import Live
 from backout.compensations.shared.rows.pages import PAGE_BYTES, pairs
-from backout.compensations.shared.rows.sameness import Sameness
+from backout.compensations.shared.rows.sameness import Sameness, is_stamp
 from backout.compensations.shared.rows.scratch import Groups
 from backout.compensations.shared.rows.tables import (
     Column,
@@ -274,6 +274,8 @@ class TableMerge:
             whole[n] = old[n]
             was, became = exact(old[n]), exact(new[n])
             if was != became and (found := exact(now[n])) != was:
+                if found != became and is_stamp(self.wide.columns[n]):
+                    continue
                 wanted[n], kind = old[n], Kind.STEP
                 if found != became:
                     theirs.append((n, now[n]))

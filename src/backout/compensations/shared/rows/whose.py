@@ -12,12 +12,16 @@ from typing import NamedTuple
 from backout.compensations.shared.rows import claims
 from backout.compensations.shared.rows.claims import Layout, Verb, Writes, writes_of
 from backout.compensations.shared.rows.pages import PageWriter, pairs
+from backout.compensations.shared.rows.sameness import Sameness
 from backout.compensations.shared.rows.tables import TableChange, exact
+from backout.model.change import ACCOUNTED_FOR, Finding
 from backout.model.text import listed
 from backout.store.blobs import Blobs
 
 _MANY = 20
 """More rows than a request to an app deletes, or writes through one connection."""
+_LONG_SECONDS = 2
+_MEANWHILE = "the command ran long and shows no SQL, so these few rows may be an app's"
 
 
 @dataclass(frozen=True)
@@ -34,59 +38,119 @@ class Signs:
     """All was written through one connection, which came and went during the step."""
     client: bool = False
     """The command is known to connect to the database."""
+    seconds: float = 0
+    """How long the step took."""
 
 
 class Part(NamedTuple):
     tables: tuple[TableChange, ...]
     doubt: str | None
+    notes: tuple[str, ...] = ()
+
+    def judged(self, change: Finding) -> tuple[Finding, str | None]:
+        return change.model_copy(update={"notes": (*change.notes, *self.notes)}), self.doubt
 
 
 def divide(tables: Sequence[TableChange], layout: Layout, signs: Signs, blobs: Blobs) -> list[Part]:
     """Parts that give the whole when they are done in turn. The first has the schema's changes."""
-    whole = [Part(tuple(tables), signs.seen)]
-    if not (signs.seen or signs.others or signs.crowded):
-        return whole
+    has_signs, is_long = signs.seen or signs.others or signs.crowded, signs.seconds >= _LONG_SECONDS
+    if not (has_signs or is_long):
+        return [Part(tuple(tables), None)]
     said = claims.stated(signs.text, tables, layout)
     is_bulk = sum(each.rows for each in tables) >= _MANY
-    if signs.alone and (signs.client or said or is_bulk or layout.schema_changed):
-        return whole
+    is_plain = signs.client or layout.schema_changed
     every = {write for each in tables for write in writes_of(each)}
+    if not has_signs:
+        like_a_request = every and not (is_plain or said or is_bulk or _deletions(tables))
+        return [Part(tuple(tables), _MEANWHILE if like_a_request else None)]
     known = {e.name for e in tables if (e.before or e.table).name in signs.others}
+    if signs.alone and (is_plain or ((said or is_bulk) and not _written(every) & known)):
+        return [Part(tuple(tables), signs.seen, (ACCOUNTED_FOR,) * bool(signs.seen and said))]
     structural = claims.structural(tables, layout)
     wipes = _deletions(e for e in tables if e.deleted >= max(_MANY, e.inserted + e.updated))
     sure = claims.with_cascades(said | structural | wipes, tables, layout, blobs)
     # A command whose SQL cannot be read is taken to have made a change that only deletes.
     emptied = _deletions(e for e in tables if not (said or e.inserted or e.updated))
-    likely = claims.with_cascades(sure | emptied, tables, layout, blobs)
+    guessed = {write for write in emptied if write[0] not in known}
+    taken = guessed if signs.crowded and not signs.client else emptied
+    likely = claims.with_cascades(sure | taken, tables, layout, blobs)
     traces = _names(every - likely) & known or (said and signs.crowded and every - likely)
     remade = {write for write in structural if write[0] in layout.remade}
-    contested = _names(w for w in (said - structural) | remade if w[1] != "deleted") & known
+    claimed = _written((said - structural) | remade)
     if not (signs.seen or traces):
-        return [Part(tuple(tables), _shared(contested) if signs.crowded else None)]
+        if is_long and not (is_plain or is_bulk or likely) and every:
+            return [Part(tuple(tables), _MEANWHILE)]
+        doubt = _shared(claimed & known) if signs.crowded or not signs.client else None
+        return [_own_part(tables, doubt, known if signs.crowded else (), accounted=True)]
 
-    guessed = {write for write in emptied if write[0] not in known}
     own = claims.with_cascades(sure | guessed, tables, layout, blobs)
-    mixed = {write for each in tables for write in _inseparable(each, own)}
-    rest = every - own - mixed
+    apart = [_reuse_apart(each, own, signs.text, blobs) for each in tables]
+    own |= _deletions(new for old, new in zip(tables, apart, strict=True) if new is not old)
+    mixed = {write for each in apart for write in _inseparable(each, own)}
+    rest = {write for each in apart for write in writes_of(each)} - own - mixed
     theirs = _tied(_names(rest) & known, _names(rest), layout)
+    # With others at work, nothing shows that they stayed out of the tables that the step filled.
+    filled = {e.name for e in tables if e.inserted and not (e.before or claims.is_a_tools(e.name))}
+    doubt = _shared((claimed & known) | _names(mixed)) or _beside(claimed | filled)
     if not rest:
-        return [Part(tuple(tables), signs.seen or _shared(_names(mixed) | contested))]
-    doubt = _shared(contested | _names(mixed))
-    if own - sure or (not signs.others and any(verb != "deleted" for _, verb in said)):
+        accounted = bool(sure or layout.schema_changed)
+        return [_own_part(tables, signs.seen or doubt, known, accounted=accounted)]
+    if guessed - sure:
         doubt = doubt or signs.seen
     # A migration that moved rows must not go back without them.
     moved = _names(w for w in rest if w[0] not in theirs and w[1] != "inserted")
     if moved and layout.schema_changed:
         doubt = doubt or f"it may belong with the change to {listed(sorted(moved))}"
-    parts = [Part(tuple(_own(tables, rest, blobs)), doubt)]
+    accounted = bool(sure or layout.schema_changed or signs.client)
+    parts = [_own_part([*_own(apart, rest, blobs)], doubt, known, accounted=accounted)]
     unclear = "the command does not account for it, and another client may have been writing"
     for writes, why in (
         ({write for write in rest if write[0] not in theirs}, signs.seen or unclear),
-        ({write for write in rest if write[0] in theirs}, _shared(theirs & known)),
+        ({write for write in rest if write[0] in theirs}, _others(theirs & known)),
     ):
+        # As when a client puts a backup in the database's place.
+        is_unread = signs.client and not said and any(verb == "deleted" for _, verb in writes)
         if writes:
-            parts.append(Part(tuple(_only(tables, writes, blobs)), why))
+            notes = (ACCOUNTED_FOR,) * (is_unread and not parts[0].tables)
+            parts.append(Part(tuple(_only(apart, writes, blobs)), why, notes))
     return parts if parts[0].tables or layout.schema_changed else parts[1:]
+
+
+def _own_part(
+    tables: Sequence[TableChange], doubt: str | None, busy: Collection[str], *, accounted: bool
+) -> Part:
+    notes = [ACCOUNTED_FOR] * bool(doubt and accounted)
+    if wiped := sorted(each.name for each in tables if each.deleted and each.name in busy):
+        notes.append(
+            f"a row that someone added to {listed(wiped)} during the step, and that the step then"
+            " deleted, was never copied and cannot come back"
+        )
+    return Part(tuple(tables), doubt, tuple(notes))
+
+
+def _reuse_apart(change: TableChange, own: Writes, text: str, blobs: Blobs) -> TableChange:
+    """What looks like an update may be someone's new row under the key of one that the step
+    deleted. Each such pair becomes a deletion and an insertion, for different parts."""
+    name = change.name
+    if not change.updated or change.before != change.after or name in _written(own):
+        return change
+    is_emptied = claims.is_emptied(text, name)
+    if not (is_emptied or (name, "deleted") in own):
+        return change
+    writer = PageWriter(change.before, change.after, blobs)
+    sameness = Sameness(change.table, change.shared)
+    for old, new in pairs(change, blobs):
+        if old is not None and new is not None and (is_emptied or sameness.replaced(old, new)):
+            writer.add(old, None)
+            writer.add(None, new)
+        else:
+            writer.add(old, new)
+    return writer.finish()
+
+
+def _written(writes: Writes) -> set[str]:
+    """The tables in which an undo of these would delete or revert rows."""
+    return _names(write for write in writes if write[1] != "deleted")
 
 
 def _names(writes: Iterable[tuple[str, Verb]]) -> set[str]:
@@ -103,13 +167,23 @@ def _shared(names: Collection[str]) -> str | None:
     return f"someone else writes to {listed(sorted(names))}, so some of these rows may be theirs"
 
 
+def _others(names: Collection[str]) -> str:
+    return f"someone else writes to {listed(sorted(names))}, and these rows are probably theirs"
+
+
+def _beside(names: Collection[str]) -> str | None:
+    if not names:
+        return None
+    return f"another client was at work, so some rows of {listed(sorted(names))} may be theirs"
+
+
 def _inseparable(change: TableChange, own: Writes) -> Writes:
     """Those of its writes that are not the step's, and cannot be told from those that are."""
     rest = writes_of(change) - own
     if change.before != change.after:
         return rest - {(change.name, "inserted")} if change.key else rest
-    # What looks like an update may be a new row that took a deleted one's key.
-    reused = (change.name, "deleted") in own and (change.name, "updated") in rest
+    # Beside the step's own insertions, `_reuse_apart` cannot take a reused key apart.
+    reused = {(change.name, "deleted"), (change.name, "inserted")} <= own
     return rest if reused or (change.stayed and rest != writes_of(change)) else set()
 
 
