@@ -216,12 +216,9 @@ def test_a_row_does_not_come_back_to_columns_that_changed_since(db, later, probl
 
 
 def test_a_later_time_of_update_is_no_conflict(db):
-    db.sql("""CREATE TABLE t (id int PRIMARY KEY, v int, state text, updated_at date);
-        INSERT INTO t VALUES (1, 100, 'new', '2020-01-01'), (2, 200, 'new', '2020-01-01')""")
+    db.sql("""CREATE TABLE t (id text PRIMARY KEY, v int, state text, updated_at date);
+        INSERT INTO t VALUES ('a', 10, 'new', '2020-01-01'), ('b', 20, 'new', '2020-01-01')""")
     changes = db.step("UPDATE t SET v = 0, updated_at = '2021-01-01'")
-    db.sql("UPDATE t SET state = 'paid', updated_at = '2022-01-01' WHERE id = 2")
+    db.sql("UPDATE t SET state = 'paid', updated_at = '2022-01-01' WHERE id = 'b'")
     db.undo(changes)
-    assert db.sql("TABLE t ORDER BY id").split() == [
-        "1|100|new|2020-01-01",
-        "2|200|paid|2022-01-01",
-    ]
+    assert db.sql("TABLE t ORDER BY id").split() == ["a|10|new|2020-01-01", "b|20|paid|2022-01-01"]
