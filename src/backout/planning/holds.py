@@ -13,6 +13,8 @@ _OF_A_SCHEMA = re.compile(
     r"/(migrations?|migrate|alembic|drizzle|models)/|/(models\.py|schema\.\w+|structure\.sql)$"
 )
 
+_COPY = re.compile(r"\.(db|sqlite3?|sql|dump|bak|old|orig|csv)(\.[^/]*)?$|backup", re.IGNORECASE)
+
 
 @dataclass(eq=False)
 class Tied:
@@ -95,6 +97,19 @@ def tie_to_schema(
     for each in [each for each in needed if each in named] or needed:
         if not each.warnings:
             each.warnings.append(f"{migration} stays, so the code may no longer fit the schema")
+
+
+def tie_copies(files: Sequence[Tied], database: Tied, steps: Collection[int], root: str) -> None:
+    """What its `steps` made that may be a copy of a database goes only once that is back."""
+    for each in files:
+        change = each.change
+        is_new = change.step in steps and change.effect == "create" and not change.is_of_a_database
+        if (
+            is_new
+            and change.id != database.change.id
+            and _COPY.search(change.id.removeprefix(root))
+        ):
+            _tie(each, database)
 
 
 def in_order(selected: Sequence[Tied]) -> list[Tied]:

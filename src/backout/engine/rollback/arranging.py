@@ -14,7 +14,7 @@ from backout.model.change import Change, Ties
 from backout.model.errors import BackoutError
 from backout.model.rollback import Item
 from backout.model.text import listed
-from backout.planning.holds import Tied, find_holds, in_order, tie_to_schema
+from backout.planning.holds import Tied, find_holds, in_order, tie_copies, tie_to_schema
 from backout.planning.items import position
 from backout.planning.remaining import went_along
 from backout.planning.selection import is_of_files
@@ -94,6 +94,8 @@ def _tie_to_schemas(
         members = [items[name] for name in item.chain] or [item]
         if steps := {member.step for member in members if migrates(member)}:
             tie_to_schema(files, each, steps, root)
+        if item.is_of_a_database:
+            tie_copies(files, each, {member.step for member in members}, root)
     for change in staying:
         # A partial undo may have taken its schema back.
         if not change.partly_undone and migrates(change):

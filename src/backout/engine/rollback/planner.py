@@ -177,7 +177,7 @@ class Planner:
         doubts = self._troubled.intersection(item.after)
         doubts -= self._only_rows_left if is_of_files(item) else set()
         if doubts and not item.forced:
-            why = ", since the app may need it while that schema stays" * bool(
+            why = ", since the app may need it while that change stays" * bool(
                 doubts & self._databases and is_of_files(item)
             )
             notes.append(f"it is held back unless {listed(sorted(doubts))} can be undone{why}")
