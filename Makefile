@@ -35,7 +35,8 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.dev
-	$(BIN)/python -m tests.support.tools temporal kubernetes terraform terraform-aws
+	$(BIN)/python -m tests.support.tools temporal kubernetes terraform terraform-aws gcloud \
+		version-control
 	$(BIN)/python -m benchmarks
 
 # Needs uv.

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks import commands, databases, report, tasks, terraform
+from benchmarks import answers, commands, databases, report, tasks, terraform, writes
 from benchmarks.bench import FULL, QUICK, TINY, Bench
 
 ROWS = {
@@ -19,6 +19,10 @@ ROWS = {
     "capture": commands.capture,
     "capture-large": commands.capture_large,
     "shim": commands.shim,
+    "kubectl": writes.kubectl,
+    "gcloud": writes.gcloud,
+    "reads": answers.reads,
+    "undo-one": answers.undo_one,
     "rm": commands.removes,
     "pytest": commands.test_run,
     "undo": tasks.undo,
@@ -31,7 +35,7 @@ ROWS = {
     "store": tasks.store,
     "memory": commands.memory,
 }
-IF_NAMED = ("terraform", "postgres", "sqlite")
+IF_NAMED = ("terraform", "postgres", "sqlite", "kubectl", "gcloud")
 """Rows that `--tiny` leaves out by itself."""
 PAGE = Path(__file__).parents[1] / "docs/reference/performance.md"
 
@@ -57,7 +61,7 @@ def _options():
         "--tiny",
         **size,
         const=TINY,
-        help="only to see that it works; terraform and databases only if named",
+        help="only to see that it works; terraform, databases and writes only if named",
     )
     parser.add_argument(
         "--docs",

@@ -35,7 +35,7 @@ async def _workspace(bench, size):
     return home, tree, await _first_capture(home, tree)
 
 
-def _append(path):
+def append(path):
     return "sh", "-c", 'echo "# one more line" >> "$0"', str(path)
 
 
@@ -45,10 +45,10 @@ async def _runs(bench, *sizes):
     for home, tree in places:
 
         def bare(number, home=home, tree=tree):
-            home.run(*_append(tree.file(3 * number)), cwd=tree.root)
+            home.run(*append(tree.file(3 * number)), cwd=tree.root)
 
         def ours(number, home=home, tree=tree):
-            home.backout("run", "--", *_append(tree.file(3 * number)), cwd=tree.root)
+            home.backout("run", "--", *append(tree.file(3 * number)), cwd=tree.root)
 
         def git(number, bare=bare, tree=tree):
             bare(number)
@@ -76,7 +76,7 @@ def _run_row(bench, size, ours, git, limit):
 
 async def run(bench):
     ((ours, git),) = await _runs(bench, MIDDLE)
-    return [_run_row(bench, MIDDLE, ours, git, 1.0)]
+    return [_run_row(bench, MIDDLE, ours, git, 0.9)]
 
 
 async def run_large(bench):
@@ -122,8 +122,8 @@ async def hook(bench):
     _expect_changes(home, tree, 2 * bench.sizes.rounds)
     two, three, checkpoint = (less(each, bare) for each in times)
     return [
-        Row(f"A hooked edit (both hooks), {tree.size:,} files", two, GIT, checkpoint, 1.0),
-        Row("The same, with Claude Code's hook after a batch of calls", three, GIT, checkpoint),
+        Row(f"A hooked edit (all three hooks), {tree.size:,} files", three, GIT, checkpoint, 1.0),
+        Row("The same, without the hook after a batch of calls", two, GIT, checkpoint),
     ]
 
 

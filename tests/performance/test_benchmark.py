@@ -23,7 +23,7 @@ def _benchmark(env, *arguments):
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="the benchmark reads /proc")
 def test_it_prints_every_row_and_rewrites_only_the_figures(env, tmp_path):
-    for toolset in ("temporal", "kubernetes"):
+    for toolset in ("temporal", "kubernetes", "version-control"):
         need(toolset)
     page, original = tmp_path / "page.md", (ROOT / "docs/reference/performance.md").read_text()
     page.write_text(original)
@@ -40,6 +40,8 @@ def test_it_prints_every_row_and_rewrites_only_the_figures(env, tmp_path):
         "Its growth",
         "Added",
         "jsonschema",
+        "Completion",
+        "`backout undo`",
     ):
         assert f"\n| {work}" in done.stdout
     before, _, rest = page.read_text().partition(done.stdout)
