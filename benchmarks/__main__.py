@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks import answers, commands, databases, report, tasks, terraform, writes
+from benchmarks import answers, commands, copies, databases, report, tasks, terraform, writes
 from benchmarks.bench import FULL, QUICK, TINY, Bench
 
 ROWS = {
@@ -34,6 +34,8 @@ ROWS = {
     "log": tasks.log,
     "store": tasks.store,
     "memory": commands.memory,
+    "appends": copies.appends,
+    "undo-large": copies.large_undo,
 }
 IF_NAMED = ("terraform", "postgres", "sqlite", "kubectl", "gcloud")
 """Rows that `--tiny` leaves out by itself."""

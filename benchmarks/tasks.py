@@ -77,7 +77,7 @@ async def undo(bench):
         if not all(tree.file(n).read_text().startswith(FIRST_LINE) for n in range(steps)):
             raise RuntimeError("The rollback did not restore every file")
     baseline = "a saga of one no-op activity per step"
-    return [Row(f"Undo of {steps:,} one-file steps", ours, baseline, theirs, 0.25)]
+    return [Row(f"Undo of {steps:,} one-file steps", ours, baseline, theirs, 0.15)]
 
 
 @once

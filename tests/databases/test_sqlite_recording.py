@@ -18,7 +18,7 @@ from backout.compensations.sqlite import live, watch
 from backout.compensations.sqlite.record import KIND, DatabaseRecord
 from backout.model.errors import StoreError
 from backout.model.settings import DatabaseSettings, FileSettings
-from backout.store import blobs
+from backout.store import blobs, parts
 from backout.store.gc_roots import Surveyor
 from backout.store.store import Store
 
@@ -269,8 +269,8 @@ def test_only_parts_that_are_lacking_are_stored_again(space, monkeypatch, harm):
     space.store.database.execute(f"{harm} WHERE ref = ?", blobs.reference([part]))
     with pytest.raises(StoreError):
         list(space.blobs.side_by_side(ref, ref))
-    compressed, real = [], blobs._compressed
-    monkeypatch.setattr(blobs, "_compressed", lambda each: compressed.append(each) or real(each))
+    compressed, real = [], parts.compressed
+    monkeypatch.setattr(parts, "compressed", lambda each: compressed.append(each) or real(each))
     assert store() == ref and compressed == [part]
     assert space.blobs.get(ref) == whole
 

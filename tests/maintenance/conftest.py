@@ -8,6 +8,7 @@ from dataclasses import replace
 import pytest
 
 from backout import connect
+from backout.store.blobs import CHUNK
 from tests.support.homes import own_home
 from tests.support.team import within
 
@@ -20,7 +21,7 @@ def sql(home, statement, *values):
 
 
 def large_copies(home):
-    return sorted((home / "store/objects").iterdir())
+    return sql(home, "SELECT ref FROM blobs WHERE size > ? ORDER BY ref", CHUNK)
 
 
 def tasks_with_undo(home):

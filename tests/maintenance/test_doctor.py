@@ -11,6 +11,7 @@ from backout.store.blobs import reference
 from backout.store.store import Store
 from backout.store.verify import verify
 from tests.maintenance.conftest import MB, large_copies, sql
+from tests.support.copies import files_of
 from tests.support.isolation import eventually
 
 pytestmark = pytest.mark.slow
@@ -68,7 +69,8 @@ def test_it_names_the_change_whose_copy_is_damaged_or_missing(stopped):
 
 
 def test_it_finds_large_copies_that_are_gone_or_altered(stopped):
-    gone, altered, _ = large_copies(stopped.home)
+    blobs = Store(stopped.home).blobs
+    gone, altered, _ = (files_of(blobs, ref)[0] for (ref,) in large_copies(stopped.home))
     gone.unlink()
     altered.write_bytes(b"\0" * altered.stat().st_size)
     found = sorted(detail.partition(".1.")[0] for detail in damage(stopped).values())

@@ -13,6 +13,7 @@ from backout.store.store import Store
 from backout.store.verify import verify
 from tests.maintenance.conftest import MB
 from tests.maintenance.test_gc_beside_steps import undo
+from tests.support.copies import parts_of
 from tests.support.team import within
 
 pytestmark = pytest.mark.slow
@@ -80,7 +81,8 @@ def test_copies_that_no_record_names_yet_are_no_garbage(tmp_path):
         Collector(store, StoreSettings(), Surroundings(settled=0)).collect_garbage()
         return {ref for (ref,) in store.database.rows("SELECT ref FROM blobs")}
 
-    assert collect() == {at_a_gate, being_indexed}
+    whole = {being_indexed, *parts_of(store.blobs, being_indexed)}
+    assert collect() == {at_a_gate, *whole}
     del indexing
     assert collect() == {at_a_gate}
 

@@ -65,7 +65,8 @@ def test_a_dry_run_changes_nothing_and_foretells_the_real_one(stopped):
 def test_the_quota_takes_the_oldest_and_no_more(stopped):
     limit(stopped, "quota_mb = 5.5")
     assert [(each.name, each.why) for each in gc(stopped).tasks] == [("old", "quota")]
-    assert sum(path.stat().st_size for path in large_copies(stopped.home)) == 4 * MB
+    assert len(large_copies(stopped.home)) == 2
+    assert 4 * MB < Store(stopped.home).blobs.used_bytes() < 4.4 * MB
 
 
 def test_the_free_space_floor_takes_the_oldest(stopped, monkeypatch):
@@ -135,7 +136,7 @@ def test_only_old_leftovers_go(stopped):
         os.utime(path, (time.time() - 2 * DAY,) * 2, follow_symlinks=False)
     assert gc(stopped).leftovers == 4
     assert [path.name for path in tmp.iterdir()] == ["fresh"]
-    assert len(large_copies(stopped.home)) == 3
+    assert [check.result for check in verify(Store(stopped.home))] == ["ok"]
     assert (stopped.workspace / "old/small").exists()
 
 

@@ -26,6 +26,7 @@ from backout.store.remote.opening import open_mirror
 from backout.store.remote.verify import verify_storage
 from backout.store.store import Store
 from backout.worker.storage import open_storage
+from tests.support.copies import files_of
 
 HEAD = "east/head"
 
@@ -100,9 +101,11 @@ def test_an_existing_home_comes_back_row_for_row_whatever_ran_beside_gc(
     store, chance = Store(tmp_path / "old"), random.Random(1)
     for _ in range(200):
         meddle(store, chance)
-    large = chance.randbytes(5 * CHUNK)
+    large = chance.randbytes(2 * CHUNK) + chance.randbytes(CHUNK).hex().encode()
+    (tmp_path / "adopted").write_bytes(adopted := chance.randbytes(5 * CHUNK))
     (tmp_path / "empty").touch()
     refs = {store.blobs.put(large): large, store.blobs.adopt(tmp_path / "empty"): b""}
+    refs[store.blobs.adopt(tmp_path / "adopted")] = adopted
     old = start("old")
     tidying = threading.Thread(target=lambda: [old.tidy(rewrite=True) for _ in range(2)])
     tidying.start()
@@ -118,9 +121,26 @@ def test_an_existing_home_comes_back_row_for_row_whatever_ran_beside_gc(
     assert not any(ref[7:23] in name for ref in refs for name in storage.objects())
 
 
+def one_file(blobs):
+    (path := blobs.temporary / os.urandom(8).hex()).write_bytes(os.urandom(CHUNK + 1))
+    return blobs.adopt(path)
+
+
+def test_a_new_version_of_a_large_copy_uploads_only_its_new_parts(start, storage):
+    old, content = start("old"), os.urandom(4 * CHUNK)
+    first = old.blobs.put(content)
+    old.secure()
+    before = sum(map(len, storage.objects().values()))
+    second = old.blobs.put(content + b"end")
+    old.close()
+    assert sum(map(len, storage.objects().values())) - before < 1.1 * CHUNK
+    new = start("new").blobs
+    assert (new.get(first), new.get(second)) == (content, content + b"end")
+
+
 def test_gc_deletes_only_its_own_old_objects_and_stores_lost_ones_again(start, storage, bucket):
     old = start("old")
-    kept, dropped = (old.blobs.put(os.urandom(CHUNK + 1)) for _ in range(2))
+    kept, dropped = (one_file(old.blobs) for _ in range(2))
     old.secure()
     others = {"east/notes.txt": b"1", f"east/{'0' * 48}": b"2", "east/west/head": b"3"}
     for key, body in others.items():
@@ -144,8 +164,9 @@ def test_gc_deletes_only_its_own_old_objects_and_stores_lost_ones_again(start, s
 def test_a_copy_that_is_stored_again_is_uploaded_again(start, monkeypatch, harm, meanwhile):
     old, content = start("old"), os.urandom(CHUNK + 1)
     ref, upload = old.blobs.put(content), old._upload
-    old.blobs.path(ref).write_bytes(b"cut short")
-    harm(old.blobs.path(ref))
+    for part in files_of(old.blobs, ref):
+        part.write_bytes(b"cut short")
+        harm(part)
 
     def upload_then_store(ref):
         monkeypatch.undo()
@@ -180,9 +201,10 @@ def test_the_storage_has_an_activitys_work_before_history_hears_of_it(start, tmp
 @pytest.mark.slow
 def test_a_missing_damaged_or_misplaced_object_is_refused(start, storage, bucket, tmp_path):
     old = start("old")
-    for size in (100_000, 100_000, CHUNK + 1):
-        old.blobs.put(os.urandom(size))
+    for _ in range(2):
+        old.blobs.put(os.urandom(100_000))
         old.secure()
+    one_file(old.blobs)
     old.close()
     whole = storage.objects()
     assert len(whole) == 4

@@ -1,44 +1,39 @@
 """Content-addressed copies. A reference is `sha256:` and the hash of the content.
 
 A copy is kept for as long as a record names its reference, directly or through a JSON blob.
+One larger than `CHUNK` is stored in parts, and its own row lists their references. Only an adopted
+file, or a large copy from the store's first version, is one file.
 """
 
 import hashlib
+import io
 import json
 import os
 import shutil
-import tempfile
 import time
 import weakref
 import zlib
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import lru_cache
-from itertools import chain, islice, zip_longest
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
 from isal import isal_zlib
 
 from backout.model.errors import StoreError
+from backout.store.cutting import CHUNK as CHUNK
+from backout.store.cutting import DATABASE_HEADER as DATABASE_HEADER
+from backout.store.cutting import Part, cut
 from backout.store.database import Database, pack, unpack
+from backout.store.parts import INSERT, PartWriter, compressed, parts_in, sync
 
-CHUNK = 1 << 20
-"""Content up to this size lives in the database, where many copies share one sync."""
-DATABASE_HEADER = b"SQLite format 3\0"
-_OF_PAGES = (DATABASE_HEADER, b"\x37\x7f\x06\x82", b"\x37\x7f\x06\x83")
-"""How a SQLite database and its log start. A write changes few pages of one, so a larger one than
-`CHUNK` is stored in parts, which its versions share. Its own row then lists their references."""
-_PART, _PARTS_AT_ONCE = 1 << 17, 64
-_MOST_CHECKSUMS = 1 << 15
+sync_folder = sync
 ADOPTED = "adopted:"
 """Starts the key of the note that marks an adopted file. Its hash follows."""
 _USUAL = 1 << 16
 """Most files are smaller, and a buffer of `CHUNK` bytes takes longer to get than they to read."""
-_INSERT = (
-    "INSERT INTO blobs VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET body = excluded.body "
-    "WHERE body IS NOT excluded.body"
-)
-"""Storing a copy again mends a damaged one."""
 _ISAL_ERROR = cast(type[Exception], isal_zlib.error)
 _Row = tuple[str, int, bytes]
 _Reader = Callable[[str], bytes]
@@ -68,12 +63,12 @@ class Blobs:
         """The same for a `PendingBlobs`, whose copies need sparing only for as long as it lives."""
         self.pending: dict[int, float] = {}
         """When each `PendingBlobs` that still lives was made."""
-        self._checksums: dict[str, int] = {}
+        self.checksums: dict[str, int] = {}
         """Of the parts that this process has compressed. They tell that a row is still whole."""
 
     def put(self, content: bytes) -> str:
         if len(content) > CHUNK:
-            return self._put_file([content])
+            return self._put_parts(cut(content, io.BytesIO()))
         self._insert(row := _row(content))
         return row[0]
 
@@ -84,9 +79,7 @@ class Blobs:
             head += stream.read(CHUNK + 1 - _USUAL)
         if len(head) <= CHUNK:
             return self.put(head)
-        if head.startswith(_OF_PAGES):
-            return self._put_parts(head, stream)
-        return self._put_file(chain([head], chunks_of(stream)))
+        return self._put_parts(cut(head, stream))
 
     def adopt(self, path: Path) -> str:
         """Store a file of the store's own file system by linking it, whatever its size.
@@ -96,12 +89,11 @@ class Blobs:
         with path.open("rb") as stream:
             ref, size = reference(chunks_of(stream)), stream.tell()
         with self.database.transaction():
-            self.touched[ref] = time.monotonic()
-            if not self.database.row("SELECT 1 FROM blobs WHERE ref = ?", ref):
+            if not self.renew(ref):
                 self.path(ref).unlink(missing_ok=True)
                 os.link(path, self.path(ref))
-                sync_folder(self.objects)
-                self.database.execute("INSERT INTO blobs VALUES (?, ?, NULL)", ref, size)
+                sync(self.objects)
+                self.database.execute("INSERT OR REPLACE INTO blobs VALUES (?, ?, NULL)", ref, size)
                 self.remember(ADOPTED + self.path(ref).name, True)
         return ref
 
@@ -132,10 +124,20 @@ class Blobs:
     def renew(self, ref: str) -> bool:
         """Have gc spare a copy, and those that it names, as if just stored. False if it is gone."""
         self.touched[ref] = time.monotonic()
-        return bool(self.database.row("SELECT 1 FROM blobs WHERE ref = ?", ref))
+        sql = "SELECT body IS NULL, CASE WHEN size > ? THEN body END FROM blobs WHERE ref = ?"
+        if (row := self.database.row(sql, CHUNK, ref)) is None:
+            return False
+        is_a_file, listed = row
+        if listed is None:
+            return not is_a_file or self.path(ref).exists()
+        # A gc that is under way, or was cut off, may have taken some parts and left their list.
+        with suppress(zlib.error, TypeError), self.database.transaction(sync=False):
+            is_there = self.database.row("SELECT 1 FROM blobs WHERE ref = ?", ref)
+            return bool(is_there) and all(map(self.renew, parts_in(listed)))
+        return False
 
     def path(self, ref: str) -> Path:
-        """Where an adopted file lives, or a copy larger than `CHUNK`."""
+        """Where a copy lives if its row has no body."""
         return self.objects / ref.partition(":")[2]
 
     def remember(self, key: str, value: Any) -> None:
@@ -155,16 +157,17 @@ class Blobs:
             self.database.row(f"PRAGMA {name}")[0]
             for name in ("page_count", "freelist_count", "page_size")
         )
-        large = self.database.row(
-            "SELECT coalesce(sum(size), 0) FROM blobs WHERE body IS NULL"
-            " AND NOT EXISTS (SELECT 1 FROM notes WHERE key = ? || substr(ref, 8))",
-            ADOPTED,
+        files, adopted = self.database.row(
+            "SELECT (SELECT total(size) FROM blobs WHERE body IS NULL), total(size) FROM notes"
+            " CROSS JOIN blobs ON ref = 'sha256:' || substr(key, ?)"
+            f" WHERE key GLOB '{ADOPTED}*' AND blobs.body IS NULL",
+            len(ADOPTED) + 1,
         )
-        return int((pages - free) * size + large[0])
+        return int((pages - free) * size + files - adopted)
 
     def _insert(self, row: _Row) -> None:
         self.touched[row[0]] = time.monotonic()
-        self.database.execute(_INSERT, *row)
+        self.database.execute(INSERT, *row)
 
     def _stored(self, ref: str, part: _Reader | None = None) -> Iterator[bytes]:
         row = self.database.row("SELECT body, size FROM blobs WHERE ref = ?", ref)
@@ -180,71 +183,18 @@ class Blobs:
         with self.path(ref).open("rb") as stream:
             yield from chunks_of(stream)
 
-    def _put_parts(self, head: bytes, stream: BinaryIO) -> str:
-        head += stream.read(-len(head) % _PART)
-        first = (head[at : at + _PART] for at in range(0, len(head), _PART))
-        parts = chain(first, iter(lambda: stream.read(_PART), b""))
-        digest, size, names = hashlib.sha256(), 0, list[str]()
-        while batch := list(islice(parts, _PARTS_AT_ONCE)):
-            for part in batch:
-                digest.update(part)
-                size += len(part)
-            names += (refs := [reference([part]) for part in batch])
-            self._write_parts(dict(zip(refs, batch, strict=True)))
-        ref = f"sha256:{digest.hexdigest()}"
-        self._write([(ref, size, zlib.compress(" ".join(names).encode()))])
-        return ref
-
-    def _write_parts(self, parts: dict[str, bytes]) -> None:
-        """Those that are missing or damaged."""
-        # In a transaction, so that gc cannot remove a part between the look and the touch.
+    def _put_parts(self, parts: Iterable[Part]) -> str:
+        ref, size, listed = PartWriter(self).write(parts)
         with self.database.transaction(sync=False):
-            self.touched.update(dict.fromkeys(parts, time.monotonic()))
-            lacking = [ref for ref in parts if not self._is_as_written(ref)]
-        rows = [(ref, len(parts[ref]), _compressed(parts[ref])) for ref in lacking]
-        if len(self._checksums) > _MOST_CHECKSUMS:
-            self._checksums.clear()
-        self._checksums.update((ref, isal_zlib.crc32(body)) for ref, _, body in rows)
-        self._write(rows)
-
-    def _is_as_written(self, ref: str) -> bool:
-        if (known := self._checksums.get(ref)) is None:
-            return False
-        row = self.database.row(
-            "SELECT body FROM blobs WHERE ref = ? AND typeof(body) = 'blob'", ref
-        )
-        return bool(row) and isal_zlib.crc32(row[0]) == known
-
-    def _write(self, rows: list[_Row]) -> None:
-        with self.database.transaction(sync=False):
-            self.touched.update((row[0], time.monotonic()) for row in rows)
-            # A copy that is a file already stays one.
-            self.database.execute_many(f"{_INSERT} AND body IS NOT NULL", rows)
-
-    def _put_file(self, chunks: Iterable[bytes]) -> str:
-        digest = hashlib.sha256()
-        descriptor, name = tempfile.mkstemp(dir=self.temporary)
-        try:
-            with open(descriptor, "wb") as copy:
-                for chunk in chunks:
-                    digest.update(chunk)
-                    copy.write(chunk)
-                copy.flush()
-                os.fsync(descriptor)
-                size = copy.tell()
-            ref = f"sha256:{digest.hexdigest()}"
-            # In a transaction, so that gc cannot remove the file between the rename and the row.
-            with self.database.transaction():
-                self.touched[ref] = time.monotonic()
-                os.replace(name, self.path(ref))
-                sync_folder(self.objects)
-                self.database.execute("INSERT OR REPLACE INTO blobs VALUES (?, ?, NULL)", ref, size)
-        except OSError as error:
-            raise StoreError(
-                f'Cannot keep a copy in {self.objects}: {error}. Free space or run "backout gc".'
-            ) from error
-        finally:
-            Path(name).unlink(missing_ok=True)
+            self.touched[ref] = time.monotonic()
+            is_a_file = self.database.row("SELECT 1 FROM blobs WHERE ref = ? AND body IS NULL", ref)
+        if is_a_file:
+            with suppress(StoreError):  # It stays one, unless it is damaged.
+                self.verify(ref)
+                return ref
+        with self.database.transaction():
+            self.database.execute(INSERT, ref, size, listed)
+            self.database.execute("DELETE FROM notes WHERE key = ?", ADOPTED + self.path(ref).name)
         return ref
 
 
@@ -262,7 +212,7 @@ class PendingBlobs(Blobs):
 
     def flush(self) -> None:
         self.touched.update(dict.fromkeys(self._rows, time.monotonic()))
-        self.database.execute_many(_INSERT, list(self._rows.values()))
+        self.database.execute_many(INSERT, list(self._rows.values()))
         self._rows = {}
 
     def _insert(self, row: _Row) -> None:
@@ -273,18 +223,8 @@ class PendingBlobs(Blobs):
         return iter([zlib.decompress(held[2])]) if held else super()._stored(ref, part)
 
 
-def parts_in(body: bytes) -> list[str]:
-    """The references in the row of a copy that is stored in parts."""
-    return zlib.decompress(body).decode(errors="replace").split()
-
-
 def _row(content: bytes) -> _Row:
-    return reference([content]), len(content), _compressed(content)
-
-
-def _compressed(content: bytes) -> bytes:
-    # The format is zlib's, made in a third of the time.
-    return isal_zlib.compress(content, 1)
+    return reference([content]), len(content), compressed(content)
 
 
 def _checked(ref: str, chunks: Iterable[bytes]) -> Iterator[bytes]:
@@ -297,14 +237,6 @@ def _checked(ref: str, chunks: Iterable[bytes]) -> Iterator[bytes]:
         raise _lost(ref, f"cannot be read ({error})") from None
     if f"sha256:{digest.hexdigest()}" != ref:
         raise _lost(ref, "is damaged")
-
-
-def sync_folder(folder: str | Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def _lost(ref: str, how: str) -> StoreError:

@@ -2,21 +2,22 @@
 
 import os
 import re
+import sys
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 from backout.model.errors import StoreError
-from backout.store.blobs import CHUNK, Blobs, parts_in
+from backout.store.blobs import CHUNK, Blobs
 from backout.store.database import Database
+from backout.store.parts import parts_in
 
 _REFERENCE = re.compile(rb"sha256:[0-9a-f]{64}")
 _FILE_STATE = re.compile(rb'\["file",\d+,"(sha256:[0-9a-f]{64})"')
 _REFERENCE_LENGTH = len("sha256:") + 64
 _OF_ROWS = b'"sqlite:database"'
 """The kind of a change that has a file's id, and whose record names pages of rows."""
-_BODY = "SELECT body FROM blobs WHERE ref = ?"
 
 TASK_NOTES = "substr(key, 1, length(?1) + 6) = 'task:' || ?1 || ' '"
 """The notes that expire with a task."""
@@ -60,6 +61,8 @@ class Survey:
     """What never expires: notes, open calls, and what ledgers and open steps name."""
     tasks: dict[str, Root]
     indexes: dict[int, Root]
+    parts: dict[str, list[str]]
+    """Of each large copy. Whoever holds it holds them too."""
 
 
 @contextmanager
@@ -77,13 +80,15 @@ class Surveyor:
         self.blobs, self.rows = blobs, blobs.database.rows
         self.sizes: dict[str, int] = {}
         self._inside: dict[str, set[str]] = {}
-        self._parted: set[str] = set()
+        self._parts: dict[str, list[str]] = {}
 
     def survey(self) -> Survey:
         """Call it inside a `snapshot`."""
         self.sizes = dict(self.rows("SELECT ref, coalesce(length(body), size) FROM blobs"))
-        parted = self.rows("SELECT ref FROM blobs WHERE size > ? AND length(body)", CHUNK)
-        self._parted = {ref for (ref,) in parted}
+        lists = "SELECT ref, body FROM blobs WHERE size > ? AND length(body)"
+        for ref, body in self.rows(lists, CHUNK):
+            with suppress(zlib.error, TypeError):
+                self._parts[ref] = list(map(sys.intern, parts_in(body)))
         home = Root("the home")
         shared = (
             "SELECT 'note ' || key, body FROM notes WHERE key NOT GLOB 'task:* *'"
@@ -96,7 +101,7 @@ class Surveyor:
         tasks = {name: self._task(name, home) for (name,) in names}
         workspaces = self.rows("SELECT id, root FROM workspaces")
         indexes = {number: self._index(number, os.fsdecode(root)) for number, root in workspaces}
-        return Survey(self.sizes, home, tasks, indexes)
+        return Survey(self.sizes, home, tasks, indexes, self._parts)
 
     def follow(self, holder: Root, place: str, references: Iterable[str]) -> None:
         """Add the copies, and those that they name in turn."""
@@ -104,7 +109,7 @@ class Surveyor:
         while pending:
             if (ref := pending.pop()) not in seen:
                 seen.add(ref)
-                holder.copies.setdefault(ref, place)
+                self._hold(holder, place, ref)
                 pending += self._named_by(ref)
 
     def _task(self, task: str, home: Root) -> Root:
@@ -113,7 +118,7 @@ class Surveyor:
             self.follow(home, f"{task}: {place}", _references(_opened(holder, place, packed)))
         for (ref,) in self.rows("SELECT ref FROM parts WHERE task = ?", task):
             # A ledger stays readable for ever, but it keeps alive no copy that it mentions.
-            home.copies[ref] = f"{task}: its stored ledger"
+            self._hold(home, f"{task}: its stored ledger", ref)
             home.required.add(ref)
         for place, packed in self.rows(_EXPIRING, task):
             holder.record_bytes += len(packed)
@@ -144,17 +149,18 @@ class Surveyor:
             self._add_files(holder, os.fsdecode(name), text.encode())
         return holder
 
+    def _hold(self, holder: Root, place: str, ref: str) -> None:
+        for each in (ref, *self._parts.get(ref, ())):
+            holder.copies.setdefault(each, place)
+
     def _named_by(self, ref: str) -> set[str]:
         if ref not in self._inside:
             found = self._inside[ref] = set()
-            if ref in self._parted:
-                with suppress(zlib.error):
-                    found.update(parts_in(self.rows(_BODY, ref)[0][0]))
-                return found
+            is_large = ref in self._parts or self.sizes.get(ref, 0) > CHUNK
             with suppress(StoreError):
                 tail = b""
                 for chunk in self.blobs.stream(ref) if ref in self.sizes else ():
-                    if not tail and self.sizes[ref] > CHUNK and chunk[:1] not in b"{[":
+                    if not tail and is_large and chunk[:1] not in b"{[":
                         break
                     found |= _references(tail + chunk)
                     tail = chunk[-_REFERENCE_LENGTH:]
@@ -163,8 +169,7 @@ class Surveyor:
     def _add_files(self, holder: Root, place: str, text: bytes) -> None:
         """A file's content names no other copy, so it is not read."""
         for ref in _references(text):
-            for each in (ref, *(self._named_by(ref) if ref in self._parted else ())):
-                holder.copies.setdefault(each, place)
+            self._hold(holder, place, ref)
         holder.required.update(match.decode() for match in _FILE_STATE.findall(text))
 
 

@@ -35,10 +35,16 @@ def _checks(store: Store, copies: bool) -> Iterator[Check]:
     survey = Surveyor(store.blobs).survey()
     holders = [survey.home, *survey.tasks.values(), *survey.indexes.values()]
     named = {ref for holder in holders for ref in holder.copies} & survey.sizes.keys()
-    lost = {ref: "damaged" for ref in named if copies and not _is_whole(store, ref)}
-    for (ref,) in store.database.rows("SELECT ref FROM blobs WHERE body IS NULL"):
-        if ref in named and not store.blobs.path(ref).exists():
-            lost[ref] = "missing"
+    files = named.intersection(
+        ref for (ref,) in store.database.rows("SELECT ref FROM blobs WHERE body IS NULL")
+    )
+    there = survey.sizes.keys() - {ref for ref in files if not store.blobs.path(ref).exists()}
+    # A part is read with each copy that it belongs to.
+    named -= {part for ref in named for part in survey.parts.get(ref, ())} - {
+        ref for holder in holders for ref in holder.required
+    }
+    lost = {ref: "missing" for ref in named if not there >= {ref, *survey.parts.get(ref, ())}}
+    lost |= {ref: "damaged" for ref in named - lost.keys() if copies and not _is_whole(store, ref)}
     for holder in holders:
         lost |= dict.fromkeys(holder.required - survey.sizes.keys(), "missing")
 
