@@ -8,7 +8,17 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks import answers, commands, copies, databases, report, tasks, terraform, writes
+from benchmarks import (
+    answers,
+    commands,
+    copies,
+    databases,
+    report,
+    scanning,
+    tasks,
+    terraform,
+    writes,
+)
 from benchmarks.bench import FULL, QUICK, TINY, Bench
 
 ROWS = {
@@ -34,6 +44,8 @@ ROWS = {
     "log": tasks.log,
     "store": tasks.store,
     "memory": commands.memory,
+    "past-limit": scanning.past_the_limit,
+    "scanned": scanning.scanned,
     "appends": copies.appends,
     "undo-large": copies.large_undo,
 }

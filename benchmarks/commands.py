@@ -41,7 +41,11 @@ def append(path):
 
 async def _runs(bench, *sizes):
     """For each size, Backout's overhead and git's, all in the same rounds."""
-    contenders, places = [], [(await _workspace(bench, size))[:2] for size in sizes]
+    return await runs_in(bench, [(await _workspace(bench, size))[:2] for size in sizes])
+
+
+async def runs_in(bench, places):
+    contenders = []
     for home, tree in places:
 
         def bare(number, home=home, tree=tree):
@@ -129,7 +133,7 @@ async def hook(bench):
 
 def _capture_row(tree, times):
     ours, git = map(list, zip(*times, strict=True))
-    return Row(f"First capture, {tree.size:,} files", ours, "git's first checkpoint", git, 0.5)
+    return Row(f"First capture, {tree.size:,} files", ours, "git's first checkpoint", git, 0.4)
 
 
 async def capture(bench):

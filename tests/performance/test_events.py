@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 from contextlib import closing
+from itertools import cycle
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,7 @@ import pytest
 from backout.compensations.files import events, holders
 from backout.compensations.files.events import MAX_WORKSPACES, Watches, mounts_of
 from backout.compensations.files.index import WorkspaceIndex
+from backout.compensations.files.queues import Budget
 from backout.compensations.files.scan import Scan, TooLarge
 from backout.model.errors import StoreError
 from backout.model.settings import FileSettings
@@ -33,10 +35,27 @@ def root(tmp_path):
     return folder
 
 
+LIMITS = {
+    "inotify": lambda: Watches(),
+    "fanotify": lambda: Watches(Budget(1)),
+    "both": lambda: Watches(Budget(9), Budget(9)),
+    "too few": lambda: Watches(Budget(6), Budget(0)),
+    "none": lambda: Watches(Budget(0)),
+}
+past_the_limit = pytest.mark.parametrize(
+    "watches", ["inotify", "fanotify", "too few"], indirect=True
+)
+
+
 @pytest.fixture
-def watches():
-    with closing(Watches()) as made:
+def watches(request):
+    with closing(LIMITS[getattr(request, "param", "inotify")]()) as made:
         yield made
+
+
+class Forgetful(dict):
+    def __setitem__(self, key, value):
+        pass
 
 
 @pytest.fixture
@@ -72,10 +91,20 @@ def _comparable(differences):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(12), *(pytest.param(n, marks=pytest.mark.slow) for n in range(12, 60))]
+    ("seed", "watches"),
+    [
+        pytest.param(seed, limit, marks=[pytest.mark.slow] * (seed >= 12))
+        for seed, limit in zip(range(60), cycle(LIMITS))
+    ],
+    indirect=["watches"],
 )
-def test_events_equal_the_full_scan(seed, tmp_path, root, index, full_scans):
+def test_events_equal_the_full_scan(seed, tmp_path, root, index, watches, full_scans, monkeypatch):
+    """The reference compares every path with its index, every time."""
     reference, chance = _index(root, tmp_path / "reference"), random.Random(seed)
+    reference.warm(DEFAULTS)
+    reference._summaries = Forgetful()
+    if seed % 2:  # Or what was just written is read again, and no folder gets a summary.
+        monkeypatch.setattr("backout.compensations.files.entry.CLOCK_TICK_NS", 0)
     (tmp_path / "outside").mkdir()
     seen = 0
     with Editor(root, tmp_path / "outside", chance) as editor:
@@ -90,11 +119,11 @@ def test_events_equal_the_full_scan(seed, tmp_path, root, index, full_scans):
             for each in (index, reference):
                 each.release("step")
     assert seen > 10
-    assert full_scans.count("home") == 1
+    assert full_scans.count("home") == (1 if watches.inotify.limit else 80)
 
 
 def test_every_batch_of_a_large_change_is_stored(root, index, monkeypatch):
-    monkeypatch.setattr("backout.compensations.files.index._BATCH_FILES", 3)
+    monkeypatch.setattr("backout.compensations.files.batches._BATCH_FILES", 3)
     texts = {str(root / f"file-{number}"): b"text %d" % number for number in range(20)}
     for path, text in texts.items():
         Path(path).write_bytes(text)
@@ -113,12 +142,14 @@ def test_a_step_looks_only_at_what_changed(root, index, monkeypatch):
     assert set(looked) == {str(root / "src/one")}
 
 
+@past_the_limit
 def test_a_write_deep_in_a_regenerable_folder_names_the_folder(root, index, full_scans):
     deep = root / "node_modules/left/pad.js"
     assert _changed(index, lambda: deep.write_text("patched")) == {"node_modules"}
     assert len(full_scans) == 1
 
 
+@past_the_limit
 @pytest.mark.parametrize("kernel", ["this", "older"])
 def test_a_write_through_another_process_s_map_is_seen(kernel, root, index, monkeypatch):
     if kernel == "older":
@@ -148,14 +179,17 @@ def test_a_write_through_a_map_is_seen_while_only_its_file_stays_open(root, inde
         assert _changed(index, write) == {"top"}
 
 
+@pytest.mark.parametrize("watches", ["inotify", "fanotify"], indirect=True)
 def test_an_overflow_loses_nothing(root, index, full_scans):
     limit = int(Path("/proc/sys/fs/inotify/max_queued_events").read_text())
     if limit > 100_000:
         pytest.skip("this machine's queue takes too long to fill")
 
     def flood():
-        for number in range(limit + 1):
-            os.utime(root / ("src/one", "src/two")[number % 2])
+        (root / "0").touch()
+        for number in range(limit // 2 + 1):  # Each has two events, and no two are alike.
+            os.rename(f"{root}/{number}", f"{root}/{number + 1}")
+        os.unlink(f"{root}/{number + 1}")
         (root / "top").write_text("written after the queue was full")
 
     assert _changed(index, flood) == {"top"}
@@ -163,12 +197,17 @@ def test_an_overflow_loses_nothing(root, index, full_scans):
     assert len(full_scans) == 2
 
 
-def test_a_workspace_that_outgrows_the_watch_limit_is_scanned(root, index, watches, full_scans):
-    watches.budget, names = 12, {f"file-{number}" for number in range(20)}
+@pytest.mark.parametrize("watches", ["both"], indirect=True)
+def test_a_workspace_that_outgrows_the_limits_is_scanned_only_in_part(root, index, full_scans):
+    names = {f"file-{number}" for number in range(20)}
     for text in ("one", "two"):
         found = _changed(index, lambda text=text: [(root / n).write_text(text) for n in names])
         assert found == names
-    assert len(full_scans) == 3
+    assert len(full_scans) == 1
+    assert "scans 1 folder of" in index.scanned.text
+    assert _changed(index, lambda: [(root / name).unlink() for name in names]) == names
+    index.warm(DEFAULTS)
+    assert index.scanned is None
 
 
 def test_a_restart_finds_what_happened_meanwhile(tmp_path, root, index, watches):
@@ -180,6 +219,7 @@ def test_a_restart_finds_what_happened_meanwhile(tmp_path, root, index, watches)
     assert list(found) == [str(root / "top")]
 
 
+@past_the_limit
 @pytest.mark.parametrize("moved", ["the root", "its parent", "nothing"])
 def test_a_replaced_root_is_compared_with_the_old_one(moved, tmp_path, root, watches):
     inner = root / "src"
@@ -197,6 +237,7 @@ def test_a_replaced_root_is_compared_with_the_old_one(moved, tmp_path, root, wat
     assert _changed(index, (inner / "one").unlink) == {"one"}
 
 
+@past_the_limit
 def test_a_missing_root_is_watched_again_when_it_returns(tmp_path, root, index):
     assert "top" in _changed(index, lambda: root.rename(tmp_path / "aside"))
     assert "top" in _changed(index, lambda: (tmp_path / "aside").rename(root))

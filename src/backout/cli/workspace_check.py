@@ -9,6 +9,7 @@ from pathlib import Path
 from backout.compensations.files.git import repository_of
 from backout.compensations.files.names import is_inside
 from backout.compensations.files.scan import Scan
+from backout.compensations.files.scan_reasons import Reasons
 from backout.engine.steps.admission import hold_reason
 from backout.engine.tasks import is_another_project, project_policy
 from backout.local import hook_state
@@ -49,6 +50,8 @@ def check_workspace(home: Path, settings: Settings) -> Iterator[Check]:
         yield Check(name="workspace", result="failed" if is_project else "warning", detail=detail)
     else:
         yield Check(name="workspace", result="ok", detail=detail)
+        if reason := Reasons(home).expected(workspace, settings.files):
+            yield Check(name="scanning", result="warning", detail=reason.text)
 
 
 def _task_here(store: Store, folder: str) -> TaskRecord | None:

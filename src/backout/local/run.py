@@ -23,6 +23,7 @@ def run(argv: list[str], task: str | None = None, irreversible: str | None = Non
             "irreversible": irreversible,
             "pid": os.getpid(),
             "child": child.pid,
+            "terminal": os.isatty(2),
             "env": dict(os.environ),
         }
         retire_first_release(home)

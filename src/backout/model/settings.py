@@ -3,7 +3,7 @@
 import re
 from typing import Literal
 
-from pydantic import Field, PositiveFloat, PositiveInt, field_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 
 from backout.model.base import Input
 from backout.model.ssh_keys import Approvers
@@ -21,6 +21,8 @@ class FileSettings(Input):
     max_file_mb: PositiveFloat = 100
     max_workspace_mb: PositiveFloat = 5_000
     max_workspace_files: PositiveInt = 500_000
+    max_watches: NonNegativeInt | None = None
+    """For one workspace, within the kernel's limits. What gets no watch is scanned."""
     regenerable: frozenset[str] = frozenset(
         ("node_modules", ".venv", "venv", ".tox", ".nox", ".cache", ".gradle", ".next", ".turbo")
     )

@@ -2,6 +2,8 @@
 
 import asyncio
 import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -23,6 +25,7 @@ from backout.snapshots import Snapshot, Snapshots
 from backout.worker.broker import Operation, Request
 
 _SHELLS = ("sh", "bash", "dash", "zsh")
+_PROGRESS_SECONDS = 1.0
 
 
 async def status(engine: Engine, _: Request) -> Any:
@@ -84,10 +87,33 @@ async def _begin_step(engine: Engine, request: Request, task_id: str) -> dict[st
         turn=_turn(request),
         processes=request.processes(),
     )
-    return {
-        "task": task.id,
-        "step": await engine.steps.begin(request["ticket"], order, request.notice, env),
-    }
+    # Only `backout run` says whether it has a terminal. A program takes a notice for a gate.
+    terminal, capture = request.get("terminal"), engine.capture
+    with (
+        _reporting(partial(capture.progress, task.workspace), request)
+        if terminal
+        else nullcontext()
+    ):
+        step = await engine.steps.begin(request["ticket"], order, request.notice, env)
+    if terminal is not None and (advice := capture.scan_reasons.untold(task.workspace)):
+        request.notice(advice)
+    return {"task": task.id, "step": step}
+
+
+@contextmanager
+def _reporting(progress: Callable[[], str], request: Request) -> Iterator[None]:
+    async def tell() -> None:
+        while True:
+            await asyncio.sleep(_PROGRESS_SECONDS)
+            if text := progress():
+                request.notice(text)
+            await asyncio.sleep(_PROGRESS_SECONDS)
+
+    telling = asyncio.create_task(tell())
+    try:
+        yield
+    finally:
+        telling.cancel()
 
 
 async def end_step(engine: Engine, request: Request) -> StepResult:

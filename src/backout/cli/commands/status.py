@@ -5,6 +5,7 @@ from contextlib import suppress
 import click
 
 from backout.cli.common import home, json_option, print_json
+from backout.compensations.files.scan_reasons import Reasons
 from backout.connection.processes import is_alive
 from backout.connection.session import client_endpoint, published_endpoint
 from backout.connection.settings import cluster_settings
@@ -32,8 +33,10 @@ def print_status(as_json: bool) -> None:
         for name in ("address", "namespace", "task_queue", "ui")
     }
     warning = mismatch(endpoint) if endpoint and pids["worker"] else None
+    scanned = Reasons(home()).texts()
     if as_json:
-        print_json({**where, "pids": pids, "home": str(home()), "warning": warning})
+        facts = {"pids": pids, "home": str(home()), "warning": warning, "scanning": scanned}
+        print_json({**where, **facts})
         return
     states = {name: f"running (pid {pid})" if pid else "stopped" for name, pid in pids.items()}
     if warning:
@@ -42,6 +45,7 @@ def print_status(as_json: bool) -> None:
         states["server"] = "a shared cluster"
     if remote:
         states["worker"] = "none: this home is only a client"
-    for name, value in {"home": home(), **states, **where}.items():
+    lines = {"home": home(), **states, **where}.items()
+    for name, value in (*lines, *(("scanning", text) for text in scanned.values())):
         if value:
             click.echo(printable(f"{name.replace('_', ' '):<11} {value}"))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from backout.compensations.files.birth import born
 from backout.model.text import count
-from backout.store.blobs import Blobs, chunks_of, reference
+from backout.store.blobs import CHUNK, Blobs, chunks_of, reference
 
 COPIED = ("file", "link", "folder")
 """The types that can be put back. Any other is known only by a fingerprint."""
@@ -92,8 +92,14 @@ def read_entry(path: str, blobs: Blobs | None, max_bytes: int) -> Entry | None:
         return None
     except OSError:
         return Entry("unreadable")
-    entry = _read(path, status, blobs, max_bytes)
-    return entry and entry.of(path, status)
+    try:
+        if stat.S_ISREG(status.st_mode) and status.st_size <= max_bytes:
+            return _copy(path, status, blobs)
+        return _other(path, status).of(path, status)
+    except FileNotFoundError:
+        return None
+    except OSError:
+        return fingerprinted("unreadable", status, stat.S_IMODE(status.st_mode)).of(path, status)
 
 
 def fingerprinted(kind: str, status: os.stat_result, mode: int = 0) -> Entry:
@@ -108,35 +114,46 @@ def with_metadata(path: str, status: os.stat_result, kind: str, content: str) ->
     return entry.of(path, status)
 
 
-def _read(path: str, status: os.stat_result, blobs: Blobs | None, max_bytes: int) -> Entry | None:
-    owner, mode = f"{status.st_uid}:{status.st_gid}", stat.S_IMODE(status.st_mode)
+def _copy(path: str, status: os.stat_result, blobs: Blobs | None) -> Entry:
+    """A first capture is mostly this, so it makes as few system calls as it can."""
+    size, descriptor = status.st_size, os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     try:
-        if stat.S_ISLNK(status.st_mode):
-            return Entry("link", 0, os.readlink(path), owner)
-        if stat.S_ISDIR(status.st_mode):
-            if not os.access(path, os.R_OK | os.X_OK):
-                return fingerprinted("unreadable", status, mode)
-            return Entry("folder", mode, "", owner, _xattrs(path))
-        if not stat.S_ISREG(status.st_mode):
-            return Entry("special", mode)
-        if status.st_size > max_bytes:
-            return fingerprinted("large", status, mode)
-        with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as stream:
-            ref = blobs.put_stream(stream) if blobs else reference(chunks_of(stream))
-        return Entry("file", mode, ref, owner, _xattrs(path), status.st_size, status.st_mtime_ns)
-    except FileNotFoundError:
-        return None
-    except OSError:
+        if size <= CHUNK and len(content := os.read(descriptor, size + 1)) == size:
+            ref = blobs.put(content) if blobs else reference([content])
+        else:
+            with open(descriptor, "rb", closefd=False) as stream:
+                stream.seek(0)
+                ref = blobs.put_stream(stream) if blobs else reference(chunks_of(stream))
+        xattrs, birth = _xattrs(descriptor), born(descriptor, status)
+    finally:
+        os.close(descriptor)
+    owner, mode = f"{status.st_uid}:{status.st_gid}", stat.S_IMODE(status.st_mode)
+    return Entry("file", mode, ref, owner, xattrs, size, status.st_mtime_ns, status.st_ino, birth)
+
+
+def _other(path: str, status: os.stat_result) -> Entry:
+    owner, mode = f"{status.st_uid}:{status.st_gid}", stat.S_IMODE(status.st_mode)
+    if stat.S_ISLNK(status.st_mode):
+        return Entry("link", 0, os.readlink(path), owner)
+    if stat.S_ISREG(status.st_mode):
+        return fingerprinted("large", status, mode)
+    if not stat.S_ISDIR(status.st_mode):
+        return Entry("special", mode)
+    if not os.access(path, os.R_OK | os.X_OK):
         return fingerprinted("unreadable", status, mode)
+    return Entry("folder", mode, "", owner, _xattrs(path))
 
 
-def _xattrs(path: str) -> str:
+def _xattrs(path: str | int) -> str:
     if not hasattr(os, "listxattr"):
         return ""
     try:
+        follow = isinstance(path, int)  # Python takes no descriptor without it.
+        if not (names := os.listxattr(path, follow_symlinks=follow)):
+            return ""
         # SELinux labels follow from policy, not from the step.
-        names = [n for n in os.listxattr(path, follow_symlinks=False) if n != "security.selinux"]
-        values = [os.getxattr(path, name, follow_symlinks=False) for name in names]
+        names = [n for n in names if n != "security.selinux"]
+        values = [os.getxattr(path, name, follow_symlinks=follow) for name in names]
     except OSError:
         return ""
     pairs = zip(names, values, strict=True)

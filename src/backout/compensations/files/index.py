@@ -9,17 +9,22 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from contextlib import ExitStack
 
-from backout.compensations.files import database_files, database_states, databases
+from backout.compensations.files import database_files, database_states, databases, scan_reasons
+from backout.compensations.files.batches import (
+    BatchCopies,
+    RowBatch,
+    copy_was_missed,
+    in_batches,
+    trusted,
+)
 from backout.compensations.files.entry import (
-    COPIED,
     UNCOPIED_FILES,
     Differences,
     Entry,
-    is_earlier,
     is_folder,
     read_entry,
     revive,
@@ -27,9 +32,10 @@ from backout.compensations.files.entry import (
 )
 from backout.compensations.files.events import Watch, Watches
 from backout.compensations.files.open_files import OpenFiles
+from backout.compensations.files.queues import Budget
 from backout.compensations.files.scan import (
-    OVER_THE_CAP,
     Scan,
+    Summary,
     SuspectPath,
     TooLarge,
     indexed_stamp,
@@ -40,8 +46,6 @@ from backout.model.settings import DatabaseSettings, FileSettings
 from backout.store.blobs import CHUNK, Blobs, PendingBlobs
 
 _KEY = "workspace = ? AND folder = ? AND name = ?"
-_BATCH_FILES = 1_000
-_BATCH_BYTES = 16_000_000
 
 
 class WorkspaceIndex:
@@ -58,7 +62,7 @@ class WorkspaceIndex:
         """`make_room` raises if the store cannot take that many more bytes. Without `watches`,
         every look is a full scan."""
         self.root, self.blobs, self.make_room = root, blobs, make_room
-        self.watches = watches or Watches(budget=0)
+        self.watches = watches or Watches(Budget(0))
         self.database_settings = database_settings
         self.database = blobs.database
         self.lock = threading.Lock()
@@ -67,6 +71,11 @@ class WorkspaceIndex:
         self._size, self._filled = (0, 0), False
         self._uncopied: set[str] | None = None
         self._databases: set[str] | None = None
+        self._summaries: dict[str, Summary] = {}
+        self.progress: Callable[[], str] | None = None
+        """How far a look has got that is under way."""
+        self.scanned: scan_reasons.Reason | None = None
+        """Why the last look could not go by events alone."""
         self.id = self._register()
 
     def warm(self, settings: FileSettings) -> None:
@@ -185,10 +194,17 @@ class WorkspaceIndex:
         # "backout gc" may have dropped the index, and events tell only what is new to it.
         self.id = self._register()
         dropped = self._filled and not self._has_rows()
-        rules = (self.id, settings.regenerable, settings.ignored, settings.max_file_bytes)
+        most = settings.max_watches
+        rules = (self.id, settings.regenerable, settings.ignored, settings.max_file_bytes, most)
         afresh, self._rules = dropped or rules != self._rules, rules
+        if afresh:
+            self._summaries = {}
         began = time.time_ns()
-        with self.watches.look(self.root, afresh=afresh) as (watch, paths):
+        with (
+            self.watches.look(self.root, most, afresh=afresh) as (watch, paths),
+            ExitStack() as end,
+        ):
+            end.callback(setattr, self, "progress", None)
             suspects = self._scan(settings, watch, paths)
             mains, suspects = self._without_databases(suspects)
             cap = settings.max_file_bytes
@@ -201,6 +217,7 @@ class WorkspaceIndex:
             for main in mains:
                 self._store_database(main, settings.max_file_bytes, watch)
             self._filled = self._has_rows()
+            self.scanned = scan_reasons.after_a_look(self.root, settings, watch, self._size[0])
 
     def _without_databases(self, suspects: list[SuspectPath]) -> tuple[set[str], list[SuspectPath]]:
         """The databases that any of them belongs to, and the others."""
@@ -220,7 +237,7 @@ class WorkspaceIndex:
             self._known(folder, [name + end for end in ends]),
             os.path.join(self.root, main),
         )
-        edits, copies = _RowBatch(), PendingBlobs(self.blobs)
+        edits, copies = RowBatch(), PendingBlobs(self.blobs)
         if self._databases is not None:
             self._databases.add(main)
         found = database_files.read(
@@ -257,7 +274,11 @@ class WorkspaceIndex:
     def _scan(
         self, settings: FileSettings, watch: Watch | None, paths: set[str] | None
     ) -> list[SuspectPath]:
-        scan = Scan(self.root, settings, self._known, self._home, watch, *self._size)
+        scan = Scan(
+            self.root, settings, self._known, self._home, watch, *self._size, self._summaries
+        )
+        if not self._filled:
+            self.progress = lambda: f"Looking through the workspace: {scan.files:,} paths so far."
         try:
             suspects = scan.everything() if paths is None else scan.only(paths)
         except TooLarge:
@@ -271,27 +292,30 @@ class WorkspaceIndex:
         self, suspects: list[SuspectPath], cap: int, began: int, watch: Watch | None
     ) -> None:
         """While one batch is on its way to the disk, the next is read."""
-        batches, written = list(_batches(suspects)), None
+        batches, written = list(in_batches(suspects)), None
+        done, total = 0, len(suspects)
+        self.progress = lambda: f"Copying the workspace: {done:,} of {total:,} paths."
         with ThreadPoolExecutor(1) as writer:
             for batch in batches:
                 rows = self._read(batch, cap, began, watch)
+                done += len(batch)
                 if written:
                     written.result()
                 if batch is batches[-1]:
-                    self._write(*rows)
+                    self._write_batch(*rows)
                 else:
-                    written = writer.submit(self._write, *rows)
+                    written = writer.submit(self._write_batch, *rows)
 
     def _read(
         self, batch: Sequence[SuspectPath], cap: int, began: int, watch: Watch | None
-    ) -> tuple["_RowBatch", PendingBlobs]:
-        edits, copies, prefix = _RowBatch(), PendingBlobs(self.blobs), os.path.join(self.root, "")
+    ) -> tuple[RowBatch, BatchCopies]:
+        edits, copies, prefix = RowBatch(), BatchCopies(self.blobs), os.path.join(self.root, "")
         for each in batch:
             entry = each.entry or (
                 read_entry(prefix + each.path, copies, cap) if each.stamp else None
             )
-            missed = _copy_was_missed(each, entry)
-            self._put(each, None if missed else _trusted(each, entry, began), entry, edits)
+            missed = copy_was_missed(each, entry)
+            self._put(each, None if missed else trusted(each, entry, began), entry, edits)
             if missed and watch is not None:
                 watch.look_again(each.path)
         if watch is not None:
@@ -299,7 +323,11 @@ class WorkspaceIndex:
                 watch.forget(os.fsdecode(os.path.join(folder, name)))
         return edits, copies
 
-    def _write(self, edits: "_RowBatch", copies: PendingBlobs) -> None:
+    def _write_batch(self, edits: RowBatch, copies: BatchCopies) -> None:
+        copies.compress()
+        self._write(edits, copies)
+
+    def _write(self, edits: RowBatch, copies: PendingBlobs) -> None:
         with self.database.transaction(sync=False):
             copies.flush()
             self.database.execute_many(f"DELETE FROM files WHERE {_KEY}", edits.gone)
@@ -320,7 +348,7 @@ class WorkspaceIndex:
         return True
 
     def _put(
-        self, suspect: SuspectPath, stamp: str | None, entry: Entry | None, edits: "_RowBatch"
+        self, suspect: SuspectPath, stamp: str | None, entry: Entry | None, edits: RowBatch
     ) -> None:
         path = os.fsencode(suspect.path)
         folder, _, name = path.rpartition(b"/")
@@ -329,6 +357,8 @@ class WorkspaceIndex:
             row := self.database.row(f"SELECT entry FROM files WHERE {_KEY}", *key)
         ):
             stored = row[0]
+        self._summaries.pop(suspect.path.rpartition("/")[0], None)
+        self._summaries.pop(suspect.path, None)
         old = _entry(stored)
         if is_folder(old) and not is_folder(entry):
             for child in self._known(suspect.path, None):
@@ -354,36 +384,5 @@ class WorkspaceIndex:
         return {os.fsdecode(name): stamp for name, stamp in found}
 
 
-@dataclass
-class _RowBatch:
-    """The rows of one batch."""
-
-    gone: list[tuple[int, bytes, bytes]] = field(default_factory=list)
-    present: list[tuple[object, ...]] = field(default_factory=list)
-    replaced: list[tuple[object, ...]] = field(default_factory=list)
-
-
 def _entry(stored: str | None) -> Entry | None:
     return revive(json.loads(stored)) if stored else None
-
-
-def _copy_was_missed(suspect: SuspectPath, entry: Entry | None) -> bool:
-    """For a reason that may pass with no change to the file: a full store, or an error."""
-    if entry is None or suspect.stamp is None or suspect.stamp.endswith(OVER_THE_CAP):
-        return False
-    return entry.type in ("large", "unreadable")
-
-
-def _trusted(suspect: SuspectPath, entry: Entry | None, began: int) -> str | None:
-    """A file written in the same clock tick as this look could change again and keep its stamp."""
-    racy = entry is not None and entry.type in COPIED and not is_earlier(suspect.ctime, began)
-    return None if racy else suspect.stamp
-
-
-def _batches(suspects: Sequence[SuspectPath]) -> Iterator[Sequence[SuspectPath]]:
-    first = size = 0
-    for end, suspect in enumerate(suspects, 1):
-        size += suspect.size
-        if end == len(suspects) or end - first == _BATCH_FILES or size > _BATCH_BYTES:
-            yield suspects[first:end]
-            first, size = end, 0

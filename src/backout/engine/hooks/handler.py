@@ -96,7 +96,10 @@ class Hooks:
                 if result and ran
                 else ""
             )
-            return Reply(tell="\n".join(filter(None, [loss, _violations([result])])))
+            if tell := "\n".join(filter(None, [loss, _violations([result])])):
+                return Reply(tell=tell)  # Some agents show no warning beside it.
+            untold = self.capture.scan_reasons.untold
+            return Reply(warn=(advice := untold(conversation.workspace)) and f"Backout: {advice}")
         except NeverBegan:
 
             async def list_missed(ready: Conversation) -> Reply:

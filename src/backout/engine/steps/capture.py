@@ -28,6 +28,7 @@ from backout.compensations.files.names import is_inside
 from backout.compensations.files.only_copies import OnlyCopyFinder
 from backout.compensations.files.record import ROWS, FileRecord, file_id, records_of
 from backout.compensations.files.repository import REPOSITORY
+from backout.compensations.files.scan_reasons import Reasons
 from backout.compensations.files.write import discard_temporary
 from backout.engine.path_locks import PathLocks
 from backout.engine.runtime import Runtime
@@ -59,6 +60,7 @@ class Capture:
         self.runtime, self.store = runtime, runtime.store
         self._indexes: dict[str, WorkspaceIndex] = {}
         self._watches = Watches()
+        self.scan_reasons = Reasons(runtime.home)
         self.locks = PathLocks()
         self.prompts = Prompts(runtime, self.index)
         self.git_records = GitRecords(runtime)
@@ -74,6 +76,11 @@ class Capture:
         return self.index(workspace).has_database(
             os.path.realpath(path), self.runtime.settings().files
         )
+
+    def progress(self, workspace: str) -> str:
+        """How far a look at it has got, if one is under way."""
+        describe = (index := self._indexes.get(workspace)) and index.progress
+        return describe() if describe else ""
 
     @property
     def is_scanning(self) -> bool:
@@ -100,6 +107,7 @@ class Capture:
         index, began = self.index(workspace), time.time_ns()
         waiting = self.store.changes.uncompared()
         index.mark(ticket, settings)
+        self.scan_reasons.note(workspace, index.scanned)
         self._compare_files(waiting, workspace)
         self.outside.write_filter(order, index, places)
         repositories = {*index.repositories(), *filter(None, [git.repository_of(workspace)])}

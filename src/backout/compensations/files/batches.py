@@ -1,0 +1,60 @@
+"""What a scan found, on its way into the index."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from backout.compensations.files.entry import COPIED, Entry, is_earlier
+from backout.compensations.files.scan import OVER_THE_CAP, SuspectPath
+from backout.store.blobs import Blobs, PendingBlobs, reference
+
+_BATCH_FILES = 1_000
+_BATCH_BYTES = 16_000_000
+
+
+class BatchCopies(PendingBlobs):
+    """Leaves compression, a third of the work, to the thread that writes the batch."""
+
+    def __init__(self, blobs: Blobs) -> None:
+        super().__init__(blobs)
+        self._contents: list[bytes] = []
+
+    def put(self, content: bytes) -> str:
+        self._contents.append(content)
+        return reference([content])
+
+    def compress(self) -> None:
+        """Before the transaction, which holds up every other step."""
+        self._contents.reverse()
+        while self._contents:
+            super().put(self._contents.pop())
+
+
+@dataclass
+class RowBatch:
+    """The rows of one batch."""
+
+    gone: list[tuple[int, bytes, bytes]] = field(default_factory=list)
+    present: list[tuple[object, ...]] = field(default_factory=list)
+    replaced: list[tuple[object, ...]] = field(default_factory=list)
+
+
+def copy_was_missed(suspect: SuspectPath, entry: Entry | None) -> bool:
+    """For a reason that may pass with no change to the file: a full store, or an error."""
+    if entry is None or suspect.stamp is None or suspect.stamp.endswith(OVER_THE_CAP):
+        return False
+    return entry.type in ("large", "unreadable")
+
+
+def trusted(suspect: SuspectPath, entry: Entry | None, began: int) -> str | None:
+    """A file written in the same clock tick as this look could change again and keep its stamp."""
+    racy = entry is not None and entry.type in COPIED and not is_earlier(suspect.ctime, began)
+    return None if racy else suspect.stamp
+
+
+def in_batches(suspects: Sequence[SuspectPath]) -> Iterator[Sequence[SuspectPath]]:
+    first = size = 0
+    for end, suspect in enumerate(suspects, 1):
+        size += suspect.size
+        if end == len(suspects) or end - first == _BATCH_FILES or size > _BATCH_BYTES:
+            yield suspects[first:end]
+            first, size = end, 0
