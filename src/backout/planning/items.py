@@ -13,6 +13,8 @@ from backout.model.ledger import Step
 from backout.model.text import one_line
 from backout.planning.paths import PATH, changes_at, is_path
 
+NUMBERED = re.compile(r"[0-9]{1,9}(\.[0-9]{1,9})?(-[0-9]{1,9}|@[0-9]{1,9})?")
+"""Any name of steps, changes or a hunk that is made of numbers."""
 _STEPS = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9}))?")
 _RUN = re.compile(r"([0-9]{1,9})\.([0-9]{1,9})-([0-9]{1,9})")
 _HUNK = re.compile(r"([0-9]{1,9}\.[0-9]{1,9})@([0-9]{1,9})")

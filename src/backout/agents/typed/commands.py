@@ -1,7 +1,6 @@
 """Each form of `/rollback`. They send the same signals as the commands of a terminal."""
 
 import asyncio
-import re
 import secrets
 from collections.abc import Sequence
 from contextlib import suppress
@@ -20,11 +19,11 @@ from backout.model.base import Payload
 from backout.model.errors import BackoutError, BadInput, Refused
 from backout.model.rollback import FINAL, RollbackState
 from backout.model.text import one_line, quote
+from backout.planning.items import NUMBERED
 from backout.planning.undoing import Proposal
 from backout.reports.plans import plan_lines, report_lines
 from backout.reports.proposals import decision_lines, heading, left_lines
 
-_ITEM = re.compile(r"[0-9]{1,9}(\.[0-9]{1,9})?(-[0-9]{1,9}|@[0-9]{1,9})?")
 _WAYS = {"force": 1, "--force": 1, "keep-theirs": 2, "--keep-theirs": 2}
 _LETTERS = "23456789abcdefghjkmnpqrstuvwxyz"
 """Those that cannot be taken for one another."""
@@ -94,7 +93,7 @@ class Commands:
                 return [f'Backout cannot read that "/rollback {verb}". It takes:', *HELP]
         ledger = await task.ledger()
         is_an_id = any(change.id in words for change in ledger.changes())
-        if not (is_an_id or _ITEM.fullmatch(verb.partition(",")[0]) or verb in _WAYS):
+        if not (is_an_id or NUMBERED.fullmatch(verb.partition(",")[0]) or verb in _WAYS):
             return offer(ledger, " ".join(words))
         items, force, keeping = _selection(words)
         proposed = await task.rollback(items=items, force=force, keep_theirs=keeping)
