@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from backout.model.errors import Conflict, TargetUnavailable
@@ -27,6 +29,18 @@ def test_undo_keeps_to_the_recorded_project_and_zone_after_the_user_switches(gcl
         gcloud.undo()
     gcloud.by_hand(made.manual_command, gcloud.scrubbed())
     assert list(gcloud.resources) == theirs
+
+
+def test_creates_in_a_row_share_their_settings_until_those_change(gcloud):
+    def target():
+        return gcloud.prepare("pubsub topics create orders").saved["target"]["identity"]
+
+    started = []
+    assert target() == {"project": "shop"}
+    gcloud.context = replace(gcloud.context, started=started.append)
+    assert (target(), len(started)) == ({"project": "shop"}, 1)
+    gcloud.emulator.env(gcloud.env, project="other")
+    assert target() == {"project": "other"}
 
 
 def test_a_create_of_something_that_existed_or_that_a_colleague_won_is_never_deleted(gcloud):

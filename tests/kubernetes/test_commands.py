@@ -1,10 +1,12 @@
 """Each way of writing through kubectl is recorded, and undone on the real API server."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
 from backout.compensations.kubernetes.kubectl import KubectlCommand
+from backout.compensations.kubernetes.objects import Ref
 from backout.model.errors import Conflict
 from tests.kubernetes.bench import config_map, definition, deployment, documents, manifest, unique
 from tests.support.isolation import eventually
@@ -36,6 +38,23 @@ def test_an_update_is_put_back_on_the_same_object(kube, command):
     kube.undo([change])
     assert kube.state("deployment", "web") == before
     assert kube.get("deployment", "web")["metadata"]["uid"] == uid
+
+
+@pytest.mark.slow
+def test_only_a_wrapper_of_kubectl_is_asked_which_workload_a_name_means(kube):
+    kube.add(deployment(replicas=0))
+    started = []
+    kube.context = replace(kube.context, started=started.append)
+    assert (kube.intent("kubectl scale deploy/web --replicas 1").summary, started) == (
+        f"kubectl scale {Ref('apps/v1', 'Deployment', kube.namespace, 'web')}",
+        [],
+    )
+    wrapper = kube.folder / "kubectl"
+    wrapper.write_text(f'#!/bin/sh\nexec {kube.context.which("kubectl")} -n default "$@"\n')
+    wrapper.chmod(0o700)
+    env = {**kube.env, "PATH": f"{kube.folder}:{kube.env['PATH']}"}
+    kube.context = replace(kube.context, env=env)
+    assert kube.intent("kubectl scale deploy/web --replicas 1").summary == "kubectl scale"
 
 
 @pytest.mark.parametrize(

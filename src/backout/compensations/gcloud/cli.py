@@ -1,9 +1,13 @@
 """How gcloud spells its commands, its settings and its errors."""
 
+import hashlib
 import os
 import re
+import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from subprocess import CompletedProcess
 
 from backout.compensations.context import Context
@@ -32,6 +36,7 @@ _PROPERTY_FLAGS = (
 )
 _VALUED = (*_PROPERTY_FLAGS, "--format", "--flatten", "--verbosity", "--trace-token")
 _SWITCHES = ("--quiet", "-q", "--log-http", "--user-output-enabled", "--no-user-output-enabled")
+_PIN_SECONDS = 300
 _FAILURES: list[tuple[Failure, str]] = [
     (
         "credentials",
@@ -59,6 +64,9 @@ class Gcloud(CloudCli):
         "CLOUDSDK_COMPONENT_MANAGER_DISABLE_UPDATE_CHECK": "true",
         "CLOUDSDK_CORE_USER_OUTPUT_ENABLED": "true",
     }
+
+    _last_pin: tuple[bytes, float, Target | None] = (b"", 0, None)
+    """Reading the settings takes as long as a call, and creates often come in a row."""
 
     def words(self, args: Sequence[str]) -> list[str]:
         words, rest = [], iter(args)
@@ -104,11 +112,23 @@ class Gcloud(CloudCli):
         if any("--flags-file" in flag.spellings for flag in command.flags):
             raise NotUnderstood("Its flags come from a file.")
         given = [f"{name}={value}" for name in _PROPERTY_FLAGS for value in command.values(name)]
+        named = context.env.get("CLOUDSDK_CONFIG") or f"{context.env.get('HOME')}/.config/gcloud"
+        folder = os.path.join(call.cwd, named)
+        inputs = _inputs(call, given, folder, context)
+        earlier, read_at, target = self._last_pin
+        is_fresh = inputs == earlier and time.monotonic() - read_at < _PIN_SECONDS
+        # Were it wrong all the same, a create would be listed for review. A delete would pass.
+        if not (target and is_fresh and command.path[-1] == "create"):
+            target = self._read_pin(call, given, folder, context)
+            if inputs == _inputs(call, given, folder, context):
+                self._last_pin = inputs, time.monotonic(), target
+        return target
+
+    def _read_pin(self, call: Call, given: list[str], folder: str, context: Context) -> Target:
         settings = self.setting(call, ["config", "list", "--user-output-enabled", *given], context)
-        folder = context.env.get("CLOUDSDK_CONFIG") or f"{context.env.get('HOME')}/.config/gcloud"
         source = {
             "program": call.argv[0],
-            "CLOUDSDK_CONFIG": os.path.join(call.cwd, folder),
+            "CLOUDSDK_CONFIG": folder,
             # The empty configuration: later `gcloud config` commands change nothing for us.
             "CLOUDSDK_ACTIVE_CONFIG_NAME": "NONE",
         }
@@ -148,3 +168,15 @@ class Gcloud(CloudCli):
     def login(self, target: Target) -> list[str]:
         account = target.source.get("CLOUDSDK_CORE_ACCOUNT")
         return ["auth", "login", *([account] if account else []), "--no-activate"]
+
+
+def _inputs(call: Call, given: list[str], folder: str, context: Context) -> bytes:
+    """A digest of all that gcloud works its settings out from."""
+    program = Path(os.path.realpath(call.argv[0]))
+    env = sorted(each for each in context.env.items() if not each[0].startswith("BACKOUT_"))
+    parts: list[object] = [call.argv[0], program, call.cwd, given, env]
+    own = [Path(folder, "active_config"), *sorted(Path(folder).glob("configurations/*"))]
+    for path in (program.parent.parent / "properties", *own):
+        with suppress(OSError):
+            parts += (path, path.read_bytes())
+    return hashlib.sha256(repr(parts).encode()).digest()

@@ -13,7 +13,9 @@ import json
 import os
 from collections.abc import Mapping
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -214,7 +216,7 @@ def _merged(files: str) -> Json:
     merged: Json = {"current-context": "", "clusters": {}, "users": {}, "contexts": {}}
     for path in map(Path, filter(None, files.split(os.pathsep))):
         try:
-            config = yaml.safe_load(path.read_bytes()) or {}
+            config = deepcopy(_parsed(path.read_bytes()))
             merged["current-context"] = merged["current-context"] or config.get("current-context")
             for section in ("cluster", "user", "context"):
                 for named in config.get(f"{section}s") or []:
@@ -228,6 +230,12 @@ def _merged(files: str) -> Json:
                 f'{path} is not a readable kubeconfig. Check it with "kubectl config view".'
             ) from None
     return merged
+
+
+@lru_cache(maxsize=4)
+def _parsed(raw: bytes) -> Json:
+    """One call reads its kubeconfig several times, and parsing YAML is slow."""
+    return yaml.safe_load(raw) or {}
 
 
 def _anchored(entry: Json, folder: Path) -> Json:

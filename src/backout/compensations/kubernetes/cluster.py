@@ -27,6 +27,11 @@ _TIMEOUTS = (10, 60)
 _REUSE_SECONDS = 60
 """A plugin's token is short-lived, so a connection is not kept for long."""
 _NAMES_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
+_PEMS = ("certificate-authority", "client-certificate", "client-key")
+_Client = tuple[Any, dict[str, dict[str, Json]]]
+"""With the built-in types that it has discovered."""
+_clients: dict[bytes, tuple[float, _Client]] = {}
+"""Open connections, which calls share to save their handshakes. A token goes with each request."""
 
 
 class ServerRefused(BackoutError):
@@ -53,8 +58,8 @@ class Cluster:
         self.access = access
         server = access.cluster["server"].rstrip("/")
         self.server = server if "://" in server else f"https://{server}"
-        self._client = _client(self.server, access, context)
-        self._served: dict[str, dict[str, Json]] = {}
+        self._client, self._built_in = _client(self.server, access, context)
+        self._served = dict(self._built_in)
         self.owned: dict[str, tuple[list[Json], list[str]]] = {}
         """What `dependents` has listed in each namespace, for as long as this connection lasts."""
 
@@ -155,6 +160,8 @@ class Cluster:
         self._served[api_version] = {
             each["kind"]: each for each in served if "/" not in each["name"]
         }
+        if api_version in ("v1", "apps/v1"):  # Nobody can change what these serve.
+            self._built_in[api_version] = self._served[api_version]
         return self._served[api_version]
 
     def request(
@@ -274,23 +281,30 @@ def _credentials(user: Json) -> list[tuple[str, str]]:
     return headers + [("Impersonate-Group", group) for group in user.get("as-groups") or []]
 
 
-def _client(server: str, access: ClusterAccess, context: Context) -> Any:
+def _client(server: str, access: ClusterAccess, context: Context) -> _Client:
     def variable(name: str) -> str:
         return context.env.get(name.upper()) or context.env.get(name) or ""
 
     own_proxy = access.cluster.get("proxy-url")
-    configuration = Configuration(
-        host=server,
-        proxy=own_proxy or variable(f"{urlsplit(server).scheme}_proxy"),
-        no_proxy="" if own_proxy else f"localhost,127.0.0.0/8,::1,{variable('no_proxy')}",
-    )
+    proxy = own_proxy or variable(f"{urlsplit(server).scheme}_proxy")
+    no_proxy = "" if own_proxy else f"localhost,127.0.0.0/8,::1,{variable('no_proxy')}"
+    pems = [access.pem(name) for name in _PEMS]
+    key = hashlib.sha256(repr((server, access.cluster, proxy, no_proxy, pems)).encode()).digest()
+    for each, (opened, _) in _clients.copy().items():
+        if time.monotonic() - opened > _REUSE_SECONDS:
+            _clients.pop(each, None)
+    if known := _clients.get(key):
+        return known[1]
+    configuration = Configuration(host=server, proxy=proxy, no_proxy=no_proxy)
     configuration.retries = urllib3.Retry(2, allowed_methods=["GET"], redirect=False)
     configuration.tls_server_name = access.cluster.get("tls-server-name")
     configuration.verify_ssl = not access.cluster.get("insecure-skip-tls-verify")
     client = ApiClient(configuration)
     # The client takes a key only as a file. A ready TLS context lets that file go at once.
     client.rest_client.pool_manager.connection_pool_kw["ssl_context"] = _tls(access, context)
-    return client
+    made: _Client = client, {}
+    _clients[key] = time.monotonic(), made
+    return made
 
 
 def _tls(access: ClusterAccess, context: Context) -> ssl.SSLContext:

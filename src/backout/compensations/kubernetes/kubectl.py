@@ -1,13 +1,15 @@
 """What a kubectl command line does, and which objects it will touch.
 
 kubectl itself resolves the names, through `get` or a dry run on the client. Values that the
-command sets are left out of those calls, since they may be secret.
+command sets are left out of those calls, since they may be secret. Only a workload that is
+plainly named, and exists, is found without it.
 """
 
 import json
 import re
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -71,6 +73,18 @@ _WITH_A_CONTAINERS_COMMAND = ("create", "run", "exec", "debug")
 """What follows `--` names no object, and may hold a secret."""
 _ON_NODES = ("cordon", "uncordon", "drain")
 _ON_EXISTING = ("delete", "patch", "scale", "label", "annotate", "taint", "edit", "set", "rollout")
+_WORKLOADS = {
+    word: kind
+    for kind, short in (
+        ("Deployment", "deploy"),
+        ("StatefulSet", "sts"),
+        ("DaemonSet", "ds"),
+        ("ReplicaSet", "rs"),
+    )
+    for name in (kind.lower(), f"{kind.lower()}s")
+    for word in (short, name, f"{name}.apps")
+}
+"""kubectl prefers the group `apps` to any custom one with these names."""
 UNSEEN = {
     "exec": "It ran a command in a container. What that changed is not recorded.",
     "attach": "It was attached to a container. What was typed there is not recorded.",
@@ -82,6 +96,7 @@ UNSEEN = {
     "create token": "A token cannot be revoked. It works until it expires or its account goes.",
 }
 STATUS_WRITTEN = "It wrote an object's status, which is not put back."
+_NAME = re.compile(r"[a-z0-9][a-z0-9.-]*")
 _SERVER_TROUBLE = re.compile(
     r"Error from server(?! \(NotFound)|forbidden|unable to connect|was refused|must be logged in",
     re.I,
@@ -96,6 +111,8 @@ class NamedObjects:
     pruned: list[Json] = field(default_factory=list)
     failed: subprocess.CompletedProcess[str] | None = None
     """A look that went wrong, so that there may be more."""
+    just_read: bool = False
+    """The manifests are the whole objects, from the server."""
 
     @property
     def server_failed(self) -> bool:
@@ -157,6 +174,20 @@ class KubectlCommand:
         """What the names start with under which the server will file this call's writes."""
         names = ["kubectl", Path(self.call.argv[0]).name, self.args.value("field-manager")]
         return list(filter(None, names))
+
+    def plain_workloads(self, env: Mapping[str, str]) -> list[Json]:
+        """Those that it changes by name, if kubectl need not be started to say which they are."""
+        if self.verb not in _ON_EXISTING or self.deletes or self.args.has(*_SELECTING, "all"):
+            return []
+        if "KUBERNETES_SERVICE_HOST" in env or _is_script(self.call.argv[0]):
+            return []  # A pod, or a wrapper, may choose the namespace.
+        words = self._operands()
+        if words and "/" not in words[0]:
+            words = [f"{words[0]}/{name}" for name in words[1:]]
+        named = [word.partition("/") for word in words]
+        if not all(kind in _WORKLOADS and _NAME.fullmatch(name) for kind, _, name in named):
+            return []
+        return [_stub(_WORKLOADS[kind], name, "apps/v1") for kind, _, name in named]
 
     def touched(self, context: Context) -> NamedObjects:
         args, found = self.args, NamedObjects()
@@ -244,8 +275,14 @@ class KubectlCommand:
         return list(_objects_in(done.stdout))
 
 
-def _stub(kind: str, name: str) -> Json:
-    return {"apiVersion": "v1", "kind": kind, "metadata": {"name": name}}
+def _stub(kind: str, name: str, version: str = "v1") -> Json:
+    return {"apiVersion": version, "kind": kind, "metadata": {"name": name}}
+
+
+def _is_script(program: str) -> bool:
+    with suppress(OSError), open(program, "rb") as stream:
+        return stream.read(2) == b"#!"
+    return True
 
 
 def _objects_in(output: str) -> Iterator[Json]:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +39,7 @@ class KubectlRecorder(Recorder):
         if why := command.unseen:
             where = command.args.word(1) if command.verb in ("exec", "attach", "debug") else ""
             return Intent(summary=f"{summary} {where}".strip(), saved={"unseen": why})
-        touched = command.touched(context)
+        touched = _found_directly(command, context) or command.touched(context)
         try:
             cluster, saved = open_session(command.connection, call, context)
         except TargetUnavailable:
@@ -103,6 +104,18 @@ class KubectlRecorder(Recorder):
         return outcome.model_copy(update={"stderr": without_objects(outcome.stderr)})
 
 
+def _found_directly(command: KubectlCommand, context: Context) -> NamedObjects | None:
+    """Starting kubectl to resolve a name takes as long as the call itself."""
+    if named := command.plain_workloads(context.env):
+        with suppress(BackoutError):  # The longer way meets the same fault, and explains it.
+            cluster, _ = open_session(command.connection, command.call, context)
+            namespace = command.args.value("namespace") or cluster.access.namespace
+            found = (cluster.get(cluster.locate(Ref.of(each), namespace)) for each in named)
+            if len(live := list(filter(None, found))) == len(named):
+                return NamedObjects(live, just_read=True)
+    return None
+
+
 def _intent(
     command: KubectlCommand, touched: NamedObjects, cluster: Cluster, saved: Json, context: Context
 ) -> Intent:
@@ -113,7 +126,7 @@ def _intent(
     for manifest in touched.manifests + touched.pruned:
         ref = cluster.locate(Ref.of(manifest), namespace)
         if ref.name:
-            before = states[ref] = cluster.get(ref)
+            before = states[ref] = manifest if touched.just_read else cluster.get(ref)
             if before and present(before) and (command.deletes or manifest in touched.pruned):
                 doomed.append(before)
         elif prefix := manifest["metadata"].get("generateName"):
