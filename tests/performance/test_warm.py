@@ -59,6 +59,10 @@ def test_an_answer_is_the_same_as_from_a_process_of_its_own(backout):
         (["diff", "7.7"], {}),
         (["log", "--no-such-option"], {}),
         (["log"], {"BACKOUT_TASK": "caf\udce9"}),
+        (
+            [],
+            {"_BACKOUT_COMPLETE": "zsh_complete", "COMP_WORDS": "backout diff", "COMP_CWORD": "2"},
+        ),
     ]:
         answer, was_warm = run(backout, *arguments, env=env)
         assert was_warm

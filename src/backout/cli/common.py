@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+from pydantic_core import to_json
 
 from backout.local.home import find_home
 from backout.local.wire import say
@@ -86,11 +87,19 @@ def tell(message: str) -> None:
 
 
 def print_json(value: Any) -> None:
-    click.echo(json.dumps(value, indent=2))
+    click.echo(_indented(value))
+
+
+def _indented(value: Any) -> str:
+    """`json` indents in pure Python, ten times as slowly. Only it can write an undecodable name."""
+    try:
+        return to_json(value, indent=2, ensure_ascii=True).decode().replace("\x7f", "\\u007f")
+    except ValueError:
+        return json.dumps(value, indent=2)
 
 
 def print_page(as_json: bool, value: Any, page: str) -> None:
-    click.echo(json.dumps(value, indent=2) if as_json else page, nl=as_json)
+    click.echo(_indented(value) if as_json else page, nl=as_json)
 
 
 def acknowledge(as_json: bool, sentence: str, **fields: Any) -> None:

@@ -1,4 +1,4 @@
-"""Shell completion of tasks, rollbacks and items. It reads the home, and starts nothing."""
+"""Shell completion of tasks, rollbacks and items. It reads the home, and needs no worker."""
 
 import os
 import shlex

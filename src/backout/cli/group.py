@@ -6,6 +6,7 @@ import io
 import os
 import pkgutil
 import sys
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -33,7 +34,7 @@ class Commands(click.Group):
     """Loads only the command that runs."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [module.name.replace("_", "-") for module in pkgutil.iter_modules(commands.__path__)]
+        return list(command_names())
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self.list_commands(ctx):
@@ -64,17 +65,23 @@ class Commands(click.Group):
             listed = [name for name in names.split() if name in left] if names else left
             left = [name for name in left if name not in listed]
             with formatter.section(title):
-                formatter.write_dl([(name, _summary(name)) for name in listed])
+                formatter.write_dl([(name, summary(name)) for name in listed])
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> "list[CompletionItem]":
         from click.shell_completion import CompletionItem
 
         names = [name for name in self.list_commands(ctx) if name.startswith(incomplete)]
         options = click.Command.shell_complete(self, ctx, incomplete)
-        return [*(CompletionItem(name, help=_summary(name)) for name in names), *options]
+        return [*(CompletionItem(name, help=summary(name)) for name in names), *options]
 
 
-def _summary(name: str) -> str:
+@cache
+def command_names() -> tuple[str, ...]:
+    return tuple(each.name.replace("_", "-") for each in pkgutil.iter_modules(commands.__path__))
+
+
+@cache
+def summary(name: str) -> str:
     """The start of a command's help, from its source. Importing them all would take a second."""
     import ast
 

@@ -119,9 +119,10 @@ async def confirm(
 
 async def follow(rollback: Rollback) -> RollbackState:
     """Wait for the end, with a progress bar on a terminal."""
+    if not sys.stderr.isatty():
+        return await rollback.wait()
     columns = (*Progress.get_default_columns()[:2], MofNCompleteColumn())
-    quiet = not sys.stderr.isatty()
-    with Progress(*columns, console=Console(stderr=True), transient=True, disable=quiet) as bar:
+    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
         row = bar.add_task("Waiting", total=None)
 
         def show(state: RollbackState) -> None:

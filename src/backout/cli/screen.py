@@ -7,7 +7,8 @@ from datetime import datetime
 from functools import cache
 from typing import TypeVar
 
-from rich.console import Console
+from rich.console import COLOR_SYSTEMS, Console
+from rich.segment import Segment
 from rich.text import Text
 
 from backout.model.text import printable
@@ -40,10 +41,25 @@ def is_full_screen() -> bool:
 
 def line(*parts: str | Text, style: str = "") -> None:
     """Never wrapped by Backout, so that a command can be copied whole."""
+    screen = console()
+    plain = "".join(part.plain if isinstance(part, Text) else printable(part) for part in parts)
+    # With no colours and no tabs there is nothing to lay out, which is most of a log's time.
+    if screen.color_system is None and "\t" not in plain:
+        print(plain, flush=True)
+        return
     whole = Text.assemble(
         *(part if isinstance(part, Text) else text(part, style) for part in parts)
     )
-    console().print(whole, soft_wrap=True)
+    if "\t" in plain or "\n" in plain:
+        screen.print(whole, soft_wrap=True)
+        return
+    pieces = whole.render(screen)
+    system = COLOR_SYSTEMS[screen.color_system or ""]
+    styled = (
+        look.render(words, color_system=system) if look else words
+        for words, look, _ in (Segment.remove_color(pieces) if screen.no_color else pieces)
+    )
+    print("".join(styled), flush=True)
 
 
 def paragraph(words: str, style: str = "") -> None:

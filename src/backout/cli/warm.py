@@ -14,13 +14,12 @@ import threading
 import time
 from contextlib import suppress
 from importlib import import_module
-from pkgutil import iter_modules
 from typing import Any
 
 from pydantic import BaseModel
 
 from backout.cli import commands
-from backout.cli.group import run_command
+from backout.cli.group import command_names, run_command, summary
 from backout.local import wire
 from backout.local.home import find_home, socket_path
 from backout.local.warm import SOCKET, TAKEN, surroundings
@@ -33,9 +32,11 @@ _LONG_LIVED = {"run", "hook", "worker", "mcp", "demo", "ui"}
 
 def preload() -> None:
     """What each command would do for itself. It must start no thread, since a fork has none."""
-    for module in iter_modules(commands.__path__):
-        if module.name not in _LONG_LIVED:
-            import_module(f"{commands.__name__}.{module.name}")
+    for name in command_names():
+        summary(name)
+        if name not in _LONG_LIVED:
+            import_module(f"{commands.__name__}.{name.replace('-', '_')}")
+    import_module("backout.cli.completion")
     models = [BaseModel]
     for model in models:
         models += model.__subclasses__()

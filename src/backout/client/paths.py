@@ -1,18 +1,17 @@
 """Turns a path, as a person types it in the current folder, into a name that a worker knows."""
 
 import os
-import re
 from collections.abc import Awaitable, Callable, Sequence
 from itertools import product
 from typing import Any
 
 from backout.model.ledger import Ledger
 from backout.model.text import one_line
+from backout.planning.items import NUMBERED
 from backout.planning.paths import PATH, changes_at, is_path
 from backout.planning.selection import matches
 
 KEYWORDS = ("all", "files", "infra")
-_NUMBERS = re.compile(r"\s*[0-9]+(\.[0-9]+)?(-[0-9]+|@[0-9]+)?\s*")
 
 
 def here() -> str:
@@ -68,9 +67,9 @@ def item_in(ledger: Ledger, typed: str, *, reading: bool = False) -> str:
 class Paths:
     """For a request that changes something. It reads the ledger only if there may be a path."""
 
-    def __init__(self, read: Callable[[], Awaitable[Ledger]]) -> None:
+    def __init__(self, read: Callable[[], Awaitable[Ledger]], ledger: Ledger | None = None) -> None:
         self._read = read
-        self._ledger: Ledger | None = None
+        self.ledger = ledger
 
     async def items(self, names: Sequence[str]) -> Sequence[str]:
         # Whatever is not a list of names is left for the request's own check.
@@ -96,9 +95,9 @@ class Paths:
         return typed if is_text else path_in(ledger, typed) or typed
 
     async def _known(self) -> Ledger:
-        self._ledger = self._ledger or await self._read()
-        return self._ledger
+        self.ledger = self.ledger or await self._read()
+        return self.ledger
 
 
 def _is_exact(name: str) -> bool:
-    return is_path(name) or bool(_NUMBERS.fullmatch(name))
+    return is_path(name) or bool(NUMBERED.fullmatch(name.strip()))

@@ -43,6 +43,9 @@ class Rollback:
         self.id = rollback_id
         self._session = session
         self._handle = session.temporal.get_workflow_handle(rollback_id, result_type=RollbackState)
+        self._has_news = False
+        """It was just started or signalled, and has not been seen to deal with that."""
+        self._confirmed = False
 
     async def state(self) -> RollbackState:
         """Its state once it has dealt with every signal. Inside an agent, `plan` is left out."""
@@ -96,7 +99,9 @@ class Rollback:
         if key := chosen_key(key):
             given = await signed(given, "confirm", self.id, plan, key)
         await self._hand_over_environment()
-        return await self._send("confirm", given)
+        state = await self._send("confirm", given)
+        self._confirmed = state.phase == "running"
+        return state
 
     async def object(self, reason: str, by: str | None = None) -> RollbackState:
         """As the task's reviewer, refuse it."""
@@ -119,7 +124,10 @@ class Rollback:
                 progress(await self._with_progress(now))
             return now
 
-        final = await messages.until(read, lambda now: now.phase in FINAL, self._handle.result)
+        unready = self._confirmed and progress is None
+        final = await messages.until(
+            read, lambda now: now.phase in FINAL, self._handle.result, unready=unready
+        )
         return await self._shown(final)
 
     async def _with_progress(self, state: RollbackState) -> RollbackState:
@@ -143,6 +151,7 @@ class Rollback:
                 f": {ended.detail}" if ended.detail else '. Start another with "backout rollback".'
             )
             raise Refused(f"{self.id} is already {ended.phase}{why}") from None
+        self._has_news = self._session.store is not None
         after = await self.state()
         messages.raise_rejection(name, after.rejections - before.rejections, after.rejected)
         return after
@@ -151,10 +160,12 @@ class Rollback:
         return await read_ledger(self._session, (await self._read()).task)
 
     async def _settled(self) -> RollbackState:
+        unready, self._has_news = self._has_news, False
         return await messages.until(
             self._read,
             lambda now: not now.busy and now.phase != "discovering",
             lambda: self._handle.execute_update("settled"),
+            unready=unready,
         )
 
     async def _shown(self, state: RollbackState) -> RollbackState:
@@ -202,8 +213,11 @@ class Rollback:
             await self._session.ask("rollback.env", rollback=self.id, env=dict(os.environ))
 
     @classmethod
-    async def _start(cls, session: Session, request: RollbackRequest) -> "Rollback | None":
-        ledger = await read_ledger(session, request.task)
+    async def _start(
+        cls, session: Session, request: RollbackRequest, ledger: Ledger | None = None
+    ) -> "Rollback | None":
+        """`ledger` is one that the caller has just read."""
+        ledger = ledger or await read_ledger(session, request.task)
         if not ledger.unended and not any(step.omitted for step in ledger.steps):
             chosen = chosen_items(ledger, request, request.selection)[0]
             if not (chosen or candidates(ledger, request)):
@@ -228,6 +242,7 @@ class Rollback:
                 )
             except WorkflowAlreadyStartedError:
                 continue
+            rollback._has_news = session.store is not None
             break
         if any("@" in name for name in request.selection.names):
             # Only the worker can count a change's hunks.

@@ -40,7 +40,7 @@ class Undoing:
         paths = Paths(self.ledger)
         given = {"task": self.id, "filter": await paths.filter(filter), "turn": turn}
         given |= await paths.selection(items, force, keep_theirs)
-        return await Rollback._start(self._session, checked(RollbackRequest, given))
+        return await Rollback._start(self._session, checked(RollbackRequest, given), paths.ledger)
 
     async def undo(
         self,
@@ -82,14 +82,14 @@ class Undoing:
     ) -> tuple[Proposal, Rollback | None]:
         await self._compare_late()
         ledger = await self.ledger()
-        return await self._propose(
-            to_undo(ledger, to, self._stepless(ledger)), items, force, keep_theirs
-        )
+        proposal = to_undo(ledger, to, self._stepless(ledger))
+        return await self._propose(ledger, proposal, items, force, keep_theirs)
 
     async def _redo(
         self, items: Sequence[str], force: Sequence[str], keep_theirs: Sequence[str] = ()
     ) -> tuple[Proposal, Rollback | None]:
-        return await self._propose(to_redo(await self.ledger()), items, force, keep_theirs)
+        ledger = await self.ledger()
+        return await self._propose(ledger, to_redo(ledger), items, force, keep_theirs)
 
     async def _about_last_turn(self) -> Proposal:
         ledger = await self.ledger()
@@ -97,6 +97,7 @@ class Undoing:
 
     async def _propose(
         self,
+        ledger: Ledger,
         proposal: Proposal,
         items: Sequence[str],
         force: Sequence[str],
@@ -104,14 +105,10 @@ class Undoing:
     ) -> tuple[Proposal, Rollback | None]:
         if not (items or force or keep_theirs) and (proposal.undecided or not proposal.items):
             return replace(proposal, items=()), None
-        given = await Paths(self.ledger).selection(items, force, keep_theirs)
+        given = await Paths(self.ledger, ledger).selection(items, force, keep_theirs)
         named = checked(RollbackRequest, {"task": self.id, **given}).selection
-        rollback = await self.rollback(
-            items=[*proposal.items, *named.items],
-            force=named.force,
-            keep_theirs=named.keep_theirs,
-            turn=proposal.offer,
-        )
+        given |= {"task": self.id, "items": [*proposal.items, *named.items], "turn": proposal.offer}
+        rollback = await Rollback._start(self._session, checked(RollbackRequest, given), ledger)
         return proposal.including(named.names), rollback
 
     def _stepless(self, ledger: Ledger) -> str | None:

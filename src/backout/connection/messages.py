@@ -127,15 +127,19 @@ async def until(
     read: Callable[[], Awaitable[_Read]],
     ready: Callable[[_Read], bool],
     event: Callable[[], Coroutine[Any, Any, Any]] | None = None,
+    *,
+    unready: bool = False,
 ) -> _Read:
     """Read a workflow's state until it is ready, waiting in between for the `event`.
 
     A dead worker sends no event, so it is also read each second. With no event, or one that
-    failed or proved false, the reads back off.
+    failed or proved false, the reads back off. If it is known to be `unready`, the first read
+    waits too, since a query holds up the workflow's own work.
     """
     pause, waiting = 0.02, None
     try:
-        while not ready(state := await read()):
+        while unready or not ready(state := await read()):
+            unready = False
             waiting = waiting or (event and asyncio.create_task(event()))
             if waiting and not waiting.done():
                 await asyncio.wait([waiting], timeout=1)

@@ -55,7 +55,9 @@ def surroundings() -> list[object]:
 
 def _suits(arguments: list[str]) -> bool:
     """Only this process is in its terminal's foreground, so only it can ask a person anything."""
-    if not arguments or _SIGNING in os.environ or any(a.startswith("--key") for a in arguments):
+    if not arguments:
+        return "_BACKOUT_COMPLETE" in os.environ
+    if _SIGNING in os.environ or any(a.startswith("--key") for a in arguments):
         return False
     if arguments[0] in _ASK_AT_A_TERMINAL:
         return not os.isatty(0) or (

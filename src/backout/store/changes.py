@@ -75,6 +75,10 @@ class ChangeTable(Table):
         sql = "SELECT max(number) FROM changes WHERE task = ? AND step = ?"
         return self.database.row(sql, task, step)[0] or 0
 
+    def items(self, task: str) -> list[str]:
+        sql = "SELECT step || '.' || number FROM changes WHERE task = ? ORDER BY step, number"
+        return [row[0] for row in self.database.rows(sql, task)]
+
     def of_step(self, task: str, step: int, limit: int = -1) -> list[Change]:
         sql = "SELECT public FROM changes WHERE task = ? AND step = ? ORDER BY number LIMIT ?"
         return [load(Change, row[0]) for row in self.database.rows(sql, task, step, limit)]

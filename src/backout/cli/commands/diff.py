@@ -1,6 +1,8 @@
 """`backout diff`."""
 
+import asyncio
 from collections.abc import Iterable
+from contextlib import suppress
 
 import click
 
@@ -11,9 +13,11 @@ from backout.client.api import Client
 from backout.client.pages import remote_diffs
 from backout.client.paths import item_in
 from backout.model.change import Change
+from backout.model.ledger import Ledger
 from backout.planning.items import hunks_named, pack_items, resolve, without_hunks
 from backout.planning.paths import changes_at, is_path
 from backout.reports.diffs import diff_of, only_hunks
+from backout.store.store import Store
 
 
 @click.command()
@@ -29,7 +33,9 @@ async def command(client: Client, items: tuple[str, ...], task: str | None, as_j
     """
     named = await client.find_task(task, reading=True)
     await named._compare_late()
-    ledger, session = await named.ledger(), client._session
+    reading, session = asyncio.create_task(named.ledger()), client._session
+    early = {} if items or not session.store else await _while(reading, session.store, named.id)
+    ledger = await reading
     every = list(ledger.changes())
     names = [
         name for typed in items for name in _names(item_in(ledger, typed, reading=True), every)
@@ -39,7 +45,12 @@ async def command(client: Client, items: tuple[str, ...], task: str | None, as_j
     if session.store and session.store.tasks.has(named.id):
         standing = {change.item for change in every if change.stands}
         wanted = resolve(names, every, every) if names else standing
-        found = ((c, diff_of(home(), named.id, c.item)) for c in every if c.item in wanted)
+        # A change that settles a placeholder may have taken its number meanwhile.
+        found = (
+            (c, (None if c.settles else early.get(c.item)) or diff_of(home(), named.id, c.item))
+            for c in every
+            if c.item in wanted
+        )
     else:
         found = [(each, each.diff) for each in await remote_diffs(session, named.id, names)]
         wanted = {change.item for change, _ in found}
@@ -55,6 +66,18 @@ async def command(client: Client, items: tuple[str, ...], task: str | None, as_j
         print_diff(diff)
     if not wanted:
         line("No changes.")
+
+
+async def _while(reading: asyncio.Task[Ledger], store: Store, task: str) -> dict[str, str]:
+    """By item, as many diffs as there is time for while the server sends the history."""
+    found: dict[str, str] = {}
+    with suppress(Exception):  # The change may not be wanted. If it is, the fault comes again.
+        for item in store.changes.items(task):
+            await asyncio.sleep(0)
+            if reading.done():
+                break
+            found[item] = diff_of(home(), task, item)
+    return found
 
 
 def _names(name: str, every: list[Change]) -> Iterable[str]:
