@@ -104,6 +104,20 @@ def test_a_refused_call_casts_no_doubt_on_the_next(claude):
     assert items(claude) == [("in_doubt", []), ("done", ["next"])]
 
 
+def test_the_hook_after_a_batch_starts_python_only_while_a_step_is_open(own_backout):
+    install(own_backout, "claude-code")
+    one, other = (Conversation(own_backout, "claude-code").started() for _ in range(2))
+    refused = one.begin("./deploy.sh")
+    other.sh("touch theirs")
+    one.send("batch", tool_calls=[refused])
+    assert [step.state for step in one.ledger().steps] == ["in_doubt"]
+
+    unreadable = b"x" * 1_000_000
+    assert one.raw("PostToolBatch", unreadable).stdout == b""
+    one.begin("./deploy.sh")
+    assert b"not JSON" in one.raw("PostToolBatch", unreadable).stdout
+
+
 def test_parallel_shell_calls_with_no_ids_each_find_their_end(backout):
     gemini = conversation_with(backout, "gemini")
     calls = [gemini.begin(command) for command in ("touch a", "touch b", "touch a")]

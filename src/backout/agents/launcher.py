@@ -30,15 +30,27 @@ def is_hook_command(command: object) -> bool:
 
 
 def write_launcher(home: str) -> None:
-    """If Python cannot even start, the shell denies the tool, in enabled workspaces only."""
+    """If Python cannot even start, the shell denies the tool, in enabled workspaces only.
+
+    A hook with nothing to do starts no Python, but reads its input, or the agent's write may fail.
+    """
     python = bare_python("backout.local.hook", home)
     paused = quote(state.state_path(home, "paused"))
+    batches = "|".join(
+        f"{name}:{event}"
+        for name in AGENTS
+        for event, kind in agent_named(name).events.items()
+        if kind == "batch"
+    )
     broken = (
         "Backout itself is broken, so this did not run. Tell the user: reinstalling Backout and "
         'running "backout install" mends it. To go on unrecorded, they run "backout pause" in '
         f"their own terminal, or if that fails too: touch {paused}"
     )
     text = f"""#!/bin/sh
+case $1:$2 in {batches})
+  [ -e {quote(state.state_path(home, "idle"))} ] && command -p cat >/dev/null && exit 0
+esac
 {AGENT_PID_VARIABLE}=$PPID {python} "$@" && exit 0
 case $1:$2 in
 {"".join(_before_a_tool(name, broken) for name in AGENTS)}  *) exit 0 ;;

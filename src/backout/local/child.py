@@ -37,11 +37,15 @@ class Child:
                 os._exit(125)
         os.close(reader)
 
+    def get_ready(self) -> None:
+        """What `start` would otherwise make the command wait for."""
+        self._witness = self._witness or _Witness()
+
     def start(
         self, argv: list[str], env: dict[str, str], stdin: str | None = None, piped: bool = False
     ) -> None:
         """From here on, signals for this process are meant for the command."""
-        self._witness = _Witness()
+        self.get_ready()
         for number in _FORWARDED:
             if signal.getsignal(number) != signal.SIG_IGN:
                 signal.signal(number, self._forward)
@@ -133,6 +137,7 @@ def become(
 def _wait_then_become(reader: int, stdout: int | None) -> None:
     if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
+    os.get_exec_path()  # It imports `warnings`, for which there is time now.
     with open(reader, "rb") as pipe:
         argv, env, stdin, piped = marshal.loads(pipe.read())
     if piped and stdout is not None:

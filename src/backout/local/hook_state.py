@@ -9,6 +9,7 @@ agents/conversations/NAME    a conversation's workspace, and after a NUL the ena
 agents/plans/NAME            the rollback that a conversation was last shown, and its code
 agents/shells/KEY            puts the shims first on PATH for one conversation's commands
 agents/starts/NAME           whether a conversation's next shell must say that it starts
+agents/idle                  while it exists, no hook after a batch of calls has a step to close
 agents/paused                while it exists nothing is recorded; it holds who paused
 agents/gaps                  earlier pauses, one JSON line each
 """

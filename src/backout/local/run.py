@@ -27,7 +27,7 @@ def run(argv: list[str], task: str | None = None, irreversible: str | None = Non
             "env": dict(os.environ),
         }
         retire_first_release(home)
-        begun = ask(home, request)
+        begun = ask(home, request, meanwhile=child.get_ready)
         added = step_variables(home, os.environ, ticket)
     except (WorkerError, OSError, KeyboardInterrupt) as error:
         child.dismiss()

@@ -36,7 +36,7 @@ def main() -> None:
         code = 130
     finally:
         spool.remove()
-    sys.exit(code)
+    os._exit(code)  # Nothing is buffered, and an orderly shutdown takes milliseconds.
 
 
 class _Spool:
@@ -75,9 +75,16 @@ def _record(home: str, tool: str, argv: list[str], spool: _Spool) -> int:
     reader, writer = os.pipe()
     child, call = Child(stdout=writer), new_id()
     os.close(writer)
-    request = {"op": "call.begin", "id": call, "tool": tool, "argv": argv, "stdin": stdin}
+    request: dict[str, Any] = {
+        "op": "call.begin",
+        "id": call,
+        "tool": tool,
+        "argv": argv,
+        "stdin": stdin,
+    }
     request |= {"cwd": os.getcwd(), "step": os.environ.get("BACKOUT_STEP")}
-    intent = ask(home, {**request, "env": dict(os.environ), "pid": os.getpid(), "child": child.pid})
+    request |= {"env": dict(os.environ), "pid": os.getpid(), "child": child.pid}
+    intent = ask(home, request, meanwhile=child.get_ready)
     if intent is None and not spool.files:
         child.dismiss()
         become(argv, dict(os.environ))

@@ -53,11 +53,19 @@ def retire_first_release(home: str) -> None:
     stop_if_idle(home)
 
 
-def ask(home: str, request: "dict[str, Any]", notice: "Callable[[str], None]" = say) -> "Any":
-    """Starts the worker if it is not running, also if it dies before it answers."""
+def ask(
+    home: str,
+    request: "dict[str, Any]",
+    notice: "Callable[[str], None]" = say,
+    meanwhile: "Callable[[], None] | None" = None,
+) -> "Any":
+    """Starts the worker if it is not running, also if it dies before it answers.
+
+    `meanwhile` is called while the worker has the request, perhaps more than once.
+    """
     for _ in range(ATTEMPTS - 1):
         try:
-            return ask_once(home, request, notice=notice)
+            return ask_once(home, request, notice=notice, meanwhile=meanwhile)
         except Unreachable:
             from backout.local.launch import start_worker
 
@@ -71,6 +79,7 @@ def ask_once(
     *,
     notice: "Callable[[str], None]" = say,
     timeout: float | None = None,
+    meanwhile: "Callable[[], None] | None" = None,
 ) -> "Any":
     """Raises `TimeoutError` if the worker is silent for `timeout` seconds."""
     connection = _socket.socket(_socket.AF_UNIX)
@@ -78,6 +87,8 @@ def ask_once(
         connection.settimeout(timeout)
         connection.connect(socket_path(home))
         connection.sendall(encode(request))
+        if meanwhile:
+            meanwhile()
         for line in _lines(connection):
             if "result" in (reply := decode(line, notice)):
                 return reply["result"]

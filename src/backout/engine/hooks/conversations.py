@@ -17,7 +17,7 @@ from backout.local.agents.base import Agent
 from backout.model.base import Payload, Text
 from backout.model.checked import checked
 from backout.model.entries import Turn
-from backout.model.errors import Damaged
+from backout.model.errors import Damaged, StoreError
 from backout.model.order import TaskRecord
 from backout.model.spec import TaskSpec
 from backout.store.tickets import Ticket
@@ -111,6 +111,16 @@ class Conversations:
                 tickets += self.store.tickets.open(conversation.numbered(number))
         own = (each for each in tickets if each.claimed and each.id.startswith(_TICKET))
         return sorted(own, key=lambda each: each.claimed or 0)
+
+    def any_awaits_its_end(self) -> bool:
+        """Whether any conversation has a step open, other than in the background."""
+        tickets = self.store.tickets
+        with suppress(StoreError):
+            unended = (
+                each for task in tickets.tasks_with_open_steps() for each in tickets.open(task)
+            )
+            return any(t.id.startswith(_TICKET) and not t.order.detached for t in unended)
+        return True
 
     def lost_hold(self, conversation: Conversation) -> TaskRecord | None:
         """A step of a lost task may end, and break its limits, after the next task has begun."""

@@ -3,6 +3,8 @@
 import asyncio
 import re
 from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
 
 from backout.connection import messages
 from backout.engine.hooks import briefing, gaps
@@ -14,6 +16,7 @@ from backout.engine.runtime import Runtime
 from backout.engine.steps.admission import hold_reason
 from backout.engine.steps.runner import StepRunner
 from backout.local.hook_command import NOT_YOURS
+from backout.local.hook_state import state_path
 from backout.model.entries import StepResult, Turn
 from backout.model.text import shorten, summarize
 
@@ -30,8 +33,26 @@ class Hooks:
         self.conversations = conversations
         self.tools = ToolSteps(runtime, steps, conversations)
         self._noting = asyncio.Lock()
+        self._idle = Path(state_path(str(runtime.home), "idle"))
+        self._handling = 0
 
     async def handle(self, event: Event, caller: Caller) -> Reply:
+        """Only an event begins a step here, so the mark is gone before any step is open."""
+        self._handling += 1
+        try:
+            self._idle.unlink(missing_ok=True)
+            return await self._handle(event, caller)
+        finally:
+            self._handling -= 1
+            if not (self._handling or event.kind == "before"):
+                self._mark_if_idle()
+
+    def _mark_if_idle(self) -> None:
+        if not self.conversations.any_awaits_its_end():
+            with suppress(OSError):
+                self._idle.touch(0o600)
+
+    async def _handle(self, event: Event, caller: Caller) -> Reply:
         conversation = self.conversations.find(event.conversation) or Conversation(
             name=event.conversation, agent=event.agent, workspace=event.workspace
         )

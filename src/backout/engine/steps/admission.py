@@ -40,15 +40,7 @@ class Admission:
         task = self.store.tasks.get(order.task)
         if task.closed and not await takes_steps(self.runtime.link, task.id):
             raise Denied(LOST)
-        order, reasons = await asyncio.to_thread(_judge, task, order)
-        if order.action:
-            active.env = self.runtime.environments.known(order.env)
-        # A question that was put before a restart still needs its answer.
-        asked = self.store.gates.deadline(ticket.id) is not None
-        losses = await asyncio.to_thread(self.databases.losses, order, task, active, asked=asked)
-        reasons += [*losses, *filter(None, [order.gate])]
-        keeping = await self._keep_from_text(ticket, task, active)
-        reasons += [keeping.describe_loss()] if keeping and keeping.lost else []
+        order, reasons, keeping = await asyncio.to_thread(self._examine, ticket, task, active)
         if reasons or task.held_by:
             await asyncio.to_thread(self.store.tickets.number, start)
             await self.runtime.offer_to_storage()  # History shows only its command's safe part.
@@ -65,7 +57,8 @@ class Admission:
             if again.paths != order.paths:
                 raise BackoutError("its path came to lead somewhere else while it waited")
             agreed = keeping.lost if keeping else set()
-            keeping = await self._keep_from_text(ticket, self.store.tasks.get(task.id), active)
+            now = self.store.tasks.get(task.id)
+            keeping = await asyncio.to_thread(self._keep_from_text, ticket, now, active)
             are_copied = await asyncio.to_thread(self.databases.still_hold, order, task, active)
             if not are_copied or (keeping and not keeping.lost <= agreed):
                 raise BackoutError("what it would destroy changed while it waited. Run it again")
@@ -73,12 +66,27 @@ class Admission:
             await asyncio.to_thread(keeping.commit)
         return order
 
-    async def _keep_from_text(
+    def _examine(
+        self, ticket: Ticket, task: TaskRecord, active: ActiveStep
+    ) -> tuple[Order, list[str], Keeping | None]:
+        """The resolved order, why a person must approve it, and what is kept for it."""
+        order, reasons = _judge(task, ticket.order)
+        if order.action:
+            active.env = self.runtime.environments.known(order.env)
+        # A question that was put before a restart still needs its answer.
+        asked = self.store.gates.deadline(ticket.id) is not None
+        reasons += self.databases.losses(order, task, active, asked=asked)
+        reasons += filter(None, [order.gate])
+        keeping = self._keep_from_text(ticket, task, active)
+        reasons += [keeping.describe_loss()] if keeping and keeping.lost else []
+        return order, reasons, keeping
+
+    def _keep_from_text(
         self, ticket: Ticket, task: TaskRecord, active: ActiveStep
     ) -> Keeping | None:
-        if not ticket.order.command:
-            return None
-        return await asyncio.to_thread(self.outside.keep_from_text, ticket, task, active.env)
+        return (
+            self.outside.keep_from_text(ticket, task, active.env) if ticket.order.command else None
+        )
 
     async def _pass_gate(
         self, order: Order, start: StepStart, active: ActiveStep, reasons: list[str], *, held: bool
