@@ -7,33 +7,28 @@ from contextlib import suppress
 from temporalio import activity
 from temporalio.service import RPCError
 
-from backout.connection.history import ledger_at_home
+from backout.engine.engine import Engine
 from backout.engine.runtime import Runtime
 from backout.model.entries import StepResult, StepStart
 from backout.model.errors import BackoutError
 from backout.model.text import one_line, shorten
-from backout.planning.search import outcome_of, resources_of
+from backout.planning.search import resources_of
 
 
-async def completed(
-    runtime: Runtime, task: str, start: StepStart, result: StepResult
-) -> StepResult:
+async def completed(engine: Engine, task: str, start: StepStart, result: StepResult) -> StepResult:
     """An ordinary step's result says it all already."""
     if result.count <= len(result.changes) and not start.rollback:
         return result
 
-    def read() -> StepResult:
-        store = runtime.store
-        changes, workspace = (
-            store.changes.of_step(task, result.step),
-            store.tasks.get(task).workspace,
-        )
-        outcome = outcome_of(ledger_at_home(store, task)) if start.rollback else None
-        resources = tuple(resources_of(changes, one_line(workspace)))
-        return result.model_copy(update={"resources": resources, "outcome": outcome})
+    def resources() -> tuple[str, ...]:
+        store = engine.runtime.store
+        workspace = one_line(store.tasks.get(task).workspace)
+        return tuple(resources_of(store.changes.each_of(task, result.step), workspace))
 
     with suppress(BackoutError):  # History must hear how the step ended, whatever else is damaged.
-        return await asyncio.to_thread(read)
+        outcome = await engine.rollbacks.outcome(task, start.ticket) if start.rollback else None
+        found = {"resources": await asyncio.to_thread(resources), "outcome": outcome}
+        return result.model_copy(update=found)
     return result
 
 

@@ -35,7 +35,7 @@ class TaskActivities:
     @activity.defn(name="step")
     async def step(self, start: StepStart) -> StepResult:
         result = await self.engine.steps.run(workflow_id(), start)
-        return await completed(self.engine.runtime, workflow_id(), start, result)
+        return await completed(self.engine, workflow_id(), start, result)
 
     @activity.defn(name="request")
     async def request(self, offer: Offer) -> Receipt:

@@ -7,6 +7,7 @@ change that history lists only later. States are therefore worked out last, from
 from collections.abc import Callable, Iterable, Sequence
 
 from backout.model.change import UNCHANGED, Change, Hunks
+from backout.model.compact import compact
 from backout.model.entries import (
     Answer,
     Entry,
@@ -196,5 +197,5 @@ class _Fold:
         return self._set(item, state="undone" if out else "applied", undone_hunks=some)
 
     def _set(self, item: str, **fields: object) -> Change:
-        self.changes[item] = self.changes[item].model_copy(update=fields)
+        self.changes[item] = compact(self.changes[item].model_copy(update=fields))
         return self.changes[item]

@@ -1,7 +1,7 @@
 """What a selection takes back, and what its task has still changed afterwards."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import get_args
 
 from backout.model.change import UNFINISHED, Change, Ties
@@ -27,11 +27,20 @@ _GONE: WhyItRemains = "on a thing that is gone"
 
 
 def remaining(
-    changes: Sequence[Change], chosen: Sequence[Item], ties: Callable[[Change], Ties]
+    changes: Sequence[Change], chosen: Iterable[Item], ties: Callable[[Change], Ties]
 ) -> Remaining:
-    """Those that most need a person's eye come first."""
-    tried, ranking = {item.item: item for item in chosen}, get_args(WhyItRemains)
-    found = [(_why(each, tried.get(each.item)), each) for each in changes if each.stands]
+    """Those that most need a person's eye come first. `chosen` is read at most once."""
+    standing, ranking = [each for each in changes if each.stands], get_args(WhyItRemains)
+    tried: dict[str, WhyItRemains] = {}
+
+    def noted() -> Iterator[Item]:
+        for item in chosen if standing else ():
+            if not (item.hunks and item.result == "ok"):
+                tried[item.item] = "held back" if item.held else "not undone"
+            yield item
+
+    near = _near(noted())
+    found = [(_why(each, tried.get(each.item)), each) for each in standing]
     if any(why == "manual" for why, _ in found):
         deleted = (each for each in changes if each.state == "undone" and each.effect == "create")
         gone = {name for each in deleted if not is_of_files(each) for name in _names(each, ties)}
@@ -39,7 +48,6 @@ def remaining(
             (_GONE if why == "manual" and gone.intersection(ties(each).part_of) else why, each)
             for why, each in found
         ]
-    near = _near(chosen)
     found.sort(key=lambda pair: (ranking.index(pair[0]), not near(pair[1])))
     undone = {each.item for each in changes if each.state == "undone"}
     left = {c.id: c for c in changes if c.id.startswith(LEFT_BEHIND) and c.undoes in undone}
@@ -67,10 +75,8 @@ def _inexact(changes: Sequence[Change]) -> tuple[str, ...]:
     return tuple(found)
 
 
-def taken_back(ledger: Ledger, items: Sequence[Item]) -> tuple[TakenBack, ...]:
+def taken_back(ledger: Ledger, chosen: set[str], in_part: set[str]) -> tuple[TakenBack, ...]:
     """The requests that the selected items belong to, oldest first."""
-    chosen = {item.item for item in items if item.selected}
-    entire = chosen - {item.item for item in items if item.leaves_hunks or item.left}
     made: dict[int | None, list[Change]] = defaultdict(list)
     for step in ledger.steps:
         made[step.turn] += (change for change in step.changes if change.stands)
@@ -78,7 +84,11 @@ def taken_back(ledger: Ledger, items: Sequence[Item]) -> tuple[TakenBack, ...]:
         TakenBack(
             turn=each.turn,
             prompt=shorten(each.prompt, 200),
-            whole=all(c.item in entire for c in made[each.turn] if _is_ordinary(c)),
+            whole=all(
+                c.item in chosen and c.item not in in_part
+                for c in made[each.turn]
+                if _is_ordinary(c)
+            ),
             steps=tuple({c.step: None for c in made[each.turn] if not c.reversible}),
         )
         for each in ledger.turns
@@ -118,9 +128,12 @@ def _is_ordinary(change: Change) -> bool:
     return starts_ticked(change, _ANY)
 
 
-def _near(chosen: Sequence[Item], other_steps: Iterable[int] = ()) -> Callable[[Change], bool]:
+def _near(chosen: Iterable[Item], other_steps: Iterable[int] = ()) -> Callable[[Change], bool]:
     """Made by one of the same steps, or about one of the same things."""
-    steps, ids = {*other_steps, *(item.step for item in chosen)}, {item.id for item in chosen}
+    steps, ids = set(other_steps), set()
+    for item in chosen:
+        steps.add(item.step)
+        ids.add(item.id)
     return lambda change: (
         change.step in steps or not ids.isdisjoint((change.id, *change.depends_on))
     )
@@ -130,9 +143,9 @@ def _names(change: Change, ties: Callable[[Change], Ties]) -> set[str]:
     return {change.id, *ties(change).names}
 
 
-def _why(change: Change, item: Item | None) -> WhyItRemains:
+def _why(change: Change, tried: WhyItRemains | None) -> WhyItRemains:
     if not change.reversible:
         return "manual" if change.reversibility == "manual" else "irreversible"
-    if item and not (item.hunks and item.result == "ok"):
-        return "held back" if item.held else "not undone"
+    if tried:
+        return tried
     return "kept" if change.state == "kept" else "backup" if change.backup else "not selected"

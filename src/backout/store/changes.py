@@ -1,9 +1,11 @@
 """Each change's record. The worker undoes only what it finds here, never what history says."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 from backout.model.change import Change, Described, Finding, Ties
+from backout.model.compact import compact
 from backout.model.entries import StepResult
 from backout.model.errors import StoreError
 from backout.model.text import hide_values, redact, shorten
@@ -12,6 +14,8 @@ from backout.planning.paths import MOVE
 from backout.store.database import Table, load, pack, undamaged, unpack
 
 LISTED_IN_HISTORY = 20
+_PAGE = 500
+_ALIKE = ("kind", "target", "notes", "depends_on", "fold")
 UNCOMPARED = "uncompared"
 """In the data of a placeholder for a database that could not be read at its step's end."""
 
@@ -79,9 +83,19 @@ class ChangeTable(Table):
         sql = "SELECT step || '.' || number FROM changes WHERE task = ? ORDER BY step, number"
         return [row[0] for row in self.database.rows(sql, task)]
 
-    def of_step(self, task: str, step: int, limit: int = -1) -> list[Change]:
-        sql = "SELECT public FROM changes WHERE task = ? AND step = ? ORDER BY number LIMIT ?"
-        return [load(Change, row[0]) for row in self.database.rows(sql, task, step, limit)]
+    def of_step(self, task: str, step: int, limit: int | None = None) -> list[Change]:
+        return list(islice(self.each_of(task, step, limit or _PAGE), limit))
+
+    def each_of(self, task: str, step: int, at_once: int = _PAGE) -> Iterator[Change]:
+        """A step's changes, in their order."""
+        sql = (
+            "SELECT public, number FROM changes WHERE task = ? AND step = ? AND number > ?"
+            " ORDER BY number LIMIT ?"
+        )
+        page = self.database.rows(sql, task, step, 0, at_once)
+        yield from _changes(page)
+        while len(page) == at_once:
+            yield from _changes(page := self.database.rows(sql, task, step, page[-1][1], at_once))
 
     def listed(self, task: str, result: StepResult) -> StepResult:
         """The result as history gets it."""
@@ -142,6 +156,16 @@ class ChangeTable(Table):
                     claimed = self.database.row(sql, task, move.step)
                     found.append(((claimed and claimed[0]) or 0, task, move))
         return [each[1:] for each in sorted(found, key=lambda each: (each[0], each[2].position))]
+
+
+def _changes(rows: Sequence[Any]) -> Iterator[Change]:
+    """Each shares with the one before it what the two have in common."""
+    earlier: dict[str, Any] = {}
+    for row in rows:
+        fields = vars(change := load(Change, row[0]))
+        same = {name: earlier[name] for name in _ALIKE if earlier and earlier[name] == fields[name]}
+        earlier = vars(compact(change, **same) if len(rows) > LISTED_IN_HISTORY else change)
+        yield change
 
 
 def _finding(public: bytes, data: bytes) -> Finding:

@@ -1,7 +1,7 @@
 """Each rollback's items, in the order in which they are undone, and how each one ended."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from backout.model.base import Payload
@@ -12,6 +12,7 @@ from backout.store.database import Table, load, pack, undamaged, unpack
 
 SHEET_ITEMS = 500
 SHEET_BYTES = 500_000
+_PAGE = 200
 _COLUMNS = "position, item, binds, redo"
 
 
@@ -44,12 +45,20 @@ class Undo:
     """Set just before the undo touches the world. With no result, the worker died meanwhile."""
 
 
+class Listing:
+    """A rollback's items on their way to the store. Packed, one takes a tenth of the memory."""
+
+    def __init__(self, items: Iterable[Item] = ()) -> None:
+        self.rows: list[tuple[str, int, bytes, str]] = []
+        for item in items:
+            self.add(item)
+
+    def add(self, item: Item, binds: str = "") -> None:
+        self.rows.append((item.id, item.urgency, pack(item), binds))
+
+
 class RollbackTable(Table):
-    def put(self, record: RollbackRecord, items: Sequence[Item], binds: Mapping[str, str]) -> None:
-        rows = [
-            (record.key, place, item.id, item.urgency, pack(item), binds.get(item.item, ""))
-            for place, item in enumerate(items)
-        ]
+    def put(self, record: RollbackRecord, items: Listing) -> None:
         with self.database.transaction():
             row = self.database.row("SELECT body FROM rollbacks WHERE key = ?", record.key)
             if row and load(RollbackRecord, row[0]).fixed:
@@ -59,9 +68,12 @@ class RollbackTable(Table):
                 *(record.key, record.request.task, pack(record)),
             )
             self.database.execute("DELETE FROM undos WHERE key = ?", record.key)
-            self.database.execute_many(
-                "INSERT INTO undos VALUES (?, ?, ?, ?, ?, ?, NULL, NULL, NULL)", rows
-            )
+            for first in range(0, len(items.rows), _PAGE):
+                page = enumerate(items.rows[first : first + _PAGE], first)
+                self.database.execute_many(
+                    "INSERT INTO undos VALUES (?, ?, ?, ?, ?, ?, NULL, NULL, NULL)",
+                    [(record.key, place, *row) for place, row in page],
+                )
 
     def records(self) -> list[RollbackRecord]:
         """Those that are not damaged, the last to be planned first."""
@@ -102,6 +114,13 @@ class RollbackTable(Table):
 
     def items(self, key: str) -> list[Item]:
         return _newest_first(self._where("key = ?", key))
+
+    def selected(self, key: str) -> Iterator[Undo]:
+        """In their order, with few in memory at once."""
+        later, last = "key = ? AND position > ? AND urgency > 0 ORDER BY position LIMIT ?", -1
+        while page := self._where(later, key, last, _PAGE):
+            yield from page
+            last = page[-1].position
 
     def sheet(self, key: str) -> ItemList:
         """As many items as fit in a payload: the most urgent first."""
@@ -151,7 +170,7 @@ class RollbackTable(Table):
         return {undo.item.item: undo.item for undo in self._where(condition, key, before)}
 
     def undone(self, key: str) -> set[str]:
-        return {undo.item.item for undo in self._where("key = ? AND result = 'ok'", key)}
+        return {undo.item.item for undo in self.selected(key) if undo.item.result == "ok"}
 
     def interrupted(self, key: str) -> list[Undo]:
         return self._where("key = ? AND redo IS NOT NULL AND result IS NULL", key)

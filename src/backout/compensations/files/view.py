@@ -17,7 +17,7 @@ from backout.model.text import one_line
 from backout.store.blobs import Blobs
 
 
-@dataclass
+@dataclass(slots=True)
 class _Node:
     real: str | None = None
     """Where on disk it is now, with all that is under it."""

@@ -22,6 +22,11 @@ from backout.planning.selection import is_of_files
 MOST_REASONS = 5
 
 
+def needs_arranging(changes: Sequence[Change]) -> bool:
+    """Changes to plain files go one by one, newest first, and hold nothing back."""
+    return not all(is_of_files(each) and each.kind != ROWS for each in changes)
+
+
 def arranged(
     items: Sequence[Item],
     changes: Sequence[Change],
@@ -30,8 +35,6 @@ def arranged(
 ) -> list[Item]:
     """`items` are newest first, and `changes` are all of the task's. `reach` raises for a target
     that cannot be read."""
-    if all(is_of_files(each) and each.kind != ROWS for each in changes):
-        return list(items)
     by_item = {item.item: item for item in items}
     for chain in _chains(items, context):
         by_item |= {item.item: item for item in chain}

@@ -1,6 +1,6 @@
 """What planning and undoing share: reaching a change's record, its target and its reversal."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -83,8 +83,8 @@ class UndoContext:
         self._rests: dict[str, Finding | None] = {}
         self._key, self.rollback = record.key, record.id
         self.conflicts = Conflicts(self.store.blobs, self.task, record.key)
-        self.planned: Mapping[str, Sequence[Item]] | None = None
-        """The items of a plan that the store does not have yet, by their ids."""
+        self.planned: Callable[[str], Iterable[Item]] | None = None
+        """Gives the items with an id, of a plan that the store does not have yet."""
         self.secrets = dict(self._env)
         """Every variable that an undo may use, for redaction."""
         for number, variables in enumerate(self._credentials.values()):
@@ -111,7 +111,7 @@ class UndoContext:
         if self.planned is None:
             items = [undo.item for undo in self.store.rollbacks.about(self._key, change_id)]
         else:
-            items = list(self.planned.get(change_id, ()))
+            items = list(self.planned(change_id))
         return [
             Chosen(self.finding(item), item.forced)
             for item in items

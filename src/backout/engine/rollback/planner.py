@@ -1,9 +1,11 @@
 """Works out a plan by reading the real state. It changes nothing."""
 
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any
 
 from backout.compensations.base import Reversal
@@ -13,7 +15,7 @@ from backout.compensations.files.view import PlannedDisk
 from backout.compensations.files.wanted import Overlap
 from backout.compensations.shared.drift import NOTHING
 from backout.compensations.shared.waiting import tell
-from backout.engine.rollback.arranging import arranged
+from backout.engine.rollback.arranging import arranged, needs_arranging
 from backout.engine.rollback.context import (
     BATCH,
     RecordedChange,
@@ -23,13 +25,14 @@ from backout.engine.rollback.context import (
 )
 from backout.engine.runtime import describe
 from backout.model.change import Change
+from backout.model.compact import compact
 from backout.model.errors import Conflict, LeftAlone, RowConflict, TargetUnavailable
 from backout.model.rollback import Access, Item
 from backout.model.text import hide_values, listed, printable, redact, shorten
 from backout.planning.selection import is_of_files, with_parts
 from backout.planning.values import values_going_back
 from backout.store.conflicts import Versions
-from backout.store.rollbacks import RollbackRecord
+from backout.store.rollbacks import Listing, RollbackRecord
 
 
 class Planner:
@@ -37,6 +40,7 @@ class Planner:
         self.context, self.dependents = context, dependents
         self.binds: dict[str, str] = {}
         self.conflicts: dict[str, Versions] = {}
+        self._listing = Listing()
         self._access: dict[str, Access] = {}
         self._newer: dict[str, str] = {}
         self._going: set[str] = set()
@@ -51,38 +55,43 @@ class Planner:
         shown = [each for each in self._access.values() if each.runs_as or each.problem]
         return tuple(dict.fromkeys(shown))[:50]
 
-    def of(self, items: Sequence[Item], changes: Sequence[Change]) -> list[Item]:
-        """`items` are newest first, and `changes` are all of the task's. The selected items come
-        back in the order in which they are undone, each with its forecast."""
-        self.context.know(items)
-        items = with_parts(arranged(items, changes, self.context, self._reach), changes)
-        items = [*map(self._bundled, items)]
-        things: dict[str, list[Item]] = defaultdict(list)
-        for item in items:
-            things[item.id].append(item)
-        self.context.planned = things
-        planned: list[Item] = []
-        for first in range(0, len(items), BATCH):
-            batch = items[first : first + BATCH]
-            planned += (self._one(item) if item.selected else item for item in batch)
-            if first + BATCH < len(items):  # The next batch may need them, and memory is finite.
+    def of(
+        self, shown: Sequence[Change], as_item: Callable[[Change], Item], changes: Sequence[Change]
+    ) -> Iterator[Item]:
+        """`shown` is newest first, and `changes` are all of the task's. The selected items come
+        in the order in which they are undone, each with its forecast. With only plain files,
+        an item is made when its turn comes, since there may be very many."""
+        items: Iterable[Item] = map(as_item, shown)
+        if needs_arranging(changes):
+            self.context.know(items := [compact(each) for each in items])
+            items = with_parts(arranged(items, changes, self.context, self._reach), changes)
+            shown = items = [*map(self._bundled, items)]
+        by_id, id_of = sorted(shown, key=attrgetter("id")), attrgetter("id")
+
+        def about(id: str) -> Iterator[Item]:
+            found = by_id[bisect_left(by_id, id, key=id_of) : bisect_right(by_id, id, key=id_of)]
+            return (each if isinstance(each, Item) else as_item(each) for each in found)
+
+        self.context.planned = about
+        for number, item in enumerate(items):
+            if number and not number % BATCH:  # The next batch may need them, and memory is finite.
                 with self.context.store.database.transaction(sync=False):
                     self.context.copies.flush()
-        return planned
+            item = self._one(item) if item.selected else item
+            self._listing.add(item, self.binds.get(item.item, ""))
+            yield item
 
-    def bound(self, items: Sequence[Item]) -> dict[str, str]:
-        """All that the plan's digest holds of each item, besides its name and its force."""
-        found = dict(self.binds)
-        for item in items:
-            settled = self.conflicts[item.item] if item.settled else ()
-            more = [*item.held_by, *item.users, *(item.names if item.hunks else ()), *settled]
-            if more := more + ["keeps theirs"] * item.keeps_theirs:
-                found[item.item] = " ".join([found.get(item.item, ""), *more])
-        return found
+    def bound(self, item: Item) -> str:
+        """All that the plan's digest holds of an item, besides its name and its force."""
+        settled = self.conflicts[item.item] if item.settled else ()
+        more = [*item.held_by, *item.users, *(item.names if item.hunks else ()), *settled]
+        return " ".join(
+            [self.binds.get(item.item, ""), *more, *["keeps theirs"] * item.keeps_theirs]
+        )
 
-    def save(self, record: RollbackRecord, items: Sequence[Item]) -> None:
+    def save(self, record: RollbackRecord) -> None:
         with self.context.store.database.transaction():
-            self.context.store.rollbacks.put(record, items, self.binds)
+            self.context.store.rollbacks.put(record, self._listing)
             if self.conflicts:
                 self.context.copies.flush()
                 self.context.conflicts.plan(self.conflicts)

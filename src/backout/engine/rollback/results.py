@@ -27,6 +27,15 @@ def end_chain(
     return ended
 
 
+def tally(rollbacks: RollbackTable, key: str) -> tuple[int, Counter[str]]:
+    """How many items are selected, and the counts of its report."""
+    counts, more = Counter[str](), Counter[str]()
+    for item in (undo.item for undo in rollbacks.selected(key)):
+        counts[item.result or "skipped"] += 1
+        more.update(name for name in ("unreachable", "held", "cancelled") if getattr(item, name))
+    return counts.total(), counts + more
+
+
 def undone_by(
     store: Store, key: str, step: int
 ) -> tuple[set[str], dict[str, Hunks], set[str], str]:
@@ -37,13 +46,18 @@ def undone_by(
         store.changes.add(
             record.request.task, step, undo.redo or (), **redo_marks(undo.item, doubtful=True)
         )
-    chosen = [item for item in store.rollbacks.items(key) if item.selected]
-    results = Counter(item.result or "not reached" for item in chosen)
+    results: Counter[str] = Counter()
+    undone, hunks, left = set[str](), dict[str, Hunks](), set[str]()
+    for item in (undo.item for undo in store.rollbacks.selected(key)):
+        results[item.result or "not reached"] += 1
+        if item.result == "ok" and item.hunks and item.leaves_hunks:
+            hunks[item.item] = item.hunks
+        elif item.result == "ok":
+            undone.add(item.item)
+        if item.left_alone:
+            left.add(item.item)
     sentence = ", ".join(f"{number:,} {result}" for result, number in results.most_common())
-    done = [item for item in chosen if item.result == "ok"]
-    hunks = {item.item: item.hunks for item in done if item.hunks and item.leaves_hunks}
-    left = {item.item for item in chosen if item.left_alone}
-    return {item.item for item in done} - hunks.keys(), hunks, left, sentence
+    return undone, hunks, left, sentence
 
 
 def redo_marks(item: Item, *, doubtful: bool) -> dict[str, Any]:

@@ -3,15 +3,15 @@
 import asyncio
 import secrets
 import time
-from collections import Counter, defaultdict
-from collections.abc import Mapping
-from contextlib import suppress
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import partial
 
 from backout.compensations.files.record import standby_of
 from backout.compensations.shared.waiting import PROGRESS, Progress
 from backout.connection import messages
-from backout.connection.history import read_ledger
+from backout.connection.history import ledger_at_home, read_ledger
 from backout.engine.approvals import Approvals
 from backout.engine.rollback.batches import next_cursor
 from backout.engine.rollback.context import UndoContext
@@ -19,13 +19,14 @@ from backout.engine.rollback.executor import Executor
 from backout.engine.rollback.lost_home import list_from_history
 from backout.engine.rollback.parts import with_hunks
 from backout.engine.rollback.planner import Planner
-from backout.engine.rollback.results import end_chain
+from backout.engine.rollback.results import end_chain, tally
 from backout.engine.runtime import Runtime
 from backout.engine.scripts import notify, run_check
 from backout.engine.steps import unended
 from backout.engine.steps.runner import UNREPORTED, StepRunner, Unrecorded
 from backout.local.shim_folder import without_shims
 from backout.model.change import Change, Finding
+from backout.model.entries import Outcome
 from backout.model.errors import BackoutError, BadInput, StepNotRun, StoreError
 from backout.model.ledger import Ledger
 from backout.model.order import Ending, Order
@@ -49,10 +50,13 @@ from backout.planning import selection
 from backout.planning.items import hunks_named
 from backout.planning.policy import quality_refusal
 from backout.planning.remaining import remaining, taken_back
-from backout.store.rollbacks import RollbackRecord
+from backout.planning.search import outcome_of
+from backout.store.rollbacks import Listing, RollbackRecord
 from backout.store.tickets import Ticket
 
 _PATIENCE_SECONDS = 10
+_Reported = asyncio.Future[tuple[Outcome | None, ...]]
+"""Empty if the report could not tell."""
 
 
 class RollbackStages:
@@ -62,6 +66,8 @@ class RollbackStages:
         self._handed: dict[str, Mapping[str, str]] = {}
         self._beginning: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._progress: dict[str, Progress] = defaultdict(Progress)
+        self._outcomes: dict[str, _Reported] = {}
+        self._selected: dict[str, frozenset[str]] = {}
 
     def hand_over(self, rollback: str, env: Mapping[str, str]) -> None:
         self._handed[rollback] = without_shims(env)
@@ -167,35 +173,57 @@ class RollbackStages:
         if cursor.pause:
             progress.doing = f"waiting {cursor.pause:g} s to try again: {cursor.summary}"
             progress.cancelled.wait(cursor.pause)
-        ids, locks = self.store.rollbacks.selected_ids(record.key), self.steps.capture.locks
+        if record.key not in self._selected:
+            self._selected[record.key] = self.store.rollbacks.selected_ids(record.key)
+        ids, locks = self._selected[record.key], self.steps.capture.locks
         context = UndoContext(self.runtime, record, self._handed.get(record.id), ids)
         return Executor(self.runtime, context, locks, record.key, record.ticket).batch(cursor)
 
     async def report(self, key: str) -> Report:
+        self._selected.pop(key, None)
         record, rollbacks = self.store.rollbacks.get(key), self.store.rollbacks
-        chosen = [item for item in await asyncio.to_thread(rollbacks.items, key) if item.selected]
-        counts = Counter(str(item.result or "skipped") for item in chosen)
-        counts.update("unreachable" for item in chosen if item.unreachable)
-        counts.update("held" for item in chosen if item.held)
-        counts.update("cancelled" for item in chosen if item.cancelled)
+        chosen, counts = await asyncio.to_thread(tally, rollbacks, key)
         failed = sum(counts[name] for name in NOT_UNDONE)
-        error = f"{failed} of {len(chosen)} items were not undone" if failed else None
+        error = f"{failed} of {chosen} items were not undone" if failed else None
         ending = Ending(error=error, in_doubt="in_doubt" in counts)
-        step = (await self.steps.end(record.ticket, ending)).step
-        task, check = self.store.tasks.get(record.request.task), None
+        left, can_redo, check = None, True, None
+        with self._reporting(record.ticket) as outcome:
+            step = (await self.steps.end(record.ticket, ending)).step
+            task = self.store.tasks.get(record.request.task)
+            with suppress(BackoutError):  # The results matter more than this summary of them.
+                ledger = await read_ledger(self.runtime.link, task.id)
+                outcome.set_result((outcome_of(ledger),))
+                changes = list(ledger.changes())
+                can_redo = any(change.reversible for change in changes if change.step == step)
+                ties = partial(self.store.changes.ties, task.id)
+                items = (undo.item for undo in rollbacks.selected(key))
+                left = await asyncio.to_thread(remaining, changes, items, ties)
         if command := task.policy.check_after_rollback:
             check = await run_check(self.runtime, task, command, self._handed.get(record.id))
-        left, can_redo = None, True
-        with suppress(BackoutError):  # The results matter more than this summary of them.
-            changes = list((await read_ledger(self.runtime.link, task.id)).changes())
-            can_redo = any(change.reversible for change in changes if change.step == step)
-            ties = partial(self.store.changes.ties, task.id)
-            left = await asyncio.to_thread(remaining, changes, chosen, ties)
         await asyncio.to_thread(self.forget, key)
         sheet = await asyncio.to_thread(rollbacks.sheet, key)
         return Report(sheet=sheet, counts=counts, check=check, remaining=left, can_redo=can_redo)
 
+    async def outcome(self, task: str, ticket: str) -> Outcome | None:
+        """What the rollback with this ticket, which has ended, made of its task."""
+        reported = self._outcomes.get(ticket)
+        if reported and (found := await asyncio.shield(reported)):
+            return found[0]
+        return await asyncio.to_thread(lambda: outcome_of(ledger_at_home(self.store, task)))
+
+    @contextmanager
+    def _reporting(self, ticket: str) -> Iterator[_Reported]:
+        """The report reads the ledger as soon as the step ends, so `outcome` need not do so too."""
+        outcome = self._outcomes[ticket] = asyncio.get_running_loop().create_future()
+        try:
+            yield outcome
+        finally:
+            self._outcomes.pop(ticket, None)
+            if not outcome.done():
+                outcome.set_result(())
+
     def forget(self, key: str) -> None:
+        self._selected.pop(key, None)
         if record := self.store.rollbacks.close(key):
             self._handed.pop(record.id, None)
             self._progress.pop(record.id, None)
@@ -256,8 +284,8 @@ class RollbackStages:
                 rejection = str(error)
         elif everything and not ticked:
             offered = []
-        items = [Item(**vars(change), selected=change.item in ticked) for change in offered]
-        self.store.rollbacks.put(record, items, {})
+        items = (Item(**vars(change), selected=change.item in ticked) for change in offered)
+        self.store.rollbacks.put(record, Listing(items))
         return self.store.rollbacks.sheet(record.key).model_copy(update={"rejection": rejection})
 
     def _plan(
@@ -271,33 +299,37 @@ class RollbackStages:
         self._follow(record)
         chosen, forced, keeping = selection.chosen_items(ledger, record.request, named)
         chosen |= also
-        shown = chosen | {change.item for change in selection.candidates(ledger, record.request)}
         every = list(ledger.changes())
+        shown = _shown(every, chosen, selection.candidates(ledger, record.request))
         behind = selection.moves_since(every, chosen)
-        items = [
-            Item(
-                **vars(change),
-                selected=change.item in chosen,
-                forced=change.item in forced,
-                keeps_theirs=change.item in keeping,
-                behind=behind.get(change.item, ()),
-            )
-            for change in reversed(every)
-            if change.item in shown
-        ]
-        ids = frozenset(item.id for item in items if item.selected)
+        ids = frozenset(change.id for change in shown if change.item in chosen)
         context = UndoContext(self.runtime, record, self._handed.get(record.id), ids, unrecorded)
         hunks = hunks_named([*named.items, *named.keep_theirs, *also], every, named.force)
-        items = [with_hunks(item, hunks.get(item.item, ()), context) for item in items]
+
+        def as_item(change: Change) -> Item:
+            name = change.item
+            item = Item(
+                **vars(change),
+                selected=name in chosen,
+                forced=name in forced,
+                keeps_theirs=name in keeping,
+                behind=behind.get(name, ()),
+            )
+            return with_hunks(item, hunks.get(name, ()), context)
+
         planner = Planner(context, selection.dependents(every, chosen))
-        items = planner.of(items, every)
-        order = [item.item for item in items if item.selected]
+        bound, in_part = {}, set()
+        for item in planner.of(shown, as_item, every):
+            if item.selected:
+                bound[item.item] = planner.bound(item)
+                if item.leaves_hunks or item.left:
+                    in_part.add(item.item)
         # Or a signature would count again when an earlier selection came back.
         salt = secrets.token_hex(16) if self.approvals.approvers else record.salt
         name = f"{record.id} {record.key} {salt}"
-        digest = selection.digest(name, order, forced, planner.bound(items))
-        planned = {"plan": digest, "requests": taken_back(ledger, items)}
-        planner.save(record.model_copy(update=planned), items)
+        digest = selection.digest(name, list(bound), forced, bound)
+        planned = {"plan": digest, "requests": taken_back(ledger, chosen, in_part)}
+        planner.save(record.model_copy(update=planned))
         sheet = self.store.rollbacks.sheet(record.key)
         return sheet.model_copy(update={"plan": digest, "targets": planner.targets})
 
@@ -333,8 +365,8 @@ class RollbackStages:
     def _skip_the_overtaken(self, record: RollbackRecord, ledger: Ledger) -> None:
         """An item may have been kept, or undone by another rollback, since the plan was made."""
         changes, rollbacks = {c.item: c for c in ledger.changes()}, self.store.rollbacks
-        ended, due = {}, {undo.item.item: undo for undo in rollbacks.due(record.key, 0, 0, -1)}
-        for undo in due.values():
+        ended = {}
+        for undo in (each for each in rollbacks.selected(record.key) if not each.item.result):
             now, lead = changes.get(undo.item.item, undo.item), undo.item.undone_with
             if now.settles != undo.item.settles and now.id == undo.item.id:
                 why = "its database was compared after the plan was made. Roll back again"
@@ -357,6 +389,13 @@ class RollbackStages:
                 why = f"it was {now.state} after the plan was made"
                 ended[now.item] = {"result": "skipped", "detail": why}
         with self.store.database.transaction():
-            for number, update in ended.items():
-                item = due[number].item.model_copy(update=update | {"manual_command": None})
-                end_chain(rollbacks, record.key, due[number], item, 1)
+            for undo in rollbacks.selected(record.key) if ended else ():
+                if undo.item.item in ended and not undo.item.result:
+                    update = ended[undo.item.item] | {"manual_command": None}
+                    end_chain(rollbacks, record.key, undo, undo.item.model_copy(update=update), 1)
+
+
+def _shown(every: list[Change], chosen: set[str], offered: list[Change]) -> list[Change]:
+    """Newest first."""
+    names = {change.item for change in offered if change.item not in chosen}
+    return [each for each in reversed(every) if each.item in chosen or each.item in names]
