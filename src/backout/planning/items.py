@@ -55,7 +55,7 @@ class Names:
 
 def resolve(names: Sequence[str], offered: Sequence[Change], every: Sequence[Change]) -> set[str]:
     """The items that the names mean among `offered`. `every` explains a name that means none."""
-    lookup = Names(offered)
+    lookup = Names(offered if names else ())
     items: set[str] = set()
     for name in names:
         found = lookup.find(name)

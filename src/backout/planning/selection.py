@@ -83,7 +83,9 @@ def dependents(changes: Iterable[Change], selected: set[str]) -> dict[str, list[
         if change.item in selected:
             # What others wrote to a database during a step is a later change of the same step.
             beside = f"{change.step}." if change.kind.endswith(":database") else " "
-            later = (each for each in reversed(staying[change.id]) if not each.startswith(beside))
+            later = (
+                each for each in reversed(staying.get(change.id, ())) if not each.startswith(beside)
+            )
             if nearest := list(islice(later, 10)):
                 found[change.item] = nearest
         elif change.stands:

@@ -43,7 +43,7 @@ class ChangeTable(Table):
         with self.database.transaction():
             first = at or self.count(task, step) + 1
             changes = [
-                Change(item=f"{step}.{number}", **_public(finding, env), **marks)
+                compact(Change(item=f"{step}.{number}", **_public(finding, env), **marks))
                 for number, finding in enumerate(findings, first)
             ]
             rows = [

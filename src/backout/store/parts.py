@@ -93,8 +93,7 @@ class PartWriter:
             with open(descriptor, "wb") as draft:
                 draft.write(part)
                 draft.flush()
-                if hasattr(os, "posix_fadvise"):  # It starts the writing that a sync waits for.
-                    os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+                start_sync(descriptor)
         except OSError as error:
             raise self._no_room(error) from error
         if len(self._drafts) == _FILES_AT_ONCE:
@@ -132,6 +131,12 @@ def parts_in(body: bytes) -> list[str]:
 def compressed(content: Part) -> bytes:
     # The format is zlib's, made in a third of the time.
     return isal_zlib.compress(content, 1)
+
+
+def start_sync(descriptor: int) -> None:
+    """Start the writing that a sync will wait for, so that several files' syncs overlap."""
+    if hasattr(os, "posix_fadvise"):
+        os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def sync(path: str | Path) -> None:

@@ -1,12 +1,13 @@
 """The disk as it will be once the reversals checked so far have run."""
 
+import marshal
 import os
 from dataclasses import dataclass, field
 from functools import cache, partial
 
 from backout.compensations.context import Context
 from backout.compensations.files import git
-from backout.compensations.files.entry import Entry, is_folder, read_entry
+from backout.compensations.files.entry import Entry, is_folder, read_entry, revive
 from backout.compensations.files.names import listing, spelled
 from backout.compensations.files.only_copies import losses_in
 from backout.compensations.files.open_files import OpenFiles
@@ -16,12 +17,15 @@ from backout.model.errors import FirmConflict
 from backout.model.text import one_line
 from backout.store.blobs import Blobs
 
+_GONE = marshal.dumps(None)
+
 
 @dataclass(slots=True)
 class _Node:
     real: str | None = None
     """Where on disk it is now, with all that is under it."""
-    assumed: tuple[Entry | None] | None = None
+    assumed: bytes | None = None
+    """The state that it will have, if not the present one. Packed, since a plan may have many."""
     children: dict[str, "_Node"] = field(default_factory=dict)
     alias: str | None = None
     """The other spelling under which the disk has this name."""
@@ -30,7 +34,7 @@ class _Node:
 
     @property
     def is_gone(self) -> bool:
-        return self.assumed == (None,)
+        return self.assumed == _GONE
 
 
 class PlannedDisk:
@@ -55,11 +59,11 @@ class PlannedDisk:
         node = self._node(path)
         if not (is_folder(entry) and is_folder(self._entry(node, 0))):
             node.real, node.children, node.rows = None, {}, []
-        node.assumed = (entry,)
+        node.assumed = marshal.dumps(entry and tuple(entry))
 
     def assume_moved(self, source: str, destination: str) -> None:
         moved = self._node(source)
-        for path, node in ((source, _Node(assumed=(None,))), (destination, moved)):
+        for path, node in ((source, _Node(assumed=_GONE)), (destination, moved)):
             folder, name = os.path.split(path)
             self._folder(folder).children[name] = node
         moved.alias = None
@@ -109,7 +113,7 @@ class PlannedDisk:
 
     def _entry(self, node: _Node, max_bytes: int) -> Entry | None:
         if node.assumed:
-            return node.assumed[0]
+            return revive(marshal.loads(node.assumed))
         return read_entry(node.real, self.blobs, max_bytes) if node.real else None
 
     def _node(self, path: str) -> _Node:

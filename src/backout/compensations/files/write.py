@@ -5,7 +5,7 @@ import errno
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 from backout.compensations.files.entry import Entry
 from backout.compensations.files.names import is_litter, listing, spelled
@@ -22,8 +22,12 @@ def put(
     blobs: Blobs,
     ready: Callable[[], None],
     built: bool = False,
+    drafted: bool = False,
 ) -> None:
-    """Turn `current` into `entry`, unless `ready` raises. The caller syncs its folder."""
+    """Turn `current` into `entry`, unless `ready` raises. The caller syncs its folder.
+
+    With `drafted`, `draft` has written the file beside the path already.
+    """
     was_folder = current is not None and current.type == "folder"
     if entry is None:
         ready()
@@ -36,11 +40,37 @@ def put(
             os.mkdir(path, 0o700)
         _set_metadata(path, entry)
     else:
-        # A restored source gets a new time, as with git, so that build tools notice it. With a new
-        # time, they would take old output for fresh.
-        keep_time = built or current is None
+        keep_time = keeps_time(current, built)
+        if drafted:
+            ready()
+            if not keep_time:
+                os.utime(temporary_name(path), follow_symlinks=False)
+            os.replace(temporary_name(path), path)
+            return
         content = blobs.stream(entry.content) if entry.type == "file" else ()
         replace(path, content, entry, ready=ready, was_folder=was_folder, keep_time=keep_time)
+
+
+def keeps_time(current: Entry | None, built: bool) -> bool:
+    """A restored source gets a new time, as with git, so that build tools notice it. With a new
+    time, they would take old output for fresh."""
+    return built or current is None
+
+
+@contextlib.contextmanager
+def draft(
+    path: str, content: Iterable[bytes], like: Entry | None, keep_time: bool
+) -> Iterator[int]:
+    """Writes a file under the path's temporary name, and gives its descriptor for a sync."""
+    temporary, flags = temporary_name(path), os.O_WRONLY | os.O_CREAT | os.O_EXCL
+    with open(os.open(temporary, flags, 0o600 if like else 0o666), "wb") as stream:
+        stream.writelines(content)
+        stream.flush()
+        if like:
+            _set_metadata(temporary, like)
+        if like and keep_time:
+            os.utime(temporary, ns=(like.mtime, like.mtime))
+        yield stream.fileno()
 
 
 def replace(
@@ -63,15 +93,8 @@ def replace(
             os.symlink(like.content, temporary)
             _set_metadata(temporary, like)
         else:
-            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-            with open(os.open(temporary, flags, 0o600 if like else 0o666), "wb") as stream:
-                stream.writelines(content)
-                stream.flush()
-                if like:
-                    _set_metadata(temporary, like)
-                if like and keep_time:
-                    os.utime(temporary, ns=(like.mtime, like.mtime))
-                os.fsync(stream.fileno())
+            with draft(path, content, like, keep_time) as descriptor:
+                os.fsync(descriptor)
         ready()
         if was_folder:
             _remove_folder(path)

@@ -14,7 +14,10 @@ from backout.compensations.files.names import is_real_folder, spelled
 from backout.compensations.files.record import display
 from backout.model.change import Finding
 from backout.model.errors import BackoutError, Conflict, PartlyUndone
-from backout.store.blobs import Blobs, sync_folder
+from backout.store.blobs import sync_folder
+
+DRAFTS = "drafts"
+"""In a context's memo: the `Put`s whose files are written and synced, and need only a rename."""
 
 
 @dataclass(frozen=True)
@@ -26,11 +29,13 @@ class Put:
     """A folder that is made only to hold something else."""
     built: bool = False
 
-    def run(self, blobs: Blobs) -> None:
+    def run(self, context: Context) -> None:
         if self.parent and os.path.lexists(self.path):
             return
         _check_folder(self.path)
-        write.put(self.path, self.wanted, self.found, blobs, self._check_unchanged, self.built)
+        blobs, ready, drafts = context.blobs, self._check_unchanged, context.memo.get(DRAFTS, set())
+        write.put(self.path, self.wanted, self.found, blobs, ready, self.built, self in drafts)
+        drafts.discard(self)
         if self.wanted and has_pages(self.wanted.size) and has_header(self.path):
             lineage.succeed(lineage.identity_at(self.path), self.wanted, blobs)
 
@@ -44,7 +49,7 @@ class Rename:
     source: str
     path: str
 
-    def run(self, _: Blobs) -> None:
+    def run(self, _: Context) -> None:
         _check_folder(self.source)
         _check_folder(self.path)
         write.rename(self.source, self.path)
@@ -61,7 +66,7 @@ class DiskCompensation(Compensation):
             paths = (each.path, each.source) if isinstance(each, Rename) else (each.path,)
             context.memo.setdefault("unsynced", set()).update(map(os.path.dirname, paths))
             try:
-                each.run(context.blobs)
+                each.run(context)
             except (OSError, BackoutError) as error:
                 name = display(change.data["root"], each.path)
                 said = (

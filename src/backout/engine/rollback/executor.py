@@ -2,14 +2,16 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 from backout.compensations.base import Reversal
 from backout.compensations.context import Chosen
+from backout.compensations.files.drafts import discard_drafts, drafted
 from backout.compensations.files.record import paths_of
+from backout.compensations.files.writes import DiskCompensation
 from backout.compensations.manual import manual
 from backout.compensations.shared.by_hand import finishing_command
 from backout.compensations.shared.drift import hold_to_plan
@@ -131,6 +133,7 @@ class Executor:
             path for each in attempts if each.subject for path in paths_of(each.subject.finding)
         ]
         with self.locks.holding(self.ticket, paths):
+            discard_drafts(redo for undo in group for redo in undo.redo or ())
             stage(lambda each: self._check(each, obstacles))
             if is_cancelled():
                 stage(_unless_cancelled)
@@ -140,7 +143,8 @@ class Executor:
                 for each in acting:
                     if not (each.subject and each.subject.compensation.intends):
                         self.store.rollbacks.intend(self.key, each.undo, each.planned_redo)
-            stage(self._apply)
+            with self._drafted(acting):
+                stage(self._apply)
             for each in acting:
                 assert each.subject is not None
                 each.subject.compensation.flush(each.subject.context)
@@ -186,6 +190,12 @@ class Executor:
         else:
             redo = subject.compensation.keep(subject.finding, reversal, subject.context)
             attempt.reversal = replace(reversal, redo=redo)
+
+    def _drafted(self, acting: Sequence[_ItemAttempt]) -> AbstractContextManager[None]:
+        subjects = [each.subject for each in acting if each.subject]
+        if not (subjects and all(isinstance(e.compensation, DiskCompensation) for e in subjects)):
+            return nullcontext()
+        return drafted([e.reversal.data for e in acting if e.reversal], subjects[0].context)
 
     def _apply(self, attempt: _ItemAttempt) -> None:
         subject, reversal, item = attempt.subject, attempt.reversal, attempt.undo.item

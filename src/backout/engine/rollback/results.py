@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import Any
 
+from backout.compensations.files.drafts import discard_drafts
 from backout.model.change import Hunks
 from backout.model.rollback import Item
 from backout.store.rollbacks import RollbackTable, Undo
@@ -43,6 +44,7 @@ def undone_by(
     left alone, and a sentence on it. One that was cut off may have done more."""
     record = store.rollbacks.get(key)
     for undo in store.rollbacks.interrupted(key):
+        discard_drafts(undo.redo or ())
         store.changes.add(
             record.request.task, step, undo.redo or (), **redo_marks(undo.item, doubtful=True)
         )

@@ -17,9 +17,10 @@ from backout.engine.rollback.batches import next_cursor
 from backout.engine.rollback.context import UndoContext
 from backout.engine.rollback.executor import Executor
 from backout.engine.rollback.lost_home import list_from_history
+from backout.engine.rollback.overtaken import skip_the_overtaken
 from backout.engine.rollback.parts import with_hunks
 from backout.engine.rollback.planner import Planner
-from backout.engine.rollback.results import end_chain, tally
+from backout.engine.rollback.results import tally
 from backout.engine.runtime import Runtime
 from backout.engine.scripts import notify, run_check
 from backout.engine.steps import unended
@@ -153,7 +154,7 @@ class RollbackStages:
                 return Begun(refusal=error.reason if isinstance(error, Unrecorded) else str(error))
         try:
             ledger = await read_ledger(self.runtime.link, task)
-            await asyncio.to_thread(self._skip_the_overtaken, record, ledger)
+            await asyncio.to_thread(skip_the_overtaken, self.store, record, ledger)
         except BackoutError as error:
             # Its step is open, so the rollback must end, or the task's other steps would wait.
             return Begun(refusal=str(error))
@@ -361,38 +362,6 @@ class RollbackStages:
         for ticket in idle:
             if ticket.start and ticket.start.step in chosen:
                 await self.steps.end(ticket.id, UNREPORTED)
-
-    def _skip_the_overtaken(self, record: RollbackRecord, ledger: Ledger) -> None:
-        """An item may have been kept, or undone by another rollback, since the plan was made."""
-        changes, rollbacks = {c.item: c for c in ledger.changes()}, self.store.rollbacks
-        ended = {}
-        for undo in (each for each in rollbacks.selected(record.key) if not each.item.result):
-            now, lead = changes.get(undo.item.item, undo.item), undo.item.undone_with
-            if now.settles != undo.item.settles and now.id == undo.item.id:
-                why = "its database was compared after the plan was made. Roll back again"
-                ended[now.item] = {"result": "skipped", "detail": why}
-            elif now.id != undo.item.id:
-                why = "its step went on after the plan was made. Roll back again for a new plan"
-                ended[lead or now.item] = {"result": "failed", "detail": why}
-            elif now.undone_hunks != undo.item.undone_hunks and now.state != "undone":
-                why = "a hunk of it was undone or redone after the plan was made. Roll back again"
-                ended[now.item] = {"result": "failed", "detail": why}
-            elif any(changes[part].state == "undone" for part in undo.item.parts):
-                why = "some of its rows were redone after the plan was made. Roll back again"
-                ended[lead or now.item] = {"result": "failed", "detail": why}
-            elif now.state in ("applied", undo.item.state):
-                continue
-            elif lead or undo.item.chain:
-                why = f"{now.item} was {now.state} after the plan was made. Roll back again"
-                ended[lead or now.item] = {"result": "failed", "detail": why}
-            else:
-                why = f"it was {now.state} after the plan was made"
-                ended[now.item] = {"result": "skipped", "detail": why}
-        with self.store.database.transaction():
-            for undo in rollbacks.selected(record.key) if ended else ():
-                if undo.item.item in ended and not undo.item.result:
-                    update = ended[undo.item.item] | {"manual_command": None}
-                    end_chain(rollbacks, record.key, undo, undo.item.model_copy(update=update), 1)
 
 
 def _shown(every: list[Change], chosen: set[str], offered: list[Change]) -> list[Change]:

@@ -70,11 +70,12 @@ def _walk(
             return value
         case BaseModel():
             if isinstance(value, Described):
+                if _is_of_files(value) and _is_safe_without_names(value):
+                    return value
                 known |= names_in(_public_id(value), _label(value))
             fields = {
                 name: _walk(inner, value, name, known, withhold)
-                for name in _open_fields(type(value))
-                if (inner := getattr(value, name)) and name != "reverts"
+                for name, inner in _open_values(value)
             }
             if isinstance(value, Item):  # Only the home's own readers get contents.
                 fields |= {"preview": "", "reverts": ()}
@@ -119,6 +120,24 @@ def _safe(text: str, owner: BaseModel | None, field: str, known: frozenset[str])
     return safe_command(text, known) if _COMMANDS.fullmatch(field) else safe_prose(text, known)
 
 
+def _is_safe_without_names(change: Described) -> bool:
+    """Most changes to files are, and finding a change's names costs more than all the rest."""
+    withheld: list[str] = []
+
+    def note(text: str, _safe: str) -> str:
+        withheld.append(text)
+        return text
+
+    for name, inner in _open_values(change):
+        _walk(inner, change, name, frozenset(), note)
+    return not (withheld or (isinstance(change, Item) and (change.preview or change.reverts)))
+
+
+def _open_values(model: BaseModel) -> list[tuple[str, Any]]:
+    values = vars(model)
+    return [(name, values[name]) for name in _open_fields(type(model)) if values[name]]
+
+
 def _label(change: Described) -> str:
     """A label that says what was done to a thing is made of names. Another may quote a command."""
     if change.safe_label or _is_of_files(change):
@@ -141,4 +160,8 @@ def _is_of_files(change: Described) -> bool:
 def _open_fields(model: type[BaseModel]) -> list[str]:
     """All but those that can hold only one of a few fixed words."""
     fields = model.model_fields.items()
-    return [name for name, field in fields if "Literal[" not in str(field.annotation)]
+    return [
+        name
+        for name, field in fields
+        if "Literal[" not in str(field.annotation) and name != "reverts"
+    ]
