@@ -151,6 +151,7 @@ async def capture_large(bench):
 
 async def memory(bench):
     home, tree, _ = await _workspace(bench, LARGE)
+    home.backout("gc")  # The worker's daily one reads the whole index.
     peak, size = home.memory_mb("VmHWM"), bench.sizes.large_file_mb
     (home.folder / "settings.toml").write_text(f"[files]\nmax_file_mb = {2 * size}\n")
     home.backout("run", "--", "true", cwd=tree.root)

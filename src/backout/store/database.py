@@ -57,6 +57,13 @@ class Database:
         except sqlite3.Error as error:
             raise self._explained(error) from error
 
+    def each_row(self, sql: str, *values: object) -> Iterator[Any]:
+        """`rows`, without holding them all. Read it to its end."""
+        try:
+            yield from self._connection().execute(sql, values)
+        except sqlite3.Error as error:
+            raise self._explained(error) from error
+
     def row(self, sql: str, *values: object) -> Any:
         """The first row, or None."""
         return next(iter(self.rows(sql, *values)), None)

@@ -2,7 +2,6 @@
 
 import os
 import re
-import sys
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -81,14 +80,16 @@ class Surveyor:
         self.sizes: dict[str, int] = {}
         self._inside: dict[str, set[str]] = {}
         self._parts: dict[str, list[str]] = {}
+        self._references: dict[str, str] = {}
 
     def survey(self) -> Survey:
         """Call it inside a `snapshot`."""
-        self.sizes = dict(self.rows("SELECT ref, coalesce(length(body), size) FROM blobs"))
+        sizes = "SELECT ref, coalesce(length(body), size) FROM blobs"
+        self.sizes = {self._one(ref): size for ref, size in self.blobs.database.each_row(sizes)}
         lists = "SELECT ref, body FROM blobs WHERE size > ? AND length(body)"
         for ref, body in self.rows(lists, CHUNK):
             with suppress(zlib.error, TypeError):
-                self._parts[ref] = list(map(sys.intern, parts_in(body)))
+                self._parts[ref] = list(map(self._one, parts_in(body)))
         home = Root("the home")
         shared = (
             "SELECT 'note ' || key, body FROM notes WHERE key NOT GLOB 'task:* *'"
@@ -144,14 +145,18 @@ class Surveyor:
             " SELECT path, coalesce(old, '') || coalesce(new, '') FROM replaced"
             " WHERE workspace = ?1"
         )
-        for name, text in self.rows(states, number):
+        for name, text in self.blobs.database.each_row(states, number):
             holder.record_bytes += len(name) + len(text)
             self._add_files(holder, os.fsdecode(name), text.encode())
         return holder
 
+    def _one(self, ref: str) -> str:
+        """One string for a reference, however many name it. They are most of a survey's memory."""
+        return self._references.setdefault(ref, ref)
+
     def _hold(self, holder: Root, place: str, ref: str) -> None:
         for each in (ref, *self._parts.get(ref, ())):
-            holder.copies.setdefault(each, place)
+            holder.copies.setdefault(self._one(each), place)
 
     def _named_by(self, ref: str) -> set[str]:
         if ref not in self._inside:
@@ -170,7 +175,7 @@ class Surveyor:
         """A file's content names no other copy, so it is not read."""
         for ref in _references(text):
             self._hold(holder, place, ref)
-        holder.required.update(match.decode() for match in _FILE_STATE.findall(text))
+        holder.required.update(self._one(match.decode()) for match in _FILE_STATE.findall(text))
 
 
 def _references(text: bytes) -> set[str]:
