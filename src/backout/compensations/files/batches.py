@@ -1,32 +1,36 @@
 """What a scan found, on its way into the index."""
 
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from backout.compensations.files.entry import COPIED, Entry, is_earlier
 from backout.compensations.files.scan import OVER_THE_CAP, SuspectPath
-from backout.store.blobs import Blobs, PendingBlobs, reference
+from backout.store.blobs import CHUNK, Blobs, PendingBlobs, reference
+from backout.store.parts import compressed
 
 _BATCH_FILES = 1_000
 _BATCH_BYTES = 16_000_000
 
 
 class BatchCopies(PendingBlobs):
-    """Leaves compression, a third of the work, to the thread that writes the batch."""
+    """Leaves compression, a third of the work, to whichever thread has time for it."""
 
     def __init__(self, blobs: Blobs) -> None:
         super().__init__(blobs)
-        self._contents: list[bytes] = []
+        self._contents: deque[tuple[str, bytes]] = deque()
 
     def put(self, content: bytes) -> str:
-        self._contents.append(content)
-        return reference([content])
+        if len(content) > CHUNK:
+            return super().put(content)
+        self._contents.append((ref := reference([content]), content))
+        return ref
 
-    def compress(self) -> None:
-        """Before the transaction, which holds up every other step."""
-        self._contents.reverse()
-        while self._contents:
-            super().put(self._contents.pop())
+    def compress(self, until: Callable[[], bool] = lambda: False) -> None:
+        """All of it comes before the transaction, which holds up every other step."""
+        while self._contents and not until():
+            ref, content = self._contents.popleft()
+            self._insert((ref, len(content), compressed(content)))
 
 
 @dataclass

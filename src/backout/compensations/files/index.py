@@ -199,6 +199,8 @@ class WorkspaceIndex:
         afresh, self._rules = dropped or rules != self._rules, rules
         if afresh:
             self._summaries = {}
+            if not self._has_rows():  # They fill with the index, which spares a search of it.
+                self._databases, self._uncopied = set(), set()
         began = time.time_ns()
         with (
             self.watches.look(self.root, most, afresh=afresh) as (watch, paths),
@@ -300,6 +302,7 @@ class WorkspaceIndex:
                 rows = self._read(batch, cap, began, watch)
                 done += len(batch)
                 if written:
+                    rows[1].compress(until=written.done)
                     written.result()
                 if batch is batches[-1]:
                     self._write_batch(*rows)
