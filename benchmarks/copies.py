@@ -69,8 +69,11 @@ async def large_undo(bench):
     if tree.file(0).read_text().startswith(FIRST_LINE):
         raise RuntimeError("The step changed nothing")
     home.reset_peak_memory()
+    worker = home.endpoint()["worker"]
     took = await timed(partial(_undo_all, home, tree.root))
     peak = home.memory_mb("VmHWM")
+    if home.endpoint()["worker"] != worker:
+        raise RuntimeError("The worker was replaced, so its peak is not known")
     if not all(tree.file(n).read_text().startswith(FIRST_LINE) for n in range(tree.size)):
         raise RuntimeError("The rollback did not restore every file")
     home.backout("down")

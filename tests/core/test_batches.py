@@ -12,7 +12,10 @@ from backout.compensations.files.entry import read_entry
 from backout.compensations.files.record import FileRecord
 from backout.compensations.files.writes import Put
 from backout.model.errors import Conflict, StoreError
+from backout.model.rollback import Item, RollbackRequest
+from backout.store.rollbacks import Listing, RollbackRecord
 from backout.store.store import Store
+from tests.core.test_fold import change
 
 
 @pytest.fixture
@@ -101,3 +104,12 @@ def test_a_large_steps_changes_take_under_a_kilobyte_each(tmp_path):
     finally:
         tracemalloc.stop()
     assert [each.model_dump() for each in read] == [each.model_dump() for each in added]
+
+
+def test_a_plan_of_several_pages_comes_back_in_its_order(tmp_path):
+    store = Store(tmp_path)
+    items = [Item(**vars(change(f"1.{n}")), selected=n % 7 > 0) for n in range(600, 0, -1)]
+    record = RollbackRecord(key="k", id="r", request=RollbackRequest(task="t"))
+    store.rollbacks.put(record, Listing(store.blobs.temporary, items))
+    assert store.rollbacks.items("k") == items
+    assert [undo.item for undo in store.rollbacks.selected("k")] == [i for i in items if i.selected]

@@ -46,12 +46,13 @@ class ChangeTable(Table):
                 compact(Change(item=f"{step}.{number}", **_public(finding, env), **marks))
                 for number, finding in enumerate(findings, first)
             ]
-            rows = [
+            rows = (
                 (task, *change.position, change.id, pack(change), pack(finding.data))
                 for change, finding in zip(changes, findings, strict=True)
-            ]
+            )
             sql = "INSERT OR REPLACE INTO changes VALUES (?, ?, ?, ?, ?, ?)"
-            self.database.execute_many(sql, rows)
+            while page := list(islice(rows, _PAGE)):
+                self.database.execute_many(sql, page)
             for change, finding in zip(changes, findings, strict=True):
                 if at or UNCOMPARED in finding.data:
                     key = f"{UNCOMPARED} {task} {change.item}"

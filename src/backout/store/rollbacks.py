@@ -1,12 +1,18 @@
 """Each rollback's items, in the order in which they are undone, and how each one ended."""
 
+import marshal
+import tempfile
 import time
+import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import IO
 
 from backout.model.base import Payload
 from backout.model.change import Finding
-from backout.model.errors import BadInput, Damaged
+from backout.model.errors import BadInput, Damaged, StoreError
 from backout.model.rollback import Item, ItemList, RollbackRequest, TakenBack
 from backout.store.database import Table, load, pack, undamaged, unpack
 
@@ -46,15 +52,37 @@ class Undo:
 
 
 class Listing:
-    """A rollback's items on their way to the store. Packed, one takes a tenth of the memory."""
+    """A rollback's items on their way to the store. All but the last page wait in a file."""
 
-    def __init__(self, items: Iterable[Item] = ()) -> None:
-        self.rows: list[tuple[str, int, bytes, str]] = []
+    def __init__(self, folder: Path, items: Iterable[Item] = ()) -> None:
+        self._folder, self._written = folder, 0
+        self._page: list[tuple[object, ...]] = []
         for item in items:
             self.add(item)
 
     def add(self, item: Item, binds: str = "") -> None:
-        self.rows.append((item.id, item.urgency, pack(item), binds))
+        if len(self._page) == _PAGE:
+            try:
+                marshal.dump(self._page, self._file)
+                self._file.flush()
+            except OSError as error:
+                why = f"Cannot keep a plan in {self._folder}: {error}."
+                raise StoreError(f'{why} Free space or run "backout gc".') from error
+            self._page, self._written = [], self._written + 1
+        place = self._written * _PAGE + len(self._page)
+        self._page.append((place, item.id, item.urgency, pack(item), binds))
+
+    def pages(self) -> Iterator[list[tuple[object, ...]]]:
+        if self._written:
+            self._file.seek(0)
+        yield from (marshal.load(self._file) for _ in range(self._written))
+        yield self._page
+
+    @cached_property
+    def _file(self) -> IO[bytes]:
+        file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
+        weakref.finalize(self, file.close)
+        return file
 
 
 class RollbackTable(Table):
@@ -68,11 +96,10 @@ class RollbackTable(Table):
                 *(record.key, record.request.task, pack(record)),
             )
             self.database.execute("DELETE FROM undos WHERE key = ?", record.key)
-            for first in range(0, len(items.rows), _PAGE):
-                page = enumerate(items.rows[first : first + _PAGE], first)
+            for page in items.pages():
                 self.database.execute_many(
                     "INSERT INTO undos VALUES (?, ?, ?, ?, ?, ?, NULL, NULL, NULL)",
-                    [(record.key, place, *row) for place, row in page],
+                    [(record.key, *row) for row in page],
                 )
 
     def records(self) -> list[RollbackRecord]:

@@ -40,7 +40,7 @@ class Planner:
         self.context, self.dependents = context, dependents
         self.binds: dict[str, str] = {}
         self.conflicts: dict[str, Versions] = {}
-        self._listing = Listing()
+        self._listing = Listing(context.store.blobs.temporary)
         self._access: dict[str, Access] = {}
         self._newer: dict[str, str] = {}
         self._going: set[str] = set()
@@ -80,6 +80,10 @@ class Planner:
             item = self._one(item) if item.selected else item
             self._listing.add(item, self.binds.get(item.item, ""))
             yield item
+        self.context.forget()
+        self.context.planned = (
+            None  # It refers back to the context, which would wait for a collection.
+        )
 
     def bound(self, item: Item) -> str:
         """All that the plan's digest holds of an item, besides its name and its force."""

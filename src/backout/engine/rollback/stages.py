@@ -286,7 +286,7 @@ class RollbackStages:
         elif everything and not ticked:
             offered = []
         items = (Item(**vars(change), selected=change.item in ticked) for change in offered)
-        self.store.rollbacks.put(record, Listing(items))
+        self.store.rollbacks.put(record, Listing(self.store.blobs.temporary, items))
         return self.store.rollbacks.sheet(record.key).model_copy(update={"rejection": rejection})
 
     def _plan(
