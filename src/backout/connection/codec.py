@@ -9,8 +9,9 @@ from os.path import expanduser, isabs
 from typing import Any
 
 from google.protobuf.message import Message
-from temporalio.api.common.v1 import Header, Payload, SearchAttributes
+from temporalio.api.common.v1 import Header, Payload, SearchAttributes, WorkflowExecution
 from temporalio.api.history.v1 import HistoryEvent
+from temporalio.api.workflowservice.v1 import GetWorkflowExecutionHistoryReverseRequest
 from temporalio.client import Client
 from temporalio.common import RawValue
 from temporalio.contrib.pydantic import PydanticPayloadConverter
@@ -19,11 +20,13 @@ from temporalio.converter import (
     DefaultFailureConverterWithEncodedAttributes,
     PayloadCodec,
 )
+from temporalio.service import RPCError
 
 from backout.model.errors import BadInput
 from backout.model.text import one_line
 
 _PLAIN = (b"json/plain", b"binary/null", b"binary/plain", b"json/protobuf", b"binary/protobuf")
+_BATCHES_IN_A_PAGE = 16
 _PROBE = Payload(metadata={"encoding": b"json/plain"}, data=b"{}")
 
 
@@ -43,7 +46,45 @@ def data_converter(codec: str | None) -> DataConverter:
 async def read_events(client: Client, workflow: str, run_id: str | None) -> list[HistoryEvent]:
     """A run's history with its payloads decoded. Whoever reads raw events gets them here."""
     handle = client.get_workflow_handle(workflow, run_id=run_id)
-    events = list((await handle.fetch_history()).events)
+    return await _decoded(client, list((await handle.fetch_history()).events))
+
+
+async def events_after(
+    client: Client, workflow: str, run_id: str, known: HistoryEvent, length: int
+) -> list[HistoryEvent] | None:
+    """`read_events`, for those after a known one, in a run that has at least `length` of them.
+
+    None if the whole must be read, since the server cannot show that they follow on from it.
+    """
+    request = GetWorkflowExecutionHistoryReverseRequest(
+        namespace=client.namespace,
+        execution=WorkflowExecution(workflow_id=workflow, run_id=run_id),
+        maximum_page_size=_BATCHES_IN_A_PAGE,
+    )
+    newest: list[HistoryEvent] = []
+    while not newest or newest[-1].event_id > known.event_id:
+        if newest and not request.next_page_token:
+            return None
+        try:
+            page = await client.workflow_service.get_workflow_execution_history_reverse(request)
+        except RPCError:
+            return None
+        if not page.history.events:
+            return None
+        newest += page.history.events
+        request.next_page_token = page.next_page_token
+    events = [event for event in reversed(newest) if event.event_id >= known.event_id]
+    numbers = [event.event_id for event in events]
+    follows = events and (events[0].event_type, events[0].event_time) == (
+        known.event_type,
+        known.event_time,
+    )
+    if follows and numbers == list(range(known.event_id, max(numbers[-1], length) + 1)):
+        return await _decoded(client, events[1:])
+    return None
+
+
+async def _decoded(client: Client, events: list[HistoryEvent]) -> list[HistoryEvent]:
     if codec := client.data_converter.payload_codec:
         payloads = [payload for event in events for payload in _payloads(event)]
         for payload, decoded in zip(payloads, await codec.decode(payloads), strict=True):

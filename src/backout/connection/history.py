@@ -5,14 +5,16 @@ import json
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from weakref import WeakKeyDictionary
 
 from pydantic import TypeAdapter, ValidationError
 from temporalio.api.common.v1 import Payload
 from temporalio.api.history.v1 import HistoryEvent
+from temporalio.client import Client
 from temporalio.service import RPCError
 
 from backout.connection.boundary import whole, whole_json
-from backout.connection.codec import read_events
+from backout.connection.codec import events_after, read_events
 from backout.connection.endpoint import Link, is_not_found
 from backout.model.change import Change
 from backout.model.entries import Entry, Opened, Recorded, RunEntries, Sealed, StepResult, Stopped
@@ -39,6 +41,29 @@ class History:
     entries: list[Entry] = field(default_factory=list)
     last_run: str | None = None
     warnings: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class _Read:
+    """A run, as far as it has been read."""
+
+    run: RunEntries
+    last: HistoryEvent
+    wanted: set[int]
+
+    def extended(self, events: list[HistoryEvent], store: Store | None) -> "_Read":
+        wanted = set(self.wanted)
+        new = (entry for event in events for entry in _entries(event, wanted, store))
+        run = self.run.model_copy(update={"entries": (*self.run.entries, *new)})
+        end = events[-1] if events else self.last
+        last = HistoryEvent(
+            event_id=end.event_id, event_type=end.event_type, event_time=end.event_time
+        )
+        return _Read(run, last, wanted)
+
+
+_RECENT: WeakKeyDictionary[Client, dict[str, _Read]] = WeakKeyDictionary()
+_RECENT_RUNS = 4
 
 
 async def read_ledger(link: Link, task: str) -> Ledger:
@@ -85,16 +110,35 @@ async def read_history(link: Link, task: str) -> History:
 async def read_run(link: Link, task: str, run_id: str | None = None) -> RunEntries | None:
     """The entries of one run, by default the newest. None if the server does not have it."""
     try:
-        if run_id is None:
-            described = await link.temporal.get_workflow_handle(task).describe()
-            if described.workflow_type != "Task":
-                raise BadInput(f'{one_line(task)} is not a task. See "backout tasks".')
-            run_id = described.run_id
-        events = await read_events(link.temporal, task, run_id)
+        if run_id is not None:
+            return _begun(link, run_id, await read_events(link.temporal, task, run_id)).run
+        described = await link.temporal.get_workflow_handle(task).describe()
+        if described.workflow_type != "Task":
+            raise BadInput(f'{one_line(task)} is not a task. See "backout tasks".')
+        return await _newest_run(link, task, described.run_id, described.history_length)
     except RPCError as error:
         if is_not_found(error):
             return None
         raise
+
+
+async def _newest_run(link: Link, task: str, run_id: str, length: int) -> RunEntries:
+    """A rollback reads it several times, and history only grows, so only its new end is fetched."""
+    recent = _RECENT.setdefault(link.temporal, {})
+    read, events = recent.pop(run_id, None), None
+    if read and read.last.event_id > length / 2:
+        events = await events_after(link.temporal, task, run_id, read.last, length)
+    if read and events is not None:
+        read = read.extended(events, link.store)
+    else:
+        read = _begun(link, run_id, await read_events(link.temporal, task, run_id))
+    recent[run_id] = read
+    for oldest in list(recent)[:-_RECENT_RUNS]:
+        recent.pop(oldest, None)
+    return read.run
+
+
+def _begun(link: Link, run_id: str, events: list[HistoryEvent]) -> _Read:
     previous, ended = None, []
     with suppress(LookupError, TypeError, ValueError, RecursionError):
         given = events[0].workflow_execution_started_event_attributes.input.payloads[0]
@@ -103,9 +147,8 @@ async def read_run(link: Link, task: str, run_id: str | None = None) -> RunEntri
         if resumed["state"] != "running":
             # The first one stands, so this counts only if the run that stopped it cannot be read.
             ended = [Stopped(state=resumed["state"], reason="its history is gone")]
-    wanted: set[int] = set()
-    entries = tuple(entry for event in events for entry in _entries(event, wanted, link.store))
-    return RunEntries(run_id=run_id, previous_run=previous, entries=(*ended, *entries))
+    run = RunEntries(run_id=run_id, previous_run=previous, entries=tuple(ended))
+    return _Read(run, HistoryEvent(), set()).extended(events, link.store)
 
 
 def _entries(event: HistoryEvent, wanted: set[int], store: Store | None) -> Iterator[Entry]:
