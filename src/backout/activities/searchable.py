@@ -8,7 +8,6 @@ from temporalio import activity
 from temporalio.service import RPCError
 
 from backout.engine.engine import Engine
-from backout.engine.memory import MANY_CHANGES, release_memory
 from backout.engine.runtime import Runtime
 from backout.model.entries import StepResult, StepStart
 from backout.model.errors import BackoutError
@@ -20,9 +19,6 @@ async def completed(engine: Engine, task: str, start: StepStart, result: StepRes
     """An ordinary step's result says it all already."""
     if result.count <= len(result.changes) and not start.rollback:
         return result
-
-    if result.count > MANY_CHANGES:
-        await asyncio.to_thread(release_memory)
 
     def resources() -> tuple[str, ...]:
         store = engine.runtime.store

@@ -167,6 +167,9 @@ class RollbackTable(Table):
         omitted, requests = total - len(items), self.get(key).requests
         return ItemList(items=items, omitted=omitted, selected=selected, requests=requests)
 
+    def size(self, key: str) -> int:
+        return int(self.database.row("SELECT count(*) FROM undos WHERE key = ?", key)[0])
+
     def selected_ids(self, key: str) -> frozenset[str]:
         sql = "SELECT id FROM undos WHERE key = ? AND urgency > 0"
         return frozenset(row[0] for row in self.database.rows(sql, key))

@@ -13,6 +13,7 @@ from backout.compensations.shared.waiting import PROGRESS, Progress
 from backout.connection import messages
 from backout.connection.history import ledger_at_home, read_ledger
 from backout.engine.approvals import Approvals
+from backout.engine.memory import MANY_CHANGES, release_memory
 from backout.engine.rollback.batches import next_cursor
 from backout.engine.rollback.context import UndoContext
 from backout.engine.rollback.executor import Executor
@@ -143,6 +144,8 @@ class RollbackStages:
         if refusal := await self.approvals.against_undoing(record, confirmed.by):
             return Begun(refusal=refusal)
         await self._bring_keys(record)
+        if self.store.rollbacks.size(record.key) > MANY_CHANGES:
+            await asyncio.to_thread(release_memory)  # What its plan took.
         async with self._beginning[task]:
             if refusal := await self._obstacle(record):
                 return Begun(refusal=refusal)

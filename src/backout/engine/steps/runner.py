@@ -14,6 +14,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from backout.connection import messages, processes
+from backout.engine.memory import MANY_CHANGES, release_memory
 from backout.engine.runtime import Runtime, report
 from backout.engine.steps.active import ActiveStep, Notice
 from backout.engine.steps.admission import Admission
@@ -238,6 +239,8 @@ class StepRunner:
             await self.before_close(ticket)
             active.tools |= self.calls.tools_of(ticket)
             result = await asyncio.to_thread(self.closing.ran, ticket, start, ending, active)
+            if self.store.changes.count(ticket.order.task, start.step) > MANY_CHANGES:
+                await asyncio.to_thread(release_memory)
             await self.runtime.offer_to_storage()
         self.active.pop(start.ticket, None)
         return result
