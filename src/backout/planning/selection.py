@@ -138,8 +138,13 @@ def notable_first(items: Sequence[Item], limit: int) -> list[Item]:
 def digest(
     rollback: str, selected: Sequence[str], forced: set[str], binds: Mapping[str, str]
 ) -> str:
-    plan = [rollback, [[item, item in forced, binds.get(item, "")] for item in selected]]
-    return hashlib.sha256(json.dumps(plan).encode()).hexdigest()[:16]
+    """Of the JSON `[rollback, [[item, forced, binds], ...]]`, which is never all in memory."""
+    found = hashlib.sha256(f"[{json.dumps(rollback)}, [".encode())
+    for place, item in enumerate(selected):
+        row = json.dumps([item, item in forced, binds.get(item, "")])
+        found.update(f"{', ' if place else ''}{row}".encode())
+    found.update(b"]]")
+    return found.hexdigest()[:16]
 
 
 def last_turn(ledger: Ledger) -> int:

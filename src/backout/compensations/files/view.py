@@ -2,7 +2,7 @@
 
 import marshal
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache, partial
 
 from backout.compensations.context import Context
@@ -26,11 +26,18 @@ class _Node:
     """Where on disk it is now, with all that is under it."""
     assumed: bytes | None = None
     """The state that it will have, if not the present one. Packed, since a plan may have many."""
-    children: dict[str, "_Node"] = field(default_factory=dict)
+    below: dict[str, "_Node"] | None = None
     alias: str | None = None
     """The other spelling under which the disk has this name."""
-    rows: list[Finding] = field(default_factory=list)
+    rows: list[Finding] | None = None
     """The changes to its rows that will have been undone, newest first."""
+
+    @property
+    def children(self) -> dict[str, "_Node"]:
+        """Made when first asked for, since most nodes are files."""
+        if self.below is None:
+            self.below = {}
+        return self.below
 
     @property
     def is_gone(self) -> bool:
@@ -58,7 +65,7 @@ class PlannedDisk:
     def assume(self, path: str, entry: Entry | None) -> None:
         node = self._node(path)
         if not (is_folder(entry) and is_folder(self._entry(node, 0))):
-            node.real, node.children, node.rows = None, {}, []
+            node.real, node.below, node.rows = None, None, None
         node.assumed = marshal.dumps(entry and tuple(entry))
 
     def assume_moved(self, source: str, destination: str) -> None:
@@ -70,7 +77,10 @@ class PlannedDisk:
 
     def rows_undone(self, path: str) -> list[Finding]:
         """Of the database that will be at the path. A plan adds to it."""
-        return self._node(path).rows
+        node = self._node(path)
+        if node.rows is None:
+            node.rows = []
+        return node.rows
 
     def look(self, path: str, max_bytes: int) -> Entry | None:
         """It keeps a copy of what it reads, so that replacing that can be undone."""

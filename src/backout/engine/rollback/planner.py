@@ -78,15 +78,15 @@ class Planner:
                 with self.context.store.database.transaction(sync=False):
                     self.context.copies.flush()
             item = self._one(item) if item.selected else item
-            self._listing.add(item, self.binds.get(item.item, ""))
             yield item
+            self._listing.add(item, self.binds.pop(item.item, ""))
         self.context.forget()
         self.context.planned = (
             None  # It refers back to the context, which would wait for a collection.
         )
 
     def bound(self, item: Item) -> str:
-        """All that the plan's digest holds of an item, besides its name and its force."""
+        """All that the digest holds of the item just given, besides its name and its force."""
         settled = self.conflicts[item.item] if item.settled else ()
         more = [*item.held_by, *item.users, *(item.names if item.hunks else ()), *settled]
         return " ".join(

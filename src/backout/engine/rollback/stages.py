@@ -302,7 +302,7 @@ class RollbackStages:
     ) -> ItemList:
         self._follow(record)
         chosen, forced, keeping = selection.chosen_items(ledger, record.request, named)
-        chosen |= also
+        chosen = chosen | also if chosen else also
         every = list(ledger.changes())
         shown = _shown(every, chosen, selection.candidates(ledger, record.request))
         behind = selection.moves_since(every, chosen)
