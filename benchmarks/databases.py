@@ -1,6 +1,7 @@
 """The rows about a large database: one table of users, in PostgreSQL and in SQLite."""
 
 import json
+import re
 import sqlite3
 import subprocess
 import sys
@@ -74,11 +75,11 @@ class _Steps:
     def limit(self, size):
         (self.home.folder / "settings.toml").write_text(f"[databases]\nmax_mb = {size / 1e6}\n")
 
-    def expect(self, words, back=1):
+    def expect(self, pattern, back=1):
         """In what the last step recorded, or one before it."""
         steps = json.loads(self.home.backout("log", "--json", cwd=self.workspace))["steps"]
-        if words not in (found := json.dumps(steps[-back]["changes"])):
-            raise RuntimeError(f"Backout recorded {found}, with no {words!r}")
+        if not re.search(pattern, found := json.dumps(steps[-back]["changes"])):
+            raise RuntimeError(f"Backout recorded {found}, with no {pattern!r}")
 
     async def peak(self, action):
         """Its time, and the worker's peak memory."""
@@ -124,7 +125,7 @@ async def _rows(bench, name, steps, *, size, dumps, register=lambda: None, elsew
     )
     ten, (dump, *others) = less(ten, client), zip(dumps, times, strict=True)
     stored = (home.store_bytes() - stored) / rounds / 1e6
-    steps.expect("10 rows updated")
+    steps.expect("10 rows updated|updated 10 rows")
 
     steps.limit(0.9 * size)
     over = less([await timed(partial(change_ten, number)) for number in range(rounds)], client)
@@ -132,7 +133,7 @@ async def _rows(bench, name, steps, *, size, dumps, register=lambda: None, elsew
     steps.limit(2 * size)
     steps.run("true")
     wipe, wipe_peak = await steps.peak(partial(steps.sql, "DELETE FROM users"))
-    steps.expect(f"{count:,} rows deleted")
+    steps.expect(f"{count:,} rows deleted|deleted {count:,} rows")
     return [
         *rows,
         Row(f"A step that changes ten of those rows in {name}", ten, *dump, 0.3),
