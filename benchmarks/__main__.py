@@ -50,7 +50,8 @@ ROWS = {
     "undo-large": copies.large_undo,
 }
 IF_NAMED = ("terraform", "postgres", "sqlite", "kubectl", "gcloud")
-"""Rows that `--tiny` leaves out by itself."""
+IF_NAMED += ("past-limit", "scanned", "appends", "undo-large")
+"""Rows that `--tiny` leaves out by itself, since they need more tools or workers of their own."""
 PAGE = Path(__file__).parents[1] / "docs/reference/performance.md"
 
 
@@ -75,7 +76,7 @@ def _options():
         "--tiny",
         **size,
         const=TINY,
-        help="only to see that it works; terraform, databases and writes only if named",
+        help="only to see that it works; the slowest rows only if named",
     )
     parser.add_argument(
         "--docs",

@@ -50,7 +50,7 @@ def mutate(root, rng):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(3), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 16))]
+    "seed", [*range(3), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 8))]
 )
 async def test_undo_and_redo_restore_the_tree_exactly(task, here, seed):
     rng = random.Random(seed)

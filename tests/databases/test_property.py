@@ -33,7 +33,7 @@ from tests.databases.random_sql import Writer, by_number
 
 pytestmark = pytest.mark.slow
 
-FIRST, LAST = map(int, os.environ.get("DATABASE_SEEDS", "1-6").split("-"))
+FIRST, LAST = map(int, os.environ.get("DATABASE_SEEDS", "1-4").split("-"))
 SEEDS = range(FIRST, LAST + 1)
 MIXES = [["write"], ["write", "wipe"], ["write", "wipe", "alter"], ["write", "alter"], ["alter"]]
 

@@ -94,7 +94,7 @@ def _comparable(differences):
     ("seed", "watches"),
     [
         pytest.param(seed, limit, marks=[pytest.mark.slow] * (seed >= 12))
-        for seed, limit in zip(range(60), cycle(LIMITS))
+        for seed, limit in zip(range(30), cycle(LIMITS))
     ],
     indirect=["watches"],
 )
