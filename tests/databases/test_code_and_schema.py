@@ -69,11 +69,14 @@ async def test_rows_that_stay_hold_no_file(project):
     assert (project.files, project.rows[0]) == ([], [(1, "theirs"), (2, "Bob"), (3, "Cy")])
 
 
-async def test_a_copy_stays_while_the_rows_cannot_go_back(project):
+@pytest.mark.parametrize("keep_theirs", [False, True])
+async def test_a_copy_stays_while_the_rows_cannot_go_back(project, keep_theirs):
     code = "import sqlite3; sqlite3.connect('shop.db').executescript('UPDATE users SET name = 1')"
     fix = command_line([sys.executable, "-c", code])
     await project.task.shell(f"cp shop.db shop.db.bak; echo new > notes.txt; {fix}")
     project.app("UPDATE users SET name = 'theirs' WHERE id = 1")
-    report = await undo(project.task, *(each.item for each in await changes(project.task)))
-    assert report.failed and project.files == []
+    found = await changes(project.task)
+    keeping = [each.item for each in found if keep_theirs and each.is_of_a_database]
+    await confirm(*await plan(project.task, *(each.item for each in found), keep_theirs=keeping))
+    assert project.files == [] and project.rows[0][1] == (2, "Bob" if keep_theirs else "1")
     assert project.path.with_name("shop.db.bak").exists()

@@ -13,7 +13,9 @@ _OF_A_SCHEMA = re.compile(
     r"/(migrations?|migrate|alembic|drizzle|models)/|/(models\.py|schema\.\w+|structure\.sql)$"
 )
 
-_COPY = re.compile(r"\.(db|sqlite3?|sql|dump|bak|old|orig|csv)(\.[^/]*)?$|backup", re.IGNORECASE)
+_COPY = re.compile(
+    r"\.(db|sqlite3?|sql|dump|bak|old|orig|csv)(\.[^/]*)?$|backup[^/]*(/[^/]*)?$", re.IGNORECASE
+)
 
 
 @dataclass(eq=False)
@@ -99,17 +101,18 @@ def tie_to_schema(
             each.warnings.append(f"{migration} stays, so the code may no longer fit the schema")
 
 
-def tie_copies(files: Sequence[Tied], database: Tied, steps: Collection[int], root: str) -> None:
+def tie_copies(files: Sequence[Tied], database: Tied, steps: Collection[int]) -> None:
     """What its `steps` made that may be a copy of a database goes only once that is back."""
     for each in files:
         change = each.change
-        is_new = change.step in steps and change.effect == "create" and not change.is_of_a_database
-        if (
-            is_new
-            and change.id != database.change.id
-            and _COPY.search(change.id.removeprefix(root))
-        ):
+        if change.step in steps and change.id != database.change.id and may_be_a_copy(change):
             _tie(each, database)
+
+
+def may_be_a_copy(change: Change) -> bool:
+    """Whether it made a file with a name, or in a folder, that a database's backup might have."""
+    is_new = change.effect == "create" and not change.is_of_a_database
+    return is_new and bool(_COPY.search(change.id))
 
 
 def in_order(selected: Sequence[Tied]) -> list[Tied]:

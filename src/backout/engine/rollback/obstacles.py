@@ -7,6 +7,7 @@ from backout.engine.rollback.context import UndoContext, held_back, hold_behind
 from backout.model.errors import BackoutError, DependencyError, LeftForNow, TargetUnavailable
 from backout.model.rollback import Item
 from backout.model.text import listed
+from backout.planning.holds import may_be_a_copy
 from backout.planning.selection import is_of_files
 from backout.store.rollbacks import Undo
 
@@ -49,7 +50,8 @@ class Obstacles:
         # A bundle's one operation sees to the order of its members.
         first = [each for each in item.after if not (item.bundle and each in self._group)]
         users = [self._not_undone[each] for each in first if each in self._not_undone]
-        users = [each for each in users if not (each.only_rows_left and is_of_files(item))]
+        if is_of_files(item) and not may_be_a_copy(item):
+            users = [each for each in users if not each.only_rows_left]
         if pending := next((each for each in users if each.result is None), None):
             raise Waiting(pending.item)
         staying = [f"{each.item} ({each.label}) was not undone, and needs it" for each in users]

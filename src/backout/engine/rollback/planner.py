@@ -29,6 +29,7 @@ from backout.model.compact import compact
 from backout.model.errors import Conflict, LeftAlone, RowConflict, TargetUnavailable
 from backout.model.rollback import Access, Item
 from backout.model.text import hide_values, listed, printable, redact, shorten
+from backout.planning.holds import may_be_a_copy
 from backout.planning.selection import is_of_files, with_parts
 from backout.planning.values import values_going_back
 from backout.store.conflicts import Versions
@@ -188,7 +189,7 @@ class Planner:
             notes += (note for note in lost if note not in item.notes)
             notes.append(f"it goes straight to the state before {item.chain[-1]}")
         doubts = self._troubled.intersection(item.after)
-        doubts -= self._only_rows_left if is_of_files(item) else set()
+        doubts -= self._only_rows_left if is_of_files(item) and not may_be_a_copy(item) else set()
         if doubts and not item.forced:
             why = ", since the app may need it while that change stays" * bool(
                 doubts & self._databases and is_of_files(item)
