@@ -73,10 +73,13 @@ async def test_rows_that_stay_hold_no_file(project):
 async def test_a_copy_stays_while_the_rows_cannot_go_back(project, keep_theirs):
     code = "import sqlite3; sqlite3.connect('shop.db').executescript('UPDATE users SET name = 1')"
     fix = command_line([sys.executable, "-c", code])
-    await project.task.shell(f"cp shop.db shop.db.bak; echo new > notes.txt; {fix}")
+    deep = "backups/2026/12/shop.gz"
+    copies = f"cp shop.db shop.db.bak; mkdir -p backups/2026/12; gzip < shop.db > {deep}"
+    await project.task.shell(f"{copies}; echo new > notes.txt; {fix}")
     project.app("UPDATE users SET name = 'theirs' WHERE id = 1")
     found = await changes(project.task)
     keeping = [each.item for each in found if keep_theirs and each.is_of_a_database]
     await confirm(*await plan(project.task, *(each.item for each in found), keep_theirs=keeping))
     assert project.files == [] and project.rows[0][1] == (2, "Bob" if keep_theirs else "1")
     assert project.path.with_name("shop.db.bak").exists()
+    assert (project.path.parent / deep).exists()

@@ -13,9 +13,7 @@ _OF_A_SCHEMA = re.compile(
     r"/(migrations?|migrate|alembic|drizzle|models)/|/(models\.py|schema\.\w+|structure\.sql)$"
 )
 
-_COPY = re.compile(
-    r"\.(db|sqlite3?|sql|dump|bak|old|orig|csv)(\.[^/]*)?$|backup[^/]*(/[^/]*)?$", re.IGNORECASE
-)
+_COPY = re.compile(r"\.(db|sqlite3?|sql|dump|bak|old|orig|csv)(\.[^/]*)?$|backup", re.IGNORECASE)
 
 
 @dataclass(eq=False)
@@ -101,18 +99,21 @@ def tie_to_schema(
             each.warnings.append(f"{migration} stays, so the code may no longer fit the schema")
 
 
-def tie_copies(files: Sequence[Tied], database: Tied, steps: Collection[int]) -> None:
+def tie_copies(files: Sequence[Tied], database: Tied, steps: Collection[int], root: str) -> None:
     """What its `steps` made that may be a copy of a database goes only once that is back."""
     for each in files:
         change = each.change
-        if change.step in steps and change.id != database.change.id and may_be_a_copy(change):
+        if change.step in steps and change.id != database.change.id and may_be_a_copy(change, root):
             _tie(each, database)
 
 
-def may_be_a_copy(change: Change) -> bool:
-    """Whether it made a file with a name, or in a folder, that a database's backup might have."""
+def may_be_a_copy(change: Change, root: str = "") -> bool:
+    """Whether it made a file with a name, or under a folder, that a database's backup might have.
+
+    Without the workspace's `root`, the folders above it count too, which can only hold more.
+    """
     is_new = change.effect == "create" and not change.is_of_a_database
-    return is_new and bool(_COPY.search(change.id))
+    return is_new and bool(_COPY.search(change.id.removeprefix(root)))
 
 
 def in_order(selected: Sequence[Tied]) -> list[Tied]:

@@ -98,7 +98,7 @@ def _tie_to_schemas(
         if steps := {member.step for member in members if migrates(member)}:
             tie_to_schema(files, each, steps, root)
         if item.is_of_a_database:
-            tie_copies(files, each, {member.step for member in members})
+            tie_copies(files, each, {member.step for member in members}, root)
     for change in staying:
         # A partial undo may have taken its schema back.
         if not change.partly_undone and migrates(change):
