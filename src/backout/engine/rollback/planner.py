@@ -82,9 +82,8 @@ class Planner:
             yield item
             self._listing.add(item, self.binds.pop(item.item, ""))
         self.context.forget()
-        self.context.planned = (
-            None  # It refers back to the context, which would wait for a collection.
-        )
+        # It refers back to the context, which would wait for a collection.
+        self.context.planned = None
 
     def bound(self, item: Item) -> str:
         """All that the digest holds of the item just given, besides its name and its force."""
