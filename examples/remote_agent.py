@@ -9,7 +9,7 @@ import sys
 import uuid
 from typing import Any
 
-from temporalio.client import Client, WorkflowHandle
+from temporalio.client import Client, WorkflowHandle, WorkflowUpdateFailedError
 from temporalio.service import RPCError, RPCStatusCode
 
 # A real agent would ask its model for each of these, given the answer to the one before.
@@ -21,10 +21,21 @@ STEPS = [
 ]
 
 
+async def send(task: WorkflowHandle, request: dict[str, Any], **options: Any) -> Any:
+    """A busy workflow now and then drops an Update before it sees it. Nothing ran then."""
+    while True:
+        try:
+            return await task.execute_update("step", request, **options)
+        except WorkflowUpdateFailedError as error:
+            if getattr(error.cause, "type", None) != "UnprocessedUpdate":
+                raise
+        await asyncio.sleep(0.2)
+
+
 async def take(task: WorkflowHandle, step: dict[str, Any], key: str) -> dict[str, Any]:
     """With the same key it is safe to call again, after a crash or a lost connection."""
     try:
-        await task.execute_update("step", {**step, "key": key})
+        await send(task, {**step, "key": key})
     except RPCError as error:
         if error.status != RPCStatusCode.NOT_FOUND:  # A closed task still answers the query.
             raise

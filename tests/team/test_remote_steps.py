@@ -11,10 +11,12 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 from temporalio.api.sdk.v1 import WorkflowMetadata
 from temporalio.client import Client, WorkflowQueryFailedError, WorkflowUpdateFailedError
+from temporalio.exceptions import ApplicationError
 
 from backout import connect
 from backout.model.errors import BadInput, StepFailed, StepNotRun
@@ -26,6 +28,7 @@ from tests.support.tools import need
 
 QUEUE = "remote-steps"
 EXAMPLE = Path(__file__).parents[2] / "examples/remote_agent.py"
+AGENT = runpy.run_path(str(EXAMPLE))
 SECRETS = {
     "SHOP_TOKEN": "plain-words-only",
     "AWS_SECRET_ACCESS_KEY": "another-quiet-value",
@@ -79,7 +82,7 @@ def start(site, temporal):
 
 
 def step(task, update_id=None, **request):
-    return task.execute_update("step", request, id=update_id)
+    return AGENT["send"](task, request, id=update_id)
 
 
 async def refusal(answer):
@@ -92,6 +95,12 @@ async def ended(task, **lookup):
     while (answer := await task.query("step", lookup))["state"] in ("waiting", "running"):
         await asyncio.sleep(0.1)
     return answer
+
+
+async def until_open(task, steps, *requests):
+    """A request that fails meanwhile fails the test, which would otherwise wait for ever."""
+    while len((await task.query("state"))["open"]) < steps:
+        await asyncio.gather(asyncio.sleep(0.1), *(each for each in requests if each.done()))
 
 
 async def history_of(task):
@@ -219,21 +228,29 @@ async def test_no_secret_that_a_step_prints_reaches_history(site, start):
 
 
 async def test_the_examples_loop_copes_with_a_crowd_a_silent_history_and_a_closed_task(site, start):
-    take = runpy.run_path(str(EXAMPLE))["take"]
+    take = AGENT["take"]
     (site.server.home / "settings.toml").write_text("[history]\noutput = false\n")
     task, folder = await start("crowd", on_failure="close")
     await take(task, {"shell": "true"}, "first")
     waits = "until test -e go; do sleep 0.1; done; "
     steps = [{"shell": f"{waits}echo {n} | tee -a ran"} for n in range(9)]
     crowd = asyncio.gather(*(take(task, each, str(n)) for n, each in enumerate(steps)))
-    while len((await task.query("state"))["open"]) < 9:
-        await asyncio.sleep(0.1)
+    await until_open(task, 9, crowd)
     (folder / "go").touch()
     assert [answer["stdout"] for answer in await crowd] == [f"{n}\n" for n in range(9)]
     failed = await take(task, last := {"shell": "echo 9 >> ran; exit 4"}, "last")
     await task.result()
     assert await take(task, last, "last") == failed
     assert sorted((folder / "ran").read_text().split()) == list("0123456789")
+
+
+async def test_the_example_sends_again_an_update_that_temporal_dropped(start):
+    task, folder = await start("dropped")
+    dropped = WorkflowUpdateFailedError(ApplicationError("not processed", type="UnprocessedUpdate"))
+    with mock.patch.object(task, "execute_update", wraps=task.execute_update) as update:
+        update.side_effect = [dropped, mock.DEFAULT]
+        await AGENT["take"](task, {"shell": "echo once >> ran"}, "only")
+    assert (folder / "ran").read_text() == "once\n"
 
 
 async def test_gates_and_long_steps_leave_room_for_more_updates(start):
@@ -243,8 +260,7 @@ async def test_gates_and_long_steps_leave_room_for_more_updates(start):
         assert (answer["step"], answer["state"]) == (number, "waiting")
     slow = "until [ -e go ]; do sleep 0.3; done"
     waits = [asyncio.create_task(step(task, shell=slow, key=f"slow{n}")) for n in range(11)]
-    while len((await task.query("state"))["open"]) < 22:
-        await asyncio.sleep(0.1)
+    await until_open(task, 22, *waits)
     await step(task, write={"path": "go", "content": ""})
     states = [answer["state"] for answer in await asyncio.gather(*waits)]
     assert sorted(states) == ["done"] * 8 + ["running"] * 3
