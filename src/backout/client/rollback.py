@@ -120,14 +120,16 @@ class Rollback:
 
         async def read() -> RollbackState:
             now = await self._read()
-            if progress:
+            if progress and now.phase not in FINAL:
                 progress(await self._with_progress(now))
             return now
 
         unready = self._confirmed and progress is None
         final = await messages.until(
-            read, lambda now: now.phase in FINAL, self._handle.result, unready=unready
+            read, lambda now: now.phase in FINAL, self._result, unready=unready
         )
+        if progress:
+            progress(final)
         return await self._shown(final)
 
     async def _with_progress(self, state: RollbackState) -> RollbackState:
@@ -160,13 +162,21 @@ class Rollback:
         return await read_ledger(self._session, (await self._read()).task)
 
     async def _settled(self) -> RollbackState:
+        async def settling() -> RollbackState | None:
+            state: RollbackState | None = await self._handle.execute_update(
+                "settled", result_type=RollbackState
+            )
+            return whole(self._session.store, state)
+
+        def is_settled(now: RollbackState) -> bool:
+            return not now.busy and now.phase != "discovering"
+
         unready, self._has_news = self._has_news, False
-        return await messages.until(
-            self._read,
-            lambda now: not now.busy and now.phase != "discovering",
-            lambda: self._handle.execute_update("settled"),
-            unready=unready,
-        )
+        return await messages.until(self._read, is_settled, settling, unready=unready)
+
+    async def _result(self) -> RollbackState:
+        state: RollbackState = await self._handle.result()
+        return whole(self._session.store, state)
 
     async def _shown(self, state: RollbackState) -> RollbackState:
         store = self._session.store
@@ -196,8 +206,7 @@ class Rollback:
                 f'There is no rollback {one_line(self.id)}. Start one with "backout rollback".'
             )
         if described.status == WorkflowExecutionStatus.COMPLETED:
-            state: RollbackState = await self._handle.result()
-            return whole(self._session.store, state)
+            return await self._result()
         if described.status not in RUNNING:
             how = described.status.name.lower().replace("_", " ") if described.status else "ended"
             raise BackoutError(
@@ -217,7 +226,8 @@ class Rollback:
         cls, session: Session, request: RollbackRequest, ledger: Ledger | None = None
     ) -> "Rollback | None":
         """`ledger` is one that the caller has just read."""
-        ledger = ledger or await read_ledger(session, request.task)
+        task = request.task
+        ledger = ledger or await read_ledger(session, task, await session.newest_run(task))
         if not ledger.unended and not any(step.omitted for step in ledger.steps):
             chosen = chosen_items(ledger, request, request.selection)[0]
             if not (chosen or candidates(ledger, request)):

@@ -85,10 +85,14 @@ class Task(Steps, Undoing):
             await asyncio.shield(self._end(ticket, error))
 
     async def ledger(self) -> Ledger:
+        return await self._ledger(to_undo=False)
+
+    async def _ledger(self, *, to_undo: bool) -> Ledger:
         session = self._session
         if session.store and session.store.tickets.open(self.id):
             await session.recover(self.id)
-        ledger = await self._patiently(lambda: read_ledger(session, self.id))
+        newest = await session.newest_run(self.id) if to_undo else None
+        ledger = await self._patiently(lambda: read_ledger(session, self.id, newest))
         if session.store is None:
             await add_last_error(session, ledger)
         return ledger
@@ -297,5 +301,7 @@ class Task(Steps, Undoing):
                 await self._state()  # It restarts a dead worker, or says that the home is offline.
             return running
 
-        handle = self._session.temporal.get_workflow_handle(self.id)
-        await messages.until(is_open, lambda running: not running, handle.result)
+        async def closing() -> None:
+            await self._session.temporal.get_workflow_handle(self.id).result()
+
+        await messages.until(is_open, lambda running: not running, closing)

@@ -24,6 +24,10 @@ class Undoing:
     async def ledger(self) -> Ledger:
         raise NotImplementedError
 
+    async def _ledger(self, *, to_undo: bool) -> Ledger:
+        """`to_undo` says that the worker is about to read it too."""
+        raise NotImplementedError
+
     async def rollback(
         self,
         filter: str | None = None,
@@ -81,14 +85,14 @@ class Undoing:
         keep_theirs: Sequence[str] = (),
     ) -> tuple[Proposal, Rollback | None]:
         await self._compare_late()
-        ledger = await self.ledger()
+        ledger = await self._ledger(to_undo=True)
         proposal = to_undo(ledger, to, self._stepless(ledger))
         return await self._propose(ledger, proposal, items, force, keep_theirs)
 
     async def _redo(
         self, items: Sequence[str], force: Sequence[str], keep_theirs: Sequence[str] = ()
     ) -> tuple[Proposal, Rollback | None]:
-        ledger = await self.ledger()
+        ledger = await self._ledger(to_undo=True)
         return await self._propose(ledger, to_redo(ledger), items, force, keep_theirs)
 
     async def _about_last_turn(self) -> Proposal:

@@ -66,8 +66,9 @@ _RECENT: WeakKeyDictionary[Client, dict[str, _Read]] = WeakKeyDictionary()
 _RECENT_RUNS = 4
 
 
-async def read_ledger(link: Link, task: str) -> Ledger:
-    history = await read_history(link, task)
+async def read_ledger(link: Link, task: str, newest: RunEntries | None = None) -> Ledger:
+    """`newest` is its newest run, if that has just been read."""
+    history = await read_history(link, task, newest)
     return await asyncio.to_thread(_assemble, task, history, link.store)
 
 
@@ -76,10 +77,10 @@ def ledger_at_home(store: Store, task: str) -> Ledger:
     return _assemble(task, History(), store)
 
 
-async def read_history(link: Link, task: str) -> History:
+async def read_history(link: Link, task: str, newest: RunEntries | None = None) -> History:
     """An earlier run comes from the home if history holds its hash, or has expired."""
     store, history = link.store, History()
-    part = await read_run(link, task)
+    part = newest or await read_run(link, task)
     if part is None:
         record = store.tasks.find(task) if store else None
         if not (store and record):

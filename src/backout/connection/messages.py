@@ -126,15 +126,15 @@ async def query(
 async def until(
     read: Callable[[], Awaitable[_Read]],
     ready: Callable[[_Read], bool],
-    event: Callable[[], Coroutine[Any, Any, Any]] | None = None,
+    event: Callable[[], Coroutine[Any, Any, _Read | None]] | None = None,
     *,
     unready: bool = False,
 ) -> _Read:
     """Read a workflow's state until it is ready, waiting in between for the `event`.
 
-    A dead worker sends no event, so it is also read each second. With no event, or one that
-    failed or proved false, the reads back off. If it is known to be `unready`, the first read
-    waits too, since a query holds up the workflow's own work.
+    An event that brings the state saves a read. A dead worker sends none, so it is also read
+    each second. With no event, or one that failed or proved false, the reads back off. If it is
+    known to be `unready`, the first read waits too, since a query holds up the workflow's work.
     """
     pause, waiting = 0.02, None
     try:
@@ -143,6 +143,9 @@ async def until(
             waiting = waiting or (event and asyncio.create_task(event()))
             if waiting and not waiting.done():
                 await asyncio.wait([waiting], timeout=1)
+                came = waiting.done() and not (waiting.cancelled() or waiting.exception())
+                if came and (brought := waiting.result()) is not None and ready(brought):
+                    return brought
             else:
                 await asyncio.sleep(pause)
                 pause = min(pause * 1.5, 0.4)

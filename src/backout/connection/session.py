@@ -20,6 +20,7 @@ from backout.local import wire
 from backout.local.guard import is_stopping, stopping_lock
 from backout.local.home import socket_path
 from backout.local.launch import only_a_client, read_endpoint, start_worker, worker_is_alive
+from backout.model.entries import RunEntries
 from backout.model.errors import BackoutError, BadInput, Refused, StepNotRun
 from backout.model.settings import ClusterSettings, WorkerSettings
 from backout.store.store import Store
@@ -52,6 +53,15 @@ class Session(Link):
         """Signals need a worker, though not necessarily one that this client can start."""
         if self.store and not self.endpoint.is_started_by_hand:
             await self.ask("status")
+
+    async def newest_run(self, task: str) -> RunEntries | None:
+        """A task's newest run as its worker has it, which fetches only what is new to it."""
+        if self.store and worker_is_alive(str(self.home)):
+            with suppress(BackoutError, TimeoutError):
+                asking = self.ask("task.entries", task=task)
+                run = await asyncio.wait_for(asking, _RECOVERY_SECONDS)
+                return RunEntries.model_validate_json(run) if run else None
+        return None
 
     async def recover(self, task: str) -> None:
         """Have the worker close the steps whose process died. Reading goes on without it."""

@@ -9,6 +9,7 @@ from typing import Any
 
 from backout.compensations.files.names import is_inside
 from backout.compensations.recorder import Outcome
+from backout.connection.history import read_run
 from backout.connection.naming import task_named
 from backout.connection.session import published_endpoint
 from backout.engine.engine import Engine
@@ -56,6 +57,11 @@ async def set_task_environment(engine: Engine, request: Request) -> None:
 
 async def recover_task(engine: Engine, request: Request) -> None:
     await engine.runtime.to_the_end(engine.recover(request["task"]))
+
+
+async def task_entries(engine: Engine, request: Request) -> str | None:
+    run = await read_run(engine.runtime.link, request["task"])
+    return run.model_dump_json() if run else None
 
 
 async def begin_step(engine: Engine, request: Request) -> dict[str, Any]:
@@ -217,6 +223,7 @@ OPERATIONS: dict[str, Operation] = {
     "task.start": start_task,
     "task.env": set_task_environment,
     "task.recover": recover_task,
+    "task.entries": task_entries,
     "step.begin": begin_step,
     "step.end": end_step,
     "step.execute": execute_step,
