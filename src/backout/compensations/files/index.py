@@ -127,12 +127,6 @@ class WorkspaceIndex:
             files = {end: self.entry(path + end) for end in database_files.WITH_ROWS}
         return databases.is_whole(files)
 
-    def entry_of(self, path: str) -> Entry | None:
-        """As of the last look."""
-        folder, _, name = os.fsencode(os.path.relpath(path, self.root)).rpartition(b"/")
-        row = self.database.row(f"SELECT entry FROM files WHERE {_KEY}", self.id, folder, name)
-        return _entry(row[0]) if row else None
-
     def touched(self) -> list[str]:
         """What was written since this was last asked, as far as events tell."""
         return [os.path.join(self.root, path) for path in self.watches.peek(self.root)]

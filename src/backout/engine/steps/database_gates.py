@@ -126,8 +126,8 @@ class DatabaseGates:
         skipped = (settings.regenerable | settings.ignored).intersection(name.split("/"))
         if skipped or not is_inside(path, workspace):
             return f"Backout does not copy {one_line(path)}"
-        entry_of = self.capture.index(workspace).entry_of
-        files = {end: entry_of(path + end) for end in ("", *LOGS)}
+        index = self.capture.index(workspace)
+        files = {end: index.entry(path + end) for end in ("", *LOGS)}
         if is_whole(files) or not os.path.lexists(path):
             return None
         return f"{one_line(name)} is too large to copy, or is locked"
