@@ -36,3 +36,41 @@ async def test_it_equals_a_first_reading(backout, monkeypatch, server):
             assert bool(whole) == (server != "answers")
             assert again == await history.read_ledger(other._session, task.id)
             assert len(again.steps) == 18 and again.steps[2].changes[0].state == "kept"
+
+
+@pytest.mark.parametrize("files", [1, 20, 21])
+async def test_the_state_that_comes_with_an_update_is_the_one_a_query_gives(backout, files):
+    with within(backout):
+        async with connect() as client:
+            task = await client.start(title="rotate hunter2 for the shop")
+            task.begin_turn("use the password hunter2")
+            await task.shell(f"for n in $(seq {files}); do echo $n > $n; done")
+            rollback = await task.undo()
+            planned = await rollback.state()
+            assert planned == await client.rollback(rollback.id).state()
+            assert (planned.selected, planned.header.title) == (
+                files,
+                "rotate hunter2 for the shop",
+            )
+            selected = await rollback.select(["1.1"])
+            assert selected == await client.rollback(rollback.id).state()
+            assert (selected.selected, selected.phase) == (1, "confirming")
+            await rollback.confirm(selected.plan, "ana")
+            report = await rollback.wait()
+            assert report == await client.rollback(rollback.id).state()
+    assert len(list(backout.workspace.iterdir())) == files - 1
+
+
+async def test_an_undo_is_planned_from_the_worker_s_reading_with_the_newest_step(
+    backout, monkeypatch
+):
+    with within(backout):
+        async with connect() as client:
+            task = await client.start()
+            monkeypatch.setattr(history, "read_events", None)
+            for name in ("first", "second"):
+                await task.write(name, "text")
+                rollback = await task.undo()
+                chosen = [item.label for item in (await rollback.state()).items if item.selected]
+                assert chosen == [f"created {name}"]
+                await rollback.cancel()

@@ -87,6 +87,19 @@ def test_copies_that_no_record_names_yet_are_no_garbage(tmp_path):
     assert collect() == {at_a_gate}
 
 
+def test_an_index_s_copies_are_remembered_only_while_something_may_ask(tmp_path):
+    store = Store(tmp_path)
+    indexing = PendingBlobs(store.blobs)
+    collector = Collector(store, StoreSettings(), Surroundings(settled=0))
+    ref = indexing.put(b"named by an index that the collector did not see")
+    indexing.flush()
+    del indexing
+    collector.collect_garbage()
+    assert store.blobs.get(ref).startswith(b"named")
+    del collector
+    assert store.blobs.indexed == {}
+
+
 @pytest.mark.parametrize("closing", [False, True])
 def test_each_open_step_keeps_its_own_before_state(tmp_path, closing):
     store, settings, file = Store(tmp_path / "home"), FileSettings(), tmp_path / "work/f"

@@ -186,12 +186,11 @@ def _entries(event: HistoryEvent, wanted: set[int], store: Store | None) -> Iter
 
 
 def _assemble(task: str, history: History, store: Store | None) -> Ledger:
-    def stored(step: int) -> list[Change]:
+    def stored(step: int) -> Iterator[Change]:
         try:
-            return store.changes.of_step(task, step) if store else []
+            yield from store.changes.each_of(task, step) if store else ()
         except StoreError as error:
             history.warnings.append(f"Step {step}: {error}")
-            return []
 
     entries, commands = list(history.entries), {}
     try:

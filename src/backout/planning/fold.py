@@ -4,7 +4,8 @@ A result is durable in the home before it reaches history, so a keep or a rollba
 change that history lists only later. States are therefore worked out last, from all the entries.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
+from itertools import chain, islice
 
 from backout.model.change import UNCHANGED, Change, Hunks
 from backout.model.compact import compact
@@ -25,8 +26,9 @@ from backout.model.ledger import Ledger, Prompt, Step, Unrun
 from backout.model.runbook import PLAN_STEP
 from backout.planning.items import position, unpack_items
 
-StoredChanges = Callable[[int], Sequence[Change]]
+StoredChanges = Callable[[int], Iterable[Change]]
 """All of a step's changes, for the steps that have more than history lists."""
+_WORDS = ("id", "label", "reverse")
 
 
 def fold(task: str, entries: Iterable[Entry], stored: StoredChanges = lambda _step: ()) -> Ledger:
@@ -88,12 +90,13 @@ class _Fold:
         ledger = self.ledger
         self._apply_rollbacks()
         self._apply_keeps()
-        for item in sorted(self.changes, key=position):
-            self.steps[self.changes[item].step].changes.append(self.changes[item])
+        for change in self.changes.values():
+            self.steps[change.step].changes.append(change)
         ledger.steps = list(self.steps.values())
         for step in ledger.steps:
             step.omitted = max(0, self.counts.get(step.step, 0) - len(step.changes))
             step.changes = [change for change in step.changes if change.kind != UNCHANGED]
+            step.changes.sort(key=lambda change: change.position[1])
             if ledger.state != "running":
                 step.gate = None  # A terminated workflow leaves its questions unanswered.
             if step.gate:
@@ -133,14 +136,23 @@ class _Fold:
 
     def _add(self, entry: StepResult | Recorded) -> None:
         self.counts[entry.step] = max(entry.count, self.counts.get(entry.step, 0))
-        listed = entry.changes
-        if listed and (last := listed[-1].position[1]) < entry.count:
-            listed = (*listed, *self.stored(entry.step)[last : entry.count])
+        listed: Iterable[Change] = entry.changes
+        if entry.changes and (last := entry.changes[-1].position[1]) < entry.count:
+            rest = islice(self.stored(entry.step), last, entry.count)
+            listed = chain(listed, map(self._sharing, rest))
         for change in listed:
             known = self.changes.get(change.item)
             is_new = known is None or (change.settles and not known.settles)
             if is_new and change.item.startswith(f"{entry.step}."):
                 self.changes[change.item] = change
+
+    def _sharing(self, change: Change) -> Change:
+        """An undo's change mostly has the words of the one that it undid. Keep them once."""
+        if (undid := self.changes.get(change.undoes or "")) is None:
+            return change
+        own, theirs = vars(change), vars(undid)
+        same = {name: theirs[name] for name in _WORDS if own[name] == theirs[name]}
+        return compact(change, undoes=undid.item, **same)
 
     def _apply_rollbacks(self) -> None:
         """A task has one rollback at a time, so their numbers give the order in which they ran."""

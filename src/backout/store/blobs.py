@@ -10,6 +10,7 @@ import io
 import json
 import os
 import shutil
+import threading
 import time
 import weakref
 import zlib
@@ -63,6 +64,7 @@ class Blobs:
         """The same for a `PendingBlobs`, whose copies need sparing only for as long as it lives."""
         self.pending: dict[int, float] = {}
         """When each `PendingBlobs` that still lives was made."""
+        self._holding = threading.RLock()
         self.checksums: dict[str, int] = {}
         """Of the parts that this process has compressed. They tell that a row is still whole."""
 
@@ -165,6 +167,18 @@ class Blobs:
         )
         return int((pages - free) * size + files - adopted)
 
+    def hold_indexed(self, holder: object, since: float = float("inf")) -> None:
+        """`indexed` is emptied when the last of those that write or read it is gone."""
+        with self._holding:
+            self.pending[id(holder)] = since
+        weakref.finalize(holder, self._let_go, id(holder))
+
+    def _let_go(self, holder: int) -> None:
+        with self._holding:
+            del self.pending[holder]
+            if not self.pending:
+                self.indexed.clear()
+
     def _insert(self, row: _Row) -> None:
         self.touched[row[0]] = time.monotonic()
         self.database.execute(INSERT, *row)
@@ -207,8 +221,7 @@ class PendingBlobs(Blobs):
     def __init__(self, blobs: Blobs) -> None:
         vars(self).update(vars(blobs), touched=blobs.indexed)
         self._rows: dict[str, _Row] = {}
-        self.pending[id(self)] = time.monotonic()
-        weakref.finalize(self, self.pending.pop, id(self))
+        blobs.hold_indexed(self, time.monotonic())
 
     def flush(self) -> None:
         self.touched.update(dict.fromkeys(self._rows, time.monotonic()))

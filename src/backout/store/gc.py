@@ -119,6 +119,7 @@ class Collector:
         self.database, self.blobs = store.database, store.blobs
         self.liveness = Liveness(store, around.ended)
         self.report = Collected()
+        self.blobs.hold_indexed(self)
         self._indexed_by = min([time.monotonic(), *self.blobs.pending.copy().values()])
         """An index names each copy that it stored before this time, or has let go of it."""
 
