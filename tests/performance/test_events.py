@@ -6,6 +6,7 @@ import random
 import shutil
 import subprocess
 import sys
+import time
 from contextlib import closing
 from itertools import cycle
 from pathlib import Path
@@ -139,7 +140,7 @@ def test_a_step_looks_only_at_what_changed(root, index, monkeypatch):
     looked, lstat = [], os.lstat
     monkeypatch.setattr(os, "lstat", lambda path: looked.append(str(path)) or lstat(path))
     assert _changed(index, lambda: (root / "src/one").write_text("new")) == {"src/one"}
-    assert set(looked) == {str(root / "src/one")}
+    assert {path for path in looked if not path.startswith("/proc/")} == {str(root / "src/one")}
 
 
 @past_the_limit
@@ -167,6 +168,30 @@ def test_a_write_through_another_process_s_map_is_seen(kernel, root, index, monk
         found = _changed(index, lambda: writer.stdin.write(b"\n") and writer.stdout.readline())
         writer.stdin.write(b"\n")
     assert found == {"top"}
+
+
+@pytest.mark.parametrize("most", [None, 0, 2])
+@pytest.mark.parametrize("closed", [False, True])
+@pytest.mark.parametrize("through", ["its name", "a link outside"])
+def test_a_second_write_to_a_mapped_page_is_in_the_before_state(
+    tmp_path, root, index, most, closed, through
+):
+    settings, top = FileSettings(max_watches=most), root / "top"
+    os.link(top, outside := tmp_path / "a link outside")
+    opened = top if through == "its name" else outside
+    with opened.open("r+b") as stream, mmap.mmap(stream.fileno(), 0) as view:
+        view[:3] = b"1st"
+        time.sleep(0.05)  # Past the clock's tick, within which any file is read again.
+        index.warm(settings)
+        index.warm(settings)
+        view[:3] = b"2nd"
+        if closed:
+            view.close()
+            stream.close()
+        index.mark("step", settings)
+    top.unlink()
+    before, _ = index.since("step", settings)[str(top)]
+    assert index.blobs.get(before.content).startswith(b"2nd")
 
 
 def test_a_write_through_a_map_is_seen_while_only_its_file_stays_open(root, index):

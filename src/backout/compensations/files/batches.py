@@ -49,6 +49,12 @@ def copy_was_missed(suspect: SuspectPath, entry: Entry | None) -> bool:
     return entry.type in ("large", "unreadable")
 
 
+def may_change_unseen(suspect: SuspectPath, entry: Entry | None, mapped: set[int]) -> bool:
+    """SQLite's `-shm` always may, and is rebuilt from the log."""
+    is_mapped = entry is not None and entry.type == "file" and entry.inode in mapped
+    return is_mapped and not suspect.path.endswith("-shm")
+
+
 def trusted(suspect: SuspectPath, entry: Entry | None, began: int) -> str | None:
     """A file written in the same clock tick as this look could change again and keep its stamp."""
     racy = entry is not None and entry.type in COPIED and not is_earlier(suspect.ctime, began)

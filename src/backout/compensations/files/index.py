@@ -19,6 +19,7 @@ from backout.compensations.files.batches import (
     RowBatch,
     copy_was_missed,
     in_batches,
+    may_change_unseen,
     trusted,
 )
 from backout.compensations.files.entry import (
@@ -31,6 +32,7 @@ from backout.compensations.files.entry import (
     unchanged,
 )
 from backout.compensations.files.events import Watch, Watches
+from backout.compensations.files.holders import HeldFiles
 from backout.compensations.files.open_files import OpenFiles
 from backout.compensations.files.queues import Budget
 from backout.compensations.files.scan import (
@@ -72,6 +74,8 @@ class WorkspaceIndex:
         self._uncopied: set[str] | None = None
         self._databases: set[str] | None = None
         self._summaries: dict[str, Summary] = {}
+        self._holders = HeldFiles(os.path.join(root, ""))
+        """For a look whose watch has listed none."""
         self.progress: Callable[[], str] | None = None
         """How far a look has got that is under way."""
         self.scanned: scan_reasons.Reason | None = None
@@ -289,11 +293,11 @@ class WorkspaceIndex:
     ) -> None:
         """While one batch is on its way to the disk, the next is read."""
         batches, written = list(in_batches(suspects)), None
-        done, total = 0, len(suspects)
+        done, total, mapped = 0, len(suspects), self._mapped(watch) if suspects else set()
         self.progress = lambda: f"Copying the workspace: {done:,} of {total:,} paths."
         with ThreadPoolExecutor(1) as writer:
             for batch in batches:
-                rows = self._read(batch, cap, began, watch)
+                rows = self._read(batch, cap, began, watch, mapped)
                 done += len(batch)
                 if written:
                     rows[1].compress(until=written.done)
@@ -303,17 +307,29 @@ class WorkspaceIndex:
                 else:
                     written = writer.submit(self._write_batch, *rows)
 
+    def _mapped(self, watch: Watch | None) -> set[int]:
+        """A file that is mapped after this look began gets a new time with its first write."""
+        held = None if watch is None else watch.holders
+        if held is None and sys.platform == "linux":
+            (held := self._holders).paths()
+        return held.mapped_for_writing() if held else set()
+
     def _read(
-        self, batch: Sequence[SuspectPath], cap: int, began: int, watch: Watch | None
+        self,
+        batch: Sequence[SuspectPath],
+        cap: int,
+        began: int,
+        watch: Watch | None,
+        mapped: set[int],
     ) -> tuple[RowBatch, BatchCopies]:
         edits, copies, prefix = RowBatch(), BatchCopies(self.blobs), os.path.join(self.root, "")
         for each in batch:
             entry = each.entry or (
                 read_entry(prefix + each.path, copies, cap) if each.stamp else None
             )
-            missed = copy_was_missed(each, entry)
-            self._put(each, None if missed else trusted(each, entry, began), entry, edits)
-            if missed and watch is not None:
+            again = copy_was_missed(each, entry) or may_change_unseen(each, entry, mapped)
+            self._put(each, None if again else trusted(each, entry, began), entry, edits)
+            if again and watch is not None:
                 watch.look_again(each.path)
         if watch is not None:
             for _, folder, name in edits.gone:
