@@ -155,7 +155,14 @@ class Rollback:
             raise Refused(f"{self.id} is already {ended.phase}{why}") from None
         self._has_news = self._session.store is not None
         after = await self.state()
+        if isinstance(given, signals.Confirm) and _took_effect(given, before, after):
+            return after  # Whatever was rejected meanwhile, perhaps its twin.
         messages.raise_rejection(name, after.rejections - before.rejections, after.rejected)
+        if name == "select" and after.selections - before.selections > 1:
+            raise Refused(
+                f"Another selection reached {self.id} at the same time, and the later one stands. "
+                f'"backout show {quote(self.id)}" has its plan.'
+            )
         return after
 
     async def _ledger(self) -> Ledger:
@@ -261,3 +268,8 @@ class Rollback:
                 await rollback.cancel()
                 raise BadInput(state.rejected[-1].reason)
         return rollback
+
+
+def _took_effect(given: signals.Confirm, before: RollbackState, after: RollbackState) -> bool:
+    is_new = given.by in after.confirmed_by and given.by not in before.confirmed_by
+    return is_new and given.plan == after.plan

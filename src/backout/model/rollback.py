@@ -257,6 +257,8 @@ class RollbackState(BaseModel):
     """Why it was refused or cancelled, or who it waits for."""
     rejected: list[Rejected] = Field(default_factory=list)
     rejections: int = 0
+    selections: int = 0
+    """How many `select` signals have made a plan."""
     items: list[Item] = Field(default_factory=list)
     omitted: int = 0
     selected: int = 0

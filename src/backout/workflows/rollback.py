@@ -188,6 +188,7 @@ class RollbackWorkflow:
         finally:
             now.phase, now.plan = earlier
         self._take(sheet)
+        now.selections += 1
         now.confirmed_by, now.signed_with = [], {}
         self._enter("confirming")
 
