@@ -1,6 +1,7 @@
 """A rollback of many files: written ahead in batches, and never all in memory."""
 
 import os
+import sys
 import tracemalloc
 
 import pytest
@@ -37,6 +38,21 @@ def batch(tmp_path):
 
 def texts(folder):
     return [path.read_text() for path in sorted(folder.iterdir())]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux can ask about one file")
+@pytest.mark.parametrize("kind", ["drafted", "written alone", "deleted"])
+def test_a_file_that_is_opened_after_its_check_keeps_its_writer(batch, kind):
+    context, folder, (a, b, c) = batch
+    b = Put(b.path, b.found, None) if kind == "deleted" else b
+    undos = [] if kind == "written alone" else [[a], [b], [c]]
+    with (folder / "b").open("a") as log:
+        with drafted(undos, context), (folder / "a").open():
+            a.run(context)
+            with pytest.raises(Conflict, match=rf"process {os.getpid()}\) has it open for writing"):
+                b.run(context)
+        log.write(" and more")
+    assert texts(folder) == ["old a", "new b and more", "new c"]
 
 
 def test_an_edit_after_a_file_was_drafted_survives_and_no_draft_stays(batch):

@@ -1,3 +1,4 @@
+import json
 import os
 import signal
 import sqlite3
@@ -66,6 +67,13 @@ def test_it_names_the_change_whose_copy_is_damaged_or_missing(stopped):
     assert found["task old"].startswith("Damaged copy: change 2.1.")
     assert found["task new"].startswith("Missing copy: change 2.1.")
     assert damage(stopped, copies=False).keys() == {"task new"}
+
+
+def test_it_still_names_the_change_after_its_undo_has_failed(stopped):
+    sql(stopped.home, "DELETE FROM blobs WHERE ref = ?", reference([b"new before\n"]))
+    planned = json.loads(stopped("rollback", "all", "--task", "new", "--json").stdout)
+    stopped("confirm", planned["rollback"], "--plan", planned["plan"], expect=None)
+    assert damage(stopped)["task new"].startswith("Missing copy: change 2.1.")
 
 
 def test_it_finds_large_copies_that_are_gone_or_altered(stopped):

@@ -36,6 +36,15 @@ def indexed(product):
     return sql(product.home, query, os.fsencode(product.workspace))[0][0]
 
 
+async def test_an_undo_that_has_ended_is_no_work_under_way(running, api):
+    (running.workspace / "a").write_text("before")
+    task = await api.start()
+    await task.write("a", "after")
+    assert await undo(await task.rollback("all")) == ["ok"]
+    await task.finish()
+    assert (await gc(running)).notes == []
+
+
 async def test_an_expired_change_says_so_and_its_file_is_left_alone(running, api):
     (running.workspace / "a").write_text("before")
     task = await api.start()

@@ -11,6 +11,7 @@ from temporalio.service import RPCError
 
 from backout.connection.settings import read_settings
 from backout.engine.engine import Engine
+from backout.engine.memory import release_memory
 from backout.local import wire
 from backout.local.launch import START_SECONDS, locked
 from backout.model.base import Payload
@@ -40,6 +41,7 @@ async def collect_beside(engine: Engine, request: GcRequest, *, idle: bool) -> C
             for workflow in await asyncio.to_thread(list, believed_open(store)):
                 if not await runtime.link.running(workflow):
                     ended.add(workflow)
+    await asyncio.to_thread(release_memory)  # An ended undo spares its copies until it is freed.
     around = Surroundings(
         settled, ended, lambda root: engine.capture.index(root).lock, runtime.is_closing
     )

@@ -47,7 +47,7 @@ def surroundings() -> list[object]:
     own = os.stat(__file__)  # An installer replaces every file, so one of them tells.
     return [
         *(sys.prefix, __file__, own.st_ino, own.st_mtime_ns, sys.getfilesystemencoding()),
-        *(os.environ.get(name) for name in ("PYTHONPATH", "PYTHONHOME", "LC_ALL", "LANG")),
+        *(os.environ.get(name, "") for name in ("PYTHONPATH", "PYTHONHOME", "LC_ALL", "LANG")),
         *(os.geteuid(), os.getegid(), sorted(os.getgroups()), os.stat("/").st_ino),
         *(os.readlink(f"/proc/self/ns/{name}") for name in ("mnt", "net", "pid", "user")),
     ]

@@ -121,9 +121,6 @@ class Surveyor:
             # A ledger stays readable for ever, but it keeps alive no copy that it mentions.
             self._hold(home, f"{task}: its stored ledger", ref)
             home.required.add(ref)
-        for place, packed in self.rows(_EXPIRING, task):
-            holder.record_bytes += len(packed)
-            self.follow(holder, place, _references(_opened(holder, place, packed)))
         changes = "SELECT step, number, id, public, data FROM changes WHERE task = ?"
         for step, number, change_id, public, data in self.rows(changes, task):
             place = f"change {step}.{number}"
@@ -136,6 +133,9 @@ class Surveyor:
                 self._add_files(holder, place, text)
             if not change_id.startswith("file:") or _OF_ROWS in text:
                 self.follow(holder, place, _references(text))
+        for place, packed in self.rows(_EXPIRING, task):
+            holder.record_bytes += len(packed)
+            self.follow(holder, place, _references(_opened(holder, place, packed)))
         return holder
 
     def _index(self, number: int, root: str) -> Root:

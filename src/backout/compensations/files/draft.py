@@ -9,6 +9,7 @@ from backout.compensations.files import databases, git
 from backout.compensations.files.entry import COPIED, Entry, in_words, is_folder, same
 from backout.compensations.files.names import is_inside, is_litter, listing
 from backout.compensations.files.only_copies import backs_up_a_loss
+from backout.compensations.files.open_files import InUse
 from backout.compensations.files.record import FileRecord, MoveRecord, display, file_id
 from backout.compensations.files.view import PlannedDisk
 from backout.compensations.files.wanted import NEW_FOLDER, preview, wanted_state
@@ -20,10 +21,6 @@ from backout.model.errors import BackoutError, Conflict, FirmConflict, HeldBack,
 from backout.model.text import listed, one_line
 
 _READ_AT_LEAST = 100_000_000
-
-
-class InUse(FirmConflict):
-    """A process has it open, so no command can finish the undo by hand either."""
 
 
 class ReversalDraft:
@@ -165,8 +162,7 @@ class ReversalDraft:
         main = databases.database_of(real)
         if databases.is_database(real) or databases.is_database(main):
             raise InUse(f"{holder} has this database open. Stop it, and roll back again.")
-        if holder := files.holder(real):
-            raise InUse(f"{holder} has it open for writing. Stop it, and roll back again.")
+        files.refuse_if_written(real)
 
     def check_branch(self, record: FileRecord | MoveRecord) -> None:
         """Under another branch the file is another file, unless its history is the same."""

@@ -6,9 +6,10 @@ from dataclasses import replace
 from backout.compensations.base import Reversal
 from backout.compensations.context import Context
 from backout.compensations.files import databases
-from backout.compensations.files.draft import InUse, ReversalDraft
+from backout.compensations.files.draft import ReversalDraft
 from backout.compensations.files.entry import COPIED, Entry, is_folder
 from backout.compensations.files.names import is_terraform_state
+from backout.compensations.files.open_files import InUse
 from backout.compensations.files.record import FileRecord, MoveRecord, display, file_id
 from backout.compensations.files.writes import DiskCompensation, Rename
 from backout.model.change import Finding

@@ -15,7 +15,12 @@ import psutil
 
 from backout.compensations.files.holders import shared_mappings
 from backout.compensations.files.names import is_inside
+from backout.model.errors import FirmConflict
 from backout.model.text import one_line
+
+
+class InUse(FirmConflict):
+    """A process has it open, so no command can finish the undo by hand either."""
 
 
 class HoldingProcess(NamedTuple):
@@ -39,6 +44,10 @@ class OpenFiles:
     def holder(self, path: str, *, readers: bool = False) -> HoldingProcess | None:
         """A process that has the file open for writing, or with `readers`, at all."""
         return next((each for each in self.holders(path) if each.writes or readers), None)
+
+    def refuse_if_written(self, path: str) -> None:
+        if holder := self.holder(path):
+            raise InUse(f"{holder} has it open for writing. Stop it, and roll back again.")
 
     def holders(self, path: str) -> list[HoldingProcess]:
         try:

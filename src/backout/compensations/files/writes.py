@@ -1,6 +1,7 @@
 """The writes that an undo consists of. Each looks once more before it acts, and is read back."""
 
 import os
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from backout.compensations.files import lineage, write
 from backout.compensations.files.database_files import has_header, has_pages
 from backout.compensations.files.entry import Entry, differs, in_words, read_entry, same
 from backout.compensations.files.names import is_real_folder, spelled
+from backout.compensations.files.open_files import OpenFiles
 from backout.compensations.files.record import display
 from backout.model.change import Finding
 from backout.model.errors import BackoutError, Conflict, PartlyUndone
@@ -42,6 +44,8 @@ class Put:
     def _check_unchanged(self) -> None:
         if differs(read_entry(self.path, None, self.found.size if self.found else 0), self.found):
             raise Conflict("changed a moment ago")
+        if sys.platform == "linux":  # Elsewhere each file would need a list of all processes.
+            OpenFiles().refuse_if_written(self.path)
 
 
 @dataclass(frozen=True)
