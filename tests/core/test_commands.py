@@ -200,6 +200,21 @@ def test_commands_that_start_at_once_share_one_private_server(own_backout):
     assert [change["label"] for change in own_backout.changes()] == ["created a"]
 
 
+def test_a_first_start_that_fails_leaves_the_task_queue_that_the_next_one_uses(
+    own_backout, tmp_path
+):
+    (fault := tmp_path / "sitecustomize.py").write_text(
+        "import sys\nif 'backout.worker' in sys.orig_argv:\n"
+        "    from backout.worker import attributes\n    attributes.register = None\n"
+    )
+    own_backout.env["PYTHONPATH"] = str(tmp_path)
+    assert "did not start" in own_backout("up", expect=1).stderr
+    published = json.loads((own_backout.home / "server.json").read_text())["task_queue"]
+    fault.unlink()
+    own_backout("up")
+    assert json.loads((own_backout.home / "server.json").read_text())["task_queue"] == published
+
+
 def test_the_demo_plays_the_approver_and_restores_the_real_files(backout, tmp_path):
     scratch = tmp_path / "scratch"
     scratch.mkdir()

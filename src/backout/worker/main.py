@@ -214,6 +214,8 @@ async def _connect(
         running.callback(mirror.close)
     earlier_queue = store.blobs.recall(_QUEUE_NOTE)
     queue = shared.task_queue or earlier_queue or f"backout-{new_id()[:8]}"
+    if not (shared.task_queue or earlier_queue or store.tasks.ids()):
+        store.blobs.remember(_QUEUE_NOTE, queue)  # A start that fails has published it too.
     own = {
         "foreground": options.foreground,
         "worker": identify(os.getpid()),
