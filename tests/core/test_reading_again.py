@@ -38,8 +38,8 @@ async def test_it_equals_a_first_reading(backout, monkeypatch, server):
             assert len(again.steps) == 18 and again.steps[2].changes[0].state == "kept"
 
 
-@pytest.mark.parametrize("files", [1, 20, 21])
-async def test_the_state_that_comes_with_an_update_is_the_one_a_query_gives(backout, files):
+async def test_the_state_that_comes_with_an_update_is_the_one_a_query_gives(backout):
+    files = 3
     with within(backout):
         async with connect() as client:
             task = await client.start(title="rotate hunter2 for the shop")

@@ -173,7 +173,10 @@ class Rollback:
             state: RollbackState | None = await self._handle.execute_update(
                 "settled", result_type=RollbackState
             )
-            return whole(self._session.store, state)
+            store = self._session.store  # Only it has the items. An older worker returns nothing.
+            return (
+                whole(store, state) if state and store and store.rollbacks.size(state.key) else None
+            )
 
         def is_settled(now: RollbackState) -> bool:
             return not now.busy and now.phase != "discovering"

@@ -49,8 +49,6 @@ INPUTS: dict[str, type[BaseModel]] = {
 }
 ROLL_OVER = 2_000
 """History events."""
-_FEW_ITEMS = 20
-"""An Update's result is written to history, so a longer list is left to the query."""
 
 
 @workflow.defn(name="Rollback")
@@ -100,10 +98,14 @@ class RollbackWorkflow:
         return self.now.model_copy(update={"busy": bool(self.inbox)})
 
     @workflow.update(unfinished_policy=workflow.HandlerUnfinishedPolicy.ABANDON)
-    async def settled(self) -> RollbackState | None:
-        """Returns once every signal is dealt with, so that a client need not poll `state`."""
+    async def settled(self) -> RollbackState:
+        """Returns once every signal is dealt with, so that a client need not poll `state`.
+
+        The result is written to history, so it leaves out the items.
+        """
         await workflow.wait_condition(lambda: not self.inbox and self.now.phase != "discovering")
-        return self.now if len(self.now.items) <= _FEW_ITEMS else None
+        omitted = self.now.omitted + len(self.now.items)
+        return self.now.model_copy(update={"items": [], "omitted": omitted})
 
     def _continues(self, given: Any) -> bool:
         """A retry or a schedule continues a run too, but with input that its submitter wrote."""

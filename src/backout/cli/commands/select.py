@@ -7,7 +7,7 @@ from typing import BinaryIO
 import click
 
 from backout.cli.common import force_option, json_option, keep_theirs_option, tell, with_client
-from backout.cli.rollback_view import present
+from backout.cli.rollback_view import present, presenting_refusal
 from backout.client.api import Client
 from backout.model.errors import BackoutError
 
@@ -61,7 +61,9 @@ async def command(
     if sum([take is not None, tool, content is not None]) != (settle is not None):
         raise click.UsageError(f"--settle ITEM goes with exactly {_WAYS}.")
     if settle is None:
-        return present(await found.select(items, force, keep_theirs), as_json)
+        async with presenting_refusal(found, as_json):
+            state = await found.select(items, force, keep_theirs)
+        return present(state, as_json)
     if items or force or keep_theirs:
         raise click.UsageError("--settle keeps the selection. Select the items first.")
     from backout.cli import merge_tool
