@@ -1,11 +1,13 @@
 """The home's SQLite database. A transaction is on disk when it ends."""
 
 import json
+import re
 import sqlite3
 import threading
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,6 +19,9 @@ from backout.store.schema import MIGRATIONS
 _Model = TypeVar("_Model", bound=BaseModel)
 _Read = TypeVar("_Read")
 _DAMAGED = 'A record in the store is damaged. Run "backout doctor".'
+_VALUES = re.compile(r"VALUES (\(\?[, ?]*\))")
+_ROWS_AT_ONCE = 190
+"""Before version 3.32, SQLite takes 999 values in a statement."""
 
 
 class Database:
@@ -79,9 +84,26 @@ class Database:
             return self.execute(sql, *values)
 
     def execute_many(self, sql: str, rows: Sequence[Sequence[object]]) -> None:
-        if rows:
-            with self.transaction():
+        if not rows:
+            return
+        with self.transaction():
+            values = _VALUES.search(sql) if getattr(self._local, "bulk", False) else None
+            if values is None:
                 self._connection().executemany(sql, rows)
+                return
+            for first in range(0, len(rows), _ROWS_AT_ONCE):
+                some = rows[first : first + _ROWS_AT_ONCE]
+                several = sql.replace(values[1], ", ".join([values[1]] * len(some)))
+                self.execute(several, *chain.from_iterable(some))
+
+    def write_in_bulk(self) -> None:
+        """For a thread that soon ends, since its connection then keeps megabytes.
+
+        It inserts many rows in a statement. Each statement gives up the interpreter's lock, and
+        beside a busy thread it takes longer to get that back than to write a row.
+        """
+        self._local.bulk = True
+        self.rows("PRAGMA cache_size = -8000")
 
     @contextmanager
     def transaction(self, *, sync: bool = True) -> Iterator[None]:

@@ -1,9 +1,11 @@
 """What a scan found, on its way into the index."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from backout.compensations.files import databases
 from backout.compensations.files.entry import COPIED, Entry, is_earlier
 from backout.compensations.files.scan import OVER_THE_CAP, SuspectPath
 from backout.store.blobs import CHUNK, Blobs, PendingBlobs, reference
@@ -40,6 +42,18 @@ class RowBatch:
     gone: list[tuple[int, bytes, bytes]] = field(default_factory=list)
     present: list[tuple[object, ...]] = field(default_factory=list)
     replaced: list[tuple[object, ...]] = field(default_factory=list)
+
+
+def without_databases(root: str, suspects: list[SuspectPath]) -> tuple[set[str], list[SuspectPath]]:
+    """The databases that any of them belongs to, and the others."""
+    mains, others, prefix = set(), [], os.path.join(root, "")
+    for each in suspects:
+        main = None if each.entry else databases.holding_rows(prefix + each.path, each.size)
+        if main and not each.path.endswith("-shm"):
+            mains.add(main.removeprefix(prefix))
+        else:
+            others.append(each)
+    return mains, others
 
 
 def copy_was_missed(suspect: SuspectPath, entry: Entry | None) -> bool:

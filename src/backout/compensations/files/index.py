@@ -21,6 +21,7 @@ from backout.compensations.files.batches import (
     in_batches,
     may_change_unseen,
     trusted,
+    without_databases,
 )
 from backout.compensations.files.entry import (
     UNCOPIED_FILES,
@@ -206,7 +207,7 @@ class WorkspaceIndex:
         ):
             end.callback(setattr, self, "progress", None)
             suspects = self._scan(settings, watch, paths)
-            mains, suspects = self._without_databases(suspects)
+            mains, suspects = without_databases(self.root, suspects)
             cap = settings.max_file_bytes
             needed = sum(each.size for each in suspects if each.size <= cap and not each.entry)
             if make_room:
@@ -218,17 +219,6 @@ class WorkspaceIndex:
                 self._store_database(main, settings.max_file_bytes, watch)
             self._filled = self._has_rows()
             self.scanned = scan_reasons.after_a_look(self.root, settings, watch, self._size[0])
-
-    def _without_databases(self, suspects: list[SuspectPath]) -> tuple[set[str], list[SuspectPath]]:
-        """The databases that any of them belongs to, and the others."""
-        mains, others, prefix = set(), [], os.path.join(self.root, "")
-        for each in suspects:
-            main = None if each.entry else databases.holding_rows(prefix + each.path, each.size)
-            if main and not each.path.endswith("-shm"):
-                mains.add(main.removeprefix(prefix))
-            else:
-                others.append(each)
-        return mains, others
 
     def _store_database(self, main: str, cap: int, watch: Watch | None) -> None:
         """Its files enter the index together, as they were at one moment."""
@@ -296,6 +286,8 @@ class WorkspaceIndex:
         done, total, mapped = 0, len(suspects), self._mapped(watch) if suspects else set()
         self.progress = lambda: f"Copying the workspace: {done:,} of {total:,} paths."
         with ThreadPoolExecutor(1) as writer:
+            if len(batches) > 1:
+                writer.submit(self.database.write_in_bulk)
             for batch in batches:
                 rows = self._read(batch, cap, began, watch, mapped)
                 done += len(batch)
